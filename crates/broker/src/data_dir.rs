@@ -1,0 +1,68 @@
+//! The data directory: its lock, and the file that says which node it is.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use fairtail_cluster::{NodeId, catalogue};
+use fairtail_log::OsDisk;
+use fairtail_log::envelope::{self, Stored};
+
+use crate::StartError;
+
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Identity {
+    #[prost(fixed64, tag = "1")]
+    pub cluster: u64,
+    #[prost(uint64, tag = "2")]
+    pub node: NodeId,
+    /// Once true, the disk alone may not hold everything.
+    #[prost(bool, tag = "3")]
+    pub has_store: bool,
+}
+
+impl Stored for Identity {
+    const MAGIC: [u8; 4] = *b"FTID";
+}
+
+pub(crate) struct DataDir {
+    path: PathBuf,
+    /// The system releases it when the process ends, however it ends.
+    pub lock: File,
+}
+
+impl DataDir {
+    pub(crate) fn lock(path: &Path) -> Result<Self, StartError> {
+        let unwritable = |source| StartError::Unwritable { path: path.into(), source };
+        let path = std::path::absolute(path).map_err(unwritable)?;
+        fs::create_dir_all(path.join("logs")).map_err(unwritable)?;
+        let lock = File::create(path.join("lock")).map_err(unwritable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, lock }),
+            Err(TryLockError::WouldBlock) => Err(StartError::Locked(path)),
+            Err(TryLockError::Error(source)) => Err(unwritable(source)),
+        }
+    }
+
+    pub(crate) fn logs(&self) -> PathBuf {
+        self.path.join("logs")
+    }
+
+    /// None in a new directory, or one whose first start did not finish.
+    pub(crate) fn identity(&self) -> Result<Option<Identity>, StartError> {
+        let identity = envelope::load_if_present(&OsDisk, &self.path.join("node"))?;
+        let is_user_log = |entry: fs::DirEntry| entry.file_name() != *catalogue::LOG.to_string();
+        let has_logs = || fs::read_dir(self.logs()).is_ok_and(|dir| dir.flatten().any(is_user_log));
+        if identity.is_none() && has_logs() {
+            return Err(StartError::NoIdentity(self.path.clone()));
+        }
+        Ok(identity)
+    }
+
+    pub(crate) fn save(&self, identity: &Identity) -> Result<(), StartError> {
+        // The directory's own name must be as durable as what is in it.
+        if let Some(parent) = self.path.parent().and_then(|parent| File::open(parent).ok()) {
+            let _ = parent.sync_all();
+        }
+        Ok(envelope::save(&OsDisk, &self.path.join("node"), identity)?)
+    }
+}

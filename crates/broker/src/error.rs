@@ -1,0 +1,82 @@
+use std::path::PathBuf;
+
+use fairtail_queue::SettingsError;
+
+/// Why an operation failed, by what the caller should do about it.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("it does not exist")]
+    NotFound,
+    #[error("{0}")]
+    OverLimit(String),
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    /// Worth retrying. A write may or may not have taken effect.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Error {
+    pub(crate) fn interrupted() -> Self {
+        fairtail_cluster::Error::Interrupted.into()
+    }
+}
+
+impl From<fairtail_cluster::Error> for Error {
+    fn from(error: fairtail_cluster::Error) -> Self {
+        match error {
+            fairtail_cluster::Error::Gone => Self::NotFound,
+            other => Self::Unavailable(other.to_string()),
+        }
+    }
+}
+
+impl From<fairtail_tier::Error> for Error {
+    fn from(error: fairtail_tier::Error) -> Self {
+        match error {
+            fairtail_tier::Error::Closed => Self::NotFound,
+            other => Self::Unavailable(other.to_string()),
+        }
+    }
+}
+
+impl From<fairtail_log::Error> for Error {
+    fn from(error: fairtail_log::Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+/// Why a node cannot start. Each says what to do.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(
+        "cannot write to the data directory {path:?}: {source}; make it a writable directory, or choose another with --data-dir"
+    )]
+    Unwritable { path: PathBuf, source: std::io::Error },
+    #[error(
+        "the data directory {0:?} is locked by a running fairtail; stop that one, or choose another with --data-dir"
+    )]
+    Locked(PathBuf),
+    #[error(
+        "the data directory {0:?} has logs but no `node` file; put that file back, or choose another directory with --data-dir"
+    )]
+    NoIdentity(PathBuf),
+    #[error("{0}; check the disk, and restore damaged files from a backup")]
+    Data(String),
+    #[error("{0}; check --object-store")]
+    Store(#[from] fairtail_tier::Error),
+    #[error(
+        "the object store holds another cluster's data; give --object-store an empty location, or --data-dir that cluster's directory"
+    )]
+    ForeignStore,
+    #[error(
+        "part of this node's data is in an object store; give that store's URL in --object-store"
+    )]
+    MissingStore,
+}
+
+impl From<fairtail_log::Error> for StartError {
+    fn from(error: fairtail_log::Error) -> Self {
+        Self::Data(error.to_string())
+    }
+}

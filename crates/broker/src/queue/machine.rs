@@ -1,0 +1,298 @@
+//! Joins a queue's state to its log: gathers requests into commands, and answers them.
+
+use bytes::Bytes;
+use fairtail_cluster::{Error as LogError, Leader, Machine, Pending, Reply};
+use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
+use fairtail_queue::{
+    Command, Lease, Queue, Receipt, SettingsChange, SettingsError, VisibilityError,
+};
+use fairtail_tier::Retention;
+use prost::Message;
+
+use super::polls::{Granted, Waiter, Waiters};
+use super::{Description, Outgoing, Poll, SendRefusal};
+use crate::{Error, Limits};
+
+/// Fair order is not log order, and reading one message reads and checks its whole chunk.
+const CHUNK_BYTES: usize = 64 * 1024;
+
+pub(crate) enum Request {
+    Send(Outgoing, Reply<Vec<(usize, SendRefusal)>>),
+    Receive(Poll, Granted, Reply<Result<Granted, Error>>),
+    TakeBack(Vec<Lease>),
+    Delete(Vec<Receipt>, Reply<()>),
+    ChangeVisibility(Vec<(Receipt, u32)>, Reply<Vec<(usize, VisibilityError)>>),
+    Purge(Reply<()>),
+    Describe(Reply<Description>),
+    Configure(Box<SettingsChange>, Reply<Result<(), SettingsError>>),
+}
+
+/// An answer that waits for a command to be applied.
+enum Answer {
+    Sent(Reply<Vec<(usize, SendRefusal)>>, Vec<(usize, SendRefusal)>),
+    Hidden(Reply<Vec<(usize, VisibilityError)>>, Vec<(usize, VisibilityError)>),
+    Configured(Reply<Result<(), SettingsError>>),
+    Done(Reply<()>),
+}
+
+impl Answer {
+    fn send(self, configured: &Result<(), SettingsError>) {
+        match self {
+            Self::Sent(reply, refused) => reply.send(refused),
+            Self::Hidden(reply, refused) => reply.send(refused),
+            Self::Configured(reply) => reply.send(configured.clone()),
+            Self::Done(reply) => reply.send(()),
+        }
+    }
+
+    fn fail(self, cause: LogError) {
+        match self {
+            Self::Sent(reply, _) => reply.fail(cause),
+            Self::Hidden(reply, _) => reply.fail(cause),
+            Self::Configured(reply) => reply.fail(cause),
+            Self::Done(reply) => reply.fail(cause),
+        }
+    }
+}
+
+/// The next record, and who waits for it.
+#[derive(Default)]
+struct Draft {
+    command: Command,
+    payload: PayloadBuilder,
+    answers: Vec<Answer>,
+}
+
+pub(crate) struct QueueMachine {
+    queue: Queue,
+    limits: Limits,
+    draft: Draft,
+    pending: Pending<Vec<Answer>>,
+    waiters: Waiters,
+    /// Retention has asked for the messages below this offset to be dropped.
+    expiring_below: u64,
+}
+
+impl QueueMachine {
+    pub(crate) fn new(limits: Limits) -> Self {
+        let (queue, draft, pending, waiters) = Default::default();
+        Self { queue, limits, draft, pending, waiters, expiring_below: 0 }
+    }
+
+    fn propose(&mut self, leader: &mut Leader<'_>) {
+        if self.draft.answers.is_empty() && self.draft.command.is_empty() {
+            return;
+        }
+        let Draft { command, payload, answers } = std::mem::take(&mut self.draft);
+        self.pending.push(leader.propose(&command.encode_to_vec(), payload.finish()), answers);
+    }
+
+    fn send(&mut self, outgoing: &Outgoing, leader: &mut Leader<'_>) -> Vec<(usize, SendRefusal)> {
+        let mut refused = Vec::new();
+        for (n, message) in outgoing.messages.iter().enumerate() {
+            let settings = self.queue.settings();
+            let delay = message.delay_seconds.unwrap_or(settings.delay_seconds);
+            if message.size > settings.max_message_bytes as usize {
+                refused.push((n, SendRefusal::TooLarge(settings.max_message_bytes)));
+            } else if self.queue.tenants() as u64 >= self.limits.tenants
+                && !self.queue.has_tenant(&message.tenant)
+            {
+                refused.push((n, SendRefusal::TooManyTenants(self.limits.tenants)));
+            } else {
+                if !self.draft.payload.has_room(1, message.range.len(), CHUNK_BYTES) {
+                    self.propose(leader);
+                }
+                if self.draft.payload.is_empty() {
+                    let rest = outgoing.encoded.len() - message.range.start;
+                    self.draft
+                        .payload
+                        .reserve((rest + 4 * outgoing.messages.len()).min(CHUNK_BYTES));
+                }
+                self.draft.payload.push_body(&outgoing.encoded[message.range.clone()]);
+                let due = if delay == 0 { 0 } else { leader.now() + millis(delay) };
+                self.draft.command.push_send(&message.tenant, due);
+            }
+        }
+        refused
+    }
+
+    fn receive(&mut self, waiter: Waiter, now: Millis) {
+        let is_short = waiter.until <= now;
+        if is_short && self.queue.counts(now).in_flight >= self.limits.in_flight {
+            let cause = format!("{} messages of this queue are in flight", self.limits.in_flight);
+            return waiter.reply.send(Err(Error::OverLimit(cause)));
+        }
+        self.waiters.push(waiter);
+    }
+
+    /// A receive is answered at once, and logged with the next command.
+    fn serve_waiters(&mut self, now: Millis) {
+        loop {
+            let counts = self.queue.counts(now);
+            let room = self.limits.in_flight.saturating_sub(counts.in_flight).min(counts.visible);
+            let Some(waiter) = (room > 0).then(|| self.waiters.pop()).flatten() else { break };
+            let seconds =
+                waiter.poll.visibility_seconds.unwrap_or(self.queue.settings().visibility_seconds);
+            let leases =
+                self.queue.receive(waiter.poll.most.min(room as usize), millis(seconds), now);
+            self.draft.command.leases.extend(&leases);
+            waiter.answer(leases);
+        }
+        while let Some(waiter) = self.waiters.pop_expired(now) {
+            waiter.answer(Vec::new());
+        }
+    }
+
+    fn change_visibility(
+        &mut self,
+        changes: Vec<(Receipt, u32)>,
+        now: Millis,
+    ) -> Vec<(usize, VisibilityError)> {
+        let mut refused = Vec::new();
+        for (n, (receipt, seconds)) in changes.into_iter().enumerate() {
+            match self.queue.change_visibility(receipt, millis(seconds), now) {
+                Ok(lease) => self.draft.command.leases.push(lease),
+                Err(error) => refused.push((n, error)),
+            }
+        }
+        refused
+    }
+
+    fn drop_below(&mut self, bound: u64) {
+        self.draft.command.drop_below = self.draft.command.drop_below.max(bound);
+    }
+
+    /// Whether messages are past retention, and their removal is not yet committed.
+    fn is_expiring(&self) -> bool {
+        self.queue.needed_from() < self.expiring_below
+    }
+}
+
+fn millis(seconds: u32) -> Millis {
+    1000 * Millis::from(seconds)
+}
+
+impl Machine for QueueMachine {
+    type Request = Request;
+
+    fn restore(&mut self, state: Bytes) -> Result<(), Damage> {
+        self.queue = Queue::restore(&state)
+            .map_err(|_| Damage::Invalid("a queue's snapshot cannot be decoded"))?;
+        Ok(())
+    }
+
+    fn snapshot(&self) -> Bytes {
+        self.queue.snapshot().into()
+    }
+
+    fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage> {
+        let configured = self.queue.apply(&Command::decode(&record.command[..])?, record.time, now);
+        if self.queue.next_offset() != record.next_offset() {
+            return Err(Damage::Invalid("a command does not describe its record's messages"));
+        }
+        for answer in self.pending.pop(record.index).into_iter().flatten() {
+            answer.send(&configured);
+        }
+        Ok(())
+    }
+
+    fn lead(&mut self, now: Millis) {
+        self.queue.lead(now);
+    }
+
+    fn step_down(&mut self, cause: &LogError) {
+        self.queue.step_down();
+        self.expiring_below = 0;
+        let unproposed = std::mem::take(&mut self.draft).answers;
+        for answer in self.pending.take_all().flatten().chain(unproposed) {
+            answer.fail(cause.clone());
+        }
+        while let Some(waiter) = self.waiters.pop() {
+            waiter.reply.fail(cause.clone());
+        }
+    }
+
+    fn request(&mut self, request: Request, leader: &mut Leader<'_>) {
+        let now = leader.now();
+        let answer = match request {
+            Request::Send(outgoing, reply) => Answer::Sent(reply, self.send(&outgoing, leader)),
+            Request::Receive(poll, granted, reply) => {
+                let until =
+                    now + millis(poll.wait_seconds.unwrap_or(self.queue.settings().wait_seconds));
+                return self.receive(Waiter { poll, until, granted, reply }, now);
+            }
+            Request::TakeBack(leases) => {
+                let undone =
+                    leases.iter().filter_map(|lease| self.queue.take_back(lease.receipt(), now));
+                return self.draft.command.leases.extend(undone);
+            }
+            Request::Delete(receipts, reply) => {
+                self.draft.command.deletes.extend(receipts.iter().map(|receipt| receipt.message));
+                Answer::Done(reply)
+            }
+            Request::ChangeVisibility(changes, reply) => {
+                Answer::Hidden(reply, self.change_visibility(changes, now))
+            }
+            Request::Purge(reply) => {
+                self.drop_below(self.queue.next_offset());
+                Answer::Done(reply)
+            }
+            Request::Describe(reply) => {
+                let (counts, settings) = (self.queue.counts(now), self.queue.settings().clone());
+                return reply.send(Description { settings, counts });
+            }
+            Request::Configure(change, reply) => {
+                if self.draft.command.change.is_some() {
+                    self.propose(leader);
+                }
+                self.draft.command.change = Some(change);
+                Answer::Configured(reply)
+            }
+        };
+        self.draft.answers.push(answer);
+    }
+
+    fn refuse(request: Request, cause: LogError) {
+        match request {
+            Request::Send(_, reply) => reply.fail(cause),
+            Request::Receive(_, _, reply) => reply.fail(cause),
+            Request::TakeBack(_) => {}
+            Request::Delete(_, reply) | Request::Purge(reply) => reply.fail(cause),
+            Request::ChangeVisibility(_, reply) => reply.fail(cause),
+            Request::Describe(reply) => reply.fail(cause),
+            Request::Configure(_, reply) => reply.fail(cause),
+        }
+    }
+
+    fn poll(&mut self, leader: &mut Leader<'_>) {
+        let now = leader.now();
+        if !self.is_expiring() && self.queue.next_expiry().is_some_and(|at| at <= now) {
+            self.expiring_below = self.queue.expired_below(now);
+            self.drop_below(self.expiring_below);
+        }
+        if !self.is_expiring() {
+            self.serve_waiters(now);
+        }
+        if !leader.is_syncing() {
+            self.propose(leader);
+        }
+    }
+
+    fn deadline(&self) -> Option<Millis> {
+        if self.is_expiring() {
+            return None;
+        }
+        [self.waiters.deadline(), self.queue.next_reveal(), self.queue.next_expiry()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn retention(&self) -> Retention {
+        Retention { needed_from: Some(self.queue.needed_from()), ..Retention::default() }
+    }
+
+    fn rest(&mut self) {
+        self.pending.shrink();
+    }
+}

@@ -1,0 +1,97 @@
+//! Receives that wait for a message, and the leases that they are granted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fairtail_cluster::Reply;
+use fairtail_log::Millis;
+use fairtail_queue::Lease;
+
+use crate::Error;
+
+/// A time that is not given is the queue's own.
+#[derive(Debug, Clone, Copy)]
+pub struct Poll {
+    pub most: usize,
+    pub visibility_seconds: Option<u32>,
+    pub wait_seconds: Option<u32>,
+}
+
+type TakeBack = Box<dyn FnOnce(Vec<Lease>) + Send + Sync>;
+
+/// Leases on their way to a consumer. Dropped anywhere on that way, they are taken back.
+pub(crate) struct Granted {
+    leases: Vec<Lease>,
+    take_back: Option<TakeBack>,
+}
+
+impl Granted {
+    pub(super) fn new(take_back: TakeBack) -> Self {
+        Self { leases: Vec::new(), take_back: Some(take_back) }
+    }
+
+    pub(super) fn leases(&self) -> &[Lease] {
+        &self.leases
+    }
+
+    pub(super) fn keep(mut self) {
+        self.take_back = None;
+    }
+}
+
+impl Drop for Granted {
+    fn drop(&mut self) {
+        if let Some(take_back) = self.take_back.take().filter(|_| !self.leases.is_empty()) {
+            take_back(std::mem::take(&mut self.leases));
+        }
+    }
+}
+
+pub(super) struct Waiter {
+    pub poll: Poll,
+    pub until: Millis,
+    pub granted: Granted,
+    pub reply: Reply<Result<Granted, Error>>,
+}
+
+impl Waiter {
+    pub(super) fn answer(mut self, leases: Vec<Lease>) {
+        self.granted.leases = leases;
+        self.reply.send(Ok(self.granted));
+    }
+}
+
+/// Served in the order of arrival, so that no worker starves.
+#[derive(Default)]
+pub(super) struct Waiters {
+    by_arrival: BTreeMap<u64, Waiter>,
+    by_deadline: BTreeSet<(Millis, u64)>,
+    arrivals: u64,
+}
+
+impl Waiters {
+    pub(super) fn push(&mut self, waiter: Waiter) {
+        self.arrivals += 1;
+        self.by_deadline.insert((waiter.until, self.arrivals));
+        self.by_arrival.insert(self.arrivals, waiter);
+    }
+
+    /// The longest waiting whose client is still there.
+    pub(super) fn pop(&mut self) -> Option<Waiter> {
+        loop {
+            let (arrival, waiter) = self.by_arrival.pop_first()?;
+            self.by_deadline.remove(&(waiter.until, arrival));
+            if !waiter.reply.is_abandoned() {
+                return Some(waiter);
+            }
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Millis> {
+        self.by_deadline.first().map(|&(until, _)| until)
+    }
+
+    pub(super) fn pop_expired(&mut self, now: Millis) -> Option<Waiter> {
+        self.deadline().filter(|&until| until <= now)?;
+        self.by_arrival.remove(&self.by_deadline.pop_first()?.1)
+    }
+}

@@ -1,0 +1,253 @@
+//! A stream's state, which is small: its settings, publishers' sequences and consumers' offsets.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use fairtail_cluster::{Error as LogError, Leader, Machine, Pending, Reply};
+use fairtail_log::{Damage, Millis, Payload, PayloadBuilder, Record};
+use fairtail_tier::Retention;
+use prost::Message;
+
+use super::Batch;
+use crate::Error;
+
+/// Small batches are copied together into chunks of up to this size. A larger one is a chunk of
+/// its own, and is not copied.
+const MERGED_CHUNK_BYTES: usize = 64 * 1024;
+const LARGEST_MERGED_BATCH: usize = 8 * 1024;
+const SMALLEST_SEGMENT: u64 = 4096;
+/// For each of the two tables.
+const MOST_NAMES: usize = 100_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub struct Settings {
+    #[prost(uint64, optional, tag = "1")]
+    pub max_age: Option<Millis>,
+    #[prost(uint64, optional, tag = "2")]
+    pub max_bytes: Option<u64>,
+    #[prost(uint64, optional, tag = "3")]
+    pub segment_bytes: Option<u64>,
+}
+
+/// The snapshot, and also a command, which holds only what changes.
+#[derive(Clone, PartialEq, Message)]
+struct State {
+    #[prost(message, optional, tag = "1")]
+    settings: Option<Settings>,
+    #[prost(btree_map = "string, uint64", tag = "2")]
+    sequences: BTreeMap<String, u64>,
+    #[prost(btree_map = "string, uint64", tag = "3")]
+    offsets: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Table {
+    Sequences,
+    Offsets,
+}
+
+type OnDone = Box<dyn FnOnce(Result<(), Error>) + Send>;
+
+pub(crate) struct Publish {
+    pub batch: Batch,
+    pub on_done: OnDone,
+}
+
+pub(crate) enum Request {
+    Publish(Publish),
+    StoreOffset(String, u64, Reply<()>),
+    Query(Table, String, Reply<Option<u64>>),
+    Describe(Reply<Settings>),
+}
+
+/// An answer that waits for all that came before it to be applied.
+enum Answer {
+    Published(OnDone),
+    Stored(Reply<()>),
+    Query(Table, String, Reply<Option<u64>>),
+}
+
+/// The next record, and who waits for it.
+#[derive(Default)]
+struct Draft {
+    changes: State,
+    payload: PayloadBuilder,
+    answers: Vec<Answer>,
+}
+
+#[derive(Default)]
+pub(crate) struct StreamMachine {
+    state: State,
+    /// The leader's sequences, with what it has only proposed.
+    sequences: BTreeMap<String, u64>,
+    draft: Draft,
+    pending: Pending<Vec<Answer>>,
+}
+
+impl StreamMachine {
+    pub(super) fn first_state(settings: Settings) -> Bytes {
+        State { settings: Some(settings), ..State::default() }.encode_to_vec().into()
+    }
+
+    fn settings(&self) -> Settings {
+        self.state.settings.unwrap_or_default()
+    }
+
+    fn propose_draft(&mut self, leader: &mut Leader<'_>) {
+        if !self.draft.answers.is_empty() {
+            let payload = std::mem::take(&mut self.draft.payload).finish();
+            self.propose(payload, leader);
+        }
+    }
+
+    fn propose(&mut self, payload: Payload, leader: &mut Leader<'_>) {
+        let Draft { changes, answers, .. } = std::mem::take(&mut self.draft);
+        self.pending.push(leader.propose(&changes.encode_to_vec(), payload), answers);
+    }
+
+    fn publish(&mut self, Publish { batch, on_done }: Publish, leader: &mut Leader<'_>) {
+        let Batch { mut payload, sequence } = batch;
+        let mut highest = None;
+        if let Some((name, ids)) = &sequence {
+            highest = self.sequences.get(&**name).copied();
+            if highest.is_none() && self.sequences.len() >= MOST_NAMES {
+                let cause = format!("a stream has at most {MOST_NAMES} named publishers");
+                return on_done(Err(Error::OverLimit(cause)));
+            }
+            payload = without_duplicates(payload, ids, &mut highest);
+        }
+        // Some clients judge a chunk by its first entry, so a sub-batch shares none.
+        let is_sub_batch = payload.data.first().is_some_and(|&byte| byte >= 0x80);
+        let stands_alone = is_sub_batch || payload.data.len() > LARGEST_MERGED_BATCH;
+        let fits =
+            self.draft.payload.has_room(payload.entries, payload.data.len(), MERGED_CHUNK_BYTES);
+        if stands_alone || !fits {
+            self.propose_draft(leader);
+        }
+        if let Some(((name, _), highest)) = sequence.zip(highest) {
+            self.sequences.insert(name.to_string(), highest);
+            self.draft.changes.sequences.insert(name.to_string(), highest);
+        }
+        self.draft.answers.push(Answer::Published(on_done));
+        if stands_alone {
+            self.propose(payload, leader);
+        } else {
+            self.draft.payload.push_entries(&payload.data, payload.entries, payload.messages);
+        }
+    }
+
+    fn answer(&self, answer: Answer) {
+        match answer {
+            Answer::Published(on_done) => on_done(Ok(())),
+            Answer::Stored(reply) => reply.send(()),
+            Answer::Query(Table::Sequences, name, reply) => {
+                reply.send(self.state.sequences.get(&name).copied())
+            }
+            Answer::Query(Table::Offsets, name, reply) => {
+                reply.send(self.state.offsets.get(&name).copied())
+            }
+        }
+    }
+}
+
+fn without_duplicates(payload: Payload, ids: &[u64], highest: &mut Option<u64>) -> Payload {
+    if ids.first().copied() > *highest && ids.is_sorted_by(|a, b| a < b) {
+        *highest = ids.last().copied();
+        return payload;
+    }
+    let mut kept = PayloadBuilder::default();
+    for ((entry, messages), &id) in payload.iter().zip(ids) {
+        if Some(id) > *highest {
+            *highest = Some(id);
+            kept.push_entries(entry, 1, messages);
+        }
+    }
+    kept.finish()
+}
+
+impl Machine for StreamMachine {
+    type Request = Request;
+
+    fn restore(&mut self, state: Bytes) -> Result<(), Damage> {
+        self.state = State::decode(state)?;
+        Ok(())
+    }
+
+    fn snapshot(&self) -> Bytes {
+        self.state.encode_to_vec().into()
+    }
+
+    fn apply(&mut self, record: &Record, _: Millis) -> Result<(), Damage> {
+        self.state.merge(&record.command[..])?;
+        for answer in self.pending.pop(record.index).into_iter().flatten() {
+            self.answer(answer);
+        }
+        Ok(())
+    }
+
+    fn lead(&mut self, _: Millis) {
+        self.sequences.clone_from(&self.state.sequences);
+    }
+
+    fn step_down(&mut self, cause: &LogError) {
+        self.sequences.clear();
+        let unproposed = std::mem::take(&mut self.draft).answers;
+        for answer in self.pending.take_all().flatten().chain(unproposed) {
+            match answer {
+                Answer::Published(on_done) => on_done(Err(cause.clone().into())),
+                Answer::Stored(reply) => reply.fail(cause.clone()),
+                Answer::Query(_, _, reply) => reply.fail(cause.clone()),
+            }
+        }
+    }
+
+    fn request(&mut self, request: Request, leader: &mut Leader<'_>) {
+        match request {
+            Request::Publish(publish) => self.publish(publish, leader),
+            Request::StoreOffset(name, offset, reply) => {
+                if self.state.offsets.len() < MOST_NAMES || self.state.offsets.contains_key(&name) {
+                    self.draft.changes.offsets.insert(name, offset);
+                    self.draft.answers.push(Answer::Stored(reply));
+                } else {
+                    tracing::warn!(consumer = ?name, "not storing an offset: the stream has {MOST_NAMES}");
+                }
+            }
+            Request::Query(table, name, reply) => {
+                let unapplied = Some(&mut self.draft.answers).filter(|answers| !answers.is_empty());
+                match unapplied.or(self.pending.last_mut()) {
+                    Some(answers) => answers.push(Answer::Query(table, name, reply)),
+                    None => self.answer(Answer::Query(table, name, reply)),
+                }
+            }
+            Request::Describe(reply) => reply.send(self.settings()),
+        }
+    }
+
+    fn refuse(request: Request, cause: LogError) {
+        match request {
+            Request::Publish(publish) => (publish.on_done)(Err(cause.into())),
+            Request::StoreOffset(_, _, reply) => reply.fail(cause),
+            Request::Query(_, _, reply) => reply.fail(cause),
+            Request::Describe(reply) => reply.fail(cause),
+        }
+    }
+
+    fn poll(&mut self, leader: &mut Leader<'_>) {
+        if !leader.is_syncing() {
+            self.propose_draft(leader);
+        }
+    }
+
+    fn retention(&self) -> Retention {
+        let Settings { max_age, max_bytes, .. } = self.settings();
+        Retention { needed_from: None, max_age, max_bytes }
+    }
+
+    fn segment_bytes(&self) -> u64 {
+        self.settings().segment_bytes.map_or(u64::MAX, |bytes| bytes.max(SMALLEST_SEGMENT))
+    }
+
+    fn rest(&mut self) {
+        self.pending.shrink();
+    }
+}

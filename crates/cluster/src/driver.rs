@@ -1,0 +1,209 @@
+//! Owns many groups, and moves forward those that have input or a deadline.
+
+use std::collections::BTreeSet;
+
+use fairtail_log::{LogId, Millis};
+use fairtail_tier::Archive;
+use foldhash::HashMap;
+use tokio::sync::oneshot;
+
+use crate::{Done, Error, Group, Job, Machine, NodeId};
+
+/// A message from one replica of a log to another.
+#[derive(Clone)]
+pub struct PeerMessage(pub(crate) Box<raft::eraftpb::Message>);
+
+impl PeerMessage {
+    pub fn to(&self) -> NodeId {
+        self.0.to
+    }
+}
+
+pub enum Input<M: Machine> {
+    /// Takes on a group, or the reason that it could not be opened.
+    Add(LogId, Result<Box<Group<M>>, Error>),
+    Request(LogId, M::Request),
+    Peer(LogId, PeerMessage),
+    Done(LogId, Done),
+    /// Lets a group go, and answers once nothing is using its files.
+    Remove(LogId, oneshot::Sender<()>),
+    /// Uploads and syncs every tail, and answers when that is done or has failed.
+    Stop(oneshot::Sender<()>),
+}
+
+/// Work for the driver's surroundings. Each but `Send` comes back as an [`Input::Done`].
+pub enum Output {
+    Send(LogId, PeerMessage),
+    Run(LogId, Box<Job>),
+    Archive(Archive),
+}
+
+/// What a group may use while it is moved forward.
+pub(crate) struct Turn {
+    pub now: Millis,
+    pub rng: fastrand::Rng,
+    pub outputs: Vec<Output>,
+}
+
+struct Slot<M: Machine> {
+    group: Result<Box<Group<M>>, Error>,
+    jobs: usize,
+    is_touched: bool,
+    timer: Option<Millis>,
+    on_removed: Option<oneshot::Sender<()>>,
+}
+
+pub struct Driver<M: Machine> {
+    slots: HashMap<LogId, Slot<M>>,
+    touched: Vec<LogId>,
+    timers: BTreeSet<(Millis, LogId)>,
+    turn: Turn,
+    /// Who waits for a stop, and the logs that have not finished theirs.
+    stop: Option<(oneshot::Sender<()>, BTreeSet<LogId>)>,
+}
+
+impl<M: Machine> Slot<M> {
+    fn close(&mut self, cause: Error) {
+        if let Ok(group) = &mut self.group {
+            group.step_down(&cause);
+        }
+        self.group = Err(cause);
+    }
+
+    /// Any error from the disk stops the log: after a failed sync, the page cache may show
+    /// what the disk does not hold.
+    fn run(&mut self, action: impl FnOnce(&mut Group<M>) -> Result<(), fairtail_log::Error>) {
+        if let Ok(group) = &mut self.group
+            && let Err(error) = action(group)
+        {
+            tracing::error!(log = %group.id(), %error, "the log has stopped");
+            self.close(Error::Stopped(error.to_string().into()));
+        }
+    }
+}
+
+impl<M: Machine> Driver<M> {
+    pub fn new(seed: u64) -> Self {
+        let turn = Turn { now: 0, rng: fastrand::Rng::with_seed(seed), outputs: Vec::new() };
+        let (slots, touched, timers) = Default::default();
+        Self { slots, touched, timers, turn, stop: None }
+    }
+
+    pub fn group(&self, log: LogId) -> Option<&Group<M>> {
+        self.slots.get(&log)?.group.as_deref().ok()
+    }
+
+    /// Takes one input. What follows from it is done by [`Self::advance`], for many at once.
+    pub fn handle(&mut self, input: Input<M>, now: Millis) {
+        self.turn.now = now;
+        match input {
+            Input::Add(log, group) => {
+                let slot =
+                    Slot { group, jobs: 0, is_touched: false, timer: None, on_removed: None };
+                self.slots.insert(log, slot);
+                self.touch(log);
+            }
+            Input::Request(log, request) => {
+                match self.touch(log).map(|(slot, _)| &mut slot.group) {
+                    Some(Ok(group)) => group.request(request, now),
+                    Some(Err(cause)) => M::refuse(request, cause.clone()),
+                    None => M::refuse(request, Error::Gone),
+                }
+            }
+            Input::Peer(log, message) => {
+                if let Some((slot, _)) = self.touch(log) {
+                    slot.run(|group| group.step(*message.0));
+                }
+            }
+            Input::Done(log, done) => {
+                if let Some((slot, turn)) = self.touch(log) {
+                    slot.jobs -= 1;
+                    slot.run(|group| group.finish(done.0?, turn));
+                }
+            }
+            Input::Remove(log, on_removed) => {
+                if let Some((slot, _)) = self.touch(log) {
+                    slot.close(Error::Gone);
+                    slot.on_removed = Some(on_removed);
+                }
+            }
+            Input::Stop(on_stopped) => {
+                let logs: BTreeSet<LogId> = self.slots.keys().copied().collect();
+                for &log in &logs {
+                    if let Some((Slot { group: Ok(group), .. }, _)) = self.touch(log) {
+                        group.begin_stop();
+                    }
+                }
+                self.stop = Some((on_stopped, logs));
+            }
+        }
+    }
+
+    fn touch(&mut self, log: LogId) -> Option<(&mut Slot<M>, &mut Turn)> {
+        let slot = self.slots.get_mut(&log)?;
+        if !std::mem::replace(&mut slot.is_touched, true) {
+            self.touched.push(log);
+        }
+        Some((slot, &mut self.turn))
+    }
+
+    /// Writes, applies and answers all that it can, and returns the work that is left to others.
+    pub fn advance(&mut self, now: Millis) -> impl Iterator<Item = Output> {
+        self.turn.now = now;
+        while let Some(&(at, log)) = self.timers.first()
+            && at <= now
+        {
+            self.timers.pop_first();
+            if let Some((slot, _)) = self.touch(log) {
+                slot.timer = None;
+            }
+        }
+        for n in 0..self.touched.len() {
+            self.advance_log(self.touched[n]);
+        }
+        self.touched.clear();
+        if let Some((on_stopped, _)) = self.stop.take_if(|(_, logs)| logs.is_empty()) {
+            let _ = on_stopped.send(());
+        }
+        self.turn.outputs.drain(..)
+    }
+
+    fn advance_log(&mut self, log: LogId) {
+        let Some(slot) = self.slots.get_mut(&log) else { return };
+        let turn = &mut self.turn;
+        slot.is_touched = false;
+        let before = turn.outputs.len();
+        slot.run(|group| group.advance(turn));
+        let jobs_started = |turn: &Turn| {
+            turn.outputs[before..].iter().filter(|o| !matches!(o, Output::Send(..))).count()
+        };
+        if let Some((_, stopping)) = &mut self.stop
+            && slot.jobs + jobs_started(turn) == 0
+            && !slot.group.as_mut().is_ok_and(|group| group.continue_stop(turn))
+        {
+            stopping.remove(&log);
+        }
+        slot.jobs += jobs_started(turn);
+
+        // A timer that fires early only costs a turn, so it is moved only to be earlier.
+        let deadline = slot.group.as_ref().ok().and_then(|group| group.deadline());
+        if let Some(at) = deadline.filter(|&at| slot.timer.is_none_or(|armed| at < armed)) {
+            if let Some(armed) = slot.timer.replace(at) {
+                self.timers.remove(&(armed, log));
+            }
+            self.timers.insert((at, log));
+        }
+        if let Some(on_removed) = slot.on_removed.take_if(|_| slot.jobs == 0) {
+            if let Some(armed) = slot.timer {
+                self.timers.remove(&(armed, log));
+            }
+            self.slots.remove(&log);
+            let _ = on_removed.send(());
+        }
+    }
+
+    /// When to call [`Self::advance`] if no input comes. Idle logs set no deadline.
+    pub fn deadline(&self) -> Option<Millis> {
+        self.timers.first().map(|&(at, _)| at)
+    }
+}

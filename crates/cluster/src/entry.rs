@@ -1,0 +1,55 @@
+//! Converts between a log's records and Raft's entries. The payload is an entry's data, shared
+//! and not copied; the rest travels as its context:
+//!
+//! ```text
+//! kind u8 | time u64 | entries u16 | messages u32 | payload checksum u32 | command
+//! ```
+
+use bytes::{Buf, BufMut, Bytes};
+use fairtail_log::{Damage, Kind, Millis, Payload, Position, Record};
+use raft::eraftpb::Entry;
+
+const FIXED_BYTES: usize = 19;
+
+pub(crate) fn new(kind: Kind, time: Millis, command: &[u8], payload: Payload) -> Entry {
+    let mut context = Vec::with_capacity(FIXED_BYTES + command.len());
+    context.put_u8(kind as u8);
+    context.put_u64(time);
+    context.put_u16(payload.entries);
+    context.put_u32(payload.messages);
+    context.put_u32(payload.checksum);
+    context.put_slice(command);
+    Entry { data: payload.data, context: context.into(), ..Entry::default() }
+}
+
+pub(crate) fn from_record(record: Record) -> Entry {
+    let entry = new(record.kind, record.time, &record.command, record.payload);
+    Entry { index: record.index, term: record.term, ..entry }
+}
+
+/// The record for the entry that follows `before`. Offsets are assigned here, by position, so
+/// every replica arrives at the same ones.
+pub(crate) fn to_record(entry: &Entry, before: Position) -> Result<Record, Damage> {
+    let mut record = Record {
+        index: entry.index,
+        term: entry.term,
+        kind: Kind::Empty,
+        time: before.time,
+        first_offset: before.next_offset,
+        payload: Payload::default(),
+        command: Bytes::new(),
+    };
+    if !entry.context.is_empty() {
+        let mut fixed = entry.context.get(..FIXED_BYTES).ok_or(Damage::Truncated)?;
+        record.kind = fixed.get_u8().try_into()?;
+        record.time = fixed.get_u64().max(before.time);
+        record.payload = Payload {
+            data: entry.data.clone(),
+            entries: fixed.get_u16(),
+            messages: fixed.get_u32(),
+            checksum: fixed.get_u32(),
+        };
+        record.command = entry.context.slice(FIXED_BYTES..);
+    }
+    Ok(record)
+}

@@ -1,0 +1,45 @@
+//! A channel to threads that sleep without spinning, and can take all that waits at once.
+//!
+//! It has no bound of its own: a request holds a permit of its driver's budget, and a log has
+//! at most one job of each kind under way.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+pub(crate) struct Inbox<T> {
+    items: Mutex<VecDeque<T>>,
+    arrived: Condvar,
+}
+
+impl<T> Default for Inbox<T> {
+    fn default() -> Self {
+        Self { items: Mutex::default(), arrived: Condvar::new() }
+    }
+}
+
+impl<T> Inbox<T> {
+    pub(crate) fn push(&self, item: T) {
+        self.items.lock().push_back(item);
+        self.arrived.notify_one();
+    }
+
+    pub(crate) fn take_one(&self) -> T {
+        let mut items = self.items.lock();
+        self.arrived.wait_while(&mut items, |items| items.is_empty());
+        items.pop_front().expect("the wait ended with an item")
+    }
+
+    /// Swaps all that waits into `empty`, once there is something or `patience` has run out.
+    pub(crate) fn take_all(&self, empty: &mut VecDeque<T>, patience: Option<Duration>) {
+        let mut items = self.items.lock();
+        match patience {
+            Some(patience) => {
+                self.arrived.wait_while_for(&mut items, |items| items.is_empty(), patience);
+            }
+            None => self.arrived.wait_while(&mut items, |items| items.is_empty()),
+        }
+        std::mem::swap(&mut *items, empty);
+    }
+}

@@ -1,0 +1,108 @@
+//! Disk work that may block, which a driver hands to another thread.
+
+use std::sync::Arc;
+
+use fairtail_log::{Error, Flush, LogDir, Position};
+use fairtail_tier::{Edit, LogView, Manifest, Tier};
+
+use crate::files::{Capture, Snapshot, Vote};
+use crate::upkeep::Saved;
+
+pub struct Job {
+    pub(crate) dir: LogDir,
+    pub(crate) work: Work,
+}
+
+pub(crate) enum Work {
+    /// Makes records and the vote durable. Clients wait for this one.
+    Sync {
+        flush: Option<Flush>,
+        vote: Option<Vote>,
+    },
+    /// Writes a snapshot, once all that it rests on is durable. With no new capture, it gives
+    /// the last one a newer manifest.
+    Save {
+        flush: Option<Flush>,
+        capture: Option<Capture>,
+        manifest: Arc<Manifest>,
+        saved: Saved,
+    },
+    /// Replaces the log by a snapshot from the leader.
+    Install {
+        vote: Vote,
+        snapshot: Snapshot,
+        tier: Arc<Tier>,
+        view: Arc<LogView>,
+    },
+    Tidy {
+        tier: Arc<Tier>,
+        view: Arc<LogView>,
+        saved: Saved,
+    },
+}
+
+/// The outcome of a [`Job`], or of a round of archiving.
+pub struct Done(pub(crate) Result<Finished, Error>);
+
+pub(crate) enum Finished {
+    Synced(Option<Flush>),
+    Saved { flush: Option<Flush>, end: Position, saved: Saved },
+    Installed(Snapshot),
+    Tidied,
+    Archived { term: u64, edit: Result<Edit, fairtail_tier::Error> },
+}
+
+impl Done {
+    pub fn archived(term: u64, edit: Result<Edit, fairtail_tier::Error>) -> Self {
+        Self(Ok(Finished::Archived { term, edit }))
+    }
+}
+
+impl Job {
+    pub(crate) fn is_urgent(&self) -> bool {
+        matches!(self.work, Work::Sync { .. })
+    }
+
+    pub fn run(self) -> Done {
+        Done(self.work.run(&self.dir))
+    }
+}
+
+impl Work {
+    fn run(self, dir: &LogDir) -> Result<Finished, Error> {
+        match self {
+            Self::Sync { flush, vote } => {
+                flush.as_ref().map_or(Ok(()), Flush::run)?;
+                vote.map_or(Ok(()), |vote| vote.save(dir))?;
+                Ok(Finished::Synced(flush))
+            }
+            Self::Save { flush, capture, manifest, saved } => {
+                flush.as_ref().map_or(Ok(()), Flush::run)?;
+                let snapshot = Snapshot {
+                    capture: capture.map_or_else(|| Snapshot::load(dir).map(|s| s.capture), Ok)?,
+                    manifest: Manifest::clone(&manifest),
+                    voters: saved.voters,
+                    stale_through: saved.stale_through,
+                };
+                snapshot.save(dir)?;
+                Ok(Finished::Saved {
+                    flush,
+                    end: snapshot.capture.end,
+                    saved: Saved::of(&snapshot),
+                })
+            }
+            Self::Install { vote, snapshot, tier, view } => {
+                vote.save(dir)?;
+                snapshot.save(dir)?;
+                tier.forget(&view);
+                view.reset(snapshot.capture.end, snapshot.manifest.clone());
+                snapshot.remove_stale_segments(dir)?;
+                Ok(Finished::Installed(snapshot))
+            }
+            Self::Tidy { tier, view, saved } => {
+                tier.tidy(&view, saved.index, &saved.manifest);
+                Ok(Finished::Tidied)
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Every queue, every stream and the catalogue is a Raft group. A single node runs groups of one.
+//!
+//! A [`Driver`] owns many groups. It has no thread, socket or clock: inputs and the time come
+//! in, and messages and slow work go out, so a test can replay it from a seed. A [`Pool`] runs
+//! drivers on real threads. Raft's own types stay inside this crate and out of every stored format.
+
+pub mod catalogue;
+mod clock;
+mod driver;
+mod entry;
+mod error;
+mod files;
+mod group;
+mod inbox;
+mod job;
+mod machine;
+mod pool;
+mod raft_logger;
+mod recovery;
+mod storage;
+mod syncs;
+mod upkeep;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use fairtail_log::{Disk, LogDir, LogId, Millis};
+use fairtail_tier::Tier;
+
+pub use clock::Clock;
+pub use driver::{Driver, Input, Output, PeerMessage};
+pub use error::Error;
+pub use group::Group;
+pub use job::{Done, Job};
+pub use machine::{Leader, Machine, Pending, Reply};
+pub use pool::{Pool, Workers};
+
+pub type NodeId = u64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Durability {
+    /// A majority has a record on disk before it is committed.
+    Fsync,
+    /// A majority has handed it to the operating system.
+    Os,
+}
+
+/// What the groups of one node have in common.
+#[derive(Clone)]
+pub struct Host {
+    pub node: NodeId,
+    pub disk: Arc<dyn Disk>,
+    /// Holds a directory for each log.
+    pub logs_dir: PathBuf,
+    pub tier: Arc<Tier>,
+    pub durability: Durability,
+    /// The longest that a client's change waits for its segment to be sealed and uploaded.
+    pub upload_interval: Millis,
+}
+
+impl Host {
+    pub fn dir(&self, log: LogId) -> LogDir {
+        LogDir::new(self.disk.clone(), &self.logs_dir, log)
+    }
+}

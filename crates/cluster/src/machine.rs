@@ -1,0 +1,168 @@
+//! What a queue, a stream or the catalogue gives its Raft group, and what it gets in return.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use fairtail_log::{Damage, Kind, Millis, Payload, Record};
+use fairtail_tier::Retention;
+use raft::RawNode;
+use raft::eraftpb::{Message, MessageType};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use crate::storage::Storage;
+use crate::{Error, entry};
+
+const SEGMENT_BYTES: u64 = 16_000_000;
+
+/// A log's state, and its leader's handling of requests.
+///
+/// What [`Self::snapshot`] returns must follow from the applied records alone: no clock, no
+/// hash map's order, and nothing that a leader has only proposed.
+pub trait Machine: Send + 'static {
+    type Request: Send + 'static;
+
+    fn restore(&mut self, state: Bytes) -> Result<(), Damage>;
+    fn snapshot(&self) -> Bytes;
+    /// Applies a committed command. `now` is for the leader's own state.
+    fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage>;
+
+    /// This replica leads, and has applied all that earlier leaders committed.
+    fn lead(&mut self, _now: Millis) {}
+    /// It leads no more. Every unanswered request gets `cause`.
+    fn step_down(&mut self, cause: &Error);
+    fn request(&mut self, request: Self::Request, leader: &mut Leader<'_>);
+    fn refuse(request: Self::Request, cause: Error);
+    /// Called on the leader after each batch of inputs, and at [`Self::deadline`].
+    fn poll(&mut self, _leader: &mut Leader<'_>) {}
+    /// When a leader has work to do that no request brings.
+    fn deadline(&self) -> Option<Millis> {
+        None
+    }
+
+    fn retention(&self) -> Retention;
+    fn segment_bytes(&self) -> u64 {
+        SEGMENT_BYTES
+    }
+    /// The log has gone idle: free what buffers are left.
+    fn rest(&mut self) {}
+}
+
+/// A machine's means to append to its log.
+pub struct Leader<'a> {
+    pub(crate) raft: &'a mut RawNode<Storage>,
+    pub(crate) tenure: &'a mut Tenure,
+    pub(crate) now: Millis,
+    pub(crate) is_syncing: bool,
+    pub(crate) segment_bytes: u64,
+}
+
+/// What a serving leader remembers between turns.
+pub(crate) struct Tenure {
+    pub term: u64,
+    /// The size of the open segment, with what has been proposed.
+    pub segment_fill: u64,
+    /// The index of the last seal proposed.
+    pub last_seal: u64,
+    /// Raft has refused a proposal, so indexes no longer match what the machine waits for.
+    pub is_broken: bool,
+}
+
+impl Leader<'_> {
+    pub fn now(&self) -> Millis {
+        self.now
+    }
+
+    /// Whether a sync is under way. What is proposed now would wait for the next one, so it
+    /// may as well gather until [`Machine::poll`] finds this false.
+    pub fn is_syncing(&self) -> bool {
+        self.is_syncing
+    }
+
+    /// Returns the index at which [`Machine::apply`] will see it, unless
+    /// [`Machine::step_down`] comes first.
+    pub fn propose(&mut self, command: &[u8], payload: Payload) -> u64 {
+        let index = self.append(Kind::Command, command, payload);
+        if self.tenure.segment_fill >= self.segment_bytes.min(SEGMENT_BYTES) {
+            self.seal();
+        }
+        index
+    }
+
+    pub(crate) fn seal(&mut self) {
+        self.tenure.last_seal = self.append(Kind::Seal, &[], Payload::default());
+        self.tenure.segment_fill = 0;
+    }
+
+    pub(crate) fn append(&mut self, kind: Kind, command: &[u8], payload: Payload) -> u64 {
+        self.tenure.segment_fill += Record::size_with(&payload, command);
+        let proposal = Message {
+            msg_type: MessageType::MsgPropose,
+            from: self.raft.raft.id,
+            entries: vec![entry::new(kind, self.now, command, payload)].into(),
+            ..Message::default()
+        };
+        self.tenure.is_broken = self.tenure.is_broken || self.raft.step(proposal).is_err();
+        self.raft.raft.raft_log.last_index()
+    }
+}
+
+/// Where the answer to a request goes. Until then the request counts against its driver's budget.
+pub struct Reply<T> {
+    sender: oneshot::Sender<Result<T, Error>>,
+    _admission: Option<OwnedSemaphorePermit>,
+}
+
+impl<T> Reply<T> {
+    pub fn new(
+        admission: Option<OwnedSemaphorePermit>,
+    ) -> (Self, impl Future<Output = Result<T, Error>>) {
+        let (sender, receiver) = oneshot::channel();
+        let answer = async { receiver.await.unwrap_or(Err(Error::Interrupted)) };
+        (Self { sender, _admission: admission }, answer)
+    }
+
+    /// The answer is dropped if nobody waits for it.
+    pub fn send(self, answer: T) {
+        let _ = self.sender.send(Ok(answer));
+    }
+
+    pub fn fail(self, cause: Error) {
+        let _ = self.sender.send(Err(cause));
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.sender.is_closed()
+    }
+}
+
+/// What waits for a proposal to be applied, in the order of proposal.
+pub struct Pending<T>(VecDeque<(u64, T)>);
+
+impl<T> Default for Pending<T> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<T> Pending<T> {
+    pub fn push(&mut self, index: u64, waiter: T) {
+        self.0.push_back((index, waiter));
+    }
+
+    /// The next one that waits for `index`.
+    pub fn pop(&mut self, index: u64) -> Option<T> {
+        self.0.pop_front_if(|(awaited, _)| *awaited == index).map(|(_, waiter)| waiter)
+    }
+
+    pub fn last_mut(&mut self) -> Option<&mut T> {
+        self.0.back_mut().map(|(_, waiter)| waiter)
+    }
+
+    pub fn take_all(&mut self) -> impl Iterator<Item = T> + use<T> {
+        std::mem::take(&mut self.0).into_iter().map(|(_, waiter)| waiter)
+    }
+
+    pub fn shrink(&mut self) {
+        self.0.shrink_to_fit();
+    }
+}

@@ -1,0 +1,109 @@
+//! Creates a log, and rebuilds its group from disk: the snapshot, then the records after it.
+//!
+//! Both block, and run before a driver takes the group, so a long replay delays no other log.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fairtail_log::{Damage, Error, Kind, Log, LogDir, LogId, Millis, Position, Record, Span};
+use fairtail_tier::{Edit, LogView, Manifest};
+use prost::Message;
+use raft::eraftpb::HardState;
+
+use crate::files::{Capture, Snapshot, Vote};
+use crate::storage::Storage;
+use crate::upkeep::Upkeep;
+use crate::{Group, Host, Machine, NodeId};
+
+/// A log starts as a snapshot, and Raft wants a snapshot's index above zero.
+const ORIGIN: Position = Position { index: 1, term: 1, next_offset: 0, time: 0 };
+
+impl Host {
+    /// Creates a log whose machine starts from `state`, unless the log exists.
+    pub fn create_log(&self, log: LogId, voters: &[NodeId], state: Bytes) -> Result<(), Error> {
+        let dir = self.dir(log);
+        match Snapshot::load(&dir) {
+            Err(error) if error.is_not_found() => dir.create()?,
+            found => return found.map(drop),
+        }
+        let capture = Capture { end: ORIGIN, state, needed_from: None };
+        let manifest = Manifest::starting_after(ORIGIN.index);
+        Snapshot { capture, manifest, voters: voters.to_vec(), stale_through: 0 }.save(&dir)
+    }
+}
+
+/// All that follows from a log's committed records.
+pub(crate) struct Applied<M> {
+    pub machine: M,
+    pub view: Arc<LogView>,
+    pub upkeep: Upkeep,
+    pub end: Position,
+}
+
+impl<M: Machine> Applied<M> {
+    pub(crate) fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage> {
+        // Readers see a record before its writer is answered.
+        self.view.commit(record);
+        match record.kind {
+            Kind::Command => self.machine.apply(record, now)?,
+            Kind::Manifest => self.view.edit(&Edit::decode(record.command.clone())?),
+            Kind::Empty | Kind::Seal => {}
+        }
+        self.upkeep.applied(record, &self.machine, now);
+        self.end = record.end();
+        Ok(())
+    }
+}
+
+impl<M: Machine> Group<M> {
+    pub fn open(host: Arc<Host>, log: LogId, mut machine: M, now: Millis) -> Result<Self, Error> {
+        let dir = host.dir(log);
+        let (snapshot, vote) = (Snapshot::load(&dir)?, Vote::load(&dir)?);
+        let base = snapshot.capture.end;
+        machine
+            .restore(snapshot.capture.state.clone())
+            .map_err(|damage| Error::damaged(dir.path(), 0, damage))?;
+        snapshot.remove_stale_segments(&dir)?;
+        let sealed = sealed_segments(&dir, base)?;
+        let view = host.tier.view(dir.clone(), base, snapshot.manifest.clone(), sealed);
+        let upkeep = Upkeep::new(host.clone(), view.clone(), &snapshot);
+        let mut applied = Applied { machine, view, upkeep, end: base };
+
+        let is_majority = snapshot.voters == [host.node];
+        let mut unapplied = VecDeque::new();
+        let log = Log::recover(dir, base, vote.durable, |record, committed| {
+            let committed = if is_majority { record.index } else { committed.max(vote.durable) };
+            unapplied.push_back(record);
+            while let Some(record) = unapplied.pop_front_if(|record| record.index <= committed) {
+                applied.apply(&record, now)?;
+            }
+            Ok(())
+        })?;
+        applied.view.rest();
+
+        // Records can reach the disk before their term does. No vote in that term was sent.
+        let term = vote.term.max(log.end().term);
+        let voted_for = if term == vote.term { vote.voted_for } else { 0 };
+        let initial =
+            HardState { term, vote: voted_for, commit: applied.end.index, ..HardState::default() };
+        let storage =
+            Storage { log, unapplied, voters: snapshot.voters, initial, fault: RefCell::default() };
+        Ok(Self::new(host, storage, applied, Vote { term, voted_for, ..vote }))
+    }
+}
+
+/// The segments that the snapshot covers. One whose index is damaged is left out: reads of it
+/// go to the store, or fail and say so.
+fn sealed_segments(dir: &LogDir, base: Position) -> Result<Vec<Span>, Error> {
+    let mut spans = Vec::new();
+    for segment in dir.segments()?.into_iter().filter(|&segment| segment <= base.index) {
+        match dir.read_outline(segment) {
+            Ok(outline) => spans.push(outline.span),
+            Err(error @ Error::Damaged { .. }) => tracing::error!(%error, "leaving out a segment"),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(spans)
+}

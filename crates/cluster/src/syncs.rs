@@ -1,0 +1,53 @@
+//! Group commit. A log has one sync under way at most, and the next covers all that Raft made
+//! ready in the meantime.
+
+use raft::eraftpb::Message;
+
+/// What one or more of Raft's `Ready`s wait for.
+#[derive(Default)]
+pub(crate) struct Owed {
+    pub ready_number: u64,
+    pub entries: bool,
+    pub vote: bool,
+    /// Promises to other replicas, held until they are true.
+    pub messages: Vec<Message>,
+}
+
+impl Owed {
+    pub(crate) fn needs_disk(&self) -> bool {
+        self.entries || self.vote
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Syncs {
+    running: Option<Owed>,
+    next: Option<Owed>,
+}
+
+impl Syncs {
+    pub(crate) fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
+    pub(crate) fn owe(&mut self, owed: Owed) {
+        let next = self.next.get_or_insert_default();
+        next.ready_number = owed.ready_number;
+        next.entries |= owed.entries;
+        next.vote |= owed.vote;
+        next.messages.extend(owed.messages);
+    }
+
+    /// What can start now. Give it to [`Self::start`] if it needs the disk.
+    pub(crate) fn take_next(&mut self) -> Option<Owed> {
+        self.next.take_if(|_| self.running.is_none())
+    }
+
+    pub(crate) fn start(&mut self, owed: Owed) {
+        self.running = Some(owed);
+    }
+
+    pub(crate) fn finish(&mut self) -> Owed {
+        self.running.take().expect("a sync was started")
+    }
+}

@@ -1,0 +1,49 @@
+//! Reads the configuration file, and checks each value as its flag would.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use toml::Spanned;
+
+use crate::flags::one_line;
+
+/// The value for each flag's id.
+pub(crate) fn read(path: &Path, flags: &clap::Command) -> Result<BTreeMap<String, String>, String> {
+    let text = std::fs::read_to_string(path).map_err(|error| {
+        format!("cannot read {path:?}: {error}; give --config a TOML file in UTF-8")
+    })?;
+    let at = |position: usize, problem: &str| {
+        let line = 1 + text.bytes().take(position).filter(|&byte| byte == b'\n').count();
+        format!("{}, line {line}: {problem}", path.display())
+    };
+    let table: BTreeMap<Spanned<String>, toml::Value> = toml::from_str(&text)
+        .map_err(|error| at(error.span().map_or(0, |span| span.start), error.message()))?;
+    let mut values = BTreeMap::new();
+    for (key, value) in table {
+        let here = |problem: String| at(key.span().start, &problem);
+        let (id, value) = check(key.get_ref(), value, flags).map_err(here)?;
+        if values.insert(id, value).is_some() {
+            return Err(here(format!("{:?} is set twice; remove one", key.get_ref())));
+        }
+    }
+    Ok(values)
+}
+
+fn check(key: &str, value: toml::Value, flags: &clap::Command) -> Result<(String, String), String> {
+    let flag = key.to_lowercase().replace('_', "-");
+    let known =
+        || flags.get_arguments().filter_map(clap::Arg::get_long).filter(|&long| long != "config");
+    if !known().any(|long| long == flag) {
+        let likeness = |long: &&str| (1e6 * strsim::jaro_winkler(long, &flag)) as u32;
+        let nearest = known().max_by_key(likeness).unwrap_or_default();
+        return Err(format!("unknown key {key:?}; the nearest known one is {nearest:?}"));
+    }
+    let value = match value {
+        toml::Value::String(text) => text,
+        toml::Value::Integer(_) | toml::Value::Boolean(_) => value.to_string(),
+        other => return Err(format!("{key:?} takes a string, not this {}", other.type_str())),
+    };
+    let checked = flags.clone().try_get_matches_from(["serve", &format!("--{flag}={value}")]);
+    checked.map_err(|error| one_line(&error))?;
+    Ok((flag.replace('-', "_"), value))
+}

@@ -1,0 +1,193 @@
+//! The command line. Each flag of `serve` is also a `FAIRTAIL_*` variable and a key of the
+//! configuration file, which is read as the flags' defaults.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::builder::BoolishValueParser;
+use clap::error::{ContextKind, ErrorKind};
+use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, ValueEnum, value_parser};
+use tracing::level_filters::LevelFilter;
+use url::Url;
+
+use crate::config_file;
+
+/// Fair SQS queues, and RabbitMQ streams whose history lives in an object store.
+#[derive(Parser)]
+#[command(name = "fairtail", version)]
+pub(crate) enum Command {
+    /// Run a node
+    Serve(Serve),
+}
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// A TOML file with these flags as its keys; flags win, then variables
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Where the node keeps its logs
+    #[arg(long, value_name = "DIR", default_value = "./fairtail-data")]
+    pub data_dir: PathBuf,
+    /// Where committed data is uploaded, as file:///path; with none, all stays on local disk
+    #[arg(long, value_name = "URL", value_parser = store_url)]
+    pub object_store: Option<Url>,
+    /// Local disk kept for data that the store already holds
+    #[arg(long, value_name = "SIZE", default_value = "10GB", value_parser = size)]
+    pub local_cache: u64,
+    /// The longest that a change waits before it is uploaded
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    pub upload_interval: Duration,
+    /// What a reply waits for
+    #[arg(long, value_name = "MODE", default_value = "fsync", ignore_case = true)]
+    pub durability: Durability,
+
+    /// The address for SQS clients
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9324", value_parser = address)]
+    pub sqs_listen: SocketAddr,
+    /// The address for stream clients
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5552", value_parser = address)]
+    pub stream_listen: SocketAddr,
+    /// The address for /healthz and /readyz
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9325", value_parser = address)]
+    pub admin_listen: SocketAddr,
+    /// Listen beyond loopback, although clients are not authenticated
+    #[arg(
+        long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new(),
+        num_args = 0..=1, default_value = "false", default_missing_value = "true",
+    )]
+    pub insecure: bool,
+
+    /// One of error, warn, info, debug and trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: LevelFilter,
+    /// How log lines are written to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: LogFormat,
+
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits")]
+pub(crate) struct Limits {
+    /// Queues and streams together
+    #[arg(long, value_name = "N", default_value = "100000", value_parser = value_parser!(u64).range(1..))]
+    pub max_logs: u64,
+    /// Tenants with messages, in one queue
+    #[arg(long, value_name = "N", default_value = "1000000", value_parser = value_parser!(u64).range(1..))]
+    pub max_tenants: u64,
+    /// Messages in flight, in one queue
+    #[arg(long, value_name = "N", default_value = "1000000", value_parser = value_parser!(u64).range(1..))]
+    pub max_in_flight: u64,
+    /// Connections of both protocols together; at most four fifths of the limit on open files
+    #[arg(long, value_name = "N", default_value = "50000", value_parser = value_parser!(u32).range(1..))]
+    pub max_connections: u32,
+    /// The body of an HTTP request
+    #[arg(long, value_name = "SIZE", default_value = "8MiB", value_parser = buffer_size)]
+    pub max_http_body: u32,
+    /// A frame of the stream protocol
+    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = buffer_size)]
+    pub max_stream_frame: u32,
+    /// The time to finish a stream handshake or the head of an HTTP request
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    pub handshake_timeout: Duration,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Durability {
+    /// The data is on disk
+    Fsync,
+    /// The operating system has the data; a power cut can lose it
+    Os,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let size = text.trim().parse().map_err(|_| "write a size, such as 500MB or 10GiB");
+    size.map(|ByteSize(bytes)| bytes)
+}
+
+fn buffer_size(text: &str) -> Result<u32, &'static str> {
+    let bytes =
+        u32::try_from(size(text)?).ok().filter(|bytes| (8 << 10..=128 << 20).contains(bytes));
+    bytes.ok_or("write a size from 8KiB to 128MiB")
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+    let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
+    time.ok_or("write a time from 1ms to 24h, such as 30s or 5m")
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    // A name such as `localhost` may have both kinds, and more clients try IPv4.
+    let first =
+        text.trim().to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    first.ok_or("write a host and a port, such as 127.0.0.1:9324")
+}
+
+fn store_url(text: &str) -> Result<Url, &'static str> {
+    Url::parse(text).map_err(|_| "write a URL, such as file:///mnt/fairtail")
+}
+
+fn variable(flag: &str) -> String {
+    format!("FAIRTAIL_{}", flag.to_uppercase().replace('-', "_"))
+}
+
+/// Exits after printing help or the version.
+pub(crate) fn parse() -> Result<Command, String> {
+    let with_variables = |serve: clap::Command| {
+        serve.mut_args(|arg| {
+            let name = variable(arg.get_id().as_str());
+            // Compose files and unit files set a variable to nothing to leave it out.
+            let is_blank = std::env::var_os(&name).is_some_and(|value| value.is_empty());
+            if is_blank { arg } else { arg.env(name).hide_env_values(true) }
+        })
+    };
+    let command = Command::command().mut_subcommand("serve", with_variables);
+    let parse = |command: clap::Command| {
+        command
+            .try_get_matches()
+            .and_then(|matches| Command::from_arg_matches(&matches))
+            .map_err(explain)
+    };
+    let parsed = parse(command.clone())?;
+    let Command::Serve(Serve { config: Some(path), .. }) = &parsed else { return Ok(parsed) };
+    let defaults = config_file::read(path, &Serve::augment_args(clap::Command::new("serve")))?;
+    parse(command.mut_subcommand("serve", |serve| {
+        defaults
+            .into_iter()
+            .fold(serve, |serve, (id, value)| serve.mut_arg(id, |arg| arg.default_value(value)))
+    }))
+}
+
+fn explain(error: clap::Error) -> String {
+    use ErrorKind::{DisplayHelp, DisplayHelpOnMissingArgumentOrSubcommand, DisplayVersion};
+    if matches!(
+        error.kind(),
+        DisplayHelp | DisplayHelpOnMissingArgumentOrSubcommand | DisplayVersion
+    ) {
+        error.exit();
+    }
+    let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    let name = variable(flag.trim_start_matches('-').split(' ').next().unwrap_or_default());
+    let source =
+        if std::env::var_os(&name).is_some() { format!(" ({name} is set)") } else { String::new() };
+    format!("{}{source}; see `fairtail serve --help`", one_line(&error))
+}
+
+/// What Clap says, without the usage.
+pub(crate) fn one_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let is_advice = |part: &&str| !part.starts_with("Usage:") && !part.starts_with("For more");
+    let parts = text.trim_start_matches("error: ").split("\n\n").filter(is_advice);
+    parts.map(str::trim).collect::<Vec<_>>().join("; ")
+}

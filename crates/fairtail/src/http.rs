@@ -1,0 +1,139 @@
+//! Serves HTTP/1.1 on one connection, and closes it if the client stalls.
+//!
+//! Hyper's own time limit for a request's head also runs between requests, so it would close
+//! the connection of every worker whose job takes longer. Here it starts with the first byte.
+
+use std::convert::Infallible;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+const LONGEST_IDLE: Duration = Duration::from_secs(600);
+const LARGEST_HEAD: usize = 64 * 1024;
+/// How long a client has to finish sending a request that was refused early.
+const LINGER: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Idle { since: Instant },
+    Head { since: Instant },
+    Handling,
+}
+
+pub(crate) async fn serve<F: Future<Output = Response<Full<Bytes>>>>(
+    mut socket: TcpStream,
+    head_timeout: Duration,
+    stopping: &CancellationToken,
+    handle: impl Fn(Request<Incoming>) -> F,
+) {
+    let stage = &Mutex::new(Stage::Head { since: Instant::now() });
+    let service = service_fn(|request| {
+        *stage.lock() = Stage::Handling;
+        let response = handle(request);
+        async move {
+            let response = response.await;
+            *stage.lock() = Stage::Idle { since: Instant::now() };
+            Ok::<_, Infallible>(response)
+        }
+    });
+    {
+        let io = TokioIo::new(Watched { socket: &mut socket, stage });
+        let mut connection =
+            pin!(http1::Builder::new().max_header_size(LARGEST_HEAD).serve_connection(io, service));
+        tokio::select! {
+            biased;
+            _ = &mut connection => {}
+            () = stalled(stage, head_timeout) => return,
+            () = stopping.cancelled() => {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+                return;
+            }
+        }
+    }
+    // Closing with input unread would reset the connection before the client reads the refusal.
+    let _ = socket.shutdown().await;
+    let _ =
+        tokio::time::timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
+}
+
+/// Looks once in each `head_timeout`, so a request costs no change of a timer.
+async fn stalled(stage: &Mutex<Stage>, head_timeout: Duration) {
+    loop {
+        let now = Instant::now();
+        let deadline = match *stage.lock() {
+            Stage::Idle { since } => since + LONGEST_IDLE,
+            Stage::Head { since } => since + head_timeout,
+            Stage::Handling => now + head_timeout,
+        };
+        if deadline <= now {
+            return;
+        }
+        tokio::time::sleep_until(deadline.min(now + head_timeout)).await;
+    }
+}
+
+/// Notes when the first byte of a request arrives.
+struct Watched<'a> {
+    socket: &'a mut TcpStream,
+    stage: &'a Mutex<Stage>,
+}
+
+impl AsyncRead for Watched<'_> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.socket).poll_read(cx, buffer))?;
+        let mut stage = self.stage.lock();
+        if let Stage::Idle { .. } = *stage {
+            *stage = Stage::Head { since: Instant::now() };
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Watched<'_> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write_vectored(cx, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}

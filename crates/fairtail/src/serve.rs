@@ -1,0 +1,155 @@
+//! `fairtail serve`: starts a node, serves until a signal, and stops it cleanly.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use fairtail_broker::{Broker, Durability, Limits, Options, StartError, Store};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use crate::flags::{self, Serve};
+use crate::listener::{Connections, Listener};
+use crate::{admin, http};
+
+/// The two add up to less than the 20 s that a stop is promised to take.
+const TIME_FOR_CLIENTS: Duration = Duration::from_secs(3);
+const TIME_FOR_LOGS: Duration = Duration::from_secs(15);
+const ADMIN_CONNECTIONS: usize = 256;
+
+pub(crate) fn run(flags: &Serve) -> Result<(), String> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().max_blocking_threads(64).enable_all().build();
+    let runtime = runtime.map_err(|error| format!("cannot start threads: {error}"))?;
+    let outcome = runtime.block_on(serve(flags));
+    // A store that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(flags: &Serve) -> Result<(), String> {
+    let watch = |kind| signal(kind).map_err(|error| format!("cannot watch for signals: {error}"));
+    let (mut terminate, mut interrupt) =
+        (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
+    let mut signalled = std::pin::pin!(async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    });
+
+    let places = Arc::new(Semaphore::new(connection_limit(flags.limits.max_connections)));
+    let bind = |flag, address: std::net::SocketAddr, places| {
+        if !address.ip().to_canonical().is_loopback() && !flags.insecure {
+            return Err(format!(
+                "--{flag} {address} would let the network in without authentication; use a loopback address, or add --insecure"
+            ));
+        }
+        Listener::bind(flag, address, places)
+    };
+    let sqs = bind("sqs-listen", flags.sqs_listen, places.clone())?;
+    let stream = bind("stream-listen", flags.stream_listen, places)?;
+    let admin =
+        bind("admin-listen", flags.admin_listen, Arc::new(Semaphore::new(ADMIN_CONNECTIONS)))?;
+    let addresses = (sqs.address, stream.address, admin.address);
+
+    let is_ready = Arc::new(AtomicBool::new(false));
+    serve_admin(admin, flags, is_ready.clone());
+    let options = options(flags).map_err(|error| error.to_string())?;
+    let broker = tokio::select! {
+        started = Broker::start(options) => started.map_err(|error| error.to_string())?,
+        () = &mut signalled => return Ok(()),
+    };
+    let clients = Connections::default();
+    serve_sqs(sqs, flags, &broker, &clients);
+    serve_streams(stream, flags, &broker, &clients);
+    is_ready.store(true, Ordering::Relaxed);
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!(version, sqs = %addresses.0, stream = %addresses.1, admin = %addresses.2, "ready");
+
+    signalled.await;
+    tracing::info!("stopping");
+    is_ready.store(false, Ordering::Relaxed);
+    broker.drain();
+    let _ = timeout(TIME_FOR_CLIENTS, clients.stop()).await;
+    match timeout(TIME_FOR_LOGS, broker.stop()).await {
+        Ok(()) => tracing::info!("stopped"),
+        Err(_) => tracing::warn!("stopped before every tail was uploaded; the next start goes on"),
+    }
+    Ok(())
+}
+
+fn options(flags: &Serve) -> Result<Options, StartError> {
+    let flags::Limits { max_logs, max_tenants, max_in_flight, .. } = flags.limits;
+    Ok(Options {
+        data_dir: flags.data_dir.clone(),
+        store: flags.object_store.as_ref().map(Store::open).transpose()?,
+        local_cache: flags.local_cache,
+        upload_interval: flags.upload_interval,
+        durability: match flags.durability {
+            flags::Durability::Fsync => Durability::Fsync,
+            flags::Durability::Os => Durability::Os,
+        },
+        limits: Limits { logs: max_logs, tenants: max_tenants, in_flight: max_in_flight },
+    })
+}
+
+/// Raises the limit on open files as far as it goes, and leaves a fifth of it to the logs: one
+/// that cannot open its segment stops.
+fn connection_limit(wanted: u32) -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(1 << 20)), maximum });
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    u64::from(wanted).min(files / 5 * 4) as usize
+}
+
+fn serve_admin(listener: Listener, flags: &Serve, is_ready: Arc<AtomicBool>) {
+    // It answers until the process ends.
+    let connections = Connections::default();
+    let (never, head_timeout) = (connections.stopping.clone(), flags.limits.handshake_timeout);
+    listener.serve(&connections, move |socket| {
+        let (is_ready, never) = (is_ready.clone(), never.clone());
+        async move {
+            let respond = |request: hyper::Request<_>| {
+                std::future::ready(admin::respond(
+                    request.uri().path(),
+                    is_ready.load(Ordering::Relaxed),
+                ))
+            };
+            http::serve(socket, head_timeout, &never, respond).await;
+        }
+    });
+}
+
+fn serve_sqs(listener: Listener, flags: &Serve, broker: &Arc<Broker>, clients: &Connections) {
+    let server = Arc::new(fairtail_sqs::Server {
+        broker: broker.clone(),
+        max_body: flags.limits.max_http_body as usize,
+        address: listener.address.to_string(),
+    });
+    let (stopping, head_timeout) = (clients.stopping.clone(), flags.limits.handshake_timeout);
+    listener.serve(clients, move |socket| {
+        let (server, stopping) = (server.clone(), stopping.child_token());
+        async move {
+            http::serve(socket, head_timeout, &stopping, |request| server.handle(request)).await
+        }
+    });
+}
+
+fn serve_streams(listener: Listener, flags: &Serve, broker: &Arc<Broker>, clients: &Connections) {
+    let server = Arc::new(fairtail_stream::Server {
+        broker: broker.clone(),
+        max_frame: flags.limits.max_stream_frame,
+        handshake_timeout: flags.limits.handshake_timeout,
+        stopping: clients.stopping.clone(),
+    });
+    listener.serve(clients, move |mut socket| {
+        let server = server.clone();
+        async move {
+            // The address that this client dialled, which `0.0.0.0` is not.
+            let Ok(mut advertised) = socket.local_addr() else { return };
+            advertised.set_ip(advertised.ip().to_canonical());
+            let (reader, writer) = socket.split();
+            server.serve(reader, writer, advertised).await;
+        }
+    });
+}

@@ -1,0 +1,144 @@
+//! A log's directory: the names of its files, and checked reads from its segments.
+
+use std::fmt;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+use crate::error::Doing;
+use crate::segment::{self, HEADER_BYTES};
+use crate::{Damage, Disk, Error, Outline, Record, Span, decode_records};
+
+/// Names one log for ever: an id is never used again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LogId(pub u64);
+
+impl fmt::Display for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:010}", self.0)
+    }
+}
+
+#[derive(Clone)]
+pub struct LogDir {
+    disk: Arc<dyn Disk>,
+    path: Arc<Path>,
+    id: LogId,
+}
+
+impl LogDir {
+    pub fn new(disk: Arc<dyn Disk>, parent: &Path, id: LogId) -> Self {
+        Self { disk, path: parent.join(id.to_string()).into(), id }
+    }
+
+    pub fn id(&self) -> LogId {
+        self.id
+    }
+
+    pub fn disk(&self) -> &dyn Disk {
+        &*self.disk
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn create(&self) -> Result<(), Error> {
+        self.disk.create_dir(&self.path).doing("create", &self.path)?;
+        self.sync_parent()
+    }
+
+    pub fn remove(&self) -> Result<(), Error> {
+        unless_absent(self.disk.remove_dir(&self.path)).doing("remove", &self.path)?;
+        self.sync_parent()
+    }
+
+    fn sync_parent(&self) -> Result<(), Error> {
+        let parent = self.path.parent().expect("the path was joined to a parent");
+        self.disk.sync_dir(parent).doing("sync", parent)
+    }
+
+    pub(crate) fn sync(&self) -> Result<(), Error> {
+        self.disk.sync_dir(&self.path).doing("sync", &self.path)
+    }
+
+    /// A segment is named by the index of its first record.
+    pub fn segment_path(&self, segment: u64) -> PathBuf {
+        self.path.join(format!("{segment:020}.segment"))
+    }
+
+    /// The segments that exist, oldest first.
+    pub fn segments(&self) -> Result<Vec<u64>, Error> {
+        let names = self.disk.list(&self.path).doing("list", &self.path)?;
+        let mut segments: Vec<u64> =
+            names.iter().filter_map(|name| name.strip_suffix(".segment")?.parse().ok()).collect();
+        segments.sort_unstable();
+        Ok(segments)
+    }
+
+    pub fn remove_segment(&self, segment: u64) -> Result<(), Error> {
+        let path = self.segment_path(segment);
+        unless_absent(self.disk.remove(&path)).doing("remove", &path)
+    }
+
+    /// The checked records in a range that [`Outline::locate`] gave.
+    pub fn read_records(&self, segment: u64, range: Range<u64>) -> Result<Vec<Record>, Error> {
+        let path = self.segment_path(segment);
+        let length = (range.end - range.start) as usize;
+        let file = self.disk.open(&path).doing("open", &path)?;
+        let bytes = file.read_at(range.start, length).doing("read", &path)?;
+        let whole = if bytes.len() == length { Ok(bytes) } else { Err(Damage::Truncated) };
+        whole
+            .and_then(|bytes| decode_records(self.id, &bytes))
+            .map_err(|damage| Error::damaged(&path, range.start, damage))
+    }
+
+    /// The outline of a sealed segment.
+    pub fn read_outline(&self, segment: u64) -> Result<Outline, Error> {
+        let path = self.segment_path(segment);
+        let file = self.disk.open(&path).doing("open", &path)?;
+        let size = file.size().doing("read", &path)?;
+        let mut end = file.read_at(size.saturating_sub(4), 4).doing("read", &path)?;
+        let start = end
+            .try_get_u32()
+            .ok()
+            .and_then(|length| size.checked_sub(u64::from(length) + 4))
+            .ok_or_else(|| Error::damaged(&path, size, Damage::Truncated))?;
+        let footer = file.read_at(start, (size - start) as usize).doing("read", &path)?;
+        Outline::from_footer(footer).map_err(|damage| Error::damaged(&path, start, damage))
+    }
+
+    /// A whole sealed segment, with every byte checked.
+    pub fn read_sealed(&self, span: Span) -> Result<Bytes, Error> {
+        let path = self.segment_path(span.first_index);
+        let bytes = self.disk.open(&path).and_then(|file| file.read_all()).doing("read", &path)?;
+        self.check_sealed(span, &bytes).map_err(|damage| Error::damaged(&path, 0, damage))?;
+        Ok(bytes)
+    }
+
+    fn check_sealed(&self, span: Span, bytes: &Bytes) -> Result<(), Damage> {
+        segment::check_header(bytes)?;
+        let records_end = span.bytes as usize;
+        if bytes.len() < records_end {
+            return Err(Damage::Truncated);
+        }
+        let mut outline = Outline::default();
+        for record in decode_records(self.id, &bytes.slice(HEADER_BYTES..records_end))? {
+            outline.push(&record);
+        }
+        if outline.span != span || outline != Outline::from_footer(bytes.slice(records_end..))? {
+            return Err(Damage::Invalid("its records are not the ones that its index names"));
+        }
+        Ok(())
+    }
+}
+
+fn unless_absent(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}

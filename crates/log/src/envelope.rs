@@ -1,0 +1,69 @@
+//! The wrapping of every small file, index and object: what it is, its format version and
+//! a checksum.
+//!
+//! ```text
+//! magic [4] | version u32 | Protocol Buffers fields | CRC-32 of all before it, u32
+//! ```
+
+use std::io::IoSlice;
+use std::path::Path;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::disk::Disk;
+use crate::error::{Damage, Doing, Error};
+
+pub(crate) const FORMAT_VERSION: u32 = 1;
+
+pub trait Stored: prost::Message + Default {
+    const MAGIC: [u8; 4];
+}
+
+pub fn wrap<T: Stored>(value: &T) -> Bytes {
+    let mut bytes = Vec::with_capacity(value.encoded_len() + 12);
+    bytes.put_slice(&T::MAGIC);
+    bytes.put_u32(FORMAT_VERSION);
+    value.encode(&mut bytes).expect("a vector grows");
+    bytes.put_u32(crc32fast::hash(&bytes));
+    bytes.into()
+}
+
+pub fn open<T: Stored>(mut bytes: Bytes) -> Result<T, Damage> {
+    if bytes.len() < 12 {
+        return Err(Damage::Truncated);
+    }
+    let checksum = bytes.split_off(bytes.len() - 4).get_u32();
+    if checksum != crc32fast::hash(&bytes) {
+        return Err(Damage::Checksum);
+    }
+    if bytes.split_to(4) != T::MAGIC[..] {
+        return Err(Damage::Invalid("it is another kind of file"));
+    }
+    match bytes.get_u32() {
+        FORMAT_VERSION => Ok(T::decode(bytes)?),
+        version => Err(Damage::Version(version)),
+    }
+}
+
+/// Replaces a file durably. After a crash it holds the old value or the new one.
+pub fn save<T: Stored>(disk: &dyn Disk, path: &Path, value: &T) -> Result<(), Error> {
+    let staged = path.with_extension("new");
+    let file = disk.create(&staged).doing("create", &staged)?;
+    file.write_at(0, &mut [IoSlice::new(&wrap(value))]).doing("write", &staged)?;
+    file.sync().doing("sync", &staged)?;
+    disk.rename(&staged, path).doing("replace", path)?;
+    let parent = path.parent().expect("a file is in a directory");
+    disk.sync_dir(parent).doing("sync", parent)
+}
+
+pub fn load<T: Stored>(disk: &dyn Disk, path: &Path) -> Result<T, Error> {
+    let bytes = disk.open(path).and_then(|file| file.read_all()).doing("read", path)?;
+    open(bytes).map_err(|damage| Error::damaged(path, 0, damage))
+}
+
+pub fn load_if_present<T: Stored>(disk: &dyn Disk, path: &Path) -> Result<Option<T>, Error> {
+    match load(disk, path) {
+        Err(error) if error.is_not_found() => Ok(None),
+        loaded => loaded.map(Some),
+    }
+}

@@ -1,0 +1,55 @@
+//! What can go wrong with stored bytes, and where.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Why some bytes cannot be used. The caller knows which file or object they came from.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Damage {
+    #[error("it ends early")]
+    Truncated,
+    #[error("a checksum does not match")]
+    Checksum,
+    #[error("it has format version {0}, which needs a newer fairtail")]
+    Version(u32),
+    #[error("{0}")]
+    Invalid(&'static str),
+}
+
+impl From<prost::DecodeError> for Damage {
+    fn from(_: prost::DecodeError) -> Self {
+        Self::Invalid("its fields cannot be decoded")
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {source}", path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("{} is damaged at or after byte {at}: {damage}", path.display())]
+    Damaged { path: PathBuf, at: u64, damage: Damage },
+}
+
+impl Error {
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io { source, .. } if source.kind() == io::ErrorKind::NotFound)
+    }
+
+    pub fn io(action: &'static str, path: &Path, source: io::Error) -> Self {
+        Self::Io { action, path: path.to_owned(), source }
+    }
+
+    pub fn damaged(path: &Path, at: u64, damage: Damage) -> Self {
+        Self::Damaged { path: path.to_owned(), at, damage }
+    }
+}
+
+pub(crate) trait Doing<T> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T, Error>;
+}
+
+impl<T> Doing<T> for io::Result<T> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T, Error> {
+        self.map_err(|source| Error::io(action, path, source))
+    }
+}

@@ -1,0 +1,162 @@
+//! The layout of a segment file. A fragment in the store is the same bytes.
+//!
+//! ```text
+//! "FTSG" | version u32 | CRC-32 of those, u32
+//! records, the last of them a seal
+//! footer: the outline in an envelope | that envelope's length u32
+//! ```
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::envelope::{self, FORMAT_VERSION, Stored};
+use crate::{Damage, Millis, Record};
+
+pub(crate) const HEADER_BYTES: usize = 12;
+const MAGIC: &[u8; 4] = b"FTSG";
+/// The least that a block holds, unless it is a segment's last.
+const BLOCK_BYTES: u64 = 64 * 1024;
+
+pub(crate) fn header() -> Vec<u8> {
+    let mut bytes = MAGIC.to_vec();
+    bytes.put_u32(FORMAT_VERSION);
+    bytes.put_u32(crc32fast::hash(&bytes));
+    bytes
+}
+
+pub(crate) fn check_header(bytes: &[u8]) -> Result<(), Damage> {
+    let bytes = bytes.get(..HEADER_BYTES).ok_or(Damage::Truncated)?;
+    if !bytes.starts_with(MAGIC) || (&bytes[8..]).get_u32() != crc32fast::hash(&bytes[..8]) {
+        return Err(Damage::Checksum);
+    }
+    match (&bytes[4..]).get_u32() {
+        FORMAT_VERSION => Ok(()),
+        version => Err(Damage::Version(version)),
+    }
+}
+
+/// A place in a log that a reader wants.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    Index(u64),
+    Offset(u64),
+    /// The first record at or after this time.
+    Time(Millis),
+}
+
+/// What a run of consecutive records covers.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub struct Span {
+    #[prost(uint64, tag = "1")]
+    pub first_index: u64,
+    #[prost(uint64, tag = "2")]
+    pub last_index: u64,
+    #[prost(uint64, tag = "3")]
+    pub first_offset: u64,
+    #[prost(uint64, tag = "4")]
+    pub next_offset: u64,
+    #[prost(uint64, tag = "5")]
+    pub first_time: Millis,
+    #[prost(uint64, tag = "6")]
+    pub last_time: Millis,
+    /// Without footers: for one segment, this is where its records end.
+    #[prost(uint64, tag = "7")]
+    pub bytes: u64,
+}
+
+impl Span {
+    /// Whether the target lies in this span or before it.
+    pub fn reaches(&self, target: Target) -> bool {
+        match target {
+            Target::Index(index) => index <= self.last_index,
+            Target::Offset(offset) => offset < self.next_offset,
+            Target::Time(time) => time <= self.last_time,
+        }
+    }
+
+    /// The span from the start of this one to the end of the one that follows it.
+    pub fn join(self, next: Self) -> Self {
+        let Self { last_index, next_offset, last_time, .. } = next;
+        Self { last_index, next_offset, last_time, bytes: self.bytes + next.bytes, ..self }
+    }
+}
+
+/// Where a block, a run of whole records, starts.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+struct Block {
+    #[prost(uint64, tag = "1")]
+    position: u64,
+    #[prost(uint64, tag = "2")]
+    index: u64,
+    #[prost(uint64, tag = "3")]
+    offset: u64,
+    #[prost(uint64, tag = "4")]
+    time: Millis,
+}
+
+/// A segment's sparse index. It follows from the records alone, so every replica has the same.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct Outline {
+    #[prost(message, required, tag = "1")]
+    pub span: Span,
+    #[prost(message, repeated, tag = "2")]
+    blocks: Vec<Block>,
+}
+
+impl Stored for Outline {
+    const MAGIC: [u8; 4] = *b"FTIX";
+}
+
+impl Outline {
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty()
+    }
+
+    pub fn push(&mut self, record: &Record) {
+        let &Record { index, first_offset: offset, time, .. } = record;
+        let span = &mut self.span;
+        if self.blocks.is_empty() {
+            (span.first_index, span.first_offset, span.first_time) = (index, offset, time);
+            span.bytes = HEADER_BYTES as u64;
+        }
+        if self.blocks.last().is_none_or(|last| span.bytes - last.position >= BLOCK_BYTES) {
+            self.blocks.push(Block { position: span.bytes, index, offset, time });
+        }
+        (span.last_index, span.next_offset, span.last_time) = (index, record.next_offset(), time);
+        span.bytes += record.size();
+    }
+
+    /// The block where a search for `target` starts, and as many more as make `at_least` bytes.
+    pub fn locate(&self, target: Target, at_least: u64) -> Range<u64> {
+        let after = self.blocks.partition_point(|block| match target {
+            Target::Index(index) => block.index <= index,
+            Target::Offset(offset) => block.offset <= offset,
+            Target::Time(time) => block.time < time,
+        });
+        let first = self.blocks.get(after.saturating_sub(1));
+        let start = first.map_or(self.span.bytes, |block| block.position);
+        let enough = start.saturating_add(at_least.max(1));
+        let end = self.blocks.get(self.blocks.partition_point(|block| block.position < enough));
+        start..end.map_or(self.span.bytes, |block| block.position)
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&self.blocks[..])
+    }
+
+    pub(crate) fn footer(&self) -> Vec<u8> {
+        let mut bytes = Vec::from(envelope::wrap(self));
+        bytes.put_u32(bytes.len() as u32);
+        bytes
+    }
+
+    /// Reads the bytes from where a segment's records end to where the file ends.
+    pub fn from_footer(mut footer: Bytes) -> Result<Self, Damage> {
+        let length = footer.len().checked_sub(4).ok_or(Damage::Truncated)?;
+        if footer.split_off(length).get_u32() as usize != length {
+            return Err(Damage::Invalid("its footer has the wrong length"));
+        }
+        envelope::open(footer)
+    }
+}

@@ -1,0 +1,292 @@
+//! Holds the queue to a model that is a plain list of messages.
+
+use std::collections::BTreeMap;
+
+use fairtail_queue::{
+    Command, Counts, Lease, Queue, Receipt, Settings, SettingsChange, VisibilityError,
+};
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+
+#[derive(Debug, Clone)]
+enum Step {
+    Send {
+        tenant: u8,
+        count: u32,
+        delay: u64,
+    },
+    Receive {
+        most: usize,
+        timeout: u64,
+    },
+    Delete(Index),
+    ChangeVisibility(Index, u64),
+    TakeBackLast,
+    Purge,
+    Wait(u64),
+    SetShared(bool),
+    /// The follower takes over, through a snapshot or not, and the last leases may be lost.
+    Failover {
+        by_snapshot: bool,
+        loses_leases: bool,
+    },
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let seconds = |most: u64| prop_oneof![Just(0), (1..most).prop_map(|s| s * 1000)];
+    let count = prop_oneof![9 => 1..4u32, 1 => 60..90u32];
+    prop_oneof![
+        12 => (0..4u8, count, seconds(20)).prop_map(|(tenant, count, delay)| Step::Send { tenant, count, delay }),
+        12 => (1..11usize, seconds(30)).prop_map(|(most, timeout)| Step::Receive { most, timeout }),
+        12 => any::<Index>().prop_map(Step::Delete),
+        6 => (any::<Index>(), seconds(30)).prop_map(|(n, timeout)| Step::ChangeVisibility(n, timeout)),
+        2 => Just(Step::TakeBackLast),
+        1 => Just(Step::Purge),
+        8 => (1..12u64).prop_map(|s| Step::Wait(s * 1000)),
+        2 => any::<bool>().prop_map(Step::SetShared),
+        3 => any::<(bool, bool)>().prop_map(|(by_snapshot, loses_leases)| Step::Failover { by_snapshot, loses_leases }),
+    ]
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Message {
+    tenant: u8,
+    sent: u64,
+    due: u64,
+    attempts: u32,
+    received: u64,
+    first_received: u64,
+    hidden_until: u64,
+}
+
+struct Run {
+    now: u64,
+    leader: Queue,
+    follower: Queue,
+    unlogged: Vec<Lease>,
+    receipts: Vec<Receipt>,
+    model: BTreeMap<u64, Message>,
+    /// The model as of the last commit.
+    committed: BTreeMap<u64, Message>,
+    next_offset: u64,
+    is_shared: bool,
+}
+
+const RETENTION: u64 = 60_000;
+
+impl Run {
+    fn new() -> Self {
+        let settings = Settings { retention_seconds: 60, ..Settings::new(0) };
+        let (mut leader, follower) = (Queue::new(settings.clone()), Queue::new(settings));
+        leader.lead(0);
+        let (unlogged, receipts, model, committed) = Default::default();
+        let (now, next_offset, is_shared) = (1000, 0, false);
+        Self { now, leader, follower, unlogged, receipts, model, committed, next_offset, is_shared }
+    }
+
+    fn commit(&mut self, command: Command) {
+        let command = Command { leases: std::mem::take(&mut self.unlogged), ..command };
+        self.leader.apply(&command, self.now, self.now).unwrap();
+        self.follower.apply(&command, self.now, 0).unwrap();
+        self.committed.clone_from(&self.model);
+    }
+
+    fn visible(&self) -> impl Iterator<Item = (u64, u8)> {
+        let visible = self.model.iter().filter(|(_, m)| m.due.max(m.hidden_until) <= self.now);
+        visible.map(|(&offset, message)| (offset, message.tenant))
+    }
+
+    fn receive(&mut self, most: usize, timeout: u64) {
+        let mut visible: Vec<_> = self.visible().collect();
+        let leases = self.leader.receive(most, timeout, self.now);
+        assert_eq!(leases.len(), most.min(visible.len()));
+        for lease in leases {
+            let message = self.model.get_mut(&lease.message.offset).unwrap();
+            let next = visible.iter().position(|&(_, t)| self.is_shared || t == message.tenant);
+            assert_eq!(visible.remove(next.unwrap()).0, lease.message.offset);
+            if message.attempts == 0 {
+                message.first_received = self.now;
+            }
+            message.attempts += 1;
+            (message.received, message.hidden_until) = (self.now, self.now + timeout);
+            assert_eq!(lease.attempt, message.attempts);
+            assert_eq!(lease.first_received, message.first_received);
+            self.receipts.push(lease.receipt());
+            self.unlogged.push(lease);
+        }
+    }
+
+    fn change_visibility(&mut self, receipt: Receipt, timeout: u64) {
+        let changed = self.leader.change_visibility(receipt, timeout, self.now);
+        match self.model.get_mut(&receipt.message.offset) {
+            None => assert_eq!(changed, Err(VisibilityError::Gone)),
+            Some(m)
+                if m.attempts > 0
+                    && (m.attempts, m.received) > (receipt.attempt, receipt.received) =>
+            {
+                assert_eq!(changed, Err(VisibilityError::Superseded));
+            }
+            Some(message) => {
+                if message.attempts == 0 {
+                    message.first_received = receipt.received;
+                }
+                (message.attempts, message.received) = (receipt.attempt, receipt.received);
+                message.hidden_until = self.now + timeout;
+                self.unlogged.push(changed.unwrap());
+                self.commit(Command::default());
+            }
+        }
+    }
+
+    fn take_back(&mut self, receipt: Receipt) {
+        let lease = self.leader.take_back(receipt, self.now);
+        let message = self.model.get_mut(&receipt.message.offset).filter(|m| {
+            m.hidden_until > self.now
+                && (m.attempts, m.received) == (receipt.attempt, receipt.received)
+        });
+        assert_eq!(lease.is_some(), message.is_some());
+        if let Some(message) = message {
+            (message.attempts, message.hidden_until) = (message.attempts - 1, 0);
+        }
+        self.unlogged.extend(lease);
+    }
+
+    fn take(&mut self, step: Step) {
+        let now = self.now;
+        let mut command = Command::default();
+        match step {
+            Step::Send { tenant, count, delay } => {
+                let due = if delay == 0 { 0 } else { now + delay };
+                for _ in 0..count {
+                    command.push_send(&tenant.to_string(), due);
+                    let (attempts, received, first_received, hidden_until) = Default::default();
+                    let message = Message {
+                        tenant,
+                        sent: now,
+                        due,
+                        attempts,
+                        received,
+                        first_received,
+                        hidden_until,
+                    };
+                    self.model.insert(self.next_offset, message);
+                    self.next_offset += 1;
+                }
+            }
+            Step::Receive { most, timeout } => self.receive(most, timeout),
+            Step::Delete(n) if !self.receipts.is_empty() => {
+                let key = n.get(&self.receipts).message;
+                self.model.remove(&key.offset);
+                command.deletes.push(key);
+            }
+            Step::ChangeVisibility(n, timeout) if !self.receipts.is_empty() => {
+                self.change_visibility(*n.get(&self.receipts), timeout);
+            }
+            Step::TakeBackLast if !self.receipts.is_empty() => {
+                let receipt = self.receipts.pop().unwrap();
+                self.take_back(receipt);
+            }
+            Step::Delete(_) | Step::ChangeVisibility(..) | Step::TakeBackLast => {}
+            Step::Purge => {
+                self.model.clear();
+                command.drop_below = self.leader.next_offset();
+            }
+            Step::Wait(time) => {
+                self.now += time;
+                self.model.retain(|_, message| message.sent + RETENTION > now + time);
+                command.drop_below = self.leader.expired_below(self.now);
+            }
+            Step::SetShared(is_shared) => {
+                self.is_shared = is_shared;
+                let mode = if is_shared { "shared" } else { "fair" };
+                let tags = [("fairtail:isolation".into(), mode.into())].into();
+                command.change = Some(Box::new(SettingsChange { tags, ..Default::default() }));
+            }
+            Step::Failover { by_snapshot, loses_leases } => {
+                if loses_leases {
+                    self.unlogged.clear();
+                    self.model.clone_from(&self.committed);
+                }
+                self.commit(Command::default());
+                self.leader.step_down();
+                std::mem::swap(&mut self.leader, &mut self.follower);
+                if by_snapshot {
+                    self.leader = Queue::restore(&self.leader.snapshot()).unwrap();
+                }
+                self.leader.lead(now);
+            }
+        }
+        if !command.is_empty() {
+            self.commit(command);
+        }
+    }
+
+    fn check(&mut self) {
+        let count =
+            |is: &dyn Fn(&Message) -> bool| self.model.values().filter(|m| is(m)).count() as u64;
+        let counts = Counts {
+            visible: self.visible().count() as u64,
+            in_flight: count(&|message| message.hidden_until > self.now),
+            delayed: count(&|message| message.due > self.now),
+        };
+        assert_eq!(self.leader.counts(self.now), counts);
+        let hidden = self.model.values().map(|message| message.due.max(message.hidden_until));
+        assert_eq!(self.leader.next_reveal(), hidden.filter(|&until| until > self.now).min());
+        let oldest = self.model.first_key_value();
+        assert_eq!(self.leader.needed_from(), oldest.map_or(self.next_offset, |(&at, _)| at));
+        assert_eq!(self.leader.next_expiry(), oldest.map(|(_, message)| message.sent + RETENTION));
+        let tenants = (0..4).filter(|&tenant| count(&|message| message.tenant == tenant) > 0);
+        assert_eq!(self.leader.tenants(), tenants.count());
+        assert_eq!(self.leader.snapshot(), self.follower.snapshot());
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 200,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn the_queue_follows_the_model_and_its_replicas_agree(steps in prop::collection::vec(step(), 1..120)) {
+        let mut run = Run::new();
+        for step in steps {
+            run.take(step);
+            run.check();
+        }
+    }
+}
+
+#[test]
+fn a_clock_that_goes_back_brings_back_no_deleted_message() {
+    let mut queue = Queue::new(Settings::new(0));
+    let mut send = Command::default();
+    (0..3).for_each(|_| send.push_send("", 5000));
+    queue.apply(&send, 1000, 1000).unwrap();
+    queue.lead(6000);
+    let leases = queue.receive(2, 30_000, 6000);
+
+    queue.step_down();
+    queue.lead(2000);
+    let delete = Command { deletes: vec![leases[1].message], ..Command::default() };
+    queue.apply(&delete, 2000, 2000).unwrap();
+    assert_eq!(queue.counts(2000), Counts { delayed: 2, ..Counts::default() });
+    let offsets: Vec<_> = queue.receive(9, 1, 7000).iter().map(|l| l.message.offset).collect();
+    assert_eq!(offsets, [0, 2]);
+}
+
+#[test]
+fn a_delivery_stays_hidden_for_twelve_hours_at_most() {
+    let (mut queue, hour) = (Queue::new(Settings::new(0)), 3_600_000);
+    let mut send = Command::default();
+    send.push_send("", 0);
+    queue.apply(&send, 0, 0).unwrap();
+    queue.lead(0);
+    let receipt = queue.receive(1, 2 * hour, 0)[0].receipt();
+    assert!(queue.change_visibility(receipt, 11 * hour, hour).is_ok());
+    let longer = queue.change_visibility(receipt, 11 * hour + 1000, hour);
+    assert_eq!(longer, Err(VisibilityError::TooLong));
+}

@@ -1,0 +1,111 @@
+//! What the three batch actions share. A malformed batch is refused whole; a bad entry fails alone.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Kind, required};
+use crate::fields::{List, Text, is_name};
+
+const MOST_ENTRIES: usize = 10;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", bound = "E: Deserialize<'de>, 'de: 'a")]
+pub(crate) struct BatchRequest<'a, E> {
+    pub queue_url: Option<Text<'a>>,
+    #[serde(default)]
+    pub entries: List<E, MOST_ENTRIES>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct BatchResult<'a, T> {
+    successful: Vec<Success<'a, T>>,
+    failed: Vec<Failure<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Success<'a, T> {
+    id: Text<'a>,
+    #[serde(flatten)]
+    result: T,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Failure<'a> {
+    id: Text<'a>,
+    code: &'static str,
+    message: String,
+    sender_fault: bool,
+}
+
+pub(crate) fn check_ids<'a>(
+    ids: impl ExactSizeIterator<Item = Option<Text<'a>>>,
+) -> Result<Vec<Text<'a>>, Error> {
+    match ids.len() {
+        0 => return Err(Kind::EmptyBatchRequest.with("A batch needs at least one entry.")),
+        1..=MOST_ENTRIES => {}
+        _ => return Err(Kind::TooManyEntriesInBatchRequest.with("A batch has at most 10 entries.")),
+    }
+    let mut checked = Vec::with_capacity(ids.len());
+    for id in ids {
+        let id = required(id, "Id")?;
+        if !is_name(&id) {
+            return Err(Kind::InvalidBatchEntryId
+                .with("An entry's id is 1 to 80 letters, digits, hyphens or underscores."));
+        }
+        if checked.contains(&id) {
+            return Err(
+                Kind::BatchEntryIdsNotDistinct.with(format!("The id {} is repeated.", &*id))
+            );
+        }
+        checked.push(id);
+    }
+    Ok(checked)
+}
+
+/// Splits checked entries into what goes to the broker, and an outcome for each so far.
+pub(crate) fn split<A, T>(
+    entries: impl Iterator<Item = Result<(A, T), Error>>,
+) -> (Vec<A>, Vec<Result<T, Error>>) {
+    let mut accepted = Vec::with_capacity(entries.size_hint().0);
+    let mut keep = |(entry, result)| {
+        accepted.push(entry);
+        result
+    };
+    let outcomes = entries.map(|entry| entry.map(&mut keep)).collect();
+    (accepted, outcomes)
+}
+
+/// Fails the entries that the broker refused, which it numbers among those it was given.
+pub(crate) fn refuse<T, R: Into<Error>>(
+    outcomes: &mut [Result<T, Error>],
+    refused: Vec<(usize, R)>,
+) {
+    for (n, refusal) in refused.into_iter().rev() {
+        if let Some(outcome) = outcomes.iter_mut().filter(|outcome| outcome.is_ok()).nth(n) {
+            *outcome = Err(refusal.into());
+        }
+    }
+}
+
+/// The outcome of an action that is a batch of one.
+pub(crate) fn only<T>(mut outcomes: Vec<Result<T, Error>>) -> Result<T, Error> {
+    outcomes.pop().expect("each entry has an outcome")
+}
+
+impl<'a, T> BatchResult<'a, T> {
+    pub(crate) fn new(ids: Vec<Text<'a>>, outcomes: Vec<Result<T, Error>>) -> Self {
+        let mut batch = Self { successful: Vec::with_capacity(ids.len()), failed: Vec::new() };
+        for (id, outcome) in ids.into_iter().zip(outcomes) {
+            match outcome {
+                Ok(result) => batch.successful.push(Success { id, result }),
+                Err(Error { kind, message }) => {
+                    let (_, code, status) = kind.names();
+                    batch.failed.push(Failure { id, code, message, sender_fault: status < 500 });
+                }
+            }
+        }
+        batch
+    }
+}

@@ -1,0 +1,119 @@
+//! SQS's errors. A client picks its exception by the name, and shows the legacy code.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+/// Messages can quote a request, which must not make them as large.
+const LONGEST_MESSAGE: usize = 500;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    BatchEntryIdsNotDistinct,
+    BatchRequestTooLong,
+    EmptyBatchRequest,
+    InvalidAction,
+    InvalidAttributeName,
+    InvalidAttributeValue,
+    InvalidBatchEntryId,
+    InvalidMessageContents,
+    InvalidParameterValue,
+    MessageNotInflight,
+    MissingParameter,
+    OverLimit,
+    QueueDoesNotExist,
+    QueueNameExists,
+    ReceiptHandleIsInvalid,
+    RequestTooLarge,
+    Serialization,
+    TooManyEntriesInBatchRequest,
+    Unavailable,
+    UnsupportedOperation,
+}
+
+#[derive(Debug)]
+pub(crate) struct Error {
+    pub kind: Kind,
+    pub message: String,
+}
+
+impl Kind {
+    pub(crate) fn with(self, message: impl Into<String>) -> Error {
+        let mut message = message.into();
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        Error { kind: self, message }
+    }
+
+    /// The name, the legacy code and the HTTP status.
+    pub(crate) fn names(self) -> (&'static str, &'static str, u16) {
+        macro_rules! prefixed {
+            ($name:literal) => {
+                ($name, concat!("AWS.SimpleQueueService.", $name), 400)
+            };
+        }
+        let plain = |name, status| (name, name, status);
+        match self {
+            Self::BatchEntryIdsNotDistinct => prefixed!("BatchEntryIdsNotDistinct"),
+            Self::BatchRequestTooLong => prefixed!("BatchRequestTooLong"),
+            Self::EmptyBatchRequest => prefixed!("EmptyBatchRequest"),
+            Self::InvalidAction => plain("InvalidAction", 400),
+            Self::InvalidAttributeName => plain("InvalidAttributeName", 400),
+            Self::InvalidAttributeValue => plain("InvalidAttributeValue", 400),
+            Self::InvalidBatchEntryId => prefixed!("InvalidBatchEntryId"),
+            Self::InvalidMessageContents => plain("InvalidMessageContents", 400),
+            Self::InvalidParameterValue => {
+                ("InvalidParameterValueException", "InvalidParameterValue", 400)
+            }
+            Self::MessageNotInflight => prefixed!("MessageNotInflight"),
+            Self::MissingParameter => {
+                ("MissingRequiredParameterException", "MissingParameter", 400)
+            }
+            Self::OverLimit => plain("OverLimit", 403),
+            Self::QueueDoesNotExist => {
+                ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue", 400)
+            }
+            Self::QueueNameExists => ("QueueNameExists", "QueueAlreadyExists", 400),
+            Self::ReceiptHandleIsInvalid => plain("ReceiptHandleIsInvalid", 404),
+            Self::RequestTooLarge => plain("RequestEntityTooLarge", 413),
+            Self::Serialization => plain("SerializationException", 400),
+            Self::TooManyEntriesInBatchRequest => prefixed!("TooManyEntriesInBatchRequest"),
+            Self::Unavailable => plain("ServiceUnavailable", 503),
+            Self::UnsupportedOperation => prefixed!("UnsupportedOperation"),
+        }
+    }
+}
+
+impl From<fairtail_broker::Error> for Error {
+    fn from(error: fairtail_broker::Error) -> Self {
+        use fairtail_broker::Error::{NotFound, OverLimit, Settings, Unavailable};
+        match error {
+            NotFound => Kind::QueueDoesNotExist.with("The specified queue does not exist."),
+            OverLimit(cause) => Kind::OverLimit.with(cause),
+            Settings(cause) => Kind::InvalidParameterValue.with(cause.to_string()),
+            Unavailable(cause) => Kind::Unavailable.with(cause),
+        }
+    }
+}
+
+pub(crate) fn required<T>(value: Option<T>, parameter: &str) -> Result<T, Error> {
+    value.ok_or_else(|| {
+        Kind::MissingParameter.with(format!("The request must contain the parameter {parameter}."))
+    })
+}
+
+pub(crate) fn invalid(parameter: &str, reason: impl Display) -> Error {
+    Kind::InvalidParameterValue.with(format!("The value of {parameter} is invalid: {reason}."))
+}
+
+pub(crate) fn in_range(
+    value: Option<i64>,
+    range: RangeInclusive<u32>,
+    parameter: &str,
+) -> Result<Option<u32>, Error> {
+    let check = |value: i64| {
+        let (least, most) = (range.start(), range.end());
+        let valid = u32::try_from(value).ok().filter(|value| range.contains(value));
+        valid
+            .ok_or_else(|| invalid(parameter, format!("{value} is not between {least} and {most}")))
+    };
+    value.map(check).transpose()
+}

@@ -1,0 +1,137 @@
+//! Field types for requests. They borrow from the body, and keep no more of a list or a map
+//! than it takes to see that it is over its limit.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(transparent)]
+pub(crate) struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Deref for Text<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+/// A string that may not be valid Unicode, such as one with half a surrogate pair. In a message
+/// that is the sender's error, not a malformed request.
+pub(crate) struct RawText<'a>(pub Cow<'a, [u8]>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for RawText<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Raw;
+        impl<'de> Visitor<'de> for Raw {
+            type Value = RawText<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_borrowed_bytes<E>(self, bytes: &'de [u8]) -> Result<Self::Value, E> {
+                Ok(RawText(bytes.into()))
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self::Value, E> {
+                Ok(RawText(bytes.to_vec().into()))
+            }
+        }
+        deserializer.deserialize_bytes(Raw)
+    }
+}
+
+/// Holds one item more than `MOST` if there were more. Null is empty.
+pub(crate) struct List<T, const MOST: usize>(pub Vec<T>);
+
+/// Holds one pair more than `MOST` if there were more. Null is empty.
+pub(crate) struct Map<K, V, const MOST: usize>(pub BTreeMap<K, V>);
+
+impl<T, const MOST: usize> Default for List<T, MOST> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<K, V, const MOST: usize> Default for Map<K, V, MOST> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+struct Capped<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>, const MOST: usize> Visitor<'de> for Capped<List<T, MOST>> {
+    type Value = List<T, MOST>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
+        Ok(List::default())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let mut kept = Vec::new();
+        while kept.len() <= MOST {
+            let Some(item) = items.next_element()? else { return Ok(List(kept)) };
+            kept.push(item);
+        }
+        IgnoredAny.visit_seq(items).map(|_| List(kept))
+    }
+}
+
+impl<'de, K, V, const MOST: usize> Visitor<'de> for Capped<Map<K, V, MOST>>
+where
+    K: Deserialize<'de> + Ord,
+    V: Deserialize<'de>,
+{
+    type Value = Map<K, V, MOST>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
+        Ok(Map::default())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut pairs: A) -> Result<Self::Value, A::Error> {
+        let mut kept = BTreeMap::new();
+        while kept.len() <= MOST {
+            let Some((key, value)) = pairs.next_entry()? else { return Ok(Map(kept)) };
+            kept.insert(key, value);
+        }
+        IgnoredAny.visit_map(pairs).map(|_| Map(kept))
+    }
+}
+
+impl<'de, T: Deserialize<'de>, const MOST: usize> Deserialize<'de> for List<T, MOST> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Capped::<Self>(PhantomData))
+    }
+}
+
+impl<'de, K, V, const MOST: usize> Deserialize<'de> for Map<K, V, MOST>
+where
+    K: Deserialize<'de> + Ord,
+    V: Deserialize<'de>,
+{
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Capped::<Self>(PhantomData))
+    }
+}
+
+/// The form of a queue's name and of a batch entry's id.
+pub(crate) fn is_name(text: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    (1..=80).contains(&text.len()) && text.bytes().all(is_allowed)
+}

@@ -1,0 +1,134 @@
+//! ReceiveMessage.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use fairtail_broker::queue::{Delivery, Poll};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::caller::{ACCOUNT, Caller};
+use crate::content::{Digest, ReturnedValue, TRACE_HEADER};
+use crate::error::{Error, in_range, invalid};
+use crate::fields::{List, Text};
+
+pub(crate) const LONGEST_VISIBILITY: u32 = 12 * 3600;
+const MOST_NAMES: usize = 256;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Receive<'a> {
+    #[serde(borrow)]
+    queue_url: Option<Text<'a>>,
+    max_number_of_messages: Option<i64>,
+    visibility_timeout: Option<i64>,
+    wait_time_seconds: Option<i64>,
+    #[serde(default)]
+    attribute_names: List<Text<'a>, MOST_NAMES>,
+    #[serde(default)]
+    message_system_attribute_names: List<Text<'a>, MOST_NAMES>,
+    #[serde(default)]
+    message_attribute_names: List<Text<'a>, MOST_NAMES>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Received<'a> {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    messages: Vec<Message<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Message<'a> {
+    message_id: Uuid,
+    receipt_handle: &'a str,
+    #[serde(rename = "MD5OfBody")]
+    body_digest: Digest,
+    body: Cow<'a, str>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    attributes: BTreeMap<&'static str, Cow<'a, str>>,
+    #[serde(rename = "MD5OfMessageAttributes", skip_serializing_if = "Option::is_none")]
+    attributes_digest: Option<Digest>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    message_attributes: BTreeMap<&'a str, ReturnedValue<'a>>,
+}
+
+pub(crate) async fn poll(
+    caller: &Caller<'_>,
+    request: &Receive<'_>,
+) -> Result<Vec<Delivery>, Error> {
+    let queue = caller.queue(request.queue_url.as_ref()).await?;
+    let lists = [
+        &request.attribute_names,
+        &request.message_system_attribute_names,
+        &request.message_attribute_names,
+    ];
+    if lists.iter().any(|names| names.0.len() > MOST_NAMES) {
+        return Err(invalid("a list of attribute names", format!("it has at most {MOST_NAMES}")));
+    }
+    let most = in_range(request.max_number_of_messages, 1..=10, "MaxNumberOfMessages")?;
+    let poll = Poll {
+        most: most.unwrap_or(1) as usize,
+        visibility_seconds: in_range(
+            request.visibility_timeout,
+            0..=LONGEST_VISIBILITY,
+            "VisibilityTimeout",
+        )?,
+        wait_seconds: in_range(request.wait_time_seconds, 0..=20, "WaitTimeSeconds")?,
+    };
+    Ok(queue.receive(poll).await?)
+}
+
+pub(crate) fn result<'a>(request: &Receive<'_>, deliveries: &'a [Delivery]) -> Received<'a> {
+    Received { messages: deliveries.iter().map(|delivery| message(request, delivery)).collect() }
+}
+
+fn message<'a>(request: &Receive<'_>, delivery: &'a Delivery) -> Message<'a> {
+    let stored = &delivery.message;
+    let patterns = &request.message_attribute_names.0;
+    let wanted =
+        || stored.attributes.iter().filter(|a| patterns.iter().any(|p| matches(p, &a.name)));
+    Message {
+        message_id: Uuid::from_slice(&stored.id).unwrap_or_default(),
+        receipt_handle: &delivery.receipt_handle,
+        body_digest: Digest(stored.body_md5[..].try_into().unwrap_or_default()),
+        // `from_utf8` is several times faster, and a stored body has passed it before.
+        body: str::from_utf8(&stored.body)
+            .map_or_else(|_| String::from_utf8_lossy(&stored.body), Cow::from),
+        attributes: system_attributes(request, delivery),
+        attributes_digest: Digest::of_attributes(wanted()),
+        message_attributes: wanted().map(|a| (a.name.as_str(), a.into())).collect(),
+    }
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    matches!(pattern, "All" | "*")
+        || pattern == name
+        || pattern.strip_suffix(".*").is_some_and(|prefix| name.starts_with(prefix))
+}
+
+fn system_attributes<'a>(
+    request: &Receive<'_>,
+    delivery: &'a Delivery,
+) -> BTreeMap<&'static str, Cow<'a, str>> {
+    let names =
+        || request.attribute_names.0.iter().chain(&request.message_system_attribute_names.0);
+    let is_wanted = |name: &str| names().any(|wanted| &**wanted == "All" || &**wanted == name);
+    let numbers = [
+        ("SentTimestamp", delivery.sent),
+        ("ApproximateFirstReceiveTimestamp", delivery.first_received),
+        ("ApproximateReceiveCount", delivery.receive_count.into()),
+    ];
+    let texts = [
+        ("SenderId", ACCOUNT),
+        ("MessageGroupId", &delivery.message.tenant),
+        (TRACE_HEADER, &delivery.message.trace_header),
+    ];
+    let numbers = numbers.into_iter().filter(|(name, _)| is_wanted(name));
+    let texts = texts.into_iter().filter(|(name, text)| !text.is_empty() && is_wanted(name));
+    numbers
+        .map(|(name, number)| (name, number.to_string().into()))
+        .chain(texts.map(|(name, text)| (name, text.into())))
+        .collect()
+}

@@ -1,0 +1,57 @@
+//! A new stream's name and arguments, checked as RabbitMQ checks them.
+
+use fairtail_broker::stream::Settings;
+
+const LARGEST_SEGMENT: u64 = 3_000_000_000;
+const LONGEST_NAME: usize = 1024;
+const LOCATORS: [&str; 4] = ["client-local", "balanced", "random", "least-leaders"];
+
+pub(crate) fn is_valid_name(name: &str) -> bool {
+    (1..=LONGEST_NAME).contains(&name.len()) && !name.starts_with("amq.")
+}
+
+/// None if a known argument has a bad value. Unknown ones are ignored.
+pub(crate) fn settings<'a>(
+    arguments: impl Iterator<Item = (&'a str, &'a str)>,
+) -> Option<Settings> {
+    let mut settings = Settings::default();
+    for (key, value) in arguments {
+        let number = |least, most| value.parse().ok().filter(|n: &u64| (least..=most).contains(n));
+        match key {
+            "max-age" => settings.max_age = Some(age(value)?),
+            "max-length-bytes" => settings.max_bytes = Some(number(0, u64::MAX)?),
+            "stream-max-segment-size-bytes" => {
+                settings.segment_bytes = Some(number(0, LARGEST_SEGMENT)?)
+            }
+            "initial-cluster-size" => _ = number(1, u64::MAX)?,
+            "stream-filter-size-bytes" => _ = number(16, 255)?,
+            "queue-leader-locator" if !LOCATORS.contains(&value) => return None,
+            _ => {}
+        }
+    }
+    Some(settings)
+}
+
+/// In milliseconds.
+fn age(text: &str) -> Option<u64> {
+    const DAY: u64 = 24 * 3600;
+    let units = [('Y', 365 * DAY), ('M', 30 * DAY), ('D', DAY), ('h', 3600), ('m', 60), ('s', 1)];
+    let (count, seconds) =
+        units.iter().find_map(|&(unit, seconds)| Some((text.strip_suffix(unit)?, seconds)))?;
+    count.parse::<u64>().ok().filter(|&count| count > 0)?.checked_mul(1000 * seconds)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_age_is_a_whole_number_and_one_unit() {
+        assert_eq!(age("7D"), Some(604_800_000));
+        assert_eq!(age("604800s"), Some(604_800_000));
+        assert_eq!(age("1M"), Some(2_592_000_000));
+        for bad in ["", "D", "10", "1d", "1h30m", "-1s", "0s", "é", "99999999999999999Y"] {
+            assert_eq!(age(bad), None, "{bad}");
+        }
+    }
+}

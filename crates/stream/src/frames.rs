@@ -1,0 +1,67 @@
+//! Cuts a byte stream into frames. The buffer grows with what arrives, never with what a length
+//! field claims.
+
+use std::io;
+
+use bytes::Buf;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::code::{Code, Fault};
+
+const SMALLEST_BUFFER: usize = 4 * 1024;
+/// A busy connection's buffer grows to this, for fewer and larger reads.
+const BUSY_BUFFER: usize = 512 * 1024;
+
+pub(crate) struct Frames<R> {
+    reader: R,
+    buffer: Vec<u8>,
+    /// Where the frames that have not been taken start.
+    start: usize,
+}
+
+impl<R: AsyncRead + Unpin> Frames<R> {
+    pub(crate) fn new(reader: R) -> Self {
+        Self { reader, buffer: Vec::with_capacity(SMALLEST_BUFFER), start: 0 }
+    }
+
+    /// The next frame without its length, if all of it has arrived.
+    pub(crate) fn next(&mut self, limit: u32) -> Result<Option<&[u8]>, Fault> {
+        let mut rest = &self.buffer[self.start..];
+        let Ok(length) = rest.try_get_u32() else { return Ok(None) };
+        if length > limit {
+            return Err(Fault(Code::FrameTooLarge, "the frame is larger than agreed"));
+        }
+        let frame = rest.get(..length as usize);
+        self.start += frame.map_or(0, |frame| 4 + frame.len());
+        Ok(frame)
+    }
+
+    pub(crate) fn unread_bytes(&self) -> usize {
+        self.buffer.len() - self.start
+    }
+
+    /// Waits for more input, after [`Self::next`] has run out. It can be cancelled.
+    pub(crate) async fn fill(&mut self) -> io::Result<()> {
+        let capacity = self.buffer.capacity();
+        let was_full = self.buffer.len() == capacity;
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        if was_full && (capacity < BUSY_BUFFER || self.buffer.len() > capacity / 2) {
+            self.buffer.reserve_exact(2 * capacity - self.buffer.len());
+        }
+        match self.reader.read_buf(&mut self.buffer).await? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives back the memory of a connection that has gone quiet.
+    pub(crate) fn rest(&mut self) {
+        if self.unread_bytes() == 0 {
+            (self.buffer, self.start) = (Vec::with_capacity(SMALLEST_BUFFER), 0);
+        }
+    }
+
+    pub(crate) async fn discard_rest(&mut self) {
+        let _ = tokio::io::copy(&mut self.reader, &mut tokio::io::sink()).await;
+    }
+}

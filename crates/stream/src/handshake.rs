@@ -1,0 +1,104 @@
+//! Takes a connection from its first byte to Open. Anything out of order ends it.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+
+use crate::code::{Code, key};
+use crate::frames::Frames;
+use crate::request::{Call, Request};
+use crate::response::Frame;
+
+/// Before Open a client is a stranger, and gets a small buffer.
+const LARGEST_FRAME: u32 = 8192;
+const HEARTBEAT_SECONDS: u32 = 60;
+
+/// Clients switch features on by `version`, so it names the RabbitMQ release that is followed.
+const PROPERTIES: [(&str, &str); 4] = [
+    ("product", "fairtail"),
+    ("version", "4.2.0"),
+    ("fairtail_version", env!("CARGO_PKG_VERSION")),
+    ("platform", "Rust"),
+];
+
+#[derive(Clone, Copy)]
+pub(crate) struct Tuning {
+    pub max_frame: u32,
+    pub heartbeat: Option<Duration>,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Stranger,
+    Authenticated,
+    Tuned(Tuning),
+}
+
+/// Returns what was agreed, or None if the connection is to be closed.
+pub(crate) async fn greet(
+    frames: &mut Frames<impl AsyncRead + Unpin>,
+    writer: &mut (impl AsyncWrite + Unpin),
+    offered_frame: u32,
+    advertised: SocketAddr,
+) -> Option<Tuning> {
+    let mut stage = Stage::Stranger;
+    let mut send = async |frame: Frame| writer.write_all(&frame.finish()).await.ok();
+    loop {
+        let Some(frame) = frames.next(LARGEST_FRAME).ok()? else {
+            frames.fill().await.ok()?;
+            continue;
+        };
+        let (key, correlation, call) = match (Request::decode(frame).ok()?, stage) {
+            (Request::Call(key, correlation, call), _) => (key, correlation, call),
+            (Request::Tune { max_frame, heartbeat }, Stage::Authenticated) => {
+                stage = Stage::Tuned(Tuning {
+                    max_frame: if max_frame == 0 {
+                        offered_frame
+                    } else {
+                        max_frame.min(offered_frame)
+                    },
+                    heartbeat: (heartbeat > 0).then(|| Duration::from_secs(heartbeat.into())),
+                });
+                continue;
+            }
+            (Request::Heartbeat, Stage::Authenticated | Stage::Tuned(_)) => continue,
+            _ => return None,
+        };
+        let response = |code| Frame::response(key, correlation, code);
+        match (call, stage) {
+            (Call::PeerProperties, Stage::Stranger) => {
+                send(response(Code::Ok).properties(&PROPERTIES)).await?
+            }
+            (Call::SaslHandshake, Stage::Stranger) => {
+                send(response(Code::Ok).u32(1).string("PLAIN")).await?
+            }
+            (Call::SaslAuthenticate { mechanism, data }, Stage::Stranger) => {
+                let code = authenticate(mechanism, data);
+                send(response(code)).await.filter(|()| code == Code::Ok)?;
+                send(Frame::new(key::TUNE).u32(offered_frame).u32(HEARTBEAT_SECONDS)).await?;
+                stage = Stage::Authenticated;
+            }
+            (Call::Open { virtual_host: "/" }, Stage::Tuned(tuning)) => {
+                let (host, port) = (advertised.ip().to_string(), advertised.port().to_string());
+                let address = [("advertised_host", &*host), ("advertised_port", &*port)];
+                return send(response(Code::Ok).properties(&address)).await.map(|()| tuning);
+            }
+            (Call::Open { .. }, Stage::Tuned(_)) => {
+                return send(response(Code::NoSuchVirtualHost).properties(&[])).await.and(None);
+            }
+            _ => return None,
+        }
+    }
+}
+
+fn authenticate(mechanism: &str, data: &[u8]) -> Code {
+    if mechanism != "PLAIN" {
+        return Code::UnsupportedMechanism;
+    }
+    match data.splitn(4, |&byte| byte == 0).collect::<Vec<_>>()[..] {
+        [_, b"guest", b"guest"] => Code::Ok,
+        [_, _, _] => Code::AuthenticationFailed,
+        _ => Code::SaslError,
+    }
+}

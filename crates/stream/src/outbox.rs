@@ -1,0 +1,136 @@
+//! The frames on their way to one client, written many at a time and without a copy.
+//!
+//! Each holds a permit until the socket has taken it, which bounds the channel. A client that
+//! stops reading therefore stalls its own deliveries and requests, and nobody else's.
+
+use std::io::{self, IoSlice};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use crate::code::key;
+use crate::response::Frame;
+
+/// For responses, and for messages from their arrival until their confirm is written.
+const REQUEST_WINDOW: usize = 8 << 20;
+const DELIVERY_WINDOW: usize = 2 << 20;
+const LEAST_CHARGE: usize = 256;
+const ITEMS_A_WRITE: usize = 128;
+
+struct Item {
+    parts: Parts,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+enum Parts {
+    One(Bytes),
+    Many(Vec<Bytes>),
+    /// The last frame of the connection.
+    Last(Bytes),
+}
+
+#[derive(Clone)]
+pub(crate) struct Outbox {
+    sender: mpsc::UnboundedSender<Item>,
+    requests: Arc<Semaphore>,
+    deliveries: Arc<Semaphore>,
+}
+
+/// A place in the outbox, for a frame that will be ready later.
+pub(crate) struct Reserved {
+    sender: mpsc::UnboundedSender<Item>,
+    permit: OwnedSemaphorePermit,
+}
+
+pub(crate) struct Outgoing(mpsc::UnboundedReceiver<Item>);
+
+pub(crate) fn new() -> (Outbox, Outgoing) {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    let [requests, deliveries] =
+        [REQUEST_WINDOW, DELIVERY_WINDOW].map(Semaphore::new).map(Arc::new);
+    (Outbox { sender, requests, deliveries }, Outgoing(receiver))
+}
+
+async fn acquire(window: &Arc<Semaphore>, bytes: usize, size: usize) -> OwnedSemaphorePermit {
+    let permit = window.clone().acquire_many_owned(bytes.clamp(LEAST_CHARGE, size) as u32).await;
+    permit.expect("the semaphore is never closed")
+}
+
+impl Outbox {
+    pub(crate) async fn reserve(&self, bytes: usize) -> Reserved {
+        let permit = acquire(&self.requests, bytes, REQUEST_WINDOW).await;
+        Reserved { sender: self.sender.clone(), permit }
+    }
+
+    pub(crate) async fn send(&self, frame: Frame) {
+        let frame = frame.finish();
+        self.reserve(frame.len()).await.send(frame);
+    }
+
+    pub(crate) async fn deliver(&self, parts: Vec<Bytes>) {
+        let permit =
+            acquire(&self.deliveries, parts.iter().map(Bytes::len).sum(), DELIVERY_WINDOW).await;
+        let _ = self.sender.send(Item { parts: Parts::Many(parts), _permit: Some(permit) });
+    }
+
+    /// Returns when every response and confirm that is owed has been written.
+    pub(crate) async fn settled(&self) {
+        self.reserve(REQUEST_WINDOW).await;
+    }
+
+    pub(crate) fn close_with(&self, frame: Bytes) {
+        let _ = self.sender.send(Item { parts: Parts::Last(frame), _permit: None });
+    }
+}
+
+impl Reserved {
+    pub(crate) fn send(self, frame: Bytes) {
+        let _ = self.sender.send(Item { parts: Parts::One(frame), _permit: Some(self.permit) });
+    }
+}
+
+impl Outgoing {
+    /// Writes until the last frame, and sends a heartbeat whenever there has been nothing else.
+    pub(crate) async fn write_to(
+        mut self,
+        mut writer: impl AsyncWrite + Unpin,
+        heartbeat: Option<Duration>,
+    ) -> io::Result<()> {
+        let mut items = Vec::new();
+        loop {
+            let arrival = self.0.recv_many(&mut items, ITEMS_A_WRITE);
+            match tokio::time::timeout(heartbeat.unwrap_or(Duration::MAX), arrival).await {
+                Ok(0) => return writer.shutdown().await,
+                Ok(_) => {}
+                Err(_) => writer.write_all(&Frame::new(key::HEARTBEAT).finish()).await?,
+            }
+            let last = items.iter().position(|item| matches!(item.parts, Parts::Last(_)));
+            items.truncate(last.map_or(usize::MAX, |last| last + 1));
+            write_items(&mut writer, &items).await?;
+            if last.is_some() {
+                return writer.shutdown().await;
+            }
+            items.clear();
+        }
+    }
+}
+
+async fn write_items(writer: &mut (impl AsyncWrite + Unpin), items: &[Item]) -> io::Result<()> {
+    let parts = items.iter().flat_map(|item| match &item.parts {
+        Parts::One(frame) | Parts::Last(frame) => std::slice::from_ref(frame),
+        Parts::Many(parts) => parts,
+    });
+    let mut slices: Vec<_> =
+        parts.filter(|part| !part.is_empty()).map(|part| IoSlice::new(part)).collect();
+    let mut rest = &mut slices[..];
+    while !rest.is_empty() {
+        match writer.write_vectored(rest).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            written => IoSlice::advance_slices(&mut rest, written),
+        }
+    }
+    Ok(())
+}

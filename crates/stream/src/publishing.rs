@@ -1,0 +1,119 @@
+//! A connection's publishers. The Publish frames that arrive together become one batch: each
+//! message is copied once, from the socket's buffer into the chunk that will be stored.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fairtail_broker::stream::{Batch, PayloadBuilder, Stream};
+
+use crate::code::{Code, key};
+use crate::outbox::Outbox;
+use crate::request::Entries;
+use crate::response::Frame;
+
+/// A chunk grows to this, or to the size of its one message.
+const CHUNK_BYTES: usize = 256 * 1024;
+/// Keeps the frame that confirms a batch small.
+const IDS_A_BATCH: usize = 8192;
+
+pub(crate) struct Publisher {
+    pub stream: Stream,
+    /// A name turns deduplication on.
+    pub name: Option<Arc<str>>,
+}
+
+pub(crate) struct Publishers {
+    by_id: HashMap<u8, Publisher>,
+    outbox: Outbox,
+    /// Whose messages `payload` and `ids` hold.
+    current: u8,
+    payload: PayloadBuilder,
+    ids: Vec<u64>,
+}
+
+impl Publishers {
+    pub(crate) fn new(outbox: Outbox) -> Self {
+        let (by_id, payload, ids) = Default::default();
+        Self { by_id, outbox, current: 0, payload, ids }
+    }
+
+    pub(crate) fn declare(&mut self, id: u8, new: Publisher) -> Result<(), Code> {
+        let is_twin = |old: &Publisher| {
+            old.name.is_some() && old.name == new.name && old.stream.id() == new.stream.id()
+        };
+        if self.by_id.contains_key(&id) || self.by_id.values().any(is_twin) {
+            return Err(Code::PreconditionFailed);
+        }
+        self.by_id.insert(id, new);
+        Ok(())
+    }
+
+    pub(crate) fn delete(&mut self, id: u8) -> Result<(), Code> {
+        self.by_id.remove(&id).map(drop).ok_or(Code::NoSuchPublisher)
+    }
+
+    /// Returns whether the stream had any.
+    pub(crate) fn delete_all_of(&mut self, stream: u64) -> bool {
+        self.by_id.extract_if(|_, publisher| publisher.stream.id() == stream).count() > 0
+    }
+
+    /// `unread_bytes` is how much input is at hand, this frame included.
+    pub(crate) async fn gather(
+        &mut self,
+        publisher: u8,
+        entries: Entries<'_>,
+        mut unread_bytes: usize,
+    ) {
+        if publisher != self.current {
+            self.flush().await;
+            self.current = publisher;
+        }
+        for entry in entries {
+            let is_sub_batch = entry.bytes[0] >= 0x80;
+            if is_sub_batch
+                || self.ids.len() == IDS_A_BATCH
+                || !self.payload.has_room(1, entry.bytes.len(), CHUNK_BYTES)
+            {
+                self.flush().await;
+            }
+            if self.payload.is_empty() && !is_sub_batch {
+                self.payload.reserve(unread_bytes.min(CHUNK_BYTES));
+            }
+            unread_bytes = unread_bytes.saturating_sub(entry.bytes.len());
+            self.payload.push_entries(entry.bytes, 1, entry.messages);
+            self.ids.push(entry.id);
+            if is_sub_batch {
+                self.flush().await;
+            }
+        }
+    }
+
+    /// Hands what has been gathered to its stream. Waits while too much is unconfirmed.
+    pub(crate) async fn flush(&mut self) {
+        if self.ids.is_empty() {
+            return;
+        }
+        let (id, ids) = (self.current, self.ids.to_vec());
+        self.ids.clear();
+        let payload = std::mem::take(&mut self.payload).finish();
+        let reserved = self.outbox.reserve(payload.data.len() + 10 * ids.len()).await;
+        let Some(publisher) = self.by_id.get(&id) else {
+            return reserved.send(report(id, &ids, Err(Code::NoSuchPublisher)));
+        };
+        let sequence = publisher.name.clone().map(|name| (name, ids.clone()));
+        let on_done = move |outcome: Result<(), _>| {
+            reserved.send(report(id, &ids, outcome.map_err(Code::from)))
+        };
+        publisher.stream.publish(Batch { payload, sequence }, on_done).await;
+    }
+}
+
+fn report(publisher: u8, ids: &[u64], outcome: Result<(), Code>) -> Bytes {
+    let frame = |key| Frame::with_capacity(key, 5 + 8 * ids.len()).u8(publisher);
+    match outcome {
+        Ok(()) => frame(key::PUBLISH_CONFIRM).list(ids, |frame, &id| frame.u64(id)),
+        Err(code) => frame(key::PUBLISH_ERROR).list(ids, |frame, &id| frame.u64(id).code(code)),
+    }
+    .finish()
+}

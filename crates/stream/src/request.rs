@@ -1,0 +1,338 @@
+//! Decodes a client's frames. A request borrows from its frame, and a list is checked but not
+//! collected, so no length field causes an allocation.
+
+use std::marker::PhantomData;
+
+use fairtail_broker::stream::{Payload, Start};
+
+use crate::code::{Code, Fault, key};
+
+const MALFORMED: Fault = Fault(Code::UnknownFrame, "the frame is malformed");
+
+pub(crate) type Correlation = u32;
+pub(crate) type Properties<'a> = List<'a, (&'a str, &'a str)>;
+
+pub(crate) enum Request<'a> {
+    /// One that gets a response with this key and correlation id.
+    Call(u16, Correlation, Call<'a>),
+    Publish {
+        publisher: u8,
+        entries: Entries<'a>,
+    },
+    Credit {
+        subscription: u8,
+        credit: u16,
+    },
+    StoreOffset {
+        consumer: &'a str,
+        stream: &'a str,
+        offset: u64,
+    },
+    Tune {
+        max_frame: u32,
+        heartbeat: u32,
+    },
+    Heartbeat,
+}
+
+pub(crate) enum Call<'a> {
+    PeerProperties,
+    SaslHandshake,
+    SaslAuthenticate {
+        mechanism: &'a str,
+        data: &'a [u8],
+    },
+    Open {
+        virtual_host: &'a str,
+    },
+    Close,
+    ExchangeVersions,
+    Create {
+        stream: &'a str,
+        arguments: Properties<'a>,
+    },
+    Delete {
+        stream: &'a str,
+    },
+    Metadata {
+        streams: List<'a, &'a str>,
+    },
+    DeclarePublisher {
+        publisher: u8,
+        name: &'a str,
+        stream: &'a str,
+    },
+    DeletePublisher {
+        publisher: u8,
+    },
+    QuerySequence {
+        publisher: &'a str,
+        stream: &'a str,
+    },
+    Subscribe {
+        subscription: u8,
+        stream: &'a str,
+        start: Start,
+        credit: u16,
+        properties: Properties<'a>,
+    },
+    Unsubscribe {
+        subscription: u8,
+    },
+    QueryOffset {
+        consumer: &'a str,
+        stream: &'a str,
+    },
+}
+
+impl<'a> Request<'a> {
+    pub(crate) fn decode(frame: &'a [u8]) -> Result<Self, Fault> {
+        let mut fields = Fields(frame);
+        let (key, version): (u16, u16) = fields.read()?;
+        let request = match (key, version) {
+            (key::PUBLISH, 1 | 2) => {
+                let (publisher, count) = fields.read()?;
+                let entries = Entries { fields, count, has_filters: version == 2 };
+                return entries.check().map(|()| Self::Publish { publisher, entries });
+            }
+            (key::CREDIT, 1) => {
+                Self::Credit { subscription: fields.read()?, credit: fields.read()? }
+            }
+            (key::STORE_OFFSET, 1) => Self::StoreOffset {
+                consumer: fields.read()?,
+                stream: fields.read()?,
+                offset: fields.read()?,
+            },
+            (_, 1) if key & !key::RESPONSE == key::TUNE => {
+                Self::Tune { max_frame: fields.read()?, heartbeat: fields.read()? }
+            }
+            (key::HEARTBEAT, 1) => Self::Heartbeat,
+            (_, 1) => Self::Call(key, fields.read()?, Call::decode(key, &mut fields)?),
+            _ => return Err(Fault(Code::UnknownFrame, "the command's version is unknown")),
+        };
+        if fields.0.is_empty() { Ok(request) } else { Err(MALFORMED) }
+    }
+}
+
+impl<'a> Call<'a> {
+    fn decode(key: u16, fields: &mut Fields<'a>) -> Result<Self, Fault> {
+        Ok(match key {
+            key::PEER_PROPERTIES => fields.read::<Properties>().map(|_| Self::PeerProperties)?,
+            key::SASL_HANDSHAKE => Self::SaslHandshake,
+            key::SASL_AUTHENTICATE => {
+                Self::SaslAuthenticate { mechanism: fields.read()?, data: fields.read()? }
+            }
+            key::OPEN => Self::Open { virtual_host: fields.read()? },
+            key::CLOSE => fields.read::<(u16, &str)>().map(|_| Self::Close)?,
+            key::EXCHANGE_VERSIONS => {
+                fields.read::<List<(u16, u32)>>().map(|_| Self::ExchangeVersions)?
+            }
+            key::CREATE => Self::Create { stream: fields.read()?, arguments: fields.read()? },
+            key::DELETE => Self::Delete { stream: fields.read()? },
+            key::METADATA => Self::Metadata { streams: fields.read()? },
+            key::DECLARE_PUBLISHER => Self::DeclarePublisher {
+                publisher: fields.read()?,
+                name: fields.read()?,
+                stream: fields.read()?,
+            },
+            key::DELETE_PUBLISHER => Self::DeletePublisher { publisher: fields.read()? },
+            key::QUERY_SEQUENCE => {
+                Self::QuerySequence { publisher: fields.read()?, stream: fields.read()? }
+            }
+            key::SUBSCRIBE => Self::Subscribe {
+                subscription: fields.read()?,
+                stream: fields.read()?,
+                start: fields.read()?,
+                credit: fields.read()?,
+                // Some clients leave an empty list out.
+                properties: if fields.0.is_empty() {
+                    Fields(&[0; 4]).read()?
+                } else {
+                    fields.read()?
+                },
+            },
+            key::UNSUBSCRIBE => Self::Unsubscribe { subscription: fields.read()? },
+            key::QUERY_OFFSET => {
+                Self::QueryOffset { consumer: fields.read()?, stream: fields.read()? }
+            }
+            _ => return Err(Fault(Code::UnknownFrame, "the command is unknown")),
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Fields<'a>(&'a [u8]);
+
+pub(crate) trait Field<'a>: Sized {
+    fn read(fields: &mut Fields<'a>) -> Result<Self, Fault>;
+}
+
+impl<'a> Fields<'a> {
+    fn read<T: Field<'a>>(&mut self) -> Result<T, Fault> {
+        T::read(self)
+    }
+
+    fn take(&mut self, length: usize) -> Result<&'a [u8], Fault> {
+        self.0.split_off(..length).ok_or(MALFORMED)
+    }
+
+    /// A length of -1 is null, which reads as empty.
+    fn take_nullable(&mut self, length: i32) -> Result<&'a [u8], Fault> {
+        self.take(if length == -1 { 0 } else { length.try_into().map_err(|_| MALFORMED)? })
+    }
+}
+
+macro_rules! numbers_are_fields {
+    ($($number:ty),*) => {$(
+        impl Field<'_> for $number {
+            fn read(fields: &mut Fields<'_>) -> Result<Self, Fault> {
+                let (bytes, rest) = fields.0.split_first_chunk().ok_or(MALFORMED)?;
+                fields.0 = rest;
+                Ok(Self::from_be_bytes(*bytes))
+            }
+        }
+    )*};
+}
+numbers_are_fields!(u8, u16, u32, u64, i16, i32, i64);
+
+impl<'a> Field<'a> for &'a str {
+    fn read(fields: &mut Fields<'a>) -> Result<Self, Fault> {
+        let length: i16 = fields.read()?;
+        str::from_utf8(fields.take_nullable(length.into())?).map_err(|_| MALFORMED)
+    }
+}
+
+impl<'a> Field<'a> for &'a [u8] {
+    fn read(fields: &mut Fields<'a>) -> Result<Self, Fault> {
+        let length = fields.read()?;
+        fields.take_nullable(length)
+    }
+}
+
+impl<'a, A: Field<'a>, B: Field<'a>> Field<'a> for (A, B) {
+    fn read(fields: &mut Fields<'a>) -> Result<Self, Fault> {
+        Ok((fields.read()?, fields.read()?))
+    }
+}
+
+impl Field<'_> for Start {
+    fn read(fields: &mut Fields<'_>) -> Result<Self, Fault> {
+        Ok(match fields.read::<u16>()? {
+            1 => Self::First,
+            2 => Self::Last,
+            3 => Self::Next,
+            4 => Self::Offset(fields.read()?),
+            5 => Self::Time(fields.read::<i64>()?.try_into().unwrap_or(0)),
+            _ => return Err(MALFORMED),
+        })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct List<'a, T> {
+    fields: Fields<'a>,
+    count: u32,
+    item: PhantomData<T>,
+}
+
+impl<'a, T: Field<'a>> Field<'a> for List<'a, T> {
+    fn read(fields: &mut Fields<'a>) -> Result<Self, Fault> {
+        let list = Self { count: fields.read()?, fields: *fields, item: PhantomData };
+        (0..list.count).try_for_each(|_| fields.read::<T>().map(drop))?;
+        Ok(list)
+    }
+}
+
+impl<'a, T: Field<'a>> List<'a, T> {
+    pub(crate) fn len(&self) -> usize {
+        self.count as usize
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = T> + use<'a, T> {
+        let mut fields = self.fields;
+        (0..self.count).map_while(move |_| fields.read().ok())
+    }
+}
+
+/// The messages and sub-batches of a Publish.
+#[derive(Clone, Copy)]
+pub(crate) struct Entries<'a> {
+    fields: Fields<'a>,
+    count: u32,
+    has_filters: bool,
+}
+
+pub(crate) struct Entry<'a> {
+    pub id: u64,
+    /// As a chunk holds it.
+    pub bytes: &'a [u8],
+    pub messages: u32,
+}
+
+impl Entries<'_> {
+    /// A malformed frame must store nothing, so it is walked once before it is used.
+    fn check(mut self) -> Result<(), Fault> {
+        while self.next().is_some() {}
+        if self.count == 0 && self.fields.0.is_empty() { Ok(()) } else { Err(MALFORMED) }
+    }
+}
+
+impl<'a> Iterator for Entries<'a> {
+    type Item = Entry<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Entry<'a>> {
+        let left = self.count.checked_sub(1)?;
+        let id = self.fields.read().ok()?;
+        if self.has_filters {
+            let length: i16 = self.fields.read().ok()?;
+            self.fields.take_nullable(length.into()).ok()?;
+        }
+        let (size, messages) = Payload::measure_entry(self.fields.0).filter(|&(_, n)| n > 0)?;
+        self.count = left;
+        Some(Entry { id, bytes: self.fields.take(size).ok()?, messages })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn a_publish_is_refused_unless_it_is_exactly_whole() {
+        let mut frame = vec![0, 2, 0, 1, 7, 0, 0, 0, 2];
+        frame.extend([0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 2, b'h', b'i']);
+        frame.extend([0, 0, 0, 0, 0, 0, 0, 2, 0x80, 0, 3, 0, 0, 0, 9, 0, 0, 0, 1, b'z']);
+        let Ok(Request::Publish { publisher: 7, entries }) = Request::decode(&frame) else {
+            panic!("not a publish");
+        };
+        let entries: Vec<_> = entries.map(|e| (e.id, e.bytes.len(), e.messages)).collect();
+        assert_eq!(entries, [(1, 6, 1), (2, 12, 3)]);
+        assert!((0..frame.len()).all(|length| Request::decode(&frame[..length]).is_err()));
+        frame.push(0);
+        assert!(Request::decode(&frame).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 20_000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_frame_is_decoded_or_refused_as_unknown(
+            key in 0..0x20u8,
+            version in 1..3u8,
+            rest in prop::collection::vec(prop_oneof![4 => Just(0u8), 2 => 0..4u8, 1 => any::<u8>()], 0..40),
+        ) {
+            if let Err(Fault(code, _)) = Request::decode(&[&[0, key, 0, version], &rest[..]].concat()) {
+                prop_assert_eq!(code, Code::UnknownFrame);
+            }
+        }
+    }
+}

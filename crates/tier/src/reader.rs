@@ -1,0 +1,237 @@
+//! Reads committed records from whichever tier has them. Every byte is checked on the way.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use fairtail_log::{LogId, Millis, Outline, Record, Span, Target, decode_records};
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+
+use crate::manifest::{self, Extent, Identity, Node};
+use crate::view::Place;
+use crate::{Error, LogView, Store, Tier, store};
+
+const FIRST_READ_BYTES: u64 = 128 * 1024;
+const LARGEST_READ_BYTES: u64 = 1024 * 1024;
+
+/// Concurrent misses of one key share a fetch.
+type Shared<K, V> = Cache<(LogId, K), Arc<V>, ByMemory>;
+
+pub(crate) struct Caches {
+    nodes: Shared<Identity, Node>,
+    /// By the first and last index.
+    outlines: Shared<(u64, u64), Outline>,
+    /// By the segment's first index and the range in it.
+    blocks: Shared<(u64, Range<u64>), [Record]>,
+}
+
+impl Default for Caches {
+    fn default() -> Self {
+        Self {
+            nodes: Cache::with_weighter(200, 8 << 20, ByMemory),
+            outlines: Cache::with_weighter(2000, 16 << 20, ByMemory),
+            blocks: Cache::with_weighter(500, 64 << 20, ByMemory),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct ByMemory;
+
+impl<K> Weighter<K, Arc<Node>> for ByMemory {
+    fn weight(&self, _: &K, node: &Arc<Node>) -> u64 {
+        size_of_val(&node.children[..]) as u64
+    }
+}
+
+impl<K> Weighter<K, Arc<Outline>> for ByMemory {
+    fn weight(&self, _: &K, outline: &Arc<Outline>) -> u64 {
+        outline.memory_bytes() as u64
+    }
+}
+
+impl<K> Weighter<K, Arc<[Record]>> for ByMemory {
+    fn weight(&self, _: &K, records: &Arc<[Record]>) -> u64 {
+        records.iter().map(|record| record.size() + size_of::<Record>() as u64).sum()
+    }
+}
+
+/// How much to read.
+#[derive(Clone, Copy)]
+enum Amount {
+    /// One block, kept for the next reader of a message in it.
+    Block,
+    /// About this many bytes, which a sequential reader will not want again.
+    Bytes(u64),
+}
+
+impl Tier {
+    /// The record that holds `offset`, unless it is outside what the log keeps.
+    pub async fn record_at(&self, view: &LogView, offset: u64) -> Result<Option<Record>, Error> {
+        let records = self.read(view, Target::Offset(offset), Amount::Block).await?;
+        Ok(records.get(records.partition_point(|record| record.next_offset() <= offset)).cloned())
+    }
+
+    /// The offset of the first message written at or after `time`, or else of the next one.
+    pub async fn offset_at(&self, view: &LogView, time: Millis) -> Result<u64, Error> {
+        let end = view.offsets().end;
+        let records = self.read(view, Target::Time(time), Amount::Block).await?;
+        Ok(match records.iter().find(|record| record.time >= time) {
+            Some(record) => record.first_offset,
+            None => records.last().map_or(end, Record::next_offset),
+        })
+    }
+
+    /// The records around `target`; none if it is outside the log.
+    async fn read(
+        &self,
+        view: &LogView,
+        target: Target,
+        amount: Amount,
+    ) -> Result<Arc<[Record]>, Error> {
+        // Eviction or retention can remove a file between the look-up and the read. They
+        // change the view first, so a later look-up leads elsewhere.
+        let mut tries_left = 3;
+        loop {
+            match self.read_once(view, target, amount).await {
+                Err(_) if view.is_closed() => return Err(Error::Closed),
+                Err(error) if error.is_not_found() && tries_left > 0 => tries_left -= 1,
+                result => return result,
+            }
+        }
+    }
+
+    async fn read_once(
+        &self,
+        view: &LogView,
+        target: Target,
+        amount: Amount,
+    ) -> Result<Arc<[Record]>, Error> {
+        let log = view.id();
+        let bytes = match amount {
+            Amount::Block => 1,
+            Amount::Bytes(bytes) => bytes,
+        };
+        let (segment, range, fragment) = match view.place(target, bytes) {
+            Place::Outside => return Ok(Arc::default()),
+            Place::Memory(records) => return Ok(records.into()),
+            Place::Open { segment, range } => (segment, range, None),
+            Place::Sealed(span) => {
+                let outline = self.local_outline(view, span).await?;
+                (span.first_index, outline.locate(target, bytes), None)
+            }
+            Place::Store(manifest) => {
+                let fragment = self.fragment(log, &manifest.root, target).await?;
+                let outline = self.stored_outline(log, fragment).await?;
+                (fragment.span.first_index, outline.locate(target, bytes), Some(fragment))
+            }
+        };
+        let key = (log, (segment, range.clone()));
+        let fetch = async {
+            let Some(fragment) = fragment else {
+                let dir = view.dir().clone();
+                return Ok(blocking(move || dir.read_records(segment, range)).await?.into());
+            };
+            let key = fragment.key(log);
+            let bytes = self.required_store()?.get_range(&key, range).await?;
+            Ok(decode_records(log, &bytes).map_err(|damage| store::damaged(&key, damage))?.into())
+        };
+        let records: Result<Arc<[Record]>, Error> = match amount {
+            Amount::Block => self.caches.blocks.get_or_insert_async(&key, fetch).await,
+            Amount::Bytes(_) => fetch.await,
+        };
+        let records = records?;
+        if let Target::Offset(offset) = target
+            && !records.iter().any(|r| (r.first_offset..r.next_offset()).contains(&offset))
+        {
+            return Err(Error::Missing { log, target });
+        }
+        Ok(records)
+    }
+
+    async fn fragment(&self, log: LogId, root: &[Extent], target: Target) -> Result<Extent, Error> {
+        let mut found = manifest::find(root, target);
+        while let Some(node) = found.filter(|extent| extent.level > 0) {
+            found = manifest::find(&self.node(log, node).await?.children, target);
+        }
+        found.ok_or(Error::Missing { log, target })
+    }
+
+    pub(crate) async fn node(&self, log: LogId, node: Extent) -> Result<Arc<Node>, Error> {
+        let fetch = async { self.required_store()?.get(&node.key(log)).await.map(Arc::new) };
+        self.caches.nodes.get_or_insert_async(&(log, node.identity()), fetch).await
+    }
+
+    async fn local_outline(&self, view: &LogView, span: Span) -> Result<Arc<Outline>, Error> {
+        let fetch = async {
+            let dir = view.dir().clone();
+            Ok(Arc::new(blocking(move || dir.read_outline(span.first_index)).await?))
+        };
+        let key = (view.id(), (span.first_index, span.last_index));
+        self.caches.outlines.get_or_insert_async(&key, fetch).await
+    }
+
+    async fn stored_outline(&self, log: LogId, fragment: Extent) -> Result<Arc<Outline>, Error> {
+        let Extent { span, size, .. } = fragment;
+        let fetch = async {
+            let key = fragment.key(log);
+            let footer = self.required_store()?.get_range(&key, span.bytes..size).await?;
+            Outline::from_footer(footer).map(Arc::new).map_err(|e| store::damaged(&key, e))
+        };
+        let key = (log, (span.first_index, span.last_index));
+        self.caches.outlines.get_or_insert_async(&key, fetch).await
+    }
+
+    fn required_store(&self) -> Result<&Store, Error> {
+        let cause = "this part of the log is in an object store: start with --object-store";
+        self.store.as_ref().ok_or_else(|| Error::Unusable(cause.into()))
+    }
+}
+
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is stopping, and will drop this task too.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+/// Reads the records that hold messages, in order, with no gap and no repeat.
+pub struct Cursor {
+    tier: Arc<Tier>,
+    view: Arc<LogView>,
+    /// The offset after what has been read into `ahead`.
+    next_offset: u64,
+    ahead: VecDeque<Record>,
+    read_bytes: u64,
+}
+
+impl Cursor {
+    /// Starts at the record that holds `offset`.
+    pub fn new(tier: Arc<Tier>, view: Arc<LogView>, offset: u64) -> Self {
+        let ahead = VecDeque::new();
+        Self { tier, view, next_offset: offset, ahead, read_bytes: FIRST_READ_BYTES }
+    }
+
+    /// From one to `most` records, waiting for them at the end of the log. A cursor that
+    /// retention overtakes goes on from the first offset left.
+    pub async fn next(&mut self, most: usize) -> Result<Vec<Record>, Error> {
+        while self.ahead.is_empty() {
+            self.next_offset = self.next_offset.max(self.view.offsets().start);
+            self.view.committed(self.next_offset).await;
+            if self.view.is_closed() {
+                return Err(Error::Closed);
+            }
+            let (offset, amount) = (self.next_offset, Amount::Bytes(self.read_bytes));
+            let records = self.tier.read(&self.view, Target::Offset(offset), amount).await?;
+            let wanted =
+                records.iter().filter(|r| r.payload.messages > 0 && r.next_offset() > offset);
+            self.ahead.extend(wanted.cloned());
+            self.next_offset = self.ahead.back().map_or(offset, Record::next_offset);
+            self.read_bytes = (2 * self.read_bytes).min(LARGEST_READ_BYTES);
+        }
+        Ok(self.ahead.drain(..most.min(self.ahead.len())).collect())
+    }
+}

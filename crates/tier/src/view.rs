@@ -1,0 +1,287 @@
+//! What readers may see of one log: committed records only, and where each one is.
+//!
+//! The log's driver is the only writer. It holds the lock for a few instructions a record.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use fairtail_log::{Kind, LogDir, LogId, Millis, Outline, Position, Record, Span, Target};
+use parking_lot::RwLock;
+use tokio::sync::{Notify, SetOnce};
+
+use crate::{Edit, Manifest, Retention, Tier};
+
+const RECENT_BYTES_A_LOG: u64 = 4 << 20;
+const RECENT_BYTES_A_NODE: u64 = 64 << 20;
+
+/// Counts the newest records that the node's logs keep in memory for readers of their tails.
+#[derive(Default)]
+pub(crate) struct RecentBudget(AtomicU64);
+
+pub struct LogView {
+    dir: LogDir,
+    pub(crate) state: RwLock<State>,
+    budget: Arc<RecentBudget>,
+    grew: Notify,
+    closed: SetOnce<()>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub manifest: Arc<Manifest>,
+    /// The sealed segments on local disk, oldest first.
+    pub sealed: VecDeque<Span>,
+    /// The size of those that are past the manifest's end.
+    pub unstored_bytes: u64,
+    open: Outline,
+    recent: VecDeque<Record>,
+    recent_bytes: u64,
+    next_offset: u64,
+}
+
+/// Where to read a target from.
+pub(crate) enum Place {
+    /// Retention has dropped it, or it is not written yet.
+    Outside,
+    Memory(Vec<Record>),
+    Open {
+        segment: u64,
+        range: Range<u64>,
+    },
+    Sealed(Span),
+    Store(Arc<Manifest>),
+}
+
+impl Tier {
+    /// The view of a log at its snapshot, which ends at `end`.
+    pub fn view(
+        &self,
+        dir: LogDir,
+        end: Position,
+        manifest: Manifest,
+        sealed: Vec<Span>,
+    ) -> Arc<LogView> {
+        let state = RwLock::new(State::new(end, manifest, sealed));
+        let (grew, closed) = Default::default();
+        Arc::new(LogView { dir, state, budget: self.recent.clone(), grew, closed })
+    }
+}
+
+impl LogView {
+    pub fn id(&self) -> LogId {
+        self.dir.id()
+    }
+
+    pub fn dir(&self) -> &LogDir {
+        &self.dir
+    }
+
+    /// The offsets that can be read.
+    pub fn offsets(&self) -> Range<u64> {
+        self.state.read().offsets()
+    }
+
+    pub fn manifest(&self) -> Arc<Manifest> {
+        self.state.read().manifest.clone()
+    }
+
+    /// Shows the next record to readers. [`Self::wake_readers`] tells those that wait.
+    pub fn commit(&self, record: &Record) {
+        let state = &mut *self.state.write();
+        state.next_offset = record.next_offset();
+        state.open.push(record);
+        if record.kind == Kind::Seal {
+            let span = std::mem::take(&mut state.open).span;
+            state.sealed.push_back(span);
+            if span.last_index > state.manifest.end_index() {
+                state.unstored_bytes += span.bytes;
+            }
+        }
+        if record.payload.messages > 0 {
+            state.recent.push_back(record.clone());
+            state.recent_bytes += record.size();
+            self.budget.0.fetch_add(record.size(), Ordering::Relaxed);
+            while (state.recent_bytes > RECENT_BYTES_A_LOG
+                || self.budget.0.load(Ordering::Relaxed) > RECENT_BYTES_A_NODE)
+                && let Some(oldest) = state.recent.pop_front()
+            {
+                state.recent_bytes -= oldest.size();
+                self.budget.0.fetch_sub(oldest.size(), Ordering::Relaxed);
+            }
+        }
+    }
+
+    pub fn wake_readers(&self) {
+        self.grew.notify_waiters();
+    }
+
+    pub fn edit(&self, edit: &Edit) {
+        let state = &mut *self.state.write();
+        let before = state.manifest.end_index();
+        Arc::make_mut(&mut state.manifest).apply(edit);
+        let end = state.manifest.end_index();
+        let stored = state.sealed_after(before).take_while(|span| span.last_index <= end);
+        state.unstored_bytes -= stored.map(|span| span.bytes).sum::<u64>();
+    }
+
+    /// Starts again from a snapshot that another replica sent, with nothing on local disk.
+    pub fn reset(&self, end: Position, manifest: Manifest) {
+        self.rest();
+        *self.state.write() = State::new(end, manifest, Vec::new());
+        self.wake_readers();
+    }
+
+    /// Gives back the memory that serves readers of the tail.
+    pub fn rest(&self) {
+        let state = &mut *self.state.write();
+        state.recent = VecDeque::new();
+        self.budget.0.fetch_sub(std::mem::take(&mut state.recent_bytes), Ordering::Relaxed);
+    }
+
+    pub fn close(&self) {
+        let _ = self.closed.set(());
+        self.wake_readers();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.initialized()
+    }
+
+    /// Returns when the log is deleted.
+    pub async fn closed(&self) {
+        self.closed.wait().await;
+    }
+
+    /// Returns when `offset` is committed or the log is deleted.
+    pub(crate) async fn committed(&self, offset: u64) {
+        loop {
+            let grew = self.grew.notified();
+            if offset < self.offsets().end || self.is_closed() {
+                return;
+            }
+            grew.await;
+        }
+    }
+
+    /// Whether a sealed segment is not in the store yet.
+    pub fn has_unstored(&self) -> bool {
+        self.state.read().unstored_bytes > 0
+    }
+
+    /// When retention can next drop something, going no further than the index `limit`.
+    pub fn next_expiry(&self, retention: Retention, limit: u64) -> Option<Millis> {
+        let state = self.state.read();
+        match state.manifest.root.first() {
+            Some(node) if node.level > 0 => {
+                let expiry = retention.earliest_expiry(node.span, state.total_bytes());
+                expiry.filter(|_| node.span.first_index <= limit)
+            }
+            _ => {
+                let oldest = state.spans().next().filter(|span| span.last_index <= limit)?;
+                retention.expiry(oldest, state.total_bytes())
+            }
+        }
+    }
+
+    /// How many bytes retention would free if nothing below `offset` were needed, up to `enough`.
+    pub fn bytes_below(&self, offset: u64, enough: u64) -> u64 {
+        let mut bytes = 0;
+        for span in self.state.read().spans().take_while(|span| span.next_offset <= offset) {
+            bytes += span.bytes;
+            if bytes >= enough {
+                break;
+            }
+        }
+        bytes
+    }
+
+    /// Where the records from `target` on are, for a read of about `bytes`.
+    pub(crate) fn place(&self, target: Target, bytes: u64) -> Place {
+        let state = self.state.read();
+        if let Target::Offset(offset) = target {
+            if !state.offsets().contains(&offset) {
+                return Place::Outside;
+            }
+            if state.recent.front().is_some_and(|oldest| oldest.first_offset <= offset) {
+                let first = state.recent.partition_point(|record| record.next_offset() <= offset);
+                let mut taken = 0;
+                let records = state.recent.range(first..).take_while(|record| {
+                    let wants_more = taken < bytes;
+                    taken += record.size();
+                    wants_more
+                });
+                return Place::Memory(records.cloned().collect());
+            }
+        }
+        let gone = state.manifest.start.after_index;
+        let n = state.sealed.partition_point(|s| s.last_index <= gone || !s.reaches(target));
+        let open = Some(state.open.span).filter(|s| !state.open.is_empty() && s.reaches(target));
+        let Some(span) = state.sealed.get(n).copied().or(open) else {
+            let is_stored = state.manifest.root.last().is_some_and(|e| e.span.reaches(target));
+            return match target {
+                Target::Time(_) if !is_stored => Place::Outside,
+                _ => Place::Store(state.manifest.clone()),
+            };
+        };
+        let could_be_earlier = match target {
+            Target::Index(index) => index < span.first_index,
+            Target::Offset(offset) => offset < span.first_offset,
+            Target::Time(time) => {
+                let before = n.checked_sub(1).map_or(gone, |n| state.sealed[n].last_index);
+                time <= span.first_time
+                    && before + 1 < span.first_index
+                    && state.manifest.root.last().is_some_and(|e| e.span.reaches(target))
+            }
+        };
+        if could_be_earlier {
+            Place::Store(state.manifest.clone())
+        } else if n < state.sealed.len() {
+            Place::Sealed(span)
+        } else {
+            Place::Open { segment: span.first_index, range: state.open.locate(target, bytes) }
+        }
+    }
+}
+
+impl Drop for LogView {
+    fn drop(&mut self) {
+        self.rest();
+    }
+}
+
+impl State {
+    fn new(end: Position, manifest: Manifest, sealed: Vec<Span>) -> Self {
+        let mut state = Self {
+            manifest: Arc::new(manifest),
+            sealed: sealed.into(),
+            next_offset: end.next_offset,
+            ..Self::default()
+        };
+        state.unstored_bytes = state.unstored().map(|span| span.bytes).sum();
+        state
+    }
+
+    fn offsets(&self) -> Range<u64> {
+        self.manifest.start.first_offset..self.next_offset
+    }
+
+    pub(crate) fn sealed_after(&self, index: u64) -> impl Iterator<Item = Span> {
+        self.sealed.range(self.sealed.partition_point(|span| span.last_index <= index)..).copied()
+    }
+
+    pub(crate) fn unstored(&self) -> impl Iterator<Item = Span> {
+        self.sealed_after(self.manifest.end_index())
+    }
+
+    /// All that is sealed, oldest first, each record counted once whichever tiers hold it.
+    fn spans(&self) -> impl Iterator<Item = Span> {
+        self.manifest.root.iter().map(|extent| extent.span).chain(self.unstored())
+    }
+
+    pub(crate) fn total_bytes(&self) -> u64 {
+        let stored: u64 = self.manifest.root.iter().map(|extent| extent.span.bytes).sum();
+        stored + self.unstored_bytes + self.open.span.bytes
+    }
+}

@@ -1,0 +1,1 @@
+"""Starts the real servers that the tests and the benchmarks drive."""

@@ -1,0 +1,74 @@
+"""One fairtail process, on loopback ports that the system picks."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+from typing import Any, Self
+
+from harness.process import DUMMY_KEYS, built, wait_for
+
+ANY_PORTS = {f"FAIRTAIL_{name}_LISTEN": "127.0.0.1:0" for name in ("SQS", "STREAM", "ADMIN")}
+
+
+class Node:
+    def __init__(self, directory: Path, *flags: str, env: dict[str, str] | None = None) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self.data = directory / "data"
+        self.log = directory / "node.log"
+        self.flags = list(flags)
+        self.env = DUMMY_KEYS | ANY_PORTS | (env or {})
+
+    def command(self) -> list[str]:
+        return [str(built("fairtail")), "serve", f"--data-dir={self.data}", *self.flags]
+
+    def start(self) -> Self:
+        with self.log.open("w") as log:
+            env = self.env | {"FAIRTAIL_LOG_FORMAT": "json"}
+            self.process = subprocess.Popen(self.command(), env=env, stderr=log)
+        ready = wait_for(self._ready, 120)
+        self.sqs_address: str = ready["sqs"]
+        self.stream_address: str = ready["stream"]
+        self.sqs_url = f"http://{self.sqs_address}"
+        self.admin_url = f"http://{ready['admin']}"
+        self.stream_port = int(self.stream_address.rpartition(":")[2])
+        return self
+
+    def _ready(self) -> dict[str, Any] | None:
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the node did not start: {self.log.read_text()}")
+        return next((event for event in self.events() if event["message"] == "ready"), None)
+
+    def events(self) -> list[dict[str, Any]]:
+        whole_lines = self.log.read_text().split("\n")[:-1]
+        return [json.loads(line) for line in whole_lines if line.startswith("{")]
+
+    def refusal(self) -> str:
+        """Starts a node that must not start, and returns the one line that it prints."""
+        ended = subprocess.run(
+            self.command(), env=self.env, capture_output=True, text=True, timeout=60
+        )
+        lines = ended.stderr.splitlines()
+        if ended.returncode not in (1, 2) or len(lines) != 1:
+            raise AssertionError(f"exit code {ended.returncode}, and {ended.stderr!r}")
+        return lines[0]
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
+        self.process.send_signal(how)
+        code = self.process.wait(20)
+        if "panicked" in self.log.read_text():
+            raise AssertionError(self.log.read_text())
+        return code
+
+    def kill(self) -> None:
+        self.stop(signal.SIGKILL)
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()

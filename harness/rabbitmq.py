@@ -1,0 +1,58 @@
+"""RabbitMQ 4.2 from conda-forge, with its stream plugin and otherwise as it comes."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+from typing import Self
+
+from harness.process import ROOT, accepts, free_port, wait_for
+
+HOME = Path(os.environ.get("RABBITMQ_PREFIX", ROOT / "target" / "rabbitmq"))
+
+
+class RabbitMQ:
+    def __init__(self, directory: Path) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self.directory = directory
+        self.stream_port = free_port()
+        self.stream_address = f"127.0.0.1:{self.stream_port}"
+
+    def __enter__(self) -> Self:
+        if not HOME.exists():
+            install = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", str(HOME)]
+            subprocess.run([*install, "rabbitmq-server=4.2"], check=True)
+        here, epmd_port = self.directory, str(free_port())
+        (here / "plugins").write_text("[rabbitmq_stream].")
+        (here / "rabbitmq.conf").write_text(
+            "listeners.tcp = none\n"
+            f"stream.listeners.tcp.1 = {self.stream_address}\n"
+            "stream.advertised_host = 127.0.0.1\n"
+            "distribution.listener.interface = 127.0.0.1\n"
+        )
+        env = {
+            "PATH": f"{HOME}/bin:/usr/bin:/bin",
+            "HOME": str(here),
+            "ERL_EPMD_ADDRESS": "127.0.0.1",
+            "ERL_EPMD_PORT": epmd_port,
+            "RABBITMQ_NODENAME": "bench@localhost",
+            "RABBITMQ_DIST_PORT": str(free_port()),
+            "RABBITMQ_CONFIG_FILE": str(here / "rabbitmq.conf"),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(here / "plugins"),
+            "RABBITMQ_MNESIA_BASE": str(here / "data"),
+            "RABBITMQ_LOG_BASE": str(here),
+            "RABBITMQ_PID_FILE": str(here / "pid"),
+        }
+        # Started here, or Erlang would leave one behind as a daemon.
+        self.epmd = subprocess.Popen(["epmd"], env=env)
+        with (here / "output.log").open("w") as log:
+            self.script = subprocess.Popen(["rabbitmq-server"], env=env, stdout=log, stderr=log)
+        wait_for(lambda: accepts(self.stream_port), 120)
+        self.pid = int((here / "pid").read_text())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.kill(self.pid, signal.SIGTERM)
+        self.script.wait()
+        self.epmd.terminate()
+        self.epmd.wait()
