@@ -9,7 +9,7 @@ from harness.process import built
 
 def start_load(address: str, stream: str, work: str, **flags: int) -> subprocess.Popen[bytes]:
     options = [f"--{name}={value}" for name, value in flags.items()]
-    command = [str(built("fairtail-bench")), address, stream, work, *options]
+    command = [str(built("fairtail-bench")), address, f"--stream={stream}", work, *options]
     return subprocess.Popen(command, stdout=subprocess.PIPE)
 
 

@@ -39,7 +39,7 @@ def wait_for(condition: Callable[[], T | None], seconds: float = 30) -> T:
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"{condition} was not met within {seconds} s")
-        time.sleep(0.01)
+        time.sleep(0.002)
     return value
 
 
@@ -59,3 +59,9 @@ def bytes_under(directory: Path) -> int:
             except FileNotFoundError:
                 continue
     return total
+
+
+def memory_megabytes(pid: int, field: str = "VmRSS") -> float:
+    """Resident memory, or its peak with "VmHWM", on Linux."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6

@@ -3,10 +3,12 @@ import shutil
 import uuid
 
 import pytest
+from buckets import S3, Azure, Directory, unavailable
 from clients import sqs_client
 
 from harness.node import Node
 from harness.process import DUMMY_KEYS
+from harness.stores import Azurite, MinIO, Unavailable
 
 os.environ.update(DUMMY_KEYS)
 
@@ -46,3 +48,42 @@ def name():
 @pytest.fixture
 def queue(sqs, name):
     return sqs.create_queue(QueueName=name)["QueueUrl"]
+
+
+def serving(server):
+    try:
+        with server:
+            yield server
+    except Unavailable as reason:
+        unavailable(str(reason))
+    shutil.rmtree(server.directory)
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    yield from serving(MinIO(tmp_path_factory.mktemp("minio")))
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory):
+    yield from serving(Azurite(tmp_path_factory.mktemp("azurite")))
+
+
+@pytest.fixture
+def directory(tmp_path):
+    return Directory(tmp_path / "store")
+
+
+@pytest.fixture
+def s3(minio, name):
+    return S3(minio, name)
+
+
+@pytest.fixture
+def azure(azurite, name):
+    return Azure(azurite, name)
+
+
+@pytest.fixture(params=["directory", "s3", "azure"])
+def bucket(request):
+    return request.getfixturevalue(request.param)

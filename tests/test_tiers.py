@@ -1,13 +1,16 @@
 """Data that moves to a store, and space that comes back."""
 
+import json
 import time
+from urllib.error import HTTPError
+from urllib.parse import quote
+from urllib.request import Request, urlopen
 
 import pytest
 import wire
 from wire import Wire
 
 from harness.load import report_of, start_load
-from harness.node import Node
 from harness.process import bytes_under, wait_for
 from harness.sqs import Sqs
 
@@ -105,7 +108,7 @@ def test_retention_by_size_drops_the_oldest_and_renumbers_nothing(start, either,
 
 def test_retention_by_age_works_on_an_idle_stream(start, either, store):
     node = start(*either)
-    arguments = SMALL_SEGMENTS | {"max-age": "2s"}
+    arguments = {"max-age": "2s"}
     Wire(node).open().publishing("s", arguments).publish([b"x" * 200_000])
     node.restart()
     wait_for(lambda: bytes_under(node.data) + bytes_under(store) < 20_000)
@@ -123,18 +126,68 @@ def test_deleting_a_stream_frees_its_files_and_objects(start, either, store):
     wait_for(lambda: bytes_under(node.data) + bytes_under(store) < 20_000)
 
 
-def test_a_clean_stop_uploads_the_tail(start, store):
-    node = start(f"--object-store=file://{store}")
-    Wire(node).open().publishing("s").publish([b"the last words"])
-    node.stop()
-    assert any(b"the last words" in path.read_bytes() for path in store.rglob("*.fragment"))
+def test_a_message_that_stays_holds_on_to_little_else(start, either, store):
+    node = start(*either)
+    sqs = Sqs(node.sqs_address)
+    sqs.call("CreateQueue", QueueName="q")
+    sqs.call("SendMessage", QueueUrl="q", MessageBody="stays")
+    [held] = sqs.receive("q", VisibilityTimeout=600)
+    sqs.send("q", [("tenant", "x" * 50_000)] * 1500)
+    while messages := sqs.receive("q"):
+        sqs.delete("q", messages)
+    # A store's fragment is rewritten; a local segment stays whole.
+    most = 1_000_000 if store.exists() else 17_000_000
+    wait_for(lambda: bytes_under(node.data) + bytes_under(store) < most)
+    node.restart()
+    sqs = Sqs(node.sqs_address)
+    sqs.call(
+        "ChangeMessageVisibility",
+        QueueUrl="q",
+        ReceiptHandle=held["ReceiptHandle"],
+        VisibilityTimeout=0,
+    )
+    assert [message["Body"] for message in sqs.receive("q")] == ["stays"]
 
 
-def test_a_store_and_a_data_directory_belong_together(start, store, tmp_path):
-    flag = f"--object-store=file://{store}"
-    node = start(flag)
-    node.stop()
-    assert "another cluster" in Node(tmp_path / "stranger", flag).refusal()
-    for flags in ([], [f"--object-store=file://{tmp_path}/empty"]):
-        node.flags = flags
-        assert "give that store's URL" in node.refusal()
+def test_a_size_limit_keeps_the_newest_segment(start, either):
+    node = start(*either)
+    arguments = SMALL_SEGMENTS | {"max-length-bytes": "1000"}
+    Wire(node).open().publishing("s", arguments).publish([b"x" * 200_000])
+    time.sleep(1)
+    node.restart()
+    assert Wire(node).open().read_until("s", b"x" * 200_000)[0] == 0
+
+
+def retention(node, stream, body=None):
+    url = f"{node.admin_url}/api/v1/streams/{quote(stream, safe='')}/retention"
+    request = Request(url, json.dumps(body).encode(), method="GET" if body is None else "PUT")
+    try:
+        return json.load(urlopen(request))
+    except HTTPError as refusal:
+        return refusal.code
+
+
+def test_retention_changes_on_a_live_stream_and_overtakes_its_reader(start, either, store):
+    node, stream = start(*either), "a/stream é"
+    client = Wire(node).open().publishing(stream, SMALL_SEGMENTS | {"max-age": "7D"})
+    for n in range(100):
+        client.publish([numbered(n, 100_000)])
+    client.subscribe(stream, credit=1)
+    assert client.chunk().offset == 0
+    assert retention(node, stream) == {"max-age": "604800s", "max-length-bytes": None}
+    assert [retention(node, stream, bad) for bad in ({"max-age": "soon"}, {"maxage": "1D"})] == [
+        400,
+        400,
+    ]
+    assert retention(node, "absent") == 404
+
+    limited = {"max-age": None, "max-length-bytes": 550_000}
+    assert retention(node, stream, {"max-length-bytes": 550_000}) == limited
+    wait_for(lambda: bytes_under(node.data) + bytes_under(store) < 600_000)
+    client.credit(100)
+    offsets = [client.chunk().offset]
+    while offsets[-1] < 99:
+        offsets.append(client.chunk().offset)
+    assert offsets == [95, 96, 97, 98, 99]
+    node.restart()
+    assert retention(node, stream) == limited

@@ -1,6 +1,7 @@
 //! Loads any server of the RabbitMQ Stream protocol, and prints what it measured as JSON.
 
 mod client;
+mod proxy;
 
 use std::io::{self, Write};
 use std::sync::mpsc;
@@ -15,6 +16,7 @@ use client::{CONFIRM, CREDIT, Client, DELIVER, PUBLISH, frame};
 #[derive(Parser)]
 struct Flags {
     address: String,
+    #[arg(long, default_value = "bench")]
     stream: String,
     #[command(subcommand)]
     work: Work,
@@ -35,8 +37,10 @@ enum Work {
         #[arg(long, default_value_t = 100)]
         window: usize,
     },
-    /// Read from the first offset, checking each checksum and each message's number
+    /// Read, checking each checksum and each message's number
     Replay {
+        #[arg(long, default_value_t = 0)]
+        first: u64,
         #[arg(long)]
         messages: u64,
     },
@@ -51,20 +55,31 @@ enum Work {
         rate: u32,
     },
     Delete,
+    /// Stand before the HTTP server at this address, until standard input ends. Prints its own
+    /// address, then takes a new delay a line, or `down`, and answers with what has passed
+    Proxy {
+        /// Milliseconds added to each request
+        #[arg(long)]
+        delay: u64,
+        /// Megabytes a second on each connection, each way
+        #[arg(long)]
+        rate: u64,
+    },
 }
 
 fn main() -> io::Result<()> {
     let Flags { address, stream, work } = Flags::parse();
-    let mut client = Client::connect(&address)?;
+    let connect = || Client::connect(&address);
     let report = match work {
         Work::Publish { messages, size, batch, window } => {
-            publish(client, &stream, messages, size, batch, window)?
+            publish(connect()?, &stream, messages, size, batch, window)?
         }
-        Work::Replay { messages } => replay(client, &stream, messages)?,
+        Work::Replay { first, messages } => replay(connect()?, &stream, first, messages)?,
         Work::Latency { messages, size, rate } => {
-            latency(client, Client::connect(&address)?, &stream, messages, size, rate)?
+            latency(connect()?, connect()?, &stream, messages, size, rate)?
         }
-        Work::Delete => client.delete(&stream).map(|()| json!({}))?,
+        Work::Delete => connect()?.delete(&stream).map(|()| json!({}))?,
+        Work::Proxy { delay, rate } => return proxy::run(address, delay, rate),
     };
     println!("{report}");
     Ok(())
@@ -120,14 +135,17 @@ fn publish(
     Ok(json!({ "messages": confirmed, "seconds": started.elapsed().as_secs_f64() }))
 }
 
-fn replay(mut client: Client, stream: &str, messages: u64) -> io::Result<Value> {
+fn replay(mut client: Client, stream: &str, first: u64, messages: u64) -> io::Result<Value> {
     const CREDIT_STEP: u16 = 32;
     let started = Instant::now();
-    client.subscribe(stream, Some(0), 2 * CREDIT_STEP)?;
-    let (mut next, mut bytes, mut chunks, mut first_chunk) = (0, 0, 0u64, None);
-    while next < messages {
+    client.subscribe(stream, Some(first), 2 * CREDIT_STEP)?;
+    let (mut next, mut bytes, mut chunks, mut first_chunk) = (first, 0, 0u64, None);
+    while next < first + messages {
         let (header, mut data) = client.expect(DELIVER)?[1..].split_at(48);
-        first_chunk.get_or_insert_with(|| started.elapsed());
+        if first_chunk.is_none() {
+            // Delivery starts at the start of a chunk.
+            (first_chunk, next) = (Some(started.elapsed()), next.min((&header[24..]).get_u64()));
+        }
         if (&header[24..]).get_u64() != next || (&header[32..]).get_u32() != crc32fast::hash(data) {
             return Err(io::Error::other(format!("the chunk at offset {next} is wrong")));
         }
@@ -145,7 +163,7 @@ fn replay(mut client: Client, stream: &str, messages: u64) -> io::Result<Value> 
         }
     }
     Ok(json!({
-        "messages": next,
+        "messages": next - first,
         "bytes": bytes,
         "seconds": started.elapsed().as_secs_f64(),
         "first_chunk_ms": first_chunk.map(millis),

@@ -4,15 +4,18 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use fairtail_cluster::{NodeId, catalogue};
-use fairtail_log::OsDisk;
 use fairtail_log::envelope::{self, Stored};
+use fairtail_log::{Disk, Error, OsDisk};
+use fairtail_tier::Claim;
 
 use crate::StartError;
 
+const STAGING: &str = "restoring";
+
 #[derive(Clone, Copy, prost::Message)]
 pub(crate) struct Identity {
-    #[prost(fixed64, tag = "1")]
-    pub cluster: u64,
+    #[prost(message, required, tag = "1")]
+    pub claim: Claim,
     #[prost(uint64, tag = "2")]
     pub node: NodeId,
     /// Once true, the disk alone may not hold everything.
@@ -27,7 +30,7 @@ impl Stored for Identity {
 pub(crate) struct DataDir {
     path: PathBuf,
     /// The system releases it when the process ends, however it ends.
-    pub lock: File,
+    _lock: File,
 }
 
 impl DataDir {
@@ -37,7 +40,7 @@ impl DataDir {
         fs::create_dir_all(path.join("logs")).map_err(unwritable)?;
         let lock = File::create(path.join("lock")).map_err(unwritable)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, lock }),
+            Ok(()) => Ok(Self { path, _lock: lock }),
             Err(TryLockError::WouldBlock) => Err(StartError::Locked(path)),
             Err(TryLockError::Error(source)) => Err(unwritable(source)),
         }
@@ -45,6 +48,26 @@ impl DataDir {
 
     pub(crate) fn logs(&self) -> PathBuf {
         self.path.join("logs")
+    }
+
+    /// Where a restore builds the logs. Until the identity is saved, what is there means nothing.
+    pub(crate) fn empty_staging(&self) -> Result<PathBuf, StartError> {
+        let path = self.path.join(STAGING);
+        let _ = fs::remove_dir_all(&path);
+        fs::create_dir(&path).map_err(|error| Error::io("create", &path, error))?;
+        Ok(path)
+    }
+
+    /// Puts restored logs in their place, if that is still to do.
+    pub(crate) fn finish_restore(&self, identity: Identity) -> Result<(), StartError> {
+        let (staging, logs) = (self.path.join(STAGING), self.logs());
+        if identity.claim.generation > 0 && staging.exists() {
+            // A first start that did not finish may have left its empty catalogue.
+            let _ = fs::remove_dir_all(logs.join(catalogue::LOG.to_string()));
+            let moved = fs::rename(&staging, &logs).and_then(|()| OsDisk.sync_dir(&self.path));
+            moved.map_err(|error| Error::io("replace", &logs, error))?;
+        }
+        Ok(())
     }
 
     /// None in a new directory, or one whose first start did not finish.

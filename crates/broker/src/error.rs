@@ -66,9 +66,11 @@ pub enum StartError {
     #[error("{0}; check --object-store")]
     Store(#[from] fairtail_tier::Error),
     #[error(
-        "the object store holds another cluster's data; give --object-store an empty location, or --data-dir that cluster's directory"
+        "the object store holds another cluster's data; add --restore to rebuild that cluster here, or give --object-store an empty location"
     )]
-    ForeignStore,
+    OccupiedStore,
+    #[error("there is no cluster to restore; give the store that holds it in --object-store")]
+    NothingToRestore,
     #[error(
         "part of this node's data is in an object store; give that store's URL in --object-store"
     )]

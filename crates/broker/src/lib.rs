@@ -3,7 +3,9 @@
 mod data_dir;
 mod error;
 mod logs;
+mod ownership;
 pub mod queue;
+mod space;
 mod start;
 pub mod stream;
 
@@ -25,7 +27,10 @@ pub use fairtail_tier::Store;
 pub struct Options {
     pub data_dir: PathBuf,
     pub store: Option<Store>,
+    /// Fill an empty data directory from the store.
+    pub restore: bool,
     pub local_cache: u64,
+    pub min_free_disk: Option<u64>,
     pub durability: Durability,
     pub upload_interval: std::time::Duration,
     pub limits: Limits,
@@ -55,7 +60,8 @@ pub struct Broker {
     turns: [tokio::sync::Mutex<()>; 64],
     receipts: queue::Receipts,
     draining: CancellationToken,
-    _lock: std::fs::File,
+    space: space::Space,
+    data_dir: data_dir::DataDir,
 }
 
 impl Broker {
@@ -74,4 +80,10 @@ async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(|_| Error::interrupted())
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
 }

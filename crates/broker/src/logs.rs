@@ -7,12 +7,14 @@ use bytes::Bytes;
 use fairtail_cluster::catalogue::{self, Change, Listing, LogKind, Outcome, Phase};
 use fairtail_log::LogId;
 use fairtail_tier::LogView;
+use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::queue::QueueMachine;
 use crate::stream::StreamMachine;
 use crate::{Broker, Error, blocking};
 
 const RETRY_DELETION_AFTER: Duration = Duration::from_secs(5);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
 impl Broker {
     pub(crate) async fn find(
@@ -44,6 +46,7 @@ impl Broker {
             Some(log) => Outcome::Unchanged(log),
             None => {
                 let bytes = first_state.len();
+                self.space.admit(bytes, self.clock.now()).await?;
                 let listing = Listing::new(kind, name, vec![self.host.node], first_state);
                 self.change(Change::Create { listing, limit }, bytes).await?
             }
@@ -82,7 +85,7 @@ impl Broker {
     pub(crate) async fn reconcile(self: &Arc<Self>, log: LogId) -> Result<(), Error> {
         let broker = self.clone();
         detached(async move {
-            let _turn = broker.turns[log.0 as usize % broker.turns.len()].lock().await;
+            let _turn = broker.turn(log).lock().await;
             let is_open = broker.open.read().contains_key(&log);
             match broker.catalogue.listing(log) {
                 Some(listing) if listing.phase() == Phase::Deleted => broker.remove(&listing).await,
@@ -101,22 +104,54 @@ impl Broker {
                 .await??;
             self.change(Change::Created(log), 0).await?;
         }
+        self.load(log, Some(kind)).await
+    }
+
+    /// Recovers a log from disk, and hands it to its driver. The catalogue has no kind.
+    async fn load(self: &Arc<Self>, log: LogId, kind: Option<LogKind>) -> Result<(), Error> {
         let broker = self.clone();
         let view = blocking(move || match kind {
-            LogKind::Queue => broker.queues.open(log, QueueMachine::new(broker.limits)),
-            LogKind::Stream => broker.streams.open(log, StreamMachine::default()),
+            None => broker.catalogue_log.open(log, broker.catalogue.machine()),
+            Some(LogKind::Queue) => broker.queues.open(log, QueueMachine::new(&broker)),
+            Some(LogKind::Stream) => broker.streams.open(log, StreamMachine::default()),
         });
         let view = view.await?;
         self.open.write().insert(log, view.clone());
         Ok(view.map(drop)?)
     }
 
-    async fn remove(self: &Arc<Self>, listing: &Listing) -> Result<(), Error> {
-        let log = listing.id();
+    fn close(&self, log: LogId) {
         if let Some(Ok(view)) = self.open.write().remove(&log) {
             view.close();
             self.host.tier.forget(&view);
         }
+    }
+
+    fn turn(&self, log: LogId) -> &tokio::sync::Mutex<()> {
+        &self.turns[log.0 as usize % self.turns.len()]
+    }
+
+    /// Opens again each log that a full disk has stopped, once there is room.
+    pub(crate) async fn revive(self: Arc<Self>, mut stopped: UnboundedReceiver<LogId>) {
+        while let Some(log) = stopped.recv().await {
+            while !self.space.has_room_to_drain().await {
+                tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+            }
+            let _turn = self.turn(log).lock().await;
+            let listing = self.catalogue.listing(log).filter(|l| l.phase() != Phase::Deleted);
+            if listing.is_some() || log == catalogue::LOG {
+                self.close(log);
+                match self.load(log, listing.map(|listing| listing.kind())).await {
+                    Ok(()) => tracing::info!(%log, "the log runs again"),
+                    Err(error) => tracing::error!(%log, %error, "cannot open a log"),
+                }
+            }
+        }
+    }
+
+    async fn remove(self: &Arc<Self>, listing: &Listing) -> Result<(), Error> {
+        let log = listing.id();
+        self.close(log);
         let released = match listing.kind() {
             LogKind::Queue => self.queues.remove(log),
             LogKind::Stream => self.streams.remove(log),
@@ -137,6 +172,17 @@ impl Broker {
         let dir = self.host.dir(log);
         blocking(move || dir.remove()).await??;
         if let Some(store) = self.host.tier.store() {
+            // Or a restore would bring the log back without its objects.
+            let tombstone = self.catalogue.last_change();
+            let is_stored = |view: &Arc<LogView>| view.is_restorable(tombstone);
+            while !self
+                .open
+                .read()
+                .get(&catalogue::LOG)
+                .is_some_and(|v| v.as_ref().is_ok_and(is_stored))
+            {
+                tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+            }
             store.delete_log(log).await?;
         }
         self.change(Change::Forget(log), 0).await.map(drop)

@@ -2,66 +2,83 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use fairtail_cluster::catalogue::{self, Catalogue};
+use fairtail_cluster::catalogue::{self, Catalogue, Change};
 use fairtail_cluster::{Clock, Durability, Host, Pool, Workers};
-use fairtail_log::OsDisk;
-use fairtail_tier::{Store, Tier};
+use fairtail_log::{Millis, OsDisk};
+use fairtail_tier::Tier;
 use futures_util::StreamExt;
 
-use crate::data_dir::{DataDir, Identity};
+use crate::data_dir::DataDir;
 use crate::queue::Receipts;
-use crate::{Broker, Options, StartError};
+use crate::space::Space;
+use crate::{Broker, Options, StartError, ownership, random};
 
 const LOGS_OPENED_AT_ONCE: usize = 16;
+/// A restore finds only the logs that the stored catalogue names, and it changes seldom.
+const CATALOGUE_UPLOAD_INTERVAL: Millis = 1000;
 
 impl Broker {
     pub async fn start(options: Options) -> Result<Arc<Self>, StartError> {
-        let data_dir = DataDir::lock(&options.data_dir)?;
+        let (data_dir, clock) = (DataDir::lock(&options.data_dir)?, Clock::start());
         let known = data_dir.identity()?;
-        let cluster = u64::from_le_bytes(random());
-        let identity = known.unwrap_or(Identity { cluster, node: 1, has_store: false });
         let host = Arc::new(Host {
-            node: identity.node,
+            node: known.map_or(1, |identity| identity.node),
             disk: Arc::new(OsDisk),
             logs_dir: data_dir.logs(),
             tier: Arc::new(Tier::new(options.store, options.local_cache)),
             durability: options.durability,
             upload_interval: options.upload_interval.as_millis() as u64,
         });
-        if known.is_none() {
-            let secret = Bytes::copy_from_slice(&random::<32>());
-            host.create_log(catalogue::LOG, &[host.node], Catalogue::first_state(secret))?;
-            data_dir.save(&identity)?;
-        }
-        adopt_store(host.tier.store(), &data_dir, identity).await?;
+        let identity = match known {
+            Some(identity) => {
+                ownership::resume(&host, &data_dir, identity).await.map(|()| identity)?
+            }
+            None if options.restore => ownership::restore(&host, &data_dir, clock.now()).await?,
+            None => ownership::found(&host, &data_dir).await?,
+        };
+        data_dir.finish_restore(identity)?;
+        let generation = identity.claim.generation;
 
-        let clock = Clock::start();
-        let workers = Workers::start(tokio::runtime::Handle::current(), clock);
+        let (out_of_space, stopped_logs) = tokio::sync::mpsc::unbounded_channel();
+        let workers = Workers::start(tokio::runtime::Handle::current(), clock, out_of_space);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let seeds: Vec<_> =
             (0..cores.div_ceil(2).min(8)).map(|_| u64::from_le_bytes(random())).collect();
-        // A catalogue that lost its tail could give a log's id out twice.
-        let synced = Arc::new(Host { durability: Durability::Fsync, ..Host::clone(&host) });
-        let catalogue_log = Pool::start("catalogue", synced, &workers, &seeds[..1]);
+        let catalogue_host = Host {
+            // A catalogue that lost its tail could give a log's id out twice.
+            durability: Durability::Fsync,
+            upload_interval: host.upload_interval.min(CATALOGUE_UPLOAD_INTERVAL),
+            ..Host::clone(&host)
+        };
+        let catalogue_log = Pool::start("catalogue", catalogue_host.into(), &workers, &seeds[..1]);
         let catalogue = Catalogue::default();
-        let opened = catalogue_log.open(catalogue::LOG, catalogue.machine());
-        opened.map_err(|error| StartError::Data(format!("cannot open the catalogue: {error}")))?;
+        let unopened = |error| StartError::Data(format!("cannot open the catalogue: {error}"));
+        let catalogue_view =
+            catalogue_log.open(catalogue::LOG, catalogue.machine()).map_err(unopened)?;
+        if catalogue.generation() < generation {
+            let restored = |reply| (Change::Restored(generation), reply);
+            catalogue_log.ask(catalogue::LOG, 0, restored).await.map_err(unopened)?;
+        }
 
         let broker = Arc::new(Self {
             queues: Pool::start("queues", host.clone(), &workers, &seeds),
             streams: Pool::start("streams", host.clone(), &workers, &seeds),
-            receipts: Receipts::new(&catalogue.secret()),
-            open: Default::default(),
+            receipts: Receipts::new(&catalogue.secret(), generation),
+            space: Space::new(data_dir.logs(), options.min_free_disk, host.tier.clone()),
+            open: parking_lot::RwLock::new([(catalogue::LOG, Ok(catalogue_view))].into()),
             turns: std::array::from_fn(|_| Default::default()),
             draining: Default::default(),
             limits: options.limits,
-            _lock: data_dir.lock,
+            data_dir,
             host,
             clock,
             catalogue,
             catalogue_log,
         });
+        tokio::spawn(broker.clone().revive(stopped_logs));
+        if let Some(store) = broker.host.tier.store() {
+            tokio::spawn(ownership::watch_store(broker.clone(), store.clone()));
+        }
         let open = async |log| {
             // One damaged log refuses its own requests, and the others serve.
             if let Err(error) = broker.reconcile(log).await {
@@ -72,32 +89,4 @@ impl Broker {
         logs.for_each_concurrent(LOGS_OPENED_AT_ONCE, open).await;
         Ok(broker)
     }
-}
-
-/// Makes sure that the store is this cluster's, so that two histories never mix.
-async fn adopt_store(
-    store: Option<&Store>,
-    data_dir: &DataDir,
-    identity: Identity,
-) -> Result<(), StartError> {
-    let owner = match (store, identity.has_store) {
-        (None, false) => return Ok(()),
-        (None, true) => None,
-        (Some(store), true) => store.owner().await?,
-        (Some(store), false) => Some(store.claim(identity.cluster).await?),
-    };
-    if owner.ok_or(StartError::MissingStore)? != identity.cluster {
-        return Err(StartError::ForeignStore);
-    }
-    if identity.has_store {
-        Ok(())
-    } else {
-        data_dir.save(&Identity { has_store: true, ..identity })
-    }
-}
-
-fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
-    bytes
 }

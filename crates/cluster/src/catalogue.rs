@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::{Damage, LogId, Millis, Payload, Record};
-use fairtail_tier::Retention;
+use fairtail_tier::{Offsets, generation_of, generation_start};
 use parking_lot::RwLock;
 use prost::Message;
 
@@ -45,7 +45,7 @@ pub struct Listing {
     phase: i32,
     #[prost(uint64, repeated, tag = "5")]
     pub replicas: Vec<NodeId>,
-    /// The state that the log starts from, kept until the log exists.
+    /// The state that the log starts from, also after a restore that finds no snapshot of it.
     #[prost(bytes = "bytes", tag = "6")]
     pub first_state: Bytes,
 }
@@ -70,6 +70,8 @@ pub enum Change {
     Delete(LogId),
     /// The files and objects of a deleted log are gone.
     Forget(LogId),
+    /// The cluster has been restored. Its ids go on from where this generation's start.
+    Restored(u32),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -82,7 +84,7 @@ pub enum Outcome {
 
 #[derive(Message)]
 struct Command {
-    #[prost(oneof = "Step", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "Step", tags = "1, 2, 3, 4, 6")]
     step: Option<Step>,
     #[prost(uint64, tag = "5")]
     limit: u64,
@@ -98,6 +100,8 @@ enum Step {
     Delete(u64),
     #[prost(uint64, tag = "4")]
     Forget(u64),
+    #[prost(uint32, tag = "6")]
+    Restored(u32),
 }
 
 #[derive(Message)]
@@ -112,6 +116,8 @@ struct Saved {
 
 #[derive(Default)]
 struct State {
+    /// The index of the last change applied since the snapshot.
+    changed_at: u64,
     secret: Bytes,
     last_id: u64,
     listings: BTreeMap<LogId, Listing>,
@@ -144,6 +150,10 @@ impl State {
     fn take_step(&mut self, step: Step, limit: u64) -> Outcome {
         let (id, from, to) = match step {
             Step::Create(listing) => return self.create(listing, limit),
+            Step::Restored(generation) => {
+                self.last_id = self.last_id.max(generation_start(generation));
+                return Outcome::Changed(LOG);
+            }
             Step::Created(id) => (id, &[Phase::Creating][..], Some(Phase::Live)),
             Step::Delete(id) => (id, &[Phase::Creating, Phase::Live][..], Some(Phase::Deleted)),
             Step::Forget(id) => (id, &[Phase::Deleted][..], None),
@@ -157,9 +167,7 @@ impl State {
             self.names_mut(listing.kind()).remove(&listing.name);
         }
         match to {
-            Some(to) => {
-                self.insert(Listing { phase: to.into(), first_state: Bytes::new(), ..listing })
-            }
+            Some(to) => self.insert(Listing { phase: to.into(), ..listing }),
             None => drop(self.listings.remove(&id)),
         }
         Outcome::Changed(id)
@@ -196,6 +204,23 @@ impl Catalogue {
     /// The key with which any node signs what it hands to clients.
     pub fn secret(&self) -> Bytes {
         self.0.read().secret.clone()
+    }
+
+    /// Once the log is restorable up to this index, so is all that has been seen here.
+    pub fn last_change(&self) -> u64 {
+        self.0.read().changed_at
+    }
+
+    /// The generation whose ids it gives out.
+    pub fn generation(&self) -> u32 {
+        generation_of(self.0.read().last_id)
+    }
+
+    /// Whether this generation gave the id out, and the log has been deleted since.
+    pub fn has_forgotten(&self, log: LogId) -> bool {
+        let state = self.0.read();
+        let given_out = generation_start(generation_of(state.last_id)) + 1..=state.last_id;
+        given_out.contains(&log.0) && !state.listings.contains_key(&log)
     }
 
     pub fn find(&self, kind: LogKind, name: &str) -> Option<LogId> {
@@ -250,7 +275,10 @@ impl Machine for CatalogueMachine {
     fn apply(&mut self, record: &Record, _: Millis) -> Result<(), Damage> {
         let Command { step, limit } = Command::decode(&record.command[..])?;
         let step = step.ok_or(Damage::Invalid("a command is of an unknown kind"))?;
-        let outcome = self.catalogue.0.write().take_step(step, limit);
+        let mut state = self.catalogue.0.write();
+        state.changed_at = record.index;
+        let outcome = state.take_step(step, limit);
+        drop(state);
         if let Some(reply) = self.pending.pop(record.index) {
             reply.send(outcome);
         }
@@ -267,6 +295,7 @@ impl Machine for CatalogueMachine {
             Change::Created(log) => (Step::Created(log.0), 0),
             Change::Delete(log) => (Step::Delete(log.0), 0),
             Change::Forget(log) => (Step::Forget(log.0), 0),
+            Change::Restored(generation) => (Step::Restored(generation), 0),
         };
         let command = Command { step: Some(step), limit }.encode_to_vec();
         self.pending.push(leader.propose(&command, Payload::default()), reply);
@@ -277,7 +306,7 @@ impl Machine for CatalogueMachine {
     }
 
     /// The snapshot is all there is to keep.
-    fn retention(&self) -> Retention {
-        Retention { needed_from: Some(u64::MAX), ..Retention::default() }
+    fn needed(&self) -> Option<Offsets> {
+        Some(Offsets::new())
     }
 }

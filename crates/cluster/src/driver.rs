@@ -31,11 +31,13 @@ pub enum Input<M: Machine> {
     Stop(oneshot::Sender<()>),
 }
 
-/// Work for the driver's surroundings. Each but `Send` comes back as an [`Input::Done`].
+/// Work for the driver's surroundings. `Run` and `Archive` come back as an [`Input::Done`].
 pub enum Output {
     Send(LogId, PeerMessage),
     Run(LogId, Box<Job>),
-    Archive(Archive),
+    Archive(Box<Archive>),
+    /// The log has stopped because the disk is full. It can be opened and added again.
+    OutOfSpace(LogId),
 }
 
 /// What a group may use while it is moved forward.
@@ -50,7 +52,8 @@ struct Slot<M: Machine> {
     jobs: usize,
     is_touched: bool,
     timer: Option<Millis>,
-    on_removed: Option<oneshot::Sender<()>>,
+    on_removed: Vec<oneshot::Sender<()>>,
+    is_out_of_space: bool,
 }
 
 pub struct Driver<M: Machine> {
@@ -77,6 +80,7 @@ impl<M: Machine> Slot<M> {
             && let Err(error) = action(group)
         {
             tracing::error!(log = %group.id(), %error, "the log has stopped");
+            self.is_out_of_space = error.is_out_of_space();
             self.close(Error::Stopped(error.to_string().into()));
         }
     }
@@ -98,9 +102,11 @@ impl<M: Machine> Driver<M> {
         self.turn.now = now;
         match input {
             Input::Add(log, group) => {
-                let slot =
-                    Slot { group, jobs: 0, is_touched: false, timer: None, on_removed: None };
-                self.slots.insert(log, slot);
+                let (jobs, is_touched, timer, on_removed, is_out_of_space) = Default::default();
+                self.slots.insert(
+                    log,
+                    Slot { group, jobs, is_touched, timer, on_removed, is_out_of_space },
+                );
                 self.touch(log);
             }
             Input::Request(log, request) => {
@@ -118,13 +124,13 @@ impl<M: Machine> Driver<M> {
             Input::Done(log, done) => {
                 if let Some((slot, turn)) = self.touch(log) {
                     slot.jobs -= 1;
-                    slot.run(|group| group.finish(done.0?, turn));
+                    slot.run(|group| group.finish((*done.0)?, turn));
                 }
             }
             Input::Remove(log, on_removed) => {
                 if let Some((slot, _)) = self.touch(log) {
                     slot.close(Error::Gone);
-                    slot.on_removed = Some(on_removed);
+                    slot.on_removed.push(on_removed);
                 }
             }
             Input::Stop(on_stopped) => {
@@ -193,12 +199,19 @@ impl<M: Machine> Driver<M> {
             }
             self.timers.insert((at, log));
         }
-        if let Some(on_removed) = slot.on_removed.take_if(|_| slot.jobs == 0) {
+        if slot.jobs > 0 {
+            return;
+        }
+        if !slot.on_removed.is_empty() {
             if let Some(armed) = slot.timer {
                 self.timers.remove(&(armed, log));
             }
+            for on_removed in std::mem::take(&mut slot.on_removed) {
+                let _ = on_removed.send(());
+            }
             self.slots.remove(&log);
-            let _ = on_removed.send(());
+        } else if std::mem::take(&mut slot.is_out_of_space) {
+            turn.outputs.push(Output::OutOfSpace(log));
         }
     }
 

@@ -6,18 +6,18 @@
 use std::sync::Arc;
 
 use fairtail_log::{Damage, Error as LogError, Kind, Log, LogId, Millis, Payload, envelope};
-use fairtail_tier::LogView;
+use fairtail_tier::{LogView, Snapshot};
 use prost::Message as _;
 use raft::eraftpb::{Message, MessageType};
 use raft::{RawNode, SnapshotStatus, StateRole};
 
 use crate::driver::{Output, PeerMessage, Turn};
-use crate::files::{Snapshot, Vote};
 use crate::job::{Finished, Work};
 use crate::machine::Tenure;
 use crate::recovery::Applied;
 use crate::storage::Storage;
 use crate::syncs::{Owed, Syncs};
+use crate::vote::Vote;
 use crate::{Durability, Error, Host, Job, Leader, Machine, raft_logger};
 
 const TICK: Millis = 100;
@@ -39,7 +39,6 @@ pub struct Group<M: Machine> {
     is_installing: bool,
     next_tick: Millis,
     rest_at: Option<Millis>,
-    is_stopping: bool,
 }
 
 impl<M: Machine> Group<M> {
@@ -67,7 +66,6 @@ impl<M: Machine> Group<M> {
             is_installing: false,
             next_tick: 0,
             rest_at: None,
-            is_stopping: false,
         }
     }
 
@@ -106,11 +104,11 @@ impl<M: Machine> Group<M> {
     /// Runs `action` if this replica is serving as the leader.
     fn as_leader(&mut self, now: Millis, action: impl FnOnce(&mut M, &mut Leader<'_>)) {
         let Some(tenure) = &mut self.tenure else { return };
-        let machine = &mut self.applied.machine;
+        let Applied { machine, view, .. } = &mut self.applied;
         let (is_syncing, segment_bytes) = (self.syncs.is_running(), machine.segment_bytes());
         action(
             machine,
-            &mut Leader { raft: &mut self.raft, tenure, now, is_syncing, segment_bytes },
+            &mut Leader { raft: &mut self.raft, tenure, view, now, is_syncing, segment_bytes },
         );
         self.check_tenure();
     }
@@ -182,28 +180,23 @@ impl<M: Machine> Group<M> {
                 let owed = self.syncs.finish();
                 self.persisted(owed, turn);
             }
-            Finished::Saved { flush, end, saved } => {
+            Finished::Saved { flush, saved } => {
                 let log = &mut self.raft.mut_store().log;
                 flush.inspect(|flush| log.flushed(flush));
-                log.purge(end);
+                log.purge(saved.end);
                 self.applied.upkeep.chore_done(Some(saved));
             }
             Finished::Tidied => self.applied.upkeep.chore_done(None),
             Finished::Installed(snapshot) => self.installed(snapshot)?,
-            Finished::Archived { term, edit } => match edit {
-                Ok(edit) if self.tenure.as_ref().is_some_and(|tenure| tenure.term == term) => {
-                    self.applied.upkeep.archive_proposed(&edit);
+            Finished::Archived { term, outcome } => {
+                let term =
+                    self.tenure.as_ref().map(|tenure| tenure.term).filter(|&ours| ours == term);
+                if let Some(edit) = self.applied.upkeep.round_done(outcome, term, turn.now) {
                     self.as_leader(turn.now, |_, leader| {
                         leader.append(Kind::Manifest, &edit.encode_to_vec(), Payload::default());
                     });
                 }
-                outcome => {
-                    if let Err(error) = outcome {
-                        tracing::warn!(log = %self.id(), %error, "archiving failed and will be retried");
-                    }
-                    self.applied.upkeep.archive_failed(turn.now);
-                }
-            },
+            }
         }
         Ok(())
     }
@@ -346,7 +339,9 @@ impl<M: Machine> Group<M> {
         let restored = self.applied.machine.restore(snapshot.capture.state.clone());
         restored.map_err(|damage| self.damaged(damage))?;
         self.applied.end = snapshot.capture.end;
-        self.applied.upkeep.installed(&snapshot);
+        let (saved, state_bytes) =
+            (snapshot.summary(self.log().dir())?, snapshot.capture.state.len());
+        self.applied.upkeep.installed(saved, state_bytes as u64, &self.applied.machine);
         let storage = self.raft.mut_store();
         storage.log = Log::empty(storage.log.dir().clone(), snapshot.capture.end);
         storage.unapplied.clear();
@@ -358,15 +353,11 @@ impl<M: Machine> Group<M> {
     }
 
     fn start_upkeep(&mut self, turn: &mut Turn) {
-        let Applied { machine, upkeep, end, .. } = &mut self.applied;
+        let Applied { upkeep, end, .. } = &mut self.applied;
         if let Some(tenure) = &self.tenure
-            && is_due(upkeep.archive_at(machine), turn.now)
+            && is_due(upkeep.archive_at(), turn.now)
         {
-            turn.outputs.push(Output::Archive(upkeep.start_archive(
-                machine,
-                tenure.term,
-                turn.now,
-            )));
+            turn.outputs.push(Output::Archive(Box::new(upkeep.start_round(tenure.term, turn.now))));
         }
         if let Some(work) = upkeep.start_chore(|| self.raft.store().log.flush(end.index)) {
             self.start(work, turn);
@@ -385,12 +376,12 @@ impl<M: Machine> Group<M> {
         if self.tenure.as_ref().is_some_and(|tenure| tenure.last_seal > self.applied.end.index) {
             return None;
         }
-        self.applied.upkeep.seal_at(&self.applied.machine, self.is_stopping)
+        self.applied.upkeep.seal_at(&self.applied.machine)
     }
 
     fn leader_deadline(&self) -> Option<Millis> {
         let Applied { machine, upkeep, .. } = &self.applied;
-        [machine.deadline(), self.seal_at(), upkeep.archive_at(machine)].into_iter().flatten().min()
+        [machine.deadline(), self.seal_at(), upkeep.archive_at()].into_iter().flatten().min()
     }
 
     /// When [`Self::advance`] is next needed, if no input comes first.
@@ -403,7 +394,7 @@ impl<M: Machine> Group<M> {
 
     /// Starts a clean stop: the tail is sealed and uploaded.
     pub(crate) fn begin_stop(&mut self) {
-        self.is_stopping = true;
+        self.applied.upkeep.begin_stop();
     }
 
     /// The last work of a clean stop, once no job is running: sync the log and note where it

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use fairtail_log::{Error, Flush, LogDir, Position};
-use fairtail_tier::{Edit, LogView, Manifest, Tier};
+use fairtail_log::{Error, Flush, LogDir};
+use fairtail_tier::{Archived, Capture, LogView, Manifest, Saved, Snapshot, Tier};
 
-use crate::files::{Capture, Snapshot, Vote};
-use crate::upkeep::Saved;
+use crate::vote::Vote;
 
 pub struct Job {
     pub(crate) dir: LogDir,
@@ -42,19 +41,19 @@ pub(crate) enum Work {
 }
 
 /// The outcome of a [`Job`], or of a round of archiving.
-pub struct Done(pub(crate) Result<Finished, Error>);
+pub struct Done(pub(crate) Box<Result<Finished, Error>>);
 
 pub(crate) enum Finished {
     Synced(Option<Flush>),
-    Saved { flush: Option<Flush>, end: Position, saved: Saved },
+    Saved { flush: Option<Flush>, saved: Saved },
     Installed(Snapshot),
     Tidied,
-    Archived { term: u64, edit: Result<Edit, fairtail_tier::Error> },
+    Archived { term: u64, outcome: Archived },
 }
 
 impl Done {
-    pub fn archived(term: u64, edit: Result<Edit, fairtail_tier::Error>) -> Self {
-        Self(Ok(Finished::Archived { term, edit }))
+    pub fn archived(term: u64, outcome: Archived) -> Self {
+        Self(Box::new(Ok(Finished::Archived { term, outcome })))
     }
 }
 
@@ -64,7 +63,7 @@ impl Job {
     }
 
     pub fn run(self) -> Done {
-        Done(self.work.run(&self.dir))
+        Done(Box::new(self.work.run(&self.dir)))
     }
 }
 
@@ -85,11 +84,7 @@ impl Work {
                     stale_through: saved.stale_through,
                 };
                 snapshot.save(dir)?;
-                Ok(Finished::Saved {
-                    flush,
-                    end: snapshot.capture.end,
-                    saved: Saved::of(&snapshot),
-                })
+                Ok(Finished::Saved { flush, saved: snapshot.summary(dir)? })
             }
             Self::Install { vote, snapshot, tier, view } => {
                 vote.save(dir)?;
@@ -100,7 +95,7 @@ impl Work {
                 Ok(Finished::Installed(snapshot))
             }
             Self::Tidy { tier, view, saved } => {
-                tier.tidy(&view, saved.index, &saved.manifest);
+                tier.tidy(&view, &saved);
                 Ok(Finished::Tidied)
             }
         }

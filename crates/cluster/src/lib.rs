@@ -9,7 +9,6 @@ mod clock;
 mod driver;
 mod entry;
 mod error;
-mod files;
 mod group;
 mod inbox;
 mod job;
@@ -20,6 +19,7 @@ mod recovery;
 mod storage;
 mod syncs;
 mod upkeep;
+mod vote;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub use driver::{Driver, Input, Output, PeerMessage};
 pub use error::Error;
 pub use group::Group;
 pub use job::{Done, Job};
-pub use machine::{Leader, Machine, Pending, Reply};
+pub use machine::{Leader, Machine, Pending, Reply, SEGMENT_BYTES};
 pub use pool::{Pool, Workers};
 
 pub type NodeId = u64;

@@ -1,10 +1,11 @@
 //! What a queue, a stream or the catalogue gives its Raft group, and what it gets in return.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::{Damage, Kind, Millis, Payload, Record};
-use fairtail_tier::Retention;
+use fairtail_tier::{LogView, Offsets, Retention};
 use raft::RawNode;
 use raft::eraftpb::{Message, MessageType};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -12,7 +13,8 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use crate::storage::Storage;
 use crate::{Error, entry};
 
-const SEGMENT_BYTES: u64 = 16_000_000;
+/// A segment is sealed when it reaches this size, unless its machine wants a smaller one.
+pub const SEGMENT_BYTES: u64 = 16_000_000;
 
 /// A log's state, and its leader's handling of requests.
 ///
@@ -39,7 +41,17 @@ pub trait Machine: Send + 'static {
         None
     }
 
-    fn retention(&self) -> Retention;
+    fn retention(&self) -> Retention {
+        Retention::default()
+    }
+    /// The only offsets that will be read again, if it is not all of them.
+    fn needed(&self) -> Option<Offsets> {
+        None
+    }
+    /// How many offsets [`Self::needed`] leaves out, which is cheaper to know.
+    fn dead_messages(&self) -> u64 {
+        0
+    }
     fn segment_bytes(&self) -> u64 {
         SEGMENT_BYTES
     }
@@ -51,6 +63,7 @@ pub trait Machine: Send + 'static {
 pub struct Leader<'a> {
     pub(crate) raft: &'a mut RawNode<Storage>,
     pub(crate) tenure: &'a mut Tenure,
+    pub(crate) view: &'a Arc<LogView>,
     pub(crate) now: Millis,
     pub(crate) is_syncing: bool,
     pub(crate) segment_bytes: u64,
@@ -72,6 +85,10 @@ impl Leader<'_> {
         self.now
     }
 
+    pub fn view(&self) -> &Arc<LogView> {
+        self.view
+    }
+
     /// Whether a sync is under way. What is proposed now would wait for the next one, so it
     /// may as well gather until [`Machine::poll`] finds this false.
     pub fn is_syncing(&self) -> bool {
@@ -82,7 +99,7 @@ impl Leader<'_> {
     /// [`Machine::step_down`] comes first.
     pub fn propose(&mut self, command: &[u8], payload: Payload) -> u64 {
         let index = self.append(Kind::Command, command, payload);
-        if self.tenure.segment_fill >= self.segment_bytes.min(SEGMENT_BYTES) {
+        if self.tenure.segment_fill >= self.segment_bytes {
             self.seal();
         }
         index

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fairtail_log::LogId;
 use fairtail_tier::{LogView, Tier};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::inbox::Inbox;
 use crate::{Clock, Done, Driver, Error, Group, Host, Input, Machine, Output, Reply};
@@ -28,10 +28,16 @@ pub struct Workers {
     chores: Arc<Inbox<Task>>,
     runtime: tokio::runtime::Handle,
     clock: Clock,
+    out_of_space: mpsc::UnboundedSender<LogId>,
 }
 
 impl Workers {
-    pub fn start(runtime: tokio::runtime::Handle, clock: Clock) -> Self {
+    /// `out_of_space` hears of each log that a full disk stops, once until it is opened again.
+    pub fn start(
+        runtime: tokio::runtime::Handle,
+        clock: Clock,
+        out_of_space: mpsc::UnboundedSender<LogId>,
+    ) -> Self {
         let start = |name, threads| {
             let inbox = Arc::new(Inbox::<Task>::default());
             for _ in 0..threads {
@@ -49,6 +55,7 @@ impl Workers {
             chores: start("chore", CHORE_THREADS),
             runtime,
             clock,
+            out_of_space,
         }
     }
 }
@@ -169,10 +176,14 @@ fn drive<M: Machine>(
                 Output::Archive(round) => {
                     let tier = tier.clone();
                     workers.runtime.spawn(async move {
-                        let done = Done::archived(round.term, tier.archive(&round).await);
-                        inbox.push(Input::Done(round.view.id(), done));
+                        let (log, term) = (round.view.id(), round.term);
+                        inbox.push(Input::Done(
+                            log,
+                            Done::archived(term, tier.archive(*round).await),
+                        ));
                     });
                 }
+                Output::OutOfSpace(log) => drop(workers.out_of_space.send(log)),
                 Output::Send(log, message) => {
                     tracing::debug!(%log, to = message.to(), "no connection to the peer");
                 }

@@ -8,17 +8,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::{Damage, Error, Kind, Log, LogDir, LogId, Millis, Position, Record, Span};
-use fairtail_tier::{Edit, LogView, Manifest};
+use fairtail_tier::{Edit, LogView, Snapshot, generation_start};
 use prost::Message;
 use raft::eraftpb::HardState;
 
-use crate::files::{Capture, Snapshot, Vote};
 use crate::storage::Storage;
 use crate::upkeep::Upkeep;
+use crate::vote::Vote;
 use crate::{Group, Host, Machine, NodeId};
-
-/// A log starts as a snapshot, and Raft wants a snapshot's index above zero.
-const ORIGIN: Position = Position { index: 1, term: 1, next_offset: 0, time: 0 };
 
 impl Host {
     /// Creates a log whose machine starts from `state`, unless the log exists.
@@ -28,9 +25,22 @@ impl Host {
             Err(error) if error.is_not_found() => dir.create()?,
             found => return found.map(drop),
         }
-        let capture = Capture { end: ORIGIN, state, needed_from: None };
-        let manifest = Manifest::starting_after(ORIGIN.index);
-        Snapshot { capture, manifest, voters: voters.to_vec(), stale_through: 0 }.save(&dir)
+        Snapshot::first(state, voters.to_vec()).save(&dir)
+    }
+
+    /// Rebuilds a log from the store, for a cluster of this node alone that has claimed
+    /// `generation`. `first_state` serves if the store has no snapshot of it.
+    pub async fn restore_log(
+        &self,
+        log: LogId,
+        first_state: Bytes,
+        generation: u32,
+    ) -> Result<(), fairtail_tier::Error> {
+        let (dir, store) = (self.dir(log), self.tier.store().expect("a restore has a store"));
+        store
+            .restore_log(dir.clone(), Snapshot::first(first_state, vec![self.node]), generation)
+            .await?;
+        Ok(Vote { term: generation_start(generation), ..Vote::default() }.save(&dir)?)
     }
 }
 
@@ -68,7 +78,8 @@ impl<M: Machine> Group<M> {
         snapshot.remove_stale_segments(&dir)?;
         let sealed = sealed_segments(&dir, base)?;
         let view = host.tier.view(dir.clone(), base, snapshot.manifest.clone(), sealed);
-        let upkeep = Upkeep::new(host.clone(), view.clone(), &snapshot);
+        let (saved, state_bytes) = (snapshot.summary(&dir)?, snapshot.capture.state.len() as u64);
+        let upkeep = Upkeep::new(host.clone(), view.clone(), saved, state_bytes, &machine);
         let mut applied = Applied { machine, view, upkeep, end: base };
 
         let is_majority = snapshot.voters == [host.node];

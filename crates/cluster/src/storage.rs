@@ -7,10 +7,10 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use fairtail_log::{Error, Log, Record, envelope};
+use fairtail_tier::Snapshot;
 use raft::eraftpb::{self, ConfState, Entry, HardState};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
-use crate::files::Snapshot;
 use crate::{NodeId, entry};
 
 pub(crate) struct Storage {

@@ -6,84 +6,90 @@
 use std::sync::Arc;
 
 use fairtail_log::{Flush, Kind, Millis, Record};
-use fairtail_tier::{Archive, Edit, LogView, Manifest, Retention};
+use fairtail_tier::{Archive, Archived, Capture, Edit, LogView, Retention, Rules, Saved};
 
-use crate::files::{Capture, Snapshot};
 use crate::job::Work;
-use crate::{Host, Machine, NodeId};
+use crate::{Host, Machine};
 
 const FIRST_RETRY: Millis = 250;
-const LONGEST_RETRY: Millis = 10_000;
-
-/// The durable snapshot, without the machine's state.
-#[derive(Clone)]
-pub(crate) struct Saved {
-    pub index: u64,
-    pub needed_from: Option<u64>,
-    pub manifest: Arc<Manifest>,
-    pub voters: Vec<NodeId>,
-    pub stale_through: u64,
-}
-
-impl Saved {
-    pub(crate) fn of(snapshot: &Snapshot) -> Self {
-        Self {
-            index: snapshot.capture.end.index,
-            needed_from: snapshot.capture.needed_from,
-            manifest: Arc::new(snapshot.manifest.clone()),
-            voters: snapshot.voters.clone(),
-            stale_through: snapshot.stale_through,
-        }
-    }
-}
+const LONGEST_RETRY: Millis = 5000;
+/// A state up to this size is captured at every seal.
+const SMALL_STATE: u64 = 64 * 1024;
+/// A log's first leader has this term, and no predecessor to clean up after.
+const FIRST_TERM: u64 = 2;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Archiving {
+enum Round {
     Idle,
     Running,
     /// The edit with this version is proposed.
     Committing(u64),
-    Failed {
-        retry_at: Millis,
-    },
 }
 
 pub(crate) struct Upkeep {
     host: Arc<Host>,
     view: Arc<LogView>,
-    saved: Saved,
+    rules: Rules,
+    /// When a round next has work. Working that out walks the manifest, so it is kept.
+    planned: Option<Millis>,
+    round: Round,
+    retry_at: Millis,
+    retry_after: Millis,
+    /// The term in which the store was last found free of orphans.
+    swept_in: u64,
     /// States that wait for their segments to be uploaded: the oldest, so that a slow store
     /// still lets snapshots happen, and the newest, so that they catch up.
     captures: Vec<Capture>,
     state_bytes: u64,
     bytes_since_capture: u64,
+    dead_at_capture: u64,
     /// When a client first changed the open segment.
     changed_at: Option<Millis>,
     is_chore_running: bool,
     needs_tidying: bool,
-    archiving: Archiving,
-    retry_after: Millis,
 }
 
 impl Upkeep {
-    pub(crate) fn new(host: Arc<Host>, view: Arc<LogView>, snapshot: &Snapshot) -> Self {
+    /// `machine` has been restored from the snapshot, whose state took `state_bytes`.
+    pub(crate) fn new(
+        host: Arc<Host>,
+        view: Arc<LogView>,
+        saved: Saved,
+        state_bytes: u64,
+        machine: &impl Machine,
+    ) -> Self {
+        let rules = Rules {
+            saved,
+            retention: machine.retention(),
+            segment_bytes: machine.segment_bytes(),
+            upload_interval: host.upload_interval,
+            is_last: false,
+        };
         Self {
+            planned: host.tier.next_round(&view, &rules),
             host,
             view,
-            saved: Saved::of(snapshot),
+            rules,
+            round: Round::Idle,
+            retry_at: 0,
+            retry_after: FIRST_RETRY,
+            swept_in: FIRST_TERM,
             captures: Vec::new(),
-            state_bytes: snapshot.capture.state.len() as u64,
+            state_bytes,
             bytes_since_capture: 0,
+            dead_at_capture: machine.dead_messages(),
             changed_at: None,
             is_chore_running: false,
             needs_tidying: true,
-            archiving: Archiving::Idle,
-            retry_after: FIRST_RETRY,
         }
     }
 
     fn has_store(&self) -> bool {
         self.host.tier.store().is_some()
+    }
+
+    fn plan(&mut self) {
+        self.planned = self.host.tier.next_round(&self.view, &self.rules);
     }
 
     pub(crate) fn applied(&mut self, record: &Record, machine: &impl Machine, now: Millis) {
@@ -95,86 +101,95 @@ impl Upkeep {
                 self.changed_at = None;
                 self.capture(record, machine);
             }
-            Kind::Manifest => {
-                if self.archiving == Archiving::Committing(self.view.manifest().version) {
-                    self.archiving = Archiving::Idle;
-                }
+            Kind::Manifest if self.round == Round::Committing(self.view.manifest().version) => {
+                self.round = Round::Idle;
             }
-            Kind::Empty => {}
+            Kind::Manifest | Kind::Empty => {}
+        }
+        let before = std::mem::replace(&mut self.rules.retention, machine.retention());
+        if record.kind != Kind::Command || before != self.rules.retention {
+            self.plan();
         }
     }
 
     /// A large state is captured less often, so that the cost follows the traffic, or the
     /// space that the snapshot frees.
     fn capture(&mut self, seal: &Record, machine: &impl Machine) {
-        let needed_from = machine.retention().needed_from;
-        let freed = needed_from.map_or(0, |offset| self.view.bytes_below(offset, self.state_bytes));
-        if self.bytes_since_capture + freed < self.state_bytes.saturating_sub(64 * 1024) {
+        let dead = machine.dead_messages();
+        let freed = || (dead - self.dead_at_capture) * self.view.bytes_a_message();
+        if self.state_bytes > SMALL_STATE && self.bytes_since_capture + freed() < self.state_bytes {
             return;
         }
         let state = machine.snapshot();
-        (self.state_bytes, self.bytes_since_capture) = (state.len() as u64, 0);
+        (self.state_bytes, self.bytes_since_capture, self.dead_at_capture) =
+            (state.len() as u64, 0, dead);
         self.captures.truncate(1);
-        self.captures.push(Capture { end: seal.end(), state, needed_from });
+        self.captures.push(Capture::new(seal.end(), state, machine.needed()));
     }
 
-    /// When to seal the open segment though it is not full: to upload it, or so that a snapshot
-    /// lets go of older ones.
-    pub(crate) fn seal_at(&self, machine: &impl Machine, is_stopping: bool) -> Option<Millis> {
+    /// When to seal the open segment though it is not full: to upload it, so that it can expire,
+    /// or so that a snapshot lets go of older ones.
+    pub(crate) fn seal_at(&self, machine: &impl Machine) -> Option<Millis> {
         let changed_at = self.changed_at?;
-        if self.has_store() {
-            return Some(if is_stopping { 0 } else { changed_at + self.host.upload_interval });
+        if self.has_store() && self.rules.is_last {
+            return Some(0);
         }
-        let frees_space = self.view.bytes_below(machine.retention().needed_from?, 1) > 0;
-        frees_space.then_some(changed_at + self.host.upload_interval)
-    }
-
-    fn retention(&self, machine: &impl Machine) -> Retention {
-        Retention { needed_from: self.saved.needed_from, ..machine.retention() }
+        let frees_space =
+            || machine.dead_messages() > self.dead_at_capture && self.view.has_sealed();
+        let interval = (self.has_store() || frees_space()).then_some(self.host.upload_interval);
+        let Retention { max_age, .. } = self.rules.retention;
+        Some(changed_at.saturating_add(interval.into_iter().chain(max_age).min()?))
     }
 
     /// When the leader should next start a round of archiving.
-    pub(crate) fn archive_at(&self, machine: &impl Machine) -> Option<Millis> {
-        let not_before = match self.archiving {
-            Archiving::Idle => 0,
-            Archiving::Failed { retry_at } => retry_at,
-            Archiving::Running | Archiving::Committing(_) => return None,
-        };
-        let manifest = self.view.manifest();
-        if self.saved.manifest.version < manifest.shrunk_at {
-            return None;
-        }
-        if self.has_store() && (self.view.has_unstored() || manifest.has_garbage()) {
-            return Some(not_before);
-        }
-        Some(self.view.next_expiry(self.retention(machine), self.saved.index)?.max(not_before))
+    pub(crate) fn archive_at(&self) -> Option<Millis> {
+        let planned = self.planned.filter(|_| self.round == Round::Idle)?;
+        let is_saved = self.rules.saved.manifest.version >= self.view.manifest().shrunk_at();
+        is_saved.then_some(planned.max(self.retry_at))
     }
 
-    pub(crate) fn start_archive(
+    pub(crate) fn start_round(&mut self, term: u64, now: Millis) -> Archive {
+        self.round = Round::Running;
+        let (view, rules) = (self.view.clone(), self.rules.clone());
+        Archive { view, rules, term, now, suspects_orphans: self.swept_in != term }
+    }
+
+    /// Returns the edit to propose. `term` is the round's, if this replica still leads in it.
+    pub(crate) fn round_done(
         &mut self,
-        machine: &impl Machine,
-        term: u64,
+        outcome: Archived,
+        term: Option<u64>,
         now: Millis,
-    ) -> Archive {
-        self.archiving = Archiving::Running;
-        let (view, retention) = (self.view.clone(), self.retention(machine));
-        Archive { view, term, now, retention, snapshot_index: self.saved.index }
-    }
-
-    pub(crate) fn archive_proposed(&mut self, edit: &Edit) {
-        self.archiving = Archiving::Committing(edit.version);
-        self.retry_after = FIRST_RETRY;
-    }
-
-    pub(crate) fn archive_failed(&mut self, now: Millis) {
-        self.archiving = Archiving::Failed { retry_at: now + self.retry_after };
-        self.retry_after = (2 * self.retry_after).min(LONGEST_RETRY);
+    ) -> Option<Edit> {
+        let edit = outcome.edit.filter(|_| term.is_some());
+        self.round = edit.as_ref().map_or(Round::Idle, |edit| Round::Committing(edit.version()));
+        if outcome.has_swept {
+            self.swept_in = term.unwrap_or(0);
+        }
+        if let Some(error) = &outcome.failure {
+            tracing::warn!(log = %self.view.id(), %error, "archiving failed and will be retried");
+            self.swept_in = 0;
+        }
+        if edit.is_some() {
+            self.retry_after = FIRST_RETRY;
+        } else {
+            self.retry_at = now + self.retry_after;
+            self.retry_after = (2 * self.retry_after).min(LONGEST_RETRY);
+        }
+        self.plan();
+        edit
     }
 
     pub(crate) fn step_down(&mut self) {
-        if self.archiving != Archiving::Running {
-            self.archiving = Archiving::Idle;
+        if self.round != Round::Running {
+            self.round = Round::Idle;
         }
+    }
+
+    /// The tail is to be sealed and uploaded now.
+    pub(crate) fn begin_stop(&mut self) {
+        (self.rules.is_last, self.retry_at) = (true, 0);
+        self.plan();
     }
 
     /// The next piece of disk work, if one is due. `flush` covers all that has been applied.
@@ -182,21 +197,21 @@ impl Upkeep {
         if self.is_chore_running {
             return None;
         }
+        let saved = &self.rules.saved;
         let work = if std::mem::take(&mut self.needs_tidying) {
             let (tier, view) = (self.host.tier.clone(), self.view.clone());
-            Work::Tidy { tier, view, saved: self.saved.clone() }
+            Work::Tidy { tier, view, saved: saved.clone() }
         } else {
             let manifest = self.view.manifest();
             let stored = if self.has_store() { manifest.end_index() } else { u64::MAX };
             let ready = self.captures.partition_point(|capture| capture.end.index <= stored);
             let capture = self.captures.drain(..ready).next_back();
-            let before = &self.saved.manifest;
-            let frees_space = before.version < manifest.shrunk_at
-                || before.end_index() < manifest.end_index().min(self.saved.index);
+            let frees_space = saved.manifest.version < manifest.shrunk_at()
+                || saved.manifest.end_index() < manifest.end_index().min(saved.end.index);
             if capture.is_none() && !frees_space {
                 return None;
             }
-            Work::Save { flush: flush(), capture, manifest, saved: self.saved.clone() }
+            Work::Save { flush: flush(), capture, manifest, saved: saved.clone() }
         };
         self.is_chore_running = true;
         Some(work)
@@ -205,9 +220,10 @@ impl Upkeep {
     pub(crate) fn chore_done(&mut self, saved: Option<Saved>) {
         self.is_chore_running = false;
         if let Some(saved) = saved {
-            self.saved = saved;
+            self.rules.saved = saved;
             self.needs_tidying = true;
         }
+        self.plan();
     }
 
     pub(crate) fn is_chore_running(&self) -> bool {
@@ -215,11 +231,11 @@ impl Upkeep {
     }
 
     pub(crate) fn is_archiving(&self) -> bool {
-        matches!(self.archiving, Archiving::Running | Archiving::Committing(_))
+        self.round != Round::Idle
     }
 
-    pub(crate) fn installed(&mut self, snapshot: &Snapshot) {
-        let archiving = self.archiving;
-        *self = Self { archiving, ..Self::new(self.host.clone(), self.view.clone(), snapshot) };
+    pub(crate) fn installed(&mut self, saved: Saved, state_bytes: u64, machine: &impl Machine) {
+        let fresh = Self::new(self.host.clone(), self.view.clone(), saved, state_bytes, machine);
+        *self = Self { round: self.round, ..fresh };
     }
 }

@@ -23,6 +23,8 @@ const FIRST_GUESS: Micros = 50_000;
 const OVERHEAD: Micros = 100;
 /// A debt halves in this time while its tenant has nothing waiting.
 const DEBT_HALF_LIFE: Micros = 10_000_000;
+/// A debt is at most this much of the running jobs' time, beyond two jobs of the tenant's own.
+const LONGEST_DEBT: Micros = 60_000_000;
 /// How many tenants one decision may find to have overrun their advance.
 const CORRECTIONS_A_DECISION: usize = 8;
 
@@ -101,6 +103,7 @@ pub struct Scheduler {
     line: BTreeSet<((Virtual, u64), TenantId)>,
     line_weight: u64,
     arrivals: u64,
+    running: u64,
     /// Where a tenant that had nothing waiting joins: level with those being served.
     floor: Virtual,
     typical: Option<Micros>,
@@ -142,6 +145,15 @@ impl Scheduler {
     /// Starts a job of the tenant that is furthest behind, and says which that is. The tenant
     /// stays in line until [`Self::drained`].
     pub fn start_next(&mut self, now: Duration) -> Option<TenantId> {
+        self.start_next_if(now, |_| true).map(|(id, _)| id)
+    }
+
+    /// The same, if that tenant's job `can_start`. Says also whether it did.
+    pub fn start_next_if(
+        &mut self,
+        now: Duration,
+        mut can_start: impl FnMut(TenantId) -> bool,
+    ) -> Option<(TenantId, bool)> {
         let (now, guess) = (now.as_micros(), self.typical.unwrap_or(FIRST_GUESS));
         let mut corrections = 0;
         loop {
@@ -149,14 +161,16 @@ impl Scheduler {
             let tenant = self.tenants.get_mut(&id).expect("a tenant in line is known");
             tenant.settle(now);
             let is_next = tenant.charged() <= charged || corrections == CORRECTIONS_A_DECISION;
-            if is_next {
+            let starts = is_next && can_start(id);
+            if starts {
+                self.running += 1;
                 // An overrun that was only now counted must not lift the floor above the line.
                 self.floor = self.floor.max(tenant.used.min(charged));
                 tenant.start(guess, now);
             }
             self.take_place(id);
             if is_next {
-                return Some(id);
+                return Some((id, starts));
             }
             corrections += 1;
         }
@@ -165,6 +179,7 @@ impl Scheduler {
     /// Counts a job that is running although [`Self::start_next`] did not start it.
     pub fn resume(&mut self, id: TenantId, weight: Weight, now: Duration) {
         let (now, guess) = (now.as_micros(), self.typical.unwrap_or(FIRST_GUESS));
+        self.running += 1;
         let tenant = self.tenant(id, weight, now);
         tenant.start(guess, now);
         if tenant.place.is_some() {
@@ -182,6 +197,10 @@ impl Scheduler {
         let (own, overall) = (blend(tenant.typical), blend(self.typical));
         (tenant.typical, self.typical) = (Some(own), Some(overall));
         tenant.settle(now);
+        // Workers that died holding many of its jobs must not shut a tenant out for hours.
+        let most_debt = tenant.virtual_time(LONGEST_DEBT * Micros::from(self.running) + 2 * took);
+        tenant.used = tenant.used.min(self.floor + most_debt);
+        self.running -= 1;
         tenant.running -= 1;
         tenant.progress_at = now;
         tenant.prepaid = tenant.prepaid.min(own * Micros::from(tenant.running));

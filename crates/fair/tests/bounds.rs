@@ -178,3 +178,20 @@ fn a_tenant_with_nothing_left_is_forgotten() {
     }
     assert_eq!(scheduler.tenants(), 0);
 }
+
+#[test]
+fn a_fleet_that_dies_holding_jobs_does_not_shut_their_tenant_out_for_hours() {
+    let at = Duration::from_secs;
+    let mut scheduler = Scheduler::default();
+    scheduler.backlogged(1, Weight::ONE, at(0));
+    (0..160).for_each(|_| assert_eq!(scheduler.start_next(at(0)), Some(1)));
+    scheduler.backlogged(2, Weight::ONE, at(1));
+    (0..160).for_each(|_| scheduler.finish(1, at(1800), at(1800)));
+    // Sixteen new workers take jobs of a second, for five minutes at most.
+    let is_served = (1800..2100).any(|now| {
+        let started: Vec<_> = (0..16).map(|_| scheduler.start_next(at(now)).unwrap()).collect();
+        started.iter().for_each(|&id| scheduler.finish(id, at(1), at(now + 1)));
+        started.contains(&1)
+    });
+    assert!(is_served);
+}

@@ -19,7 +19,19 @@ use crate::config_file;
 #[command(name = "fairtail", version)]
 pub(crate) enum Command {
     /// Run a node
-    Serve(Serve),
+    Serve(Box<Serve>),
+    /// Check every manifest and fragment in an object store
+    Verify(Verify),
+}
+
+#[derive(Args)]
+pub(crate) struct Verify {
+    /// A node's configuration file, to take the store from
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The store, as `fairtail serve` is given it
+    #[arg(long, value_name = "URL", value_parser = store_url)]
+    pub object_store: Option<Url>,
 }
 
 #[derive(Args)]
@@ -30,9 +42,18 @@ pub(crate) struct Serve {
     /// Where the node keeps its logs
     #[arg(long, value_name = "DIR", default_value = "./fairtail-data")]
     pub data_dir: PathBuf,
-    /// Where committed data is uploaded, as file:///path; with none, all stays on local disk
+    /// Where committed data is uploaded: s3://, az://, gs:// or file:///; with none, all stays on local disk
     #[arg(long, value_name = "URL", value_parser = store_url)]
     pub object_store: Option<Url>,
+    /// Rebuild an empty data directory from the store, and take the store over
+    #[arg(
+        long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new(),
+        num_args = 0..=1, default_value = "false", default_missing_value = "true",
+    )]
+    pub restore: bool,
+    /// With less free disk, new messages are refused [default: a tenth of it, up to 1GB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub min_free_disk: Option<u64>,
     /// Local disk kept for data that the store already holds
     #[arg(long, value_name = "SIZE", default_value = "10GB", value_parser = size)]
     pub local_cache: u64,
@@ -49,7 +70,7 @@ pub(crate) struct Serve {
     /// The address for stream clients
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5552", value_parser = address)]
     pub stream_listen: SocketAddr,
-    /// The address for /healthz and /readyz
+    /// The address for /healthz, /readyz and the admin API
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9325", value_parser = address)]
     pub admin_listen: SocketAddr,
     /// Listen beyond loopback, although clients are not authenticated
@@ -135,7 +156,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 fn store_url(text: &str) -> Result<Url, &'static str> {
-    Url::parse(text).map_err(|_| "write a URL, such as file:///mnt/fairtail")
+    Url::parse(text).map_err(|_| "write a URL, such as s3://bucket/prefix or file:///mnt/fairtail")
 }
 
 fn variable(flag: &str) -> String {
@@ -144,15 +165,15 @@ fn variable(flag: &str) -> String {
 
 /// Exits after printing help or the version.
 pub(crate) fn parse() -> Result<Command, String> {
-    let with_variables = |serve: clap::Command| {
-        serve.mut_args(|arg| {
+    let with_variables = |subcommand: clap::Command| {
+        subcommand.mut_args(|arg| {
             let name = variable(arg.get_id().as_str());
             // Compose files and unit files set a variable to nothing to leave it out.
             let is_blank = std::env::var_os(&name).is_some_and(|value| value.is_empty());
             if is_blank { arg } else { arg.env(name).hide_env_values(true) }
         })
     };
-    let command = Command::command().mut_subcommand("serve", with_variables);
+    let command = Command::command().mut_subcommands(with_variables);
     let parse = |command: clap::Command| {
         command
             .try_get_matches()
@@ -160,12 +181,17 @@ pub(crate) fn parse() -> Result<Command, String> {
             .map_err(explain)
     };
     let parsed = parse(command.clone())?;
-    let Command::Serve(Serve { config: Some(path), .. }) = &parsed else { return Ok(parsed) };
+    let config = match &parsed {
+        Command::Serve(flags) => &flags.config,
+        Command::Verify(flags) => &flags.config,
+    };
+    let Some(path) = config else { return Ok(parsed) };
     let defaults = config_file::read(path, &Serve::augment_args(clap::Command::new("serve")))?;
-    parse(command.mut_subcommand("serve", |serve| {
-        defaults
-            .into_iter()
-            .fold(serve, |serve, (id, value)| serve.mut_arg(id, |arg| arg.default_value(value)))
+    parse(command.mut_subcommands(|subcommand| {
+        subcommand.mut_args(|arg| match defaults.get(arg.get_id().as_str()) {
+            Some(value) => arg.default_value(value),
+            None => arg,
+        })
     }))
 }
 
@@ -181,7 +207,7 @@ fn explain(error: clap::Error) -> String {
     let name = variable(flag.trim_start_matches('-').split(' ').next().unwrap_or_default());
     let source =
         if std::env::var_os(&name).is_some() { format!(" ({name} is set)") } else { String::new() };
-    format!("{}{source}; see `fairtail serve --help`", one_line(&error))
+    format!("{}{source}; see --help", one_line(&error))
 }
 
 /// What Clap says, without the usage.

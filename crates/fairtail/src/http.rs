@@ -10,6 +10,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use fairtail_broker::queue::Granted;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -34,24 +35,27 @@ enum Stage {
     Handling,
 }
 
-pub(crate) async fn serve<F: Future<Output = Response<Full<Bytes>>>>(
+/// Leases that come with a response are kept once the socket has taken all of it.
+pub(crate) async fn serve<F: Future<Output = (Response<Full<Bytes>>, Granted)>>(
     mut socket: TcpStream,
     head_timeout: Duration,
     stopping: &CancellationToken,
     handle: impl Fn(Request<Incoming>) -> F,
 ) {
     let stage = &Mutex::new(Stage::Head { since: Instant::now() });
+    let unsent = &Mutex::new(Vec::new());
     let service = service_fn(|request| {
         *stage.lock() = Stage::Handling;
         let response = handle(request);
         async move {
-            let response = response.await;
+            let (response, granted) = response.await;
+            unsent.lock().push(granted);
             *stage.lock() = Stage::Idle { since: Instant::now() };
             Ok::<_, Infallible>(response)
         }
     });
     {
-        let io = TokioIo::new(Watched { socket: &mut socket, stage });
+        let io = TokioIo::new(Watched { socket: &mut socket, stage, unsent });
         let mut connection =
             pin!(http1::Builder::new().max_header_size(LARGEST_HEAD).serve_connection(io, service));
         tokio::select! {
@@ -65,6 +69,7 @@ pub(crate) async fn serve<F: Future<Output = Response<Full<Bytes>>>>(
             }
         }
     }
+    unsent.lock().clear();
     // Closing with input unread would reset the connection before the client reads the refusal.
     let _ = socket.shutdown().await;
     let _ =
@@ -87,10 +92,11 @@ async fn stalled(stage: &Mutex<Stage>, head_timeout: Duration) {
     }
 }
 
-/// Notes when the first byte of a request arrives.
+/// Notes when the first byte of a request arrives, and when the last of a response leaves.
 struct Watched<'a> {
     socket: &'a mut TcpStream,
     stage: &'a Mutex<Stage>,
+    unsent: &'a Mutex<Vec<Granted>>,
 }
 
 impl AsyncRead for Watched<'_> {
@@ -130,6 +136,8 @@ impl AsyncWrite for Watched<'_> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // Hyper flushes only when it has written all that it holds.
+        self.unsent.lock().drain(..).for_each(Granted::keep);
         Pin::new(&mut self.socket).poll_flush(cx)
     }
 

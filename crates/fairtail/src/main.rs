@@ -6,9 +6,13 @@ mod flags;
 mod http;
 mod listener;
 mod serve;
+mod verify;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
+
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use flags::{Command, LogFormat, Serve};
 
@@ -16,28 +20,29 @@ use flags::{Command, LogFormat, Serve};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let (problem, code) = match flags::parse() {
-        Err(problem) => (problem, 2),
-        Ok(Command::Serve(flags)) => {
-            start_logging(&flags);
-            match serve::run(&flags) {
-                Ok(()) => return ExitCode::SUCCESS,
-                Err(problem) => (problem, 1),
+    let outcome =
+        flags::parse().map_err(|problem| (problem, 2)).and_then(|command| match command {
+            Command::Serve(flags) => {
+                start_logging(&flags);
+                serve::run(&flags).map_err(|problem| (problem, 1))
             }
-        }
-    };
+            Command::Verify(flags) => verify::run(&flags),
+        });
+    let Err((problem, code)) = outcome else { return ExitCode::SUCCESS };
     eprintln!("fairtail: {}", problem.split_whitespace().collect::<Vec<_>>().join(" "));
     ExitCode::from(code)
 }
 
 fn start_logging(flags: &Serve) {
-    let logs = tracing_subscriber::fmt()
-        .with_max_level(flags.log_level)
-        .with_target(false)
-        .log_internal_errors(false)
-        .with_writer(std::io::stderr);
+    // The store's client tells of each retry. What comes of them is logged where it matters.
+    let store_level =
+        if flags.log_level == LevelFilter::INFO { LevelFilter::WARN } else { flags.log_level };
+    let filter =
+        Targets::new().with_default(flags.log_level).with_target("object_store", store_level);
+    let logs = tracing_subscriber::registry().with(filter);
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
     match flags.log_format {
-        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).init(),
+        LogFormat::Text => logs.with(lines.with_ansi(std::io::stderr().is_terminal())).init(),
+        LogFormat::Json => logs.with(lines.json().flatten_event(true)).init(),
     }
 }

@@ -1,18 +1,20 @@
 //! `fairtail serve`: starts a node, serves until a signal, and stops it cleanly.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use fairtail_broker::queue::Granted;
 use fairtail_broker::{Broker, Durability, Limits, Options, StartError, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use crate::admin::Admin;
 use crate::flags::{self, Serve};
+use crate::http;
 use crate::listener::{Connections, Listener};
-use crate::{admin, http};
 
 /// The two add up to less than the 20 s that a stop is promised to take.
 const TIME_FOR_CLIENTS: Duration = Duration::from_secs(3);
@@ -20,16 +22,21 @@ const TIME_FOR_LOGS: Duration = Duration::from_secs(15);
 const ADMIN_CONNECTIONS: usize = 256;
 
 pub(crate) fn run(flags: &Serve) -> Result<(), String> {
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().max_blocking_threads(64).enable_all().build();
-    let runtime = runtime.map_err(|error| format!("cannot start threads: {error}"))?;
-    let outcome = runtime.block_on(serve(flags));
+    let (clients, store) = (runtime("clients")?, runtime("store")?);
+    let outcome = clients.block_on(serve(flags, store.handle().clone()));
     // A store that hangs must not hold up the exit.
-    runtime.shutdown_background();
+    clients.shutdown_background();
+    store.shutdown_background();
     outcome
 }
 
-async fn serve(flags: &Serve) -> Result<(), String> {
+pub(crate) fn runtime(name: &str) -> Result<Runtime, String> {
+    let built =
+        Builder::new_multi_thread().thread_name(name).max_blocking_threads(64).enable_all().build();
+    built.map_err(|error| format!("cannot start threads: {error}"))
+}
+
+async fn serve(flags: &Serve, store_runtime: Handle) -> Result<(), String> {
     let watch = |kind| signal(kind).map_err(|error| format!("cannot watch for signals: {error}"));
     let (mut terminate, mut interrupt) =
         (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
@@ -52,9 +59,9 @@ async fn serve(flags: &Serve) -> Result<(), String> {
         bind("admin-listen", flags.admin_listen, Arc::new(Semaphore::new(ADMIN_CONNECTIONS)))?;
     let addresses = (sqs.address, stream.address, admin.address);
 
-    let is_ready = Arc::new(AtomicBool::new(false));
-    serve_admin(admin, flags, is_ready.clone());
-    let options = options(flags).map_err(|error| error.to_string())?;
+    let api = Arc::new(Admin::default());
+    serve_admin(admin, flags, api.clone());
+    let options = options(flags, store_runtime).map_err(|error| error.to_string())?;
     let broker = tokio::select! {
         started = Broker::start(options) => started.map_err(|error| error.to_string())?,
         () = &mut signalled => return Ok(()),
@@ -62,13 +69,13 @@ async fn serve(flags: &Serve) -> Result<(), String> {
     let clients = Connections::default();
     serve_sqs(sqs, flags, &broker, &clients);
     serve_streams(stream, flags, &broker, &clients);
-    is_ready.store(true, Ordering::Relaxed);
+    api.set_ready(Some(broker.clone()));
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, sqs = %addresses.0, stream = %addresses.1, admin = %addresses.2, "ready");
 
     signalled.await;
     tracing::info!("stopping");
-    is_ready.store(false, Ordering::Relaxed);
+    api.set_ready(None);
     broker.drain();
     let _ = timeout(TIME_FOR_CLIENTS, clients.stop()).await;
     match timeout(TIME_FOR_LOGS, broker.stop()).await {
@@ -78,11 +85,17 @@ async fn serve(flags: &Serve) -> Result<(), String> {
     Ok(())
 }
 
-fn options(flags: &Serve) -> Result<Options, StartError> {
+fn options(flags: &Serve, store_runtime: Handle) -> Result<Options, StartError> {
     let flags::Limits { max_logs, max_tenants, max_in_flight, .. } = flags.limits;
     Ok(Options {
         data_dir: flags.data_dir.clone(),
-        store: flags.object_store.as_ref().map(Store::open).transpose()?,
+        store: flags
+            .object_store
+            .as_ref()
+            .map(|url| Store::open(url, store_runtime))
+            .transpose()?,
+        restore: flags.restore,
+        min_free_disk: flags.min_free_disk,
         local_cache: flags.local_cache,
         upload_interval: flags.upload_interval,
         durability: match flags.durability {
@@ -102,30 +115,24 @@ fn connection_limit(wanted: u32) -> usize {
     u64::from(wanted).min(files / 5 * 4) as usize
 }
 
-fn serve_admin(listener: Listener, flags: &Serve, is_ready: Arc<AtomicBool>) {
+fn serve_admin(listener: Listener, flags: &Serve, admin: Arc<Admin>) {
     // It answers until the process ends.
     let connections = Connections::default();
     let (never, head_timeout) = (connections.stopping.clone(), flags.limits.handshake_timeout);
     listener.serve(&connections, move |socket| {
-        let (is_ready, never) = (is_ready.clone(), never.clone());
+        let (admin, never) = (admin.clone(), never.clone());
         async move {
-            let respond = |request: hyper::Request<_>| {
-                std::future::ready(admin::respond(
-                    request.uri().path(),
-                    is_ready.load(Ordering::Relaxed),
-                ))
-            };
+            let admin = &admin;
+            let respond =
+                |request| async move { (admin.handle(request).await, Granted::default()) };
             http::serve(socket, head_timeout, &never, respond).await;
         }
     });
 }
 
 fn serve_sqs(listener: Listener, flags: &Serve, broker: &Arc<Broker>, clients: &Connections) {
-    let server = Arc::new(fairtail_sqs::Server {
-        broker: broker.clone(),
-        max_body: flags.limits.max_http_body as usize,
-        address: listener.address.to_string(),
-    });
+    let (max_body, address) = (flags.limits.max_http_body as usize, listener.address.to_string());
+    let server = Arc::new(fairtail_sqs::Server::new(broker.clone(), max_body, address));
     let (stopping, head_timeout) = (clients.stopping.clone(), flags.limits.handshake_timeout);
     listener.serve(clients, move |socket| {
         let (server, stopping) = (server.clone(), stopping.child_token());

@@ -1,7 +1,7 @@
 //! A log's directory: the names of its files, and checked reads from its segments.
 
 use std::fmt;
-use std::io;
+use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,8 +9,7 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 
 use crate::error::Doing;
-use crate::segment::{self, HEADER_BYTES};
-use crate::{Damage, Disk, Error, Outline, Record, Span, decode_records};
+use crate::{Damage, Disk, Error, Outline, Record, Span, decode_records, decode_segment};
 
 /// Names one log for ever: an id is never used again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -115,24 +114,24 @@ impl LogDir {
     pub fn read_sealed(&self, span: Span) -> Result<Bytes, Error> {
         let path = self.segment_path(span.first_index);
         let bytes = self.disk.open(&path).and_then(|file| file.read_all()).doing("read", &path)?;
-        self.check_sealed(span, &bytes).map_err(|damage| Error::damaged(&path, 0, damage))?;
+        decode_segment(self.id, &bytes, Some(span)).map_err(|e| Error::damaged(&path, 0, e))?;
         Ok(bytes)
     }
 
-    fn check_sealed(&self, span: Span, bytes: &Bytes) -> Result<(), Damage> {
-        segment::check_header(bytes)?;
-        let records_end = span.bytes as usize;
-        if bytes.len() < records_end {
-            return Err(Damage::Truncated);
+    /// Makes sealed segments durable.
+    pub fn sync_segments(&self, segments: impl IntoIterator<Item = u64>) -> Result<(), Error> {
+        for path in segments.into_iter().map(|segment| self.segment_path(segment)) {
+            self.disk.open(&path).and_then(|file| file.sync()).doing("sync", &path)?;
         }
-        let mut outline = Outline::default();
-        for record in decode_records(self.id, &bytes.slice(HEADER_BYTES..records_end))? {
-            outline.push(&record);
-        }
-        if outline.span != span || outline != Outline::from_footer(bytes.slice(records_end..))? {
-            return Err(Damage::Invalid("its records are not the ones that its index names"));
-        }
-        Ok(())
+        self.sync()
+    }
+
+    /// Puts a whole sealed segment in place, durably.
+    pub fn write_sealed(&self, segment: u64, bytes: &[u8]) -> Result<(), Error> {
+        let path = self.segment_path(segment);
+        let file = self.disk.create(&path).doing("create", &path)?;
+        file.write_at(0, &mut [IoSlice::new(bytes)]).doing("write", &path)?;
+        self.sync_segments([segment])
     }
 }
 

@@ -23,7 +23,7 @@ pub use log::{Flush, Log};
 pub use memory_disk::MemoryDisk;
 pub use payload::{Payload, PayloadBuilder};
 pub use record::{CHUNK_HEADER_BYTES, Kind, Position, Record, decode_records};
-pub use segment::{Outline, Span, Target};
+pub use segment::{Outline, Span, Target, decode_segment, encode_segment};
 
 /// Milliseconds since 1970.
 pub type Millis = u64;

@@ -9,9 +9,11 @@
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
+use zerocopy::IntoBytes;
 
 use crate::envelope::{self, FORMAT_VERSION, Stored};
-use crate::{Damage, Millis, Record};
+use crate::record::Progress;
+use crate::{Damage, LogId, Millis, Record, decode_records};
 
 pub(crate) const HEADER_BYTES: usize = 12;
 const MAGIC: &[u8; 4] = b"FTSG";
@@ -73,6 +75,10 @@ impl Span {
             Target::Offset(offset) => offset < self.next_offset,
             Target::Time(time) => time <= self.last_time,
         }
+    }
+
+    pub fn offsets(&self) -> Range<u64> {
+        self.first_offset..self.next_offset
     }
 
     /// The span from the start of this one to the end of the one that follows it.
@@ -141,6 +147,15 @@ impl Outline {
         start..end.map_or(self.span.bytes, |block| block.position)
     }
 
+    /// The blocks that start in the `n`th stretch of `bytes`. There may be none.
+    pub fn piece(&self, n: u64, bytes: u64) -> Range<u64> {
+        let start_of = |n: u64| {
+            let first = self.blocks.partition_point(|block| block.position < n * bytes);
+            self.blocks.get(first).map_or(self.span.bytes, |block| block.position)
+        };
+        start_of(n)..start_of(n + 1)
+    }
+
     pub fn memory_bytes(&self) -> usize {
         size_of::<Self>() + size_of_val(&self.blocks[..])
     }
@@ -159,4 +174,42 @@ impl Outline {
         }
         envelope::open(footer)
     }
+}
+
+/// Checks every byte of a sealed segment or a fragment, and that it covers what was expected.
+pub fn decode_segment(
+    log: LogId,
+    bytes: &Bytes,
+    expected: Option<Span>,
+) -> Result<(Span, Vec<Record>), Damage> {
+    check_header(bytes)?;
+    let footer_bytes = 4 + (&bytes[bytes.len() - 4..]).get_u32() as usize;
+    let records_end = bytes.len().checked_sub(footer_bytes).filter(|&end| end > HEADER_BYTES);
+    let records_end = records_end.ok_or(Damage::Truncated)?;
+    let footer = Outline::from_footer(bytes.slice(records_end..))?;
+    let records = decode_records(log, &bytes.slice(HEADER_BYTES..records_end))?;
+    let mut outline = Outline::default();
+    records.iter().for_each(|record| outline.push(record));
+    if outline != footer || expected.is_some_and(|span| span != outline.span) {
+        return Err(Damage::Invalid("its records are not the ones that it should hold"));
+    }
+    Ok((outline.span, records))
+}
+
+/// Lays out committed records as one fragment.
+pub fn encode_segment(log: LogId, records: &[Record]) -> Result<(Span, Bytes), Damage> {
+    if !records.is_sorted_by(|before, record| record.follows(before.end())) {
+        return Err(Damage::Invalid("its records are out of order"));
+    }
+    let (mut bytes, mut outline) = (header(), Outline::default());
+    bytes.reserve(records.iter().map(Record::size).sum::<u64>() as usize + BLOCK_BYTES as usize);
+    for record in records {
+        let progress = Progress { synced: record.index, committed: record.index };
+        bytes.put_slice(record.head(log, progress).as_bytes());
+        bytes.put_slice(&record.payload.data);
+        bytes.put_slice(&record.command);
+        outline.push(record);
+    }
+    bytes.extend(outline.footer());
+    Ok((outline.span, bytes.into()))
 }

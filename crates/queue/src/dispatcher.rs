@@ -41,7 +41,7 @@ pub enum VisibilityError {
 pub(crate) struct Dispatcher {
     delayed: Timetable<Run>,
     delayed_count: u64,
-    visible: Visible,
+    pub visible: Visible,
     in_flight: Timetable<Lease>,
     /// The last lease of each visible message that has had one.
     returned: BTreeMap<Offset, Lease>,
@@ -152,9 +152,10 @@ impl Dispatcher {
         &mut self,
         ledger: &Ledger,
         timeout: Millis,
+        is_at_hand: &mut impl FnMut(Offset) -> bool,
         now: Millis,
     ) -> Option<Lease> {
-        let message = self.visible.take_next(ledger, now)?;
+        let message = self.visible.take_next(ledger, now, is_at_hand)?;
         let last = self.returned.remove(&message.offset);
         let lease = Lease {
             message,

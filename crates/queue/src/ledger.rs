@@ -22,6 +22,7 @@ pub(crate) struct Ledger {
     pub settings: Settings,
     pub policy: Policy,
     pub next_offset: Offset,
+    pub messages: u64,
     /// Only those that have messages.
     pub tenants: BTreeMap<TenantId, Tenant>,
     ids: HashMap<Arc<str>, TenantId>,
@@ -92,6 +93,7 @@ impl Ledger {
     pub(crate) fn add(&mut self, sends: &Sends, time: Millis) -> Run {
         let start = self.next_offset;
         self.next_offset += u64::from(sends.count);
+        self.messages += u64::from(sends.count);
         let tenant = self.tenant_id(&sends.tenant).unwrap_or(start);
         let run = Run { tenant, start, end: self.next_offset };
         match self.tenants.get_mut(&tenant) {
@@ -136,7 +138,8 @@ impl Ledger {
 
     /// Returns false if there is no such message.
     pub(crate) fn delete(&mut self, key: MessageKey) -> bool {
-        let is_deleted = self.remove_from(key.tenant, |messages| messages.remove(key.offset));
+        let is_deleted =
+            self.remove_from(key.tenant, |messages| messages.remove(key.offset).into()) > 0;
         if is_deleted {
             self.leases.remove(&key.offset);
             undelay(&mut self.delayed, key.offset);
@@ -148,19 +151,21 @@ impl Ledger {
     pub(crate) fn drop_below(&mut self, bound: Offset) -> Vec<TenantId> {
         let tenants: Vec<_> = self.heads.range(..(bound, 0)).map(|&(_, id)| id).collect();
         for &tenant in &tenants {
-            self.remove_from(tenant, |messages| messages.remove_below(bound) > 0);
+            self.remove_from(tenant, |messages| messages.remove_below(bound));
         }
         self.leases = self.leases.split_off(&bound);
         while self.delayed.pop_below(bound).is_some() {}
         tenants
     }
 
-    fn remove_from(&mut self, id: TenantId, remove: impl FnOnce(&mut OffsetSet) -> bool) -> bool {
-        let Some(tenant) = self.tenants.get_mut(&id) else { return false };
+    /// Returns what `remove` does: how many messages it removed.
+    fn remove_from(&mut self, id: TenantId, remove: impl FnOnce(&mut OffsetSet) -> u64) -> u64 {
+        let Some(tenant) = self.tenants.get_mut(&id) else { return 0 };
         let head = tenant.messages.first().expect("a tenant has messages");
-        let has_removed = remove(&mut tenant.messages);
+        let removed = remove(&mut tenant.messages);
+        self.messages -= removed;
         match tenant.messages.first() {
-            Some(same) if same == head => return has_removed,
+            Some(same) if same == head => return removed,
             Some(next) => drop(self.heads.insert((next, id))),
             None => {
                 self.ids.remove(&tenant.name);
@@ -173,7 +178,7 @@ impl Ledger {
         self.heads.remove(&(head, id));
         let oldest = self.oldest().unwrap_or(self.next_offset);
         while self.marks.pop_front_if(|mark| mark.end <= oldest).is_some() {}
-        has_removed
+        removed
     }
 
     /// Returns whether the policy changed.
@@ -280,7 +285,9 @@ impl Ledger {
             ..Self::new(saved.settings)
         };
         for SavedTenant { id, name, messages } in saved.tenants {
-            ledger.insert_tenant(id, &name, OffsetSet::restore(messages).ok_or(BadSnapshot)?);
+            let messages = OffsetSet::restore(messages).ok_or(BadSnapshot)?;
+            ledger.messages += messages.len();
+            ledger.insert_tenant(id, &name, messages);
         }
         for SavedDelay { due, run } in saved.delayed {
             ledger.delayed.insert(run.start, due, run);

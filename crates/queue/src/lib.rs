@@ -11,6 +11,7 @@ mod dispatcher;
 mod ledger;
 mod offset_set;
 mod order;
+mod parked;
 mod policy;
 mod settings;
 mod timetable;
@@ -19,6 +20,7 @@ pub use command::{Command, Lease, MessageKey, Sends};
 pub use dispatcher::{Counts, Receipt, VisibilityError};
 pub use fairtail_fair::TenantId;
 pub use ledger::BadSnapshot;
+pub use parked::Parked;
 pub use settings::{MOST_TAGS, Settings, SettingsChange, SettingsError};
 
 use dispatcher::Dispatcher;
@@ -60,6 +62,18 @@ impl Queue {
     /// No message below this offset is left.
     pub fn needed_from(&self) -> Offset {
         self.ledger.oldest().unwrap_or(self.ledger.next_offset)
+    }
+
+    /// Every message that is left.
+    pub fn offsets(&self) -> roaring::RoaringTreemap {
+        let mut all = roaring::RoaringTreemap::new();
+        self.ledger.tenants.values().for_each(|tenant| tenant.messages.add_to(&mut all));
+        all
+    }
+
+    /// How many messages have been deleted or dropped.
+    pub fn dead_messages(&self) -> u64 {
+        self.ledger.next_offset - self.ledger.messages
     }
 
     /// How many tenants have messages.
@@ -148,10 +162,27 @@ impl Queue {
     }
 
     /// On the leader: hands out up to `most` messages, each in its turn, and hides them for
-    /// `timeout`.
-    pub fn receive(&mut self, most: usize, timeout: Millis, now: Millis) -> Vec<Lease> {
+    /// `timeout`. A tenant whose next message is not at hand is parked, and others are served.
+    pub fn receive(
+        &mut self,
+        most: usize,
+        timeout: Millis,
+        now: Millis,
+        mut is_at_hand: impl FnMut(Offset) -> bool,
+    ) -> Vec<Lease> {
         let (dispatcher, ledger) = self.leading(now);
-        (0..most).map_while(|_| dispatcher.receive(ledger, timeout, now)).collect()
+        (0..most).map_while(|_| dispatcher.receive(ledger, timeout, &mut is_at_hand, now)).collect()
+    }
+
+    /// On the leader: the messages that tenants are waiting for.
+    pub fn parked(&self) -> Option<&Parked> {
+        Some(&self.dispatcher.as_ref()?.visible.parked).filter(|parked| parked.lowest().is_some())
+    }
+
+    /// On the leader: these offsets are at hand now.
+    pub fn unpark(&mut self, offsets: std::ops::Range<Offset>, now: Millis) {
+        let (dispatcher, ledger) = self.leading(now);
+        dispatcher.visible.unpark(ledger, offsets, now);
     }
 
     /// On the leader: hides a delivery for `timeout` from now.

@@ -74,6 +74,13 @@ impl OffsetSet {
         }
     }
 
+    pub(crate) fn add_to(&self, all: &mut RoaringTreemap) {
+        match self {
+            Self::List(list) => all.extend(list),
+            Self::Bitmap(bitmap) => *all |= bitmap,
+        }
+    }
+
     /// Returns how many it removed.
     pub(crate) fn remove_below(&mut self, bound: Offset) -> u64 {
         match self {

@@ -2,12 +2,14 @@
 //! always the oldest; between tenants, the isolation mode decides.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use fairtail_fair::Scheduler;
 
 use crate::ledger::{Ledger, Run};
 use crate::offset_set::OffsetSet;
+use crate::parked::Parked;
 use crate::policy::Isolation;
 use crate::{Lease, MessageKey, Millis, Offset, TenantId};
 
@@ -16,6 +18,7 @@ pub(crate) struct Visible {
     by_tenant: BTreeMap<TenantId, OffsetSet>,
     count: u64,
     turns: Turns,
+    pub parked: Parked,
 }
 
 enum Turns {
@@ -42,7 +45,12 @@ impl Visible {
         for (&tenant, offsets) in &by_tenant {
             turns.head_moved(ledger, tenant, None, offsets.first(), now);
         }
-        Self { count: by_tenant.values().map(OffsetSet::len).sum(), by_tenant, turns }
+        Self {
+            count: by_tenant.values().map(OffsetSet::len).sum(),
+            by_tenant,
+            turns,
+            parked: Parked::default(),
+        }
     }
 
     /// Starts the turns afresh, under the ledger's policy.
@@ -70,7 +78,10 @@ impl Visible {
             self.by_tenant.remove(&tenant);
         }
         self.count = self.count.strict_add_signed(growth);
-        self.turns.head_moved(ledger, tenant, before, after, now);
+        if before != after {
+            let in_line = before.filter(|&head| self.parked.remove(head).is_none());
+            self.turns.head_moved(ledger, tenant, in_line, after, now);
+        }
         growth
     }
 
@@ -96,16 +107,44 @@ impl Visible {
         self.edit(ledger, tenant, now, |offsets| -(offsets.remove_below(bound) as i64));
     }
 
-    /// Takes the next message. Its work counts as started until [`Self::work_ended`].
-    pub(crate) fn take_next(&mut self, ledger: &Ledger, now: Millis) -> Option<MessageKey> {
-        let tenant = match &mut self.turns {
-            Turns::Fair(scheduler) => scheduler.start_next(at(now))?,
-            Turns::Arrival(heads) => heads.first()?.1,
-        };
-        let offset = self.by_tenant[&tenant].first().expect("a tenant in line has a message");
-        let key = MessageKey { offset, tenant };
-        self.remove(ledger, key, now);
-        Some(key)
+    /// Takes the next message that `is_at_hand`, and parks the tenants whose next one is not.
+    /// Its work counts as started until [`Self::work_ended`].
+    pub(crate) fn take_next(
+        &mut self,
+        ledger: &Ledger,
+        now: Millis,
+        is_at_hand: &mut impl FnMut(Offset) -> bool,
+    ) -> Option<MessageKey> {
+        loop {
+            let head =
+                |tenant| self.by_tenant[&tenant].first().expect("a tenant in line has a message");
+            let (tenant, is_taken) = match &mut self.turns {
+                Turns::Fair(scheduler) => {
+                    scheduler.start_next_if(at(now), |id| is_at_hand(head(id)))?
+                }
+                Turns::Arrival(heads) => {
+                    // Arrival order lets nothing pass.
+                    let is_oldest =
+                        |offset| self.parked.lowest().is_none_or(|parked| offset < parked);
+                    let &(offset, tenant) =
+                        heads.first().filter(|&&(offset, _)| is_oldest(offset))?;
+                    (tenant, is_at_hand(offset))
+                }
+            };
+            let key = MessageKey { offset: head(tenant), tenant };
+            if is_taken {
+                self.remove(ledger, key, now);
+                return Some(key);
+            }
+            self.parked.insert(key);
+            self.turns.head_moved(ledger, tenant, Some(key.offset), None, now);
+        }
+    }
+
+    pub(crate) fn unpark(&mut self, ledger: &Ledger, offsets: Range<Offset>, now: Millis) {
+        while let Some(key) = self.parked.pop_within(offsets.clone()) {
+            self.turns.head_moved(ledger, key.tenant, None, Some(key.offset), now);
+        }
     }
 
     /// Counts work that [`Self::take_next`] did not start.
@@ -137,7 +176,7 @@ impl Turns {
                 scheduler.backlogged(tenant, ledger.weight(tenant), at(now));
             }
             (Self::Fair(scheduler), Some(_), None) => scheduler.drained(tenant, at(now)),
-            (Self::Arrival(heads), ..) if from != to => {
+            (Self::Arrival(heads), ..) => {
                 if let Some(from) = from {
                     heads.remove(&(from, tenant));
                 }

@@ -23,6 +23,8 @@ enum Step {
     Delete(Index),
     ChangeVisibility(Index, u64),
     TakeBackLast,
+    /// Every `n`th offset can no longer be handed out; zero brings all back.
+    Evict(u64),
     Purge,
     Wait(u64),
     SetShared(bool),
@@ -42,6 +44,7 @@ fn step() -> impl Strategy<Value = Step> {
         12 => any::<Index>().prop_map(Step::Delete),
         6 => (any::<Index>(), seconds(30)).prop_map(|(n, timeout)| Step::ChangeVisibility(n, timeout)),
         2 => Just(Step::TakeBackLast),
+        3 => prop_oneof![Just(0), 1..5u64].prop_map(Step::Evict),
         1 => Just(Step::Purge),
         8 => (1..12u64).prop_map(|s| Step::Wait(s * 1000)),
         2 => any::<bool>().prop_map(Step::SetShared),
@@ -71,6 +74,7 @@ struct Run {
     committed: BTreeMap<u64, Message>,
     next_offset: u64,
     is_shared: bool,
+    evicted: u64,
 }
 
 const RETENTION: u64 = 60_000;
@@ -82,7 +86,18 @@ impl Run {
         leader.lead(0);
         let (unlogged, receipts, model, committed) = Default::default();
         let (now, next_offset, is_shared) = (1000, 0, false);
-        Self { now, leader, follower, unlogged, receipts, model, committed, next_offset, is_shared }
+        Self {
+            now,
+            leader,
+            follower,
+            unlogged,
+            receipts,
+            model,
+            committed,
+            next_offset,
+            is_shared,
+            evicted: 0,
+        }
     }
 
     fn commit(&mut self, command: Command) {
@@ -99,7 +114,15 @@ impl Run {
 
     fn receive(&mut self, most: usize, timeout: u64) {
         let mut visible: Vec<_> = self.visible().collect();
-        let leases = self.leader.receive(most, timeout, self.now);
+        let is_at_hand = |offset: u64| offset.checked_rem(self.evicted) != Some(0);
+        let leases = self.leader.receive(most, timeout, self.now, is_at_hand);
+        // A message that is not at hand holds up those behind it in its line, and no others.
+        let mut held_up = Vec::new();
+        visible.retain(|&(offset, tenant)| {
+            let line = if self.is_shared { 0 } else { tenant };
+            held_up.extend((!is_at_hand(offset)).then_some(line));
+            !held_up.contains(&line)
+        });
         assert_eq!(leases.len(), most.min(visible.len()));
         for lease in leases {
             let message = self.model.get_mut(&lease.message.offset).unwrap();
@@ -188,6 +211,10 @@ impl Run {
                 self.take_back(receipt);
             }
             Step::Delete(_) | Step::ChangeVisibility(..) | Step::TakeBackLast => {}
+            Step::Evict(n) => {
+                self.evicted = n;
+                self.leader.unpark(0..u64::MAX, now);
+            }
             Step::Purge => {
                 self.model.clear();
                 command.drop_below = self.leader.next_offset();
@@ -236,6 +263,8 @@ impl Run {
         let oldest = self.model.first_key_value();
         assert_eq!(self.leader.needed_from(), oldest.map_or(self.next_offset, |(&at, _)| at));
         assert_eq!(self.leader.next_expiry(), oldest.map(|(_, message)| message.sent + RETENTION));
+        assert!(self.leader.offsets().iter().eq(self.model.keys().copied()));
+        assert_eq!(self.leader.dead_messages(), self.next_offset - self.model.len() as u64);
         let tenants = (0..4).filter(|&tenant| count(&|message| message.tenant == tenant) > 0);
         assert_eq!(self.leader.tenants(), tenants.count());
         assert_eq!(self.leader.snapshot(), self.follower.snapshot());
@@ -267,14 +296,15 @@ fn a_clock_that_goes_back_brings_back_no_deleted_message() {
     (0..3).for_each(|_| send.push_send("", 5000));
     queue.apply(&send, 1000, 1000).unwrap();
     queue.lead(6000);
-    let leases = queue.receive(2, 30_000, 6000);
+    let leases = queue.receive(2, 30_000, 6000, |_| true);
 
     queue.step_down();
     queue.lead(2000);
     let delete = Command { deletes: vec![leases[1].message], ..Command::default() };
     queue.apply(&delete, 2000, 2000).unwrap();
     assert_eq!(queue.counts(2000), Counts { delayed: 2, ..Counts::default() });
-    let offsets: Vec<_> = queue.receive(9, 1, 7000).iter().map(|l| l.message.offset).collect();
+    let offsets: Vec<_> =
+        queue.receive(9, 1, 7000, |_| true).iter().map(|l| l.message.offset).collect();
     assert_eq!(offsets, [0, 2]);
 }
 
@@ -285,7 +315,7 @@ fn a_delivery_stays_hidden_for_twelve_hours_at_most() {
     send.push_send("", 0);
     queue.apply(&send, 0, 0).unwrap();
     queue.lead(0);
-    let receipt = queue.receive(1, 2 * hour, 0)[0].receipt();
+    let receipt = queue.receive(1, 2 * hour, 0, |_| true)[0].receipt();
     assert!(queue.change_visibility(receipt, 11 * hour, hour).is_ok());
     let longer = queue.change_visibility(receipt, 11 * hour + 1000, hour);
     assert_eq!(longer, Err(VisibilityError::TooLong));

@@ -18,11 +18,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fairtail_broker::Broker;
+use fairtail_broker::queue::Granted;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response};
 use serde::{Deserialize, Serialize};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use uuid::Uuid;
 
 use caller::Caller;
@@ -32,12 +34,16 @@ const TARGET: HeaderName = HeaderName::from_static("x-amz-target");
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
 const QUERY_ERROR: HeaderName = HeaderName::from_static("x-amzn-query-error");
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+const SMALL_BODY: u64 = 32 * 1024;
+/// The bytes of larger bodies that the node holds at once.
+const LARGE_BODIES: usize = 256 << 20;
 
 pub struct Server {
-    pub broker: Arc<Broker>,
-    pub max_body: usize,
+    broker: Arc<Broker>,
+    max_body: usize,
+    large_bodies: Semaphore,
     /// The host of queue URLs, for a client that sends no Host header.
-    pub address: String,
+    address: String,
 }
 
 /// The result of an action that has none.
@@ -45,8 +51,14 @@ pub struct Server {
 struct Nothing {}
 
 impl Server {
-    pub async fn handle(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
-        let mut response = match self.run(request).await {
+    pub fn new(broker: Arc<Broker>, max_body: usize, address: String) -> Self {
+        Self { broker, max_body, large_bodies: Semaphore::new(LARGE_BODIES.max(max_body)), address }
+    }
+
+    /// Returns also the leases of the messages in the response, to keep once it is sent.
+    pub async fn handle(&self, request: Request<Incoming>) -> (Response<Full<Bytes>>, Granted) {
+        let mut granted = Granted::default();
+        let mut response = match self.run(request, &mut granted).await {
             Ok(result) => Response::new(result.into()),
             Err(error) => error_response(&error),
         };
@@ -55,11 +67,16 @@ impl Server {
         let headers = response.headers_mut();
         headers.insert(REQUEST_ID, id.expect("a UUID is plain text"));
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-amz-json-1.0"));
-        response
+        (response, granted)
     }
 
-    async fn run(&self, request: Request<Incoming>) -> Result<Vec<u8>, Error> {
+    async fn run(
+        &self,
+        request: Request<Incoming>,
+        granted: &mut Granted,
+    ) -> Result<Vec<u8>, Error> {
         let (head, body) = request.into_parts();
+        let _room = self.make_room(&body).await;
         let body = self.read(body).await?;
         let target = head.headers.get(TARGET).and_then(|target| target.to_str().ok());
         let action = target.and_then(|target| target.strip_prefix("AmazonSQS."));
@@ -73,7 +90,8 @@ impl Server {
             "SendMessageBatch" => encode(&send::batch(&caller, decode(&body)?).await?),
             "ReceiveMessage" => {
                 let request = decode(&body)?;
-                let deliveries = receive::poll(&caller, &request).await?;
+                let deliveries;
+                (deliveries, *granted) = receive::poll(&caller, &request).await?;
                 let bytes = deliveries.iter().map(|delivery| delivery.message.size() + 512).sum();
                 encode_sized(&receive::result(&request, &deliveries), bytes)
             }
@@ -103,6 +121,14 @@ impl Server {
             }
             _ => Err(Kind::InvalidAction.with(format!("The action {action:?} is not one of SQS."))),
         }
+    }
+
+    /// Waits until the node has memory for a large body, or one of unknown size.
+    async fn make_room(&self, body: &Incoming) -> Option<SemaphorePermit<'_>> {
+        let bytes = body.size_hint().upper().unwrap_or(self.max_body as u64);
+        let bytes =
+            Some(bytes).filter(|bytes| (SMALL_BODY..=self.max_body as u64).contains(bytes))?;
+        self.large_bodies.acquire_many(bytes as u32).await.ok()
     }
 
     async fn read(&self, body: Incoming) -> Result<Bytes, Error> {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use fairtail_broker::queue::{Delivery, Poll};
+use fairtail_broker::queue::{Delivery, Granted, Poll};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -57,7 +57,7 @@ struct Message<'a> {
 pub(crate) async fn poll(
     caller: &Caller<'_>,
     request: &Receive<'_>,
-) -> Result<Vec<Delivery>, Error> {
+) -> Result<(Vec<Delivery>, Granted), Error> {
     let queue = caller.queue(request.queue_url.as_ref()).await?;
     let lists = [
         &request.attribute_names,

@@ -32,8 +32,8 @@ pub(crate) fn settings<'a>(
     Some(settings)
 }
 
-/// In milliseconds.
-fn age(text: &str) -> Option<u64> {
+/// Reads a `max-age`, such as `7D`, as milliseconds.
+pub fn age(text: &str) -> Option<u64> {
     const DAY: u64 = 24 * 3600;
     let units = [('Y', 365 * DAY), ('M', 30 * DAY), ('D', DAY), ('h', 3600), ('m', 60), ('s', 1)];
     let (count, seconds) =

@@ -70,10 +70,9 @@ impl Outbox {
         self.reserve(frame.len()).await.send(frame);
     }
 
-    pub(crate) async fn deliver(&self, parts: Vec<Bytes>) {
-        let permit =
-            acquire(&self.deliveries, parts.iter().map(Bytes::len).sum(), DELIVERY_WINDOW).await;
-        let _ = self.sender.send(Item { parts: Parts::Many(parts), _permit: Some(permit) });
+    pub(crate) async fn reserve_delivery(&self, bytes: usize) -> Reserved {
+        let permit = acquire(&self.deliveries, bytes, DELIVERY_WINDOW).await;
+        Reserved { sender: self.sender.clone(), permit }
     }
 
     /// Returns when every response and confirm that is owed has been written.
@@ -89,6 +88,10 @@ impl Outbox {
 impl Reserved {
     pub(crate) fn send(self, frame: Bytes) {
         let _ = self.sender.send(Item { parts: Parts::One(frame), _permit: Some(self.permit) });
+    }
+
+    pub(crate) fn send_parts(self, parts: Vec<Bytes>) {
+        let _ = self.sender.send(Item { parts: Parts::Many(parts), _permit: Some(self.permit) });
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_broker::stream::{Created, Cursor, LONGEST_REFERENCE, Start, Stream};
+use fairtail_broker::stream::{Created, LONGEST_REFERENCE, Stream};
 use tokio::io::AsyncRead;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -187,12 +187,12 @@ impl<'a> Session<'a> {
                 number(self.stored_offset(consumer, stream).await)
             }
             Call::Subscribe { subscription: id, stream, start, credit, properties } => {
-                match self.subscribe(id, stream, start, &properties).await {
-                    Ok((stream, cursor)) => {
-                        // The response goes ahead of the first chunk.
-                        self.outbox.send(status(Ok(()))).await;
-                        let started =
-                            Subscription::start(id, stream, cursor, credit, self.outbox.clone());
+                match self.stream_to_read(id, stream, &properties).await {
+                    Ok(stream) => {
+                        let outbox = self.outbox.clone();
+                        let mut started =
+                            Subscription::start(id, stream, start, credit, correlation, outbox);
+                        started.answered(start).await;
                         self.subscriptions.insert(id, started);
                         return Ok(());
                     }
@@ -282,15 +282,14 @@ impl<'a> Session<'a> {
             .ok_or(Code::NoOffset)
     }
 
-    async fn subscribe(
+    async fn stream_to_read(
         &mut self,
         id: u8,
         name: &str,
-        start: Start,
         properties: &Properties<'_>,
-    ) -> Result<(u64, Cursor), Code> {
+    ) -> Result<Stream, Code> {
         let stream = self.server.broker.stream(name).await?;
-        if self.subscriptions.contains_key(&id) {
+        if self.subscriptions.get(&id).is_some_and(|known| !known.was_refused()) {
             return Err(Code::SubscriptionExists);
         }
         // Ignoring this would make every member of the group active.
@@ -298,7 +297,7 @@ impl<'a> Session<'a> {
             return Err(Code::PreconditionFailed);
         }
         self.watch(&stream, name);
-        Ok((stream.id(), stream.subscribe(start).await?))
+        Ok(stream)
     }
 
     async fn unsubscribe(&mut self, id: u8) -> Result<(), Code> {

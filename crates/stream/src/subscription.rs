@@ -2,30 +2,56 @@
 //! copied: a frame's header and the stored bytes go to the socket side by side.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use fairtail_broker::Error;
-use fairtail_broker::stream::{Cursor, Record};
-use tokio::sync::Semaphore;
+use fairtail_broker::stream::{Cursor, Record, Start, Stream};
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use crate::code::{Code, Fault, key};
 use crate::outbox::Outbox;
+use crate::request::Correlation;
+use crate::response::Frame;
 use crate::session::close_frame;
 
 const MOST_CREDIT: usize = 1 << 28;
+const STALLED_AFTER: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const SEEK_PATIENCE: Duration = Duration::from_millis(2);
 
 pub(crate) struct Subscription {
     pub stream: u64,
     credit: Arc<Semaphore>,
     task: JoinHandle<()>,
+    is_answered: oneshot::Receiver<()>,
 }
 
 impl Subscription {
-    pub(crate) fn start(id: u8, stream: u64, cursor: Cursor, credit: u16, outbox: Outbox) -> Self {
-        let credit = Arc::new(Semaphore::new(credit.into()));
+    /// Finds the start and sends the response apart from the session, since that may wait for
+    /// the store while the connection has other work.
+    pub(crate) fn start(
+        id: u8,
+        stream: Stream,
+        start: Start,
+        credit: u16,
+        correlation: Correlation,
+        outbox: Outbox,
+    ) -> Self {
+        let (stream_id, credit) = (stream.id(), Arc::new(Semaphore::new(credit.into())));
         let granted = credit.clone();
+        let (answered, is_answered) = oneshot::channel();
         let task = tokio::spawn(async move {
+            let cursor = stream.subscribe(start).await.inspect_err(|error| {
+                tracing::warn!(%error, "cannot find where a subscription starts");
+                granted.close();
+            });
+            let code = cursor.as_ref().map_or_else(|error| error.clone().into(), |_| Code::Ok);
+            outbox.send(Frame::response(key::SUBSCRIBE, correlation, code)).await;
+            drop(answered);
+            let Ok(cursor) = cursor else { return };
             match deliver(id, cursor, &granted, &outbox).await {
                 // The session hears of the deletion too, and tells the client.
                 Error::NotFound => {}
@@ -40,7 +66,17 @@ impl Subscription {
                 }
             }
         });
-        Self { stream, credit, task }
+        Self { stream: stream_id, credit, task, is_answered }
+    }
+
+    /// Keeps responses in the order of their requests, unless the store is slow.
+    pub(crate) async fn answered(&mut self, start: Start) {
+        let patience = if matches!(start, Start::Time(_)) { SEEK_PATIENCE } else { Duration::MAX };
+        let _ = timeout(patience, &mut self.is_answered).await;
+    }
+
+    pub(crate) fn was_refused(&self) -> bool {
+        self.credit.is_closed()
     }
 
     pub(crate) fn grant(&self, credit: u16) {
@@ -64,15 +100,30 @@ impl Drop for Subscription {
 
 async fn deliver(id: u8, mut cursor: Cursor, credit: &Semaphore, outbox: &Outbox) -> Error {
     loop {
-        // Nothing is read until there is credit for it.
-        drop(credit.acquire().await);
-        match cursor.next(credit.available_permits()).await {
-            Ok(records) => {
-                credit.forget_permits(records.len());
-                outbox.deliver(frames(id, records)).await;
+        // Nothing is read until there is credit for it, and a stalled consumer holds no memory.
+        if timeout(STALLED_AFTER, credit.acquire()).await.is_err() {
+            cursor.rest();
+            drop(credit.acquire().await);
+        }
+        let most = credit.available_permits();
+        let bytes = match cursor.fill(most).await {
+            Ok(bytes) => bytes as usize,
+            // The store is down. Delivery goes on when it is back.
+            Err(error) if error.is_passing() => {
+                tracing::warn!(%error, "a consumer waits for the object store");
+                tokio::time::sleep(RETRY_AFTER).await;
+                continue;
             }
             Err(error) => return error.into(),
-        }
+        };
+        let Ok(reserved) = timeout(STALLED_AFTER, outbox.reserve_delivery(bytes)).await else {
+            cursor.rest();
+            outbox.reserve_delivery(bytes).await;
+            continue;
+        };
+        let records = cursor.take(most);
+        credit.forget_permits(records.len());
+        reserved.send_parts(frames(id, records));
     }
 }
 

@@ -4,14 +4,25 @@ use fairtail_log::{Damage, LogId, Target};
 pub enum Error {
     #[error(transparent)]
     Disk(#[from] fairtail_log::Error),
-    #[error("cannot {action} the object {key}: {source}")]
-    Store { action: &'static str, key: String, source: Box<object_store::Error> },
-    #[error("cannot {action} the object {key}: the store did not answer in time")]
-    TimedOut { action: &'static str, key: String },
+    /// Worth retrying. A write may have landed, or may yet.
+    #[error("cannot {action} {key} in the object store: {cause}")]
+    Store { action: &'static str, key: String, cause: String },
+    #[error("the object {0} is missing")]
+    Absent(String),
     #[error("the object {key} is damaged: {damage}")]
     Damaged { key: String, damage: Damage },
     #[error("log {log} should hold {target:?}, but neither the disk nor the store has it")]
     Missing { log: LogId, target: Target },
+    #[error("the object store holds another cluster's data")]
+    Foreign,
+    #[error(
+        "the object store does not hold this cluster's data: is it the right place, and mounted?"
+    )]
+    Unclaimed,
+    #[error(
+        "another cluster has been restored from the object store, so this one no longer writes to it"
+    )]
+    Superseded,
     #[error("{0}")]
     Unusable(String),
     #[error("the log has been deleted")]
@@ -20,10 +31,16 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn is_not_found(&self) -> bool {
-        match self {
-            Self::Disk(error) => error.is_not_found(),
-            Self::Store { source, .. } => matches!(**source, object_store::Error::NotFound { .. }),
-            _ => false,
-        }
+        matches!(self, Self::Absent(_)) || matches!(self, Self::Disk(error) if error.is_not_found())
+    }
+
+    /// Whether the store failed in a way that may mend by itself.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Store { .. })
+    }
+
+    /// Whether stored data is lost or spoilt, so that trying again will not help.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Absent(_) | Self::Damaged { .. } | Self::Missing { .. })
     }
 }

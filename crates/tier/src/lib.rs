@@ -4,23 +4,45 @@
 //! fragments exist, a [`LogView`] what is committed and local, and [`Tier`] reads from either.
 
 mod archive;
+mod back_end;
+mod claim;
+mod compaction;
+mod cursor;
 mod error;
+#[cfg(feature = "simulation")]
+mod faulty_store;
+mod fetch;
 mod local_cache;
 mod manifest;
+mod name;
 mod reader;
+mod restore;
 mod retention;
+mod snapshot;
 mod store;
+mod sweep;
+#[cfg(test)]
+mod tests;
+mod verify;
 mod view;
+mod warm;
 
 use std::sync::Arc;
 
-pub use archive::Archive;
+pub use archive::{Archive, Archived, Rules};
+pub use claim::{Claim, generation_of, generation_start};
+pub use cursor::Cursor;
 pub use error::Error;
+#[cfg(feature = "simulation")]
+pub use faulty_store::{Fault, FaultyStore, Operation};
 pub use manifest::{Edit, Manifest};
-pub use reader::Cursor;
 pub use retention::Retention;
+pub use roaring::RoaringTreemap as Offsets;
+pub use snapshot::{Capture, Saved, Snapshot};
 pub use store::Store;
+pub use verify::Inventory;
 pub use view::LogView;
+pub use warm::{Residence, WARM_PIECE_BYTES};
 
 use local_cache::LocalCache;
 
@@ -30,13 +52,26 @@ pub struct Tier {
     local: LocalCache,
     caches: reader::Caches,
     recent: Arc<view::RecentBudget>,
+    fetches: fetch::Fetches,
+    read_ahead: cursor::ReadAheadBudget,
+    warm: warm::Warm,
+    slots: archive::Slots,
 }
 
 impl Tier {
     /// `local_cache` is the disk space kept for segments that the store already holds.
     pub fn new(store: Option<Store>, local_cache: u64) -> Self {
-        let (caches, recent) = Default::default();
-        Self { store, local: LocalCache::new(local_cache), caches, recent }
+        let (caches, recent, fetches, read_ahead, warm, slots) = Default::default();
+        Self {
+            store,
+            local: LocalCache::new(local_cache),
+            caches,
+            recent,
+            fetches,
+            read_ahead,
+            warm,
+            slots,
+        }
     }
 
     pub fn store(&self) -> Option<&Store> {

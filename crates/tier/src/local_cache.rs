@@ -7,7 +7,7 @@ use std::sync::Arc;
 use fairtail_log::{LogId, Millis, Span};
 use parking_lot::Mutex;
 
-use crate::{LogView, Manifest, Tier};
+use crate::{LogView, Saved, Tier};
 
 /// A small segment is counted as this much, which bounds the number of files.
 const LEAST_CHARGE: u64 = 64 * 1024;
@@ -48,39 +48,61 @@ impl Held {
 }
 
 impl Tier {
-    /// Frees what a log's durable snapshot, at `index` and with `manifest`, no longer needs on
-    /// disk. This blocks, and may evict the segments of any log.
-    pub fn tidy(&self, view: &Arc<LogView>, index: u64, manifest: &Manifest) {
+    /// Frees what a log's durable snapshot no longer needs on disk. This blocks, and may evict
+    /// the segments of any log.
+    pub fn tidy(&self, view: &Arc<LogView>, saved: &Saved) {
+        let gone = saved.manifest.start.index.min(saved.end.index);
+        let stored = saved.manifest.end_index().min(saved.end.index);
         let mut unneeded = Vec::new();
         {
             let mut held = self.local.held.lock();
-            let mut state = view.state.write();
-            let gone = manifest.start.after_index.min(index);
+            let state = &mut *view.state.write();
+            let unstored_from = state.manifest.end_index();
             while let Some(span) = state.sealed.pop_front_if(|span| span.last_index <= gone) {
-                held.remove(view.id(), span);
-                unneeded.push((view.clone(), span));
+                unneeded.push(span);
             }
-            let stored = manifest.end_index().min(index);
+            if saved.needed.is_some() {
+                unneeded.extend(state.sealed.iter().filter(|&&span| saved.is_dead(span)));
+                state.sealed.retain(|&span| !saved.is_dead(span));
+            }
+            for &span in &unneeded {
+                held.remove(view.id(), span);
+                state.unstored_bytes -=
+                    if span.last_index > unstored_from { span.bytes } else { 0 };
+            }
             let count = state.sealed.partition_point(|span| span.last_index <= stored);
             for &span in state.sealed.range(..count).rev() {
                 if view.is_closed() || !held.insert(view, span) {
                     break;
                 }
             }
-            drop(state);
-            while held.bytes > self.local.budget
-                && let Some((owner, span)) = held.by_age.values().next().cloned()
-            {
-                held.remove(owner.id(), span);
-                owner.state.write().sealed.pop_front_if(|oldest| *oldest == span);
-                unneeded.push((owner, span));
-            }
         }
-        for (owner, span) in unneeded {
-            if let Err(error) = owner.dir().remove_segment(span.first_index) {
-                tracing::warn!(%error, "a segment that is no longer needed stays on disk");
-            }
+        unneeded.into_iter().for_each(|span| remove(view, span));
+        self.evict(|_| self.local.budget);
+    }
+
+    pub fn has_cached(&self) -> bool {
+        self.local.held.lock().bytes > 0
+    }
+
+    /// Gives up about `bytes` of the cache, because the disk needs them. This blocks.
+    pub fn release(&self, bytes: u64) {
+        self.evict(|held| held.saturating_sub(bytes));
+    }
+
+    fn evict(&self, target: impl FnOnce(u64) -> u64) {
+        let mut evicted = Vec::new();
+        let mut held = self.local.held.lock();
+        let target = target(held.bytes);
+        while held.bytes > target
+            && let Some((owner, span)) = held.by_age.values().next().cloned()
+        {
+            held.remove(owner.id(), span);
+            owner.state.write().sealed.pop_front_if(|oldest| *oldest == span);
+            evicted.push((owner, span));
         }
+        drop(held);
+        evicted.into_iter().for_each(|(owner, span)| remove(&owner, span));
     }
 
     /// Stops counting a log's segments, before they are all removed.
@@ -89,5 +111,11 @@ impl Tier {
         for &span in &view.state.read().sealed {
             held.remove(view.id(), span);
         }
+    }
+}
+
+fn remove(view: &LogView, span: Span) {
+    if let Err(error) = view.dir().remove_segment(span.first_index) {
+        tracing::warn!(%error, "a segment that is no longer needed stays on disk");
     }
 }

@@ -1,29 +1,37 @@
 //! Reads committed records from whichever tier has them. Every byte is checked on the way.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use fairtail_log::{LogId, Millis, Outline, Record, Span, Target, decode_records};
+use fairtail_log::{Damage, LogId, Millis, Outline, Record, Span, Target};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use crate::manifest::{self, Extent, Identity, Node};
+use crate::manifest::{self, Extent, Node};
+use crate::name::Name;
 use crate::view::Place;
 use crate::{Error, LogView, Store, Tier, store};
-
-const FIRST_READ_BYTES: u64 = 128 * 1024;
-const LARGEST_READ_BYTES: u64 = 1024 * 1024;
 
 /// Concurrent misses of one key share a fetch.
 type Shared<K, V> = Cache<(LogId, K), Arc<V>, ByMemory>;
 
 pub(crate) struct Caches {
-    nodes: Shared<Identity, Node>,
-    /// By the first and last index.
-    outlines: Shared<(u64, u64), Outline>,
-    /// By the segment's first index and the range in it.
-    blocks: Shared<(u64, Range<u64>), [Record]>,
+    nodes: Shared<Name, Node>,
+    outlines: Shared<Source, Outline>,
+    blocks: Shared<(Source, Range<u64>), [Record]>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Source {
+    Segment(u64),
+    Fragment(Name),
+}
+
+#[cfg(test)]
+impl Caches {
+    pub(crate) fn manifest_bytes(&self) -> u64 {
+        self.nodes.weight()
+    }
 }
 
 impl Default for Caches {
@@ -59,7 +67,7 @@ impl<K> Weighter<K, Arc<[Record]>> for ByMemory {
 
 /// How much to read.
 #[derive(Clone, Copy)]
-enum Amount {
+pub(crate) enum Amount {
     /// One block, kept for the next reader of a message in it.
     Block,
     /// About this many bytes, which a sequential reader will not want again.
@@ -69,7 +77,10 @@ enum Amount {
 impl Tier {
     /// The record that holds `offset`, unless it is outside what the log keeps.
     pub async fn record_at(&self, view: &LogView, offset: u64) -> Result<Option<Record>, Error> {
-        let records = self.read(view, Target::Offset(offset), Amount::Block).await?;
+        let records = match self.warm_records(view, offset) {
+            Some(records) => records,
+            None => self.read(view, Target::Offset(offset), Amount::Block).await?,
+        };
         Ok(records.get(records.partition_point(|record| record.next_offset() <= offset)).cloned())
     }
 
@@ -84,7 +95,7 @@ impl Tier {
     }
 
     /// The records around `target`; none if it is outside the log.
-    async fn read(
+    pub(crate) async fn read(
         &self,
         view: &LogView,
         target: Target,
@@ -127,15 +138,14 @@ impl Tier {
                 (fragment.span.first_index, outline.locate(target, bytes), Some(fragment))
             }
         };
-        let key = (log, (segment, range.clone()));
+        let source = fragment.map_or(Source::Segment(segment), |f| Source::Fragment(f.name()));
+        let key = (log, (source, range.clone()));
         let fetch = async {
-            let Some(fragment) = fragment else {
-                let dir = view.dir().clone();
-                return Ok(blocking(move || dir.read_records(segment, range)).await?.into());
-            };
-            let key = fragment.key(log);
-            let bytes = self.required_store()?.get_range(&key, range).await?;
-            Ok(decode_records(log, &bytes).map_err(|damage| store::damaged(&key, damage))?.into())
+            if let Some(fragment) = fragment {
+                return Ok(self.fetch(log, fragment, range).await?.records());
+            }
+            let dir = view.dir().clone();
+            Ok(blocking(move || dir.read_records(segment, range)).await?.into())
         };
         let records: Result<Arc<[Record]>, Error> = match amount {
             Amount::Block => self.caches.blocks.get_or_insert_async(&key, fetch).await,
@@ -150,7 +160,12 @@ impl Tier {
         Ok(records)
     }
 
-    async fn fragment(&self, log: LogId, root: &[Extent], target: Target) -> Result<Extent, Error> {
+    pub(crate) async fn fragment(
+        &self,
+        log: LogId,
+        root: &[Extent],
+        target: Target,
+    ) -> Result<Extent, Error> {
         let mut found = manifest::find(root, target);
         while let Some(node) = found.filter(|extent| extent.level > 0) {
             found = manifest::find(&self.node(log, node).await?.children, target);
@@ -159,8 +174,8 @@ impl Tier {
     }
 
     pub(crate) async fn node(&self, log: LogId, node: Extent) -> Result<Arc<Node>, Error> {
-        let fetch = async { self.required_store()?.get(&node.key(log)).await.map(Arc::new) };
-        self.caches.nodes.get_or_insert_async(&(log, node.identity()), fetch).await
+        let fetch = async { self.required_store()?.get(&node.name().key(log)).await.map(Arc::new) };
+        self.caches.nodes.get_or_insert_async(&(log, node.name()), fetch).await
     }
 
     async fn local_outline(&self, view: &LogView, span: Span) -> Result<Arc<Outline>, Error> {
@@ -168,22 +183,30 @@ impl Tier {
             let dir = view.dir().clone();
             Ok(Arc::new(blocking(move || dir.read_outline(span.first_index)).await?))
         };
-        let key = (view.id(), (span.first_index, span.last_index));
+        let key = (view.id(), Source::Segment(span.first_index));
         self.caches.outlines.get_or_insert_async(&key, fetch).await
     }
 
-    async fn stored_outline(&self, log: LogId, fragment: Extent) -> Result<Arc<Outline>, Error> {
+    pub(crate) async fn stored_outline(
+        &self,
+        log: LogId,
+        fragment: Extent,
+    ) -> Result<Arc<Outline>, Error> {
         let Extent { span, size, .. } = fragment;
         let fetch = async {
-            let key = fragment.key(log);
+            let key = fragment.name().key(log);
             let footer = self.required_store()?.get_range(&key, span.bytes..size).await?;
-            Outline::from_footer(footer).map(Arc::new).map_err(|e| store::damaged(&key, e))
+            match Outline::from_footer(footer) {
+                Ok(outline) if outline.span == span => Ok(Arc::new(outline)),
+                Ok(_) => Err(store::damaged(&key, Damage::Invalid("it holds other records"))),
+                Err(damage) => Err(store::damaged(&key, damage)),
+            }
         };
-        let key = (log, (span.first_index, span.last_index));
+        let key = (log, Source::Fragment(fragment.name()));
         self.caches.outlines.get_or_insert_async(&key, fetch).await
     }
 
-    fn required_store(&self) -> Result<&Store, Error> {
+    pub(crate) fn required_store(&self) -> Result<&Store, Error> {
         let cause = "this part of the log is in an object store: start with --object-store";
         self.store.as_ref().ok_or_else(|| Error::Unusable(cause.into()))
     }
@@ -195,43 +218,5 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
         // The runtime is stopping, and will drop this task too.
         Err(_) => std::future::pending().await,
-    }
-}
-
-/// Reads the records that hold messages, in order, with no gap and no repeat.
-pub struct Cursor {
-    tier: Arc<Tier>,
-    view: Arc<LogView>,
-    /// The offset after what has been read into `ahead`.
-    next_offset: u64,
-    ahead: VecDeque<Record>,
-    read_bytes: u64,
-}
-
-impl Cursor {
-    /// Starts at the record that holds `offset`.
-    pub fn new(tier: Arc<Tier>, view: Arc<LogView>, offset: u64) -> Self {
-        let ahead = VecDeque::new();
-        Self { tier, view, next_offset: offset, ahead, read_bytes: FIRST_READ_BYTES }
-    }
-
-    /// From one to `most` records, waiting for them at the end of the log. A cursor that
-    /// retention overtakes goes on from the first offset left.
-    pub async fn next(&mut self, most: usize) -> Result<Vec<Record>, Error> {
-        while self.ahead.is_empty() {
-            self.next_offset = self.next_offset.max(self.view.offsets().start);
-            self.view.committed(self.next_offset).await;
-            if self.view.is_closed() {
-                return Err(Error::Closed);
-            }
-            let (offset, amount) = (self.next_offset, Amount::Bytes(self.read_bytes));
-            let records = self.tier.read(&self.view, Target::Offset(offset), amount).await?;
-            let wanted =
-                records.iter().filter(|r| r.payload.messages > 0 && r.next_offset() > offset);
-            self.ahead.extend(wanted.cloned());
-            self.next_offset = self.ahead.back().map_or(offset, Record::next_offset);
-            self.read_bytes = (2 * self.read_bytes).min(LARGEST_READ_BYTES);
-        }
-        Ok(self.ahead.drain(..most.min(self.ahead.len())).collect())
     }
 }

@@ -1,31 +1,101 @@
-//! When the oldest segment or fragment of a log may go.
+//! What may leave a log: its oldest part, by age or by size, and any part of a queue that has no
+//! message left. Nothing after the durable snapshot may, since recovery replays it.
 
 use fairtail_log::{Millis, Span};
 
+use crate::archive::{Rules, STEPS_A_ROUND};
+use crate::manifest::{Boundary, Extent};
+use crate::{Archive, Error, Manifest, Tier};
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Retention {
-    /// Nothing below this offset will be read again.
-    pub needed_from: Option<u64>,
     pub max_age: Option<Millis>,
     pub max_bytes: Option<u64>,
 }
 
-impl Retention {
-    /// When `oldest` may go, in a log of `total_bytes`.
-    pub(crate) fn expiry(&self, oldest: Span, total_bytes: u64) -> Option<Millis> {
-        let is_unneeded = self.needed_from.is_some_and(|offset| oldest.next_offset <= offset);
-        // The newest segment stays, however small the limit.
-        let is_excess = self.max_bytes.is_some_and(|max| total_bytes > max.max(oldest.bytes));
-        if is_unneeded || is_excess {
+impl Rules {
+    /// When the oldest extent of a log of `total_bytes` may go. For a node of the manifest, it
+    /// is the earliest that the first fragment below might.
+    pub(crate) fn expiry(&self, oldest: Extent, total_bytes: u64) -> Option<Millis> {
+        let mut span = oldest.span;
+        if oldest.level > 0 {
+            let next_offset = span.next_offset.min(span.first_offset + 1);
+            span = Span {
+                last_index: span.first_index,
+                next_offset,
+                last_time: span.first_time,
+                bytes: 0,
+                ..span
+            };
+        }
+        if span.last_index > self.saved.end.index {
+            return None;
+        }
+        // The newest segment with messages stays, however small the limit.
+        let is_newest = span.next_offset >= self.saved.end.next_offset;
+        let is_excess = !is_newest && self.retention.max_bytes.is_some_and(|max| total_bytes > max);
+        if is_excess || self.saved.is_dead(span) {
             return Some(0);
         }
-        self.max_age.map(|age| oldest.last_time.saturating_add(age))
+        self.retention.max_age.map(|age| span.last_time.saturating_add(age))
     }
 
-    /// The earliest that any fragment below a node of the manifest might go.
-    pub(crate) fn earliest_expiry(&self, node: Span, total_bytes: u64) -> Option<Millis> {
-        let first =
-            Span { next_offset: node.first_offset, last_time: node.first_time, bytes: 0, ..node };
-        self.expiry(first, total_bytes)
+    /// An extent behind the oldest that has no message left.
+    pub(crate) fn first_dead(&self, root: &[Extent]) -> Option<usize> {
+        self.saved.needed.as_ref()?;
+        (1..root.len()).find(|&n| self.saved.is_dead(root[n].span))
+    }
+}
+
+impl Tier {
+    /// `unstored` are the segments that follow the manifest.
+    pub(crate) async fn trim(
+        &self,
+        round: &Archive,
+        manifest: &mut Manifest,
+        unstored: &[Span],
+        mut total_bytes: u64,
+    ) -> Result<(), Error> {
+        let mut unstored = unstored.iter().map(|&span| Extent { span, ..Extent::default() });
+        for _ in 0..STEPS_A_ROUND {
+            let Some(oldest) = manifest.root.first().copied().or_else(|| unstored.next()) else {
+                break;
+            };
+            if round.rules.expiry(oldest, total_bytes).is_none_or(|at| at > round.now) {
+                break;
+            }
+            if !manifest.root.is_empty() {
+                self.drop_extent(round, manifest, 0).await?;
+            }
+            if oldest.level == 0 {
+                total_bytes -= oldest.span.bytes;
+                manifest.start = Boundary::after(oldest.span);
+                if manifest.end.index < manifest.start.index {
+                    manifest.end = manifest.start;
+                }
+            }
+        }
+        for _ in 0..STEPS_A_ROUND {
+            let Some(dead) = round.rules.first_dead(&manifest.root) else { break };
+            self.drop_extent(round, manifest, dead).await?;
+        }
+        Ok(())
+    }
+
+    /// A node leaves its children in its place.
+    async fn drop_extent(
+        &self,
+        round: &Archive,
+        manifest: &mut Manifest,
+        n: usize,
+    ) -> Result<(), Error> {
+        let extent = manifest.root[n];
+        let children = match extent.level {
+            0 => Vec::new(),
+            _ => self.node(round.view.id(), extent).await?.children.clone(),
+        };
+        manifest.root.splice(n..=n, children);
+        manifest.garbage.push(extent);
+        Ok(())
     }
 }

@@ -8,133 +8,242 @@ use bytes::Bytes;
 use fairtail_log::envelope::{self, Stored};
 use fairtail_log::{Damage, LogId};
 use futures_util::{StreamExt, TryStreamExt};
-use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::Error;
+use crate::back_end::{self, BackEnd};
+use crate::claim::Standing;
+use crate::name::{self, Name};
 
+/// For a request with all its retries, and for each page of a listing.
 const DEADLINE: Duration = Duration::from_secs(60);
-/// For the whole node. Each holds its fragment in memory.
-const UPLOADS_AT_ONCE: usize = 8;
 
 #[derive(Clone)]
 pub struct Store {
-    objects: Arc<dyn ObjectStore>,
-    upload_slots: Arc<Semaphore>,
-}
-
-/// Names the cluster that a store belongs to.
-#[derive(prost::Message)]
-struct Owner {
-    #[prost(fixed64, tag = "1")]
-    cluster: u64,
-}
-
-impl Stored for Owner {
-    const MAGIC: [u8; 4] = *b"FTOW";
+    back_end: Arc<BackEnd>,
+    runtime: Option<Handle>,
+    pub(crate) standing: Arc<Standing>,
 }
 
 impl Store {
     pub fn new(objects: Arc<dyn ObjectStore>) -> Self {
-        Self { objects, upload_slots: Arc::new(Semaphore::new(UPLOADS_AT_ONCE)) }
+        Self { back_end: BackEnd::Remote(objects).into(), runtime: None, standing: Arc::default() }
     }
 
-    pub fn open(url: &url::Url) -> Result<Self, Error> {
-        let path = url.to_file_path().ok().filter(|_| url.scheme() == "file").ok_or_else(|| {
-            Error::Unusable("give a directory's absolute path, as in file:///mnt/fairtail".into())
-        })?;
-        let unusable = |cause: &dyn std::error::Error| {
-            Error::Unusable(format!("cannot use the directory {path:?}: {cause}"))
+    /// Makes no request. Requests will run on `runtime`, so that moving much data, or a mount
+    /// that hangs, takes no thread from the node's clients.
+    pub fn open(url: &url::Url, runtime: Handle) -> Result<Self, Error> {
+        Ok(Self {
+            back_end: BackEnd::new(url)?.into(),
+            runtime: Some(runtime),
+            standing: Arc::default(),
+        })
+    }
+
+    /// The work stops when the handle is dropped.
+    pub(crate) fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> AbortOnDropHandle<T> {
+        AbortOnDropHandle::new(match &self.runtime {
+            Some(runtime) => runtime.spawn(work),
+            None => tokio::spawn(work),
+        })
+    }
+
+    async fn request<T, F>(
+        &self,
+        action: &'static str,
+        key: &Path,
+        call: impl FnOnce(Arc<dyn ObjectStore>, Path) -> F + Send + 'static,
+    ) -> Result<T, Error>
+    where
+        T: Send + 'static,
+        F: Future<Output = object_store::Result<T>> + Send,
+    {
+        let (back_end, path) = (self.back_end.clone(), key.clone());
+        let running = self.spawn(async move { call(back_end.objects()?, path).await });
+        // A listing has no bound on its length, and times each page instead.
+        let deadline = if action == "list" { Duration::MAX } else { DEADLINE };
+        let cause = match tokio::time::timeout(deadline, running).await {
+            Ok(Ok(Ok(value))) => return Ok(value),
+            Ok(Ok(Err(object_store::Error::NotFound { .. }))) if action == "read" => {
+                return Err(Error::Absent(key.to_string()));
+            }
+            Ok(Ok(Err(error))) => back_end::explain(&error),
+            Ok(Err(interrupted)) => interrupted.to_string(),
+            Err(_) => "the endpoint did not answer in time".into(),
         };
-        std::fs::create_dir_all(&path).map_err(|error| unusable(&error))?;
-        let directory =
-            LocalFileSystem::new_with_prefix(&path).map_err(|error| unusable(&error))?;
-        Ok(Self::new(Arc::new(directory.with_fsync(true).with_automatic_cleanup(true))))
-    }
-
-    /// The cluster whose data the store holds, if any.
-    pub async fn owner(&self) -> Result<Option<u64>, Error> {
-        match self.get::<Owner>(&"owner".into()).await {
-            Err(error) if error.is_not_found() => Ok(None),
-            owner => Ok(Some(owner?.cluster)),
-        }
-    }
-
-    /// Makes an unowned store this cluster's. Returns the owner, whoever it now is.
-    pub async fn claim(&self, cluster: u64) -> Result<u64, Error> {
-        let key = Path::from("owner");
-        let body = envelope::wrap(&Owner { cluster }).into();
-        let put = request("write", &key, self.objects.put_opts(&key, body, PutMode::Create.into()));
-        match put.await {
-            Ok(_) => Ok(cluster),
-            // A put that reports failure may have landed, or have lost to its own retry.
-            Err(error) => self.owner().await?.ok_or(error),
-        }
-    }
-
-    pub(crate) async fn upload_slot(&self) -> SemaphorePermit<'_> {
-        self.upload_slots.acquire().await.expect("the semaphore is never closed")
+        Err(Error::Store { action, key: key.to_string(), cause })
     }
 
     pub(crate) async fn put(&self, key: &Path, bytes: Bytes) -> Result<(), Error> {
-        request("write", key, self.objects.put(key, bytes.into())).await.map(drop)
+        self.request("write", key, async |objects, key| {
+            objects.put(&key, bytes.into()).await.map(drop)
+        })
+        .await
+    }
+
+    /// Returns false if the store says that the key exists.
+    pub(crate) async fn create(&self, key: &Path, bytes: Bytes) -> Result<bool, Error> {
+        let create = async |objects: Arc<dyn ObjectStore>, key: Path| match objects
+            .put_opts(&key, bytes.into(), PutMode::Create.into())
+            .await
+        {
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            outcome => outcome.map(|_| true),
+        };
+        self.request("write", key, create).await
+    }
+
+    pub(crate) async fn get_bytes(&self, key: &Path) -> Result<Bytes, Error> {
+        self.request("read", key, async |objects, key| objects.get(&key).await?.bytes().await).await
     }
 
     pub(crate) async fn get<T: Stored>(&self, key: &Path) -> Result<T, Error> {
-        let bytes = request("read", key, async { self.objects.get(key).await?.bytes().await });
-        envelope::open(bytes.await?).map_err(|damage| damaged(key, damage))
+        envelope::open(self.get_bytes(key).await?).map_err(|damage| damaged(key, damage))
     }
 
     pub(crate) async fn get_range(&self, key: &Path, range: Range<u64>) -> Result<Bytes, Error> {
-        let bytes = request("read", key, self.objects.get_range(key, range.clone())).await?;
-        // A range past the object's end comes back short, with no error.
-        if bytes.len() as u64 != range.end - range.start {
-            return Err(damaged(key, Damage::Truncated));
-        }
-        Ok(bytes)
-    }
-
-    pub(crate) async fn delete(&self, log: LogId, keys: Vec<Path>) -> Result<(), Error> {
-        let keys = futures_util::stream::iter(keys.into_iter().map(Ok)).boxed();
-        let deleted = self.objects.delete_stream(keys).map(|result| match result {
-            Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(error),
-        });
-        request("delete", &prefix(log), deleted.try_collect()).await
-    }
-
-    /// Deletes every object of a log.
-    pub async fn delete_log(&self, log: LogId) -> Result<(), Error> {
-        let prefix = prefix(log);
-        loop {
-            let page = self.objects.list(Some(&prefix)).take(1000).map_ok(|meta| meta.location);
-            let keys: Vec<Path> = request("list", &prefix, page.try_collect()).await?;
-            if keys.is_empty() {
-                return Ok(());
+        let Range { start, end } = range;
+        let read = async move |objects: Arc<dyn ObjectStore>, key: Path| {
+            match objects.get_range(&key, start..end).await {
+                // A range that starts past the end is an error of no particular kind.
+                Err(error @ object_store::Error::Generic { .. }) => {
+                    match objects.head(&key).await {
+                        Ok(found) if found.size < end => Ok(Bytes::new()),
+                        _ => Err(error),
+                    }
+                }
+                outcome => outcome,
             }
-            self.delete(log, keys).await?;
+        };
+        // One that only ends past it comes back short.
+        let bytes = self.request("read", key, read).await?;
+        if bytes.len() as u64 == end - start {
+            Ok(bytes)
+        } else {
+            Err(damaged(key, Damage::Truncated))
         }
+    }
+
+    /// The keys and sizes under a prefix that sort after `after`, in no order.
+    pub(crate) async fn list(
+        &self,
+        prefix: &Path,
+        after: Option<Path>,
+    ) -> Result<Vec<(Path, u64)>, Error> {
+        let list = move |objects: Arc<dyn ObjectStore>, prefix: Path| async move {
+            let mut listing = match &after {
+                Some(after) => objects.list_with_offset(Some(&prefix), after),
+                None => objects.list(Some(&prefix)),
+            };
+            let mut found = Vec::new();
+            while let Some(object) = in_time(listing.try_next()).await? {
+                found.push((object.location, object.size));
+            }
+            Ok(found)
+        };
+        self.request("list", prefix, list).await
+    }
+
+    /// A log's objects, with their sizes. Keys that are not ours are left out.
+    pub(crate) async fn objects_of(
+        &self,
+        log: LogId,
+        after: Option<Path>,
+    ) -> Result<Vec<(Name, u64)>, Error> {
+        let listed = self.list(&name::prefix(log), after).await?;
+        let mut named: Vec<_> = listed
+            .iter()
+            .filter_map(|(key, size)| Some((Name::parse(key.filename()?)?, *size)))
+            .collect();
+        named.sort_unstable();
+        Ok(named)
+    }
+
+    /// The logs that have objects.
+    pub async fn logs(&self) -> Result<Vec<LogId>, Error> {
+        let list = async |objects: Arc<dyn ObjectStore>, prefix: Path| {
+            in_time(objects.list_with_delimiter(Some(&prefix))).await
+        };
+        let prefixes = self.request("list", &name::LOGS.into(), list).await?.common_prefixes;
+        let mut logs: Vec<_> =
+            prefixes.iter().filter_map(|p| p.filename()?.parse().ok().map(LogId)).collect();
+        logs.sort_unstable();
+        Ok(logs)
+    }
+
+    /// A key that is already gone counts as deleted.
+    pub(crate) async fn delete(&self, keys: &[Path]) -> Result<(), Error> {
+        for page in keys.chunks(1000) {
+            let keys = futures_util::stream::iter(Vec::from(page).into_iter().map(Ok)).boxed();
+            let delete = async |objects: Arc<dyn ObjectStore>, _| {
+                let mut outcomes = objects.delete_stream(keys);
+                while let Some(outcome) = outcomes.next().await {
+                    if !matches!(outcome, Err(object_store::Error::NotFound { .. })) {
+                        outcome?;
+                    }
+                }
+                Ok(())
+            };
+            self.request("delete", &page[0], delete).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes every object of a log, whose tombstone must be in the store.
+    pub async fn delete_log(&self, log: LogId) -> Result<(), Error> {
+        self.check_claim().await?;
+        self.remove_staged(log, u64::MAX).await;
+        let keys: Vec<_> =
+            self.list(&name::prefix(log), None).await?.into_iter().map(|(key, _)| key).collect();
+        self.delete(&keys).await
+    }
+
+    /// In a directory, a write that a crash interrupted leaves `key#1`, which `ObjectStore`
+    /// neither lists nor deletes. Removes those of terms before `term`.
+    pub(crate) async fn remove_staged(&self, log: LogId, term: u64) {
+        let Some(directory) = self.back_end.directory().map(|d| d.join(name::prefix(log).as_ref()))
+        else {
+            return;
+        };
+        let remove = move || {
+            for file in std::fs::read_dir(directory).into_iter().flatten().flatten() {
+                let name = file.file_name();
+                let staged = name.to_str().and_then(|name| Name::parse(name.split_once('#')?.0));
+                if staged.is_some_and(|name| name.term < term) {
+                    let _ = std::fs::remove_file(file.path());
+                }
+            }
+        };
+        let _ = tokio::time::timeout(DEADLINE, self.spawn(crate::reader::blocking(remove))).await;
+    }
+
+    /// Makes the directory of a store that is one, for a cluster that has had no store yet.
+    pub async fn prepare(&self) -> Result<(), Error> {
+        let Some(path) = self.back_end.directory().map(ToOwned::to_owned) else { return Ok(()) };
+        crate::reader::blocking(move || {
+            let made = std::fs::create_dir_all(&path);
+            made.map_err(|error| {
+                Error::Unusable(format!("cannot use the directory {path:?}: {error}"))
+            })
+        })
+        .await
     }
 }
 
-pub(crate) fn prefix(log: LogId) -> Path {
-    format!("logs/{log}").into()
+async fn in_time<T>(
+    call: impl Future<Output = object_store::Result<T>>,
+) -> object_store::Result<T> {
+    let late =
+        |elapsed| object_store::Error::Generic { store: "listing", source: Box::new(elapsed) };
+    tokio::time::timeout(DEADLINE, call).await.map_err(late)?
 }
 
 pub(crate) fn damaged(key: &Path, damage: Damage) -> Error {
     Error::Damaged { key: key.to_string(), damage }
-}
-
-async fn request<T>(
-    action: &'static str,
-    key: &Path,
-    call: impl Future<Output = object_store::Result<T>>,
-) -> Result<T, Error> {
-    match tokio::time::timeout(DEADLINE, call).await {
-        Ok(Ok(value)) => Ok(value),
-        Ok(Err(error)) => Err(Error::Store { action, key: key.to_string(), source: error.into() }),
-        Err(_) => Err(Error::TimedOut { action, key: key.to_string() }),
-    }
 }

@@ -7,11 +7,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use fairtail_log::{Kind, LogDir, LogId, Millis, Outline, Position, Record, Span, Target};
+use fairtail_log::{Kind, LogDir, LogId, Outline, Position, Record, Span, Target};
 use parking_lot::RwLock;
 use tokio::sync::{Notify, SetOnce};
 
-use crate::{Edit, Manifest, Retention, Tier};
+use crate::{Edit, Manifest, Tier};
 
 const RECENT_BYTES_A_LOG: u64 = 4 << 20;
 const RECENT_BYTES_A_NODE: u64 = 64 << 20;
@@ -170,31 +170,32 @@ impl LogView {
         self.state.read().unstored_bytes > 0
     }
 
-    /// When retention can next drop something, going no further than the index `limit`.
-    pub fn next_expiry(&self, retention: Retention, limit: u64) -> Option<Millis> {
-        let state = self.state.read();
-        match state.manifest.root.first() {
-            Some(node) if node.level > 0 => {
-                let expiry = retention.earliest_expiry(node.span, state.total_bytes());
-                expiry.filter(|_| node.span.first_index <= limit)
-            }
-            _ => {
-                let oldest = state.spans().next().filter(|span| span.last_index <= limit)?;
-                retention.expiry(oldest, state.total_bytes())
-            }
-        }
+    pub fn has_sealed(&self) -> bool {
+        !self.state.read().sealed.is_empty()
     }
 
-    /// How many bytes retention would free if nothing below `offset` were needed, up to `enough`.
-    pub fn bytes_below(&self, offset: u64, enough: u64) -> u64 {
-        let mut bytes = 0;
-        for span in self.state.read().spans().take_while(|span| span.next_offset <= offset) {
-            bytes += span.bytes;
-            if bytes >= enough {
-                break;
-            }
-        }
-        bytes
+    /// Whether a restore from the store would now bring back the record at `index`.
+    pub fn is_restorable(&self, index: u64) -> bool {
+        let state = self.state.read();
+        state.manifest.end_index() >= index
+            && state.unstored_bytes == 0
+            && state.manifest.is_stored()
+    }
+
+    /// The mean space that a message takes.
+    pub fn bytes_a_message(&self) -> u64 {
+        let state = self.state.read();
+        let messages: u64 = state.spans().map(|span| span.next_offset - span.first_offset).sum();
+        state.total_bytes() / messages.max(1)
+    }
+
+    /// Whether `offset` can be read without the store.
+    pub(crate) fn is_local(&self, offset: u64) -> bool {
+        let state = self.state.read();
+        let segment = state.sealed.get(state.sealed.partition_point(|s| s.next_offset <= offset));
+        offset >= state.manifest.end.offset
+            || segment.is_some_and(|span| span.first_offset <= offset)
+            || state.recent.front().is_some_and(|oldest| oldest.first_offset <= offset)
     }
 
     /// Where the records from `target` on are, for a read of about `bytes`.
@@ -215,7 +216,7 @@ impl LogView {
                 return Place::Memory(records.cloned().collect());
             }
         }
-        let gone = state.manifest.start.after_index;
+        let gone = state.manifest.start.index;
         let n = state.sealed.partition_point(|s| s.last_index <= gone || !s.reaches(target));
         let open = Some(state.open.span).filter(|s| !state.open.is_empty() && s.reaches(target));
         let Some(span) = state.sealed.get(n).copied().or(open) else {
@@ -264,7 +265,7 @@ impl State {
     }
 
     fn offsets(&self) -> Range<u64> {
-        self.manifest.start.first_offset..self.next_offset
+        self.manifest.start.offset..self.next_offset
     }
 
     pub(crate) fn sealed_after(&self, index: u64) -> impl Iterator<Item = Span> {
@@ -276,7 +277,7 @@ impl State {
     }
 
     /// All that is sealed, oldest first, each record counted once whichever tiers hold it.
-    fn spans(&self) -> impl Iterator<Item = Span> {
+    pub(crate) fn spans(&self) -> impl Iterator<Item = Span> {
         self.manifest.root.iter().map(|extent| extent.span).chain(self.unstored())
     }
 

@@ -1,25 +1,30 @@
 //! Joins a queue's state to its log: gathers requests into commands, and answers them.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use fairtail_cluster::{Error as LogError, Leader, Machine, Pending, Reply};
 use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
 use fairtail_queue::{
     Command, Lease, Queue, Receipt, SettingsChange, SettingsError, VisibilityError,
 };
-use fairtail_tier::Retention;
+use fairtail_tier::{LogView, Offsets};
 use prost::Message;
 
+use super::backlog::{Backlog, Fetched};
 use super::polls::{Granted, Waiter, Waiters};
 use super::{Description, Outgoing, Poll, SendRefusal};
-use crate::{Error, Limits};
+use crate::{Broker, Error, Limits};
 
 /// Fair order is not log order, and reading one message reads and checks its whole chunk.
 const CHUNK_BYTES: usize = 64 * 1024;
+const FETCH_GRACE: Millis = 10_000;
 
 pub(crate) enum Request {
     Send(Outgoing, Reply<Vec<(usize, SendRefusal)>>),
     Receive(Poll, Granted, Reply<Result<Granted, Error>>),
     TakeBack(Vec<Lease>),
+    Fetched(u64, Fetched),
     Delete(Vec<Receipt>, Reply<()>),
     ChangeVisibility(Vec<(Receipt, u32)>, Reply<Vec<(usize, VisibilityError)>>),
     Purge(Reply<()>),
@@ -69,14 +74,34 @@ pub(crate) struct QueueMachine {
     draft: Draft,
     pending: Pending<Vec<Answer>>,
     waiters: Waiters,
+    backlog: Backlog,
+    polled_at: Millis,
     /// Retention has asked for the messages below this offset to be dropped.
     expiring_below: u64,
 }
 
 impl QueueMachine {
-    pub(crate) fn new(limits: Limits) -> Self {
+    pub(crate) fn new(broker: &Arc<Broker>) -> Self {
+        let (fetcher, runtime) = (broker.clone(), tokio::runtime::Handle::current());
+        let start_fetch = Box::new(move |view: Arc<LogView>, offset| {
+            let broker = fetcher.clone();
+            runtime.spawn(async move {
+                let fetched = broker.host.tier.warm(&view, offset).await;
+                broker.queues.submit(view.id(), Request::Fetched(offset, fetched));
+            });
+        });
         let (queue, draft, pending, waiters) = Default::default();
-        Self { queue, limits, draft, pending, waiters, expiring_below: 0 }
+        let backlog = Backlog::new(broker.host.tier.clone(), start_fetch);
+        Self {
+            queue,
+            limits: broker.limits,
+            draft,
+            pending,
+            waiters,
+            backlog,
+            polled_at: 0,
+            expiring_below: 0,
+        }
     }
 
     fn propose(&mut self, leader: &mut Leader<'_>) {
@@ -126,20 +151,42 @@ impl QueueMachine {
     }
 
     /// A receive is answered at once, and logged with the next command.
-    fn serve_waiters(&mut self, now: Millis) {
+    fn serve_waiters(&mut self, view: &Arc<LogView>, now: Millis) {
+        let mut is_starved = false;
         loop {
             let counts = self.queue.counts(now);
             let room = self.limits.in_flight.saturating_sub(counts.in_flight).min(counts.visible);
-            let Some(waiter) = (room > 0).then(|| self.waiters.pop()).flatten() else { break };
+            let Some(&Waiter { poll, .. }) = self.waiters.first().filter(|_| room > 0) else {
+                break;
+            };
             let seconds =
-                waiter.poll.visibility_seconds.unwrap_or(self.queue.settings().visibility_seconds);
+                poll.visibility_seconds.unwrap_or(self.queue.settings().visibility_seconds);
+            let is_at_hand = |offset| self.backlog.serves(view, offset);
             let leases =
-                self.queue.receive(waiter.poll.most.min(room as usize), millis(seconds), now);
+                self.queue.receive(poll.most.min(room as usize), millis(seconds), now, is_at_hand);
+            is_starved = leases.is_empty();
+            let Some(waiter) = (!is_starved).then(|| self.waiters.pop()).flatten() else { break };
             self.draft.command.leases.extend(&leases);
             waiter.answer(leases);
         }
-        while let Some(waiter) = self.waiters.pop_expired(now) {
-            waiter.answer(Vec::new());
+        self.backlog.fetch(view, self.queue.parked(), is_starved, now);
+        while let Some(waiter) = self.waiters.pop_expired(now.saturating_sub(self.grace())) {
+            if self.queue.parked().is_some() && is_starved {
+                let cause = self.backlog.outage().unwrap_or("the object store is slow to answer");
+                waiter.reply.send(Err(Error::Unavailable(cause.into())));
+            } else {
+                waiter.answer(Vec::new());
+            }
+        }
+    }
+
+    /// A poll outstays its time while messages are on their way from the store, since an empty
+    /// answer would say that there are none.
+    fn grace(&self) -> Millis {
+        if self.queue.parked().is_some() && self.backlog.outage().is_none() {
+            FETCH_GRACE
+        } else {
+            0
         }
     }
 
@@ -202,6 +249,7 @@ impl Machine for QueueMachine {
 
     fn step_down(&mut self, cause: &LogError) {
         self.queue.step_down();
+        self.backlog.step_down();
         self.expiring_below = 0;
         let unproposed = std::mem::take(&mut self.draft).answers;
         for answer in self.pending.take_all().flatten().chain(unproposed) {
@@ -225,6 +273,9 @@ impl Machine for QueueMachine {
                 let undone =
                     leases.iter().filter_map(|lease| self.queue.take_back(lease.receipt(), now));
                 return self.draft.command.leases.extend(undone);
+            }
+            Request::Fetched(offset, fetched) => {
+                return self.queue.unpark(self.backlog.fetched(offset, fetched, now), now);
             }
             Request::Delete(receipts, reply) => {
                 self.draft.command.deletes.extend(receipts.iter().map(|receipt| receipt.message));
@@ -256,7 +307,7 @@ impl Machine for QueueMachine {
         match request {
             Request::Send(_, reply) => reply.fail(cause),
             Request::Receive(_, _, reply) => reply.fail(cause),
-            Request::TakeBack(_) => {}
+            Request::TakeBack(_) | Request::Fetched(..) => {}
             Request::Delete(_, reply) | Request::Purge(reply) => reply.fail(cause),
             Request::ChangeVisibility(_, reply) => reply.fail(cause),
             Request::Describe(reply) => reply.fail(cause),
@@ -266,12 +317,13 @@ impl Machine for QueueMachine {
 
     fn poll(&mut self, leader: &mut Leader<'_>) {
         let now = leader.now();
+        self.polled_at = now;
         if !self.is_expiring() && self.queue.next_expiry().is_some_and(|at| at <= now) {
             self.expiring_below = self.queue.expired_below(now);
             self.drop_below(self.expiring_below);
         }
         if !self.is_expiring() {
-            self.serve_waiters(now);
+            self.serve_waiters(leader.view(), now);
         }
         if !leader.is_syncing() {
             self.propose(leader);
@@ -282,14 +334,20 @@ impl Machine for QueueMachine {
         if self.is_expiring() {
             return None;
         }
-        [self.waiters.deadline(), self.queue.next_reveal(), self.queue.next_expiry()]
+        let polls = self.waiters.deadline().map(|until| until + self.grace());
+        let retry = self.backlog.retry_at().filter(|&at| polls.is_some() && at > self.polled_at);
+        [polls, retry, self.queue.next_reveal(), self.queue.next_expiry()]
             .into_iter()
             .flatten()
             .min()
     }
 
-    fn retention(&self) -> Retention {
-        Retention { needed_from: Some(self.queue.needed_from()), ..Retention::default() }
+    fn needed(&self) -> Option<Offsets> {
+        Some(self.queue.offsets())
+    }
+
+    fn dead_messages(&self) -> u64 {
+        self.queue.dead_messages()
     }
 
     fn rest(&mut self) {

@@ -1,5 +1,6 @@
 //! What can be done with a queue.
 
+mod backlog;
 mod machine;
 mod message;
 mod polls;
@@ -16,12 +17,11 @@ use prost::Message as _;
 pub use fairtail_queue::{Counts, MOST_TAGS, Receipt, Settings, SettingsChange, VisibilityError};
 pub(crate) use machine::QueueMachine;
 pub use message::{Attribute, Message, Outgoing, SendRefusal};
-pub use polls::Poll;
+pub use polls::{Granted, Poll};
 pub(crate) use receipts::Receipts;
 
 use crate::{Broker, Error};
 use machine::Request;
-use polls::Granted;
 
 pub struct Queue {
     broker: Arc<Broker>,
@@ -94,23 +94,22 @@ impl Queue {
 
     /// Returns once the messages are committed, with those that were refused by their position.
     pub async fn send(&self, messages: Outgoing) -> Result<Vec<(usize, SendRefusal)>, Error> {
+        self.broker.space.admit(messages.bytes(), self.broker.clock.now()).await?;
         self.ask(messages.bytes(), |reply| Request::Send(messages, reply)).await
     }
 
-    /// If this future is dropped, any messages that it took become visible again.
-    pub async fn receive(&self, poll: Poll) -> Result<Vec<Delivery>, Error> {
+    /// The messages become visible again if this future is dropped, or its grant is not kept.
+    pub async fn receive(&self, poll: Poll) -> Result<(Vec<Delivery>, Granted), Error> {
         let (broker, log) = (self.broker.clone(), self.view.id());
         let take_back =
             Box::new(move |leases| broker.queues.submit(log, Request::TakeBack(leases)));
         let granted = self.ask(0, |reply| Request::Receive(poll, Granted::new(take_back), reply));
         let Some(granted) = self.broker.draining.run_until_cancelled(granted).await else {
-            return Ok(Vec::new());
+            return Ok(Default::default());
         };
         let granted = granted??;
         let reads = granted.leases().iter().map(|lease| self.deliver(lease));
         let reads = futures_util::future::join_all(reads).await;
-        // A message that cannot be read keeps its lease, so that it does not block the others.
-        granted.keep();
         let (mut deliveries, mut failure) = (Vec::with_capacity(reads.len()), None);
         for read in reads {
             match read {
@@ -121,7 +120,12 @@ impl Queue {
                 }
             }
         }
-        failure.filter(|_| deliveries.is_empty()).map_or(Ok(deliveries), Err)
+        // A message that cannot be read keeps its lease, so that it does not block the others.
+        if let Some(error) = failure.filter(|_| deliveries.is_empty()) {
+            granted.keep();
+            return Err(error);
+        }
+        Ok((deliveries, granted))
     }
 
     /// None if the message was dropped since the lease was granted.

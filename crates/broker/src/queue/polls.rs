@@ -19,7 +19,8 @@ pub struct Poll {
 type TakeBack = Box<dyn FnOnce(Vec<Lease>) + Send + Sync>;
 
 /// Leases on their way to a consumer. Dropped anywhere on that way, they are taken back.
-pub(crate) struct Granted {
+#[derive(Default)]
+pub struct Granted {
     leases: Vec<Lease>,
     take_back: Option<TakeBack>,
 }
@@ -33,7 +34,8 @@ impl Granted {
         &self.leases
     }
 
-    pub(super) fn keep(mut self) {
+    /// They have been sent to the consumer.
+    pub fn keep(mut self) {
         self.take_back = None;
     }
 }
@@ -76,14 +78,17 @@ impl Waiters {
     }
 
     /// The longest waiting whose client is still there.
-    pub(super) fn pop(&mut self) -> Option<Waiter> {
-        loop {
-            let (arrival, waiter) = self.by_arrival.pop_first()?;
-            self.by_deadline.remove(&(waiter.until, arrival));
-            if !waiter.reply.is_abandoned() {
-                return Some(waiter);
-            }
+    pub(super) fn first(&mut self) -> Option<&Waiter> {
+        while self.by_arrival.first_key_value()?.1.reply.is_abandoned() {
+            self.pop();
         }
+        self.by_arrival.values().next()
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Waiter> {
+        let (arrival, waiter) = self.by_arrival.pop_first()?;
+        self.by_deadline.remove(&(waiter.until, arrival));
+        Some(waiter)
     }
 
     pub(super) fn deadline(&self) -> Option<Millis> {

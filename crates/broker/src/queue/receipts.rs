@@ -1,4 +1,4 @@
-//! Receipt handles. One is signed for one log, so it cannot be forged or used on another queue,
+//! Receipt handles. One is signed for one log and generation, so it cannot be forged or used on another queue,
 //! and it is recognised after its message is gone, after a restart, and on any node.
 //!
 //! ```text
@@ -20,8 +20,10 @@ const HANDLE_BYTES: usize = SIGNED_BYTES + 16;
 pub(crate) struct Receipts(Hmac<Sha256>);
 
 impl Receipts {
-    pub(crate) fn new(secret: &[u8]) -> Self {
-        Self(Hmac::new_from_slice(secret).expect("HMAC takes a key of any length"))
+    /// After a restore, an offset that was lost can name another message. So no earlier handle works.
+    pub(crate) fn new(secret: &[u8], generation: u32) -> Self {
+        let keyed = Hmac::<Sha256>::new_from_slice(secret).expect("HMAC takes a key of any length");
+        Self(keyed.chain_update(generation.to_be_bytes()))
     }
 
     fn mac(&self, log: LogId, signed: &[u8]) -> Hmac<Sha256> {
@@ -60,13 +62,14 @@ mod tests {
 
     #[test]
     fn a_handle_works_only_unchanged_and_on_its_own_log() {
-        let receipts = Receipts::new(b"secret");
+        let receipts = Receipts::new(b"secret", 0);
         let message = MessageKey { offset: 9, tenant: 4 };
         let receipt = Receipt { message, attempt: 2, received: 77 };
         let handle = receipts.sign(LogId(1), receipt);
         assert_eq!(receipts.verify(LogId(1), &handle), Some(receipt));
         assert_eq!(receipts.verify(LogId(2), &handle), None);
-        assert_eq!(Receipts::new(b"another").verify(LogId(1), &handle), None);
+        assert_eq!(Receipts::new(b"another", 0).verify(LogId(1), &handle), None);
+        assert_eq!(Receipts::new(b"secret", 1).verify(LogId(1), &handle), None);
         assert_eq!(receipts.verify(LogId(1), &format!("{handle}AAAA")), None);
         for at in 0..handle.len() {
             assert_eq!(receipts.verify(LogId(1), &handle[..at]), None);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use fairtail_cluster::{Error as LogError, Leader, Machine, Pending, Reply};
+use fairtail_cluster::{Error as LogError, Leader, Machine, Pending, Reply, SEGMENT_BYTES};
 use fairtail_log::{Damage, Millis, Payload, PayloadBuilder, Record};
 use fairtail_tier::Retention;
 use prost::Message;
@@ -58,6 +58,7 @@ pub(crate) enum Request {
     StoreOffset(String, u64, Reply<()>),
     Query(Table, String, Reply<Option<u64>>),
     Describe(Reply<Settings>),
+    Retain(Retention, Reply<()>),
 }
 
 /// An answer that waits for all that came before it to be applied.
@@ -178,7 +179,10 @@ impl Machine for StreamMachine {
     }
 
     fn apply(&mut self, record: &Record, _: Millis) -> Result<(), Damage> {
-        self.state.merge(&record.command[..])?;
+        let State { settings, sequences, offsets } = State::decode(&record.command[..])?;
+        self.state.settings = settings.or(self.state.settings);
+        self.state.sequences.extend(sequences);
+        self.state.offsets.extend(offsets);
         for answer in self.pending.pop(record.index).into_iter().flatten() {
             self.answer(answer);
         }
@@ -220,13 +224,18 @@ impl Machine for StreamMachine {
                 }
             }
             Request::Describe(reply) => reply.send(self.settings()),
+            Request::Retain(Retention { max_age, max_bytes }, reply) => {
+                self.draft.changes.settings =
+                    Some(Settings { max_age, max_bytes, ..self.settings() });
+                self.draft.answers.push(Answer::Stored(reply));
+            }
         }
     }
 
     fn refuse(request: Request, cause: LogError) {
         match request {
             Request::Publish(publish) => (publish.on_done)(Err(cause.into())),
-            Request::StoreOffset(_, _, reply) => reply.fail(cause),
+            Request::StoreOffset(_, _, reply) | Request::Retain(_, reply) => reply.fail(cause),
             Request::Query(_, _, reply) => reply.fail(cause),
             Request::Describe(reply) => reply.fail(cause),
         }
@@ -240,11 +249,13 @@ impl Machine for StreamMachine {
 
     fn retention(&self) -> Retention {
         let Settings { max_age, max_bytes, .. } = self.settings();
-        Retention { needed_from: None, max_age, max_bytes }
+        Retention { max_age, max_bytes }
     }
 
     fn segment_bytes(&self) -> u64 {
-        self.settings().segment_bytes.map_or(u64::MAX, |bytes| bytes.max(SMALLEST_SEGMENT))
+        self.settings()
+            .segment_bytes
+            .map_or(SEGMENT_BYTES, |bytes| bytes.clamp(SMALLEST_SEGMENT, SEGMENT_BYTES))
     }
 
     fn rest(&mut self) {

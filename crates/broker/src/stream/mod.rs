@@ -10,7 +10,7 @@ use fairtail_log::Millis;
 use fairtail_tier::LogView;
 
 pub use fairtail_log::{Payload, PayloadBuilder, Record};
-pub use fairtail_tier::Cursor;
+pub use fairtail_tier::{Cursor, Retention};
 pub use machine::Settings;
 pub(crate) use machine::StreamMachine;
 
@@ -89,12 +89,24 @@ impl Stream {
     ) {
         let (streams, log) = (&self.broker.streams, self.view.id());
         let bytes = batch.payload.data.len() + 8 * usize::from(batch.payload.entries);
+        if let Err(full) = self.broker.space.admit(bytes, self.broker.clock.now()).await {
+            return on_done(Err(full));
+        }
         let admission = streams.admit(log, bytes).await;
         let on_done = Box::new(move |outcome| {
             drop(admission);
             on_done(outcome);
         });
         streams.submit(log, Request::Publish(Publish { batch, on_done }));
+    }
+
+    pub async fn retention(&self) -> Result<Retention, Error> {
+        let Settings { max_age, max_bytes, .. } = self.ask(Request::Describe).await?;
+        Ok(Retention { max_age, max_bytes })
+    }
+
+    pub async fn retain(&self, retention: Retention) -> Result<(), Error> {
+        self.ask(|reply| Request::Retain(retention, reply)).await
     }
 
     /// The highest publishing id stored under a publisher's name.
@@ -115,7 +127,7 @@ impl Stream {
         self.ask(|reply| Request::Query(Table::Offsets, consumer.into(), reply)).await
     }
 
-    /// The start is settled when this returns.
+    /// The start is settled when this returns. Finding a time may wait for the store.
     pub async fn subscribe(&self, start: Start) -> Result<Cursor, Error> {
         let (tier, offsets) = (&self.broker.host.tier, self.view.offsets());
         let offset = match start {

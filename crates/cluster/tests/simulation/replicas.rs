@@ -1,15 +1,7 @@
-mod world;
-
 use fairtail_cluster::{Durability, Error};
-use world::{LOG, World};
 
-fn write(world: &mut World, node: usize, messages: usize) {
-    for _ in 0..messages {
-        world.send(node);
-        world.run_for(10);
-    }
-    world.run_for(500);
-}
+use crate::tape::Shape;
+use crate::world::{LOG, World};
 
 fn elect(world: &mut World) -> usize {
     world.run_for(5000);
@@ -19,19 +11,19 @@ fn elect(world: &mut World) -> usize {
 #[test]
 fn three_replicas_agree_after_a_change_of_leader_and_a_snapshot() {
     for seed in 0..10 {
-        let mut world = World::new(seed, 3, Durability::Fsync);
+        let mut world = World::new(seed, 3, Durability::Fsync, Shape::default());
         let old = elect(&mut world);
-        write(&mut world, old, 30);
+        world.write(old, 30);
         assert_eq!(world.acknowledged(), 30);
 
         world.cut_off.insert(old);
-        write(&mut world, old, 25);
+        world.write(old, 25);
         assert_eq!(world.acknowledged(), 30, "a minority acknowledged");
         assert_eq!(world.read(old).len(), 30, "a reader saw what is not committed");
 
         let new = elect(&mut world);
         assert_ne!(new, old);
-        write(&mut world, new, 100);
+        world.write(new, 100);
         assert_eq!(world.settle_and_check().len(), 130);
         assert!(world.group(old).machine().restores > 1, "it caught up without a snapshot");
 
@@ -40,22 +32,9 @@ fn three_replicas_agree_after_a_change_of_leader_and_a_snapshot() {
     }
 }
 
-fn chaos(seed: u64, replicas: usize, durability: Durability, loses_power: bool) -> World {
-    let mut world = World::new(seed, replicas as u64, durability);
-    for _ in 0..600 {
-        let n = world.rng.usize(..replicas);
-        match world.rng.u8(..100) {
-            0..=1 => world.crash(n, loses_power),
-            2 => (0..replicas).for_each(|n| world.crash(n, loses_power)),
-            3 if replicas > 1 => world.cut_off = [n].into(),
-            4 => world.cut_off.clear(),
-            5..=9 => drop(world.run_for(1500)),
-            10..=19 => world.send(n),
-            _ => world.send(world.leader().unwrap_or(n)),
-        }
-        let time = world.rng.u64(..20);
-        world.run_for(time);
-    }
+fn chaos(seed: u64, replicas: u64, durability: Durability, loses_power: bool) -> World {
+    let mut world = World::new(seed, replicas, durability, Shape::default());
+    world.chaos(loses_power);
     world
 }
 
@@ -82,7 +61,7 @@ fn without_fsync_a_power_cut_loses_writes_but_the_log_opens() {
     let lost = (0..10).map(|seed| {
         let mut world = chaos(seed, 1, Durability::Os, true);
         world.run_for(5000);
-        world.contradictions(&world.read(0))
+        world.contradictions(&world.read(0), world.group(0).view().offsets().end)
     });
     assert!(lost.sum::<usize>() > 0);
 }
@@ -95,10 +74,10 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn a_failed_sync_stops_the_log_and_acknowledges_nothing() {
-    let mut world = World::new(1, 1, Durability::Fsync);
-    write(&mut world, 0, 1);
+    let mut world = World::new(1, 1, Durability::Fsync, Shape::default());
+    world.write(0, 1);
     world.nodes[0].disk.fail_next_sync();
-    write(&mut world, 0, 3);
+    world.write(0, 3);
     assert!(world.nodes[0].driver.group(LOG).is_none());
     let outcomes = world.outcomes.lock();
     assert_eq!(outcomes.len(), 4);
@@ -107,8 +86,8 @@ fn a_failed_sync_stops_the_log_and_acknowledges_nothing() {
 
 #[test]
 fn an_idle_log_sets_no_timer_and_does_no_work_even_after_a_restart() {
-    let mut world = World::new(1, 1, Durability::Fsync);
-    write(&mut world, 0, 25);
+    let mut world = World::new(1, 1, Durability::Fsync, Shape::default());
+    world.write(0, 25);
     world.run_for(5000);
     assert_eq!(world.nodes[0].driver.deadline(), None);
     assert_eq!(world.run_for(60_000), 0);

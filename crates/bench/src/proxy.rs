@@ -1,0 +1,76 @@
+//! Makes a local HTTP server look far away: slower to answer, narrower, or down.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+const DOWN: u64 = u64::MAX;
+static DELAY_MILLIS: AtomicU64 = AtomicU64::new(0);
+static REQUESTS: AtomicU64 = AtomicU64::new(0);
+static RESPONSE_BYTES: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) fn run(upstream: String, delay_millis: u64, megabytes_a_second: u64) -> io::Result<()> {
+    DELAY_MILLIS.store(delay_millis, Relaxed);
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    println!("{}", listener.local_addr()?);
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let upstream = upstream.clone();
+            thread::spawn(move || {
+                relay(&client, &TcpStream::connect(upstream)?, megabytes_a_second)
+            });
+        }
+    });
+    for line in io::stdin().lines() {
+        let delay = match line?.as_str() {
+            "down" => DOWN,
+            millis => millis.parse().map_err(io::Error::other)?,
+        };
+        DELAY_MILLIS.store(delay, Relaxed);
+        let (requests, bytes) = (REQUESTS.load(Relaxed), RESPONSE_BYTES.load(Relaxed));
+        println!("{}", serde_json::json!({ "requests": requests, "response_bytes": bytes }));
+    }
+    Ok(())
+}
+
+/// Requests and responses take turns on a connection, so a request starts with the first bytes
+/// after a response.
+fn relay(client: &TcpStream, server: &TcpStream, rate: u64) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let is_answered = AtomicBool::new(true);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            pump(server, client, rate, |bytes| {
+                is_answered.store(true, Relaxed);
+                RESPONSE_BYTES.fetch_add(bytes, Relaxed);
+            })
+        });
+        pump(client, server, rate, |_| {
+            if is_answered.swap(false, Relaxed) {
+                REQUESTS.fetch_add(1, Relaxed);
+                thread::sleep(Duration::from_millis(DELAY_MILLIS.load(Relaxed) % DOWN));
+            }
+        });
+    });
+    Ok(())
+}
+
+fn pump(mut from: &TcpStream, mut to: &TcpStream, rate: u64, mut before_passing: impl FnMut(u64)) {
+    let (mut buffer, mut free_at) = (vec![0; 512 * 1024], Instant::now());
+    while let Ok(length @ 1..) = from.read(&mut buffer)
+        && DELAY_MILLIS.load(Relaxed) != DOWN
+    {
+        before_passing(length as u64);
+        // A pause earns no burst, but oversleeping a little is made up for.
+        let earliest = Instant::now() - Duration::from_millis(1);
+        free_at = free_at.max(earliest) + Duration::from_nanos(1000 * length as u64 / rate);
+        thread::sleep(free_at.saturating_duration_since(Instant::now()));
+        if to.write_all(&buffer[..length]).is_err() {
+            break;
+        }
+    }
+    let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
+}

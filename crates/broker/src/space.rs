@@ -1,0 +1,92 @@
+//! Refuses new messages while the disk is nearly full, so that receives, deletes and uploads,
+//! which free it, still have room to write.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use fairtail_log::Millis;
+use fairtail_tier::Tier;
+use parking_lot::Mutex;
+
+use crate::{Error, blocking};
+
+/// The disk is asked again after this many bytes, or this long.
+const BYTES_A_LOOK: u64 = 1 << 20;
+const LOOK_EVERY: Millis = 100;
+const LARGEST_DEFAULT_RESERVE: u64 = 1_000_000_000;
+
+pub(crate) struct Space {
+    path: PathBuf,
+    reserve: Option<u64>,
+    tier: Arc<Tier>,
+    last_look: Mutex<Look>,
+}
+
+#[derive(Default)]
+struct Look {
+    at: Millis,
+    allowance: u64,
+    is_full: bool,
+}
+
+impl Space {
+    /// With no `reserve`, a tenth of the disk is kept, up to 1 GB.
+    pub(crate) fn new(path: PathBuf, reserve: Option<u64>, tier: Arc<Tier>) -> Self {
+        Self { path, reserve, tier, last_look: Mutex::default() }
+    }
+
+    /// The free bytes, and the reserve.
+    fn measure(&self) -> (u64, u64) {
+        // If this fails, so will the write, with a better message.
+        let Ok(disk) = rustix::fs::statvfs(&self.path) else { return (u64::MAX, 0) };
+        let default = (disk.f_blocks * disk.f_frsize / 10).min(LARGEST_DEFAULT_RESERVE);
+        (disk.f_bavail * disk.f_frsize, self.reserve.unwrap_or(default))
+    }
+
+    /// Whether a log could write its deletes, though perhaps no new messages.
+    pub(crate) async fn has_room_to_drain(&self) -> bool {
+        let ((free, reserve), tier) = (self.measure(), self.tier.clone());
+        let lacking = (reserve / 4).max(BYTES_A_LOOK).saturating_sub(free);
+        let _ = blocking(move || tier.release(lacking)).await;
+        lacking == 0
+    }
+
+    pub(crate) async fn admit(&self, bytes: usize, now: Millis) -> Result<(), Error> {
+        let bytes = bytes as u64;
+        {
+            let mut look = self.last_look.lock();
+            if now < look.at + LOOK_EVERY && look.allowance > bytes {
+                look.allowance -= bytes;
+                return Ok(());
+            }
+        }
+        let (mut free, reserve) = self.measure();
+        // The cache gives way first.
+        if let Some(lacking) = reserve.saturating_mul(2).checked_sub(free)
+            && self.tier.has_cached()
+        {
+            let tier = self.tier.clone();
+            blocking(move || tier.release(lacking + bytes)).await?;
+            (free, _) = self.measure();
+        }
+        let room = free.checked_sub(reserve.saturating_add(bytes));
+        let look = Look {
+            at: now,
+            allowance: room.unwrap_or(0).min(BYTES_A_LOOK),
+            is_full: room.is_none(),
+        };
+        match (std::mem::replace(&mut *self.last_look.lock(), look).is_full, room) {
+            (false, None) => {
+                tracing::error!(free, reserve, "refusing new messages: the disk is nearly full")
+            }
+            (true, Some(_)) => tracing::info!(free, "taking new messages again"),
+            _ => {}
+        }
+        let cause = || {
+            format!(
+                "the node's disk is nearly full: {free} bytes are free, and {reserve} are kept in reserve"
+            )
+        };
+        room.map(drop).ok_or_else(|| Error::Unavailable(cause()))
+    }
+}

@@ -1,0 +1,32 @@
+//! The file that holds a replica's term and vote.
+
+use fairtail_log::envelope::{self, Stored};
+use fairtail_log::{Error, LogDir};
+
+use crate::NodeId;
+
+/// Synced in both durability modes.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub(crate) struct Vote {
+    #[prost(uint64, tag = "1")]
+    pub term: u64,
+    #[prost(uint64, tag = "2")]
+    pub voted_for: NodeId,
+    /// An index that was both committed and synced. A log that ends below it is damaged.
+    #[prost(uint64, tag = "3")]
+    pub durable: u64,
+}
+
+impl Stored for Vote {
+    const MAGIC: [u8; 4] = *b"FTVO";
+}
+
+impl Vote {
+    pub(crate) fn load(dir: &LogDir) -> Result<Self, Error> {
+        Ok(envelope::load_if_present(dir.disk(), &dir.path().join("vote"))?.unwrap_or_default())
+    }
+
+    pub(crate) fn save(&self, dir: &LogDir) -> Result<(), Error> {
+        envelope::save(dir.disk(), &dir.path().join("vote"), self)
+    }
+}

@@ -1,0 +1,40 @@
+//! Tenants that sit out of the turns until their next message has been fetched.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::{MessageKey, Offset, TenantId};
+
+#[derive(Default)]
+pub struct Parked {
+    by_offset: BTreeMap<Offset, (TenantId, u64)>,
+    by_arrival: BTreeMap<u64, Offset>,
+    arrivals: u64,
+}
+
+impl Parked {
+    pub fn lowest(&self) -> Option<Offset> {
+        self.by_offset.keys().next().copied()
+    }
+
+    /// The offsets waited for, the longest wait first.
+    pub fn by_wait(&self) -> impl Iterator<Item = Offset> {
+        self.by_arrival.values().copied()
+    }
+
+    pub(crate) fn insert(&mut self, key: MessageKey) {
+        self.arrivals += 1;
+        self.by_offset.insert(key.offset, (key.tenant, self.arrivals));
+        self.by_arrival.insert(self.arrivals, key.offset);
+    }
+
+    pub(crate) fn remove(&mut self, offset: Offset) -> Option<MessageKey> {
+        let (tenant, arrival) = self.by_offset.remove(&offset)?;
+        self.by_arrival.remove(&arrival);
+        Some(MessageKey { offset, tenant })
+    }
+
+    pub(crate) fn pop_within(&mut self, offsets: Range<Offset>) -> Option<MessageKey> {
+        self.remove(*self.by_offset.range(offsets).next()?.0)
+    }
+}

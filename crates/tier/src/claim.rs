@@ -1,0 +1,115 @@
+//! Who may write to a store.
+//!
+//! A cluster claims generation 0 with a create-only put, and each restore claims the next. A
+//! writer checks that its claim is the newest after its puts and before its deletes. So whatever
+//! it deletes was replaced before any restore began to read.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use fairtail_log::envelope::{self, Stored};
+use object_store::path::Path;
+
+use crate::{Error, Store};
+
+const CLAIMS: &str = "claims";
+
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub struct Claim {
+    /// Random. A restored cluster has a new one.
+    #[prost(fixed64, tag = "1")]
+    pub cluster: u64,
+    #[prost(uint32, tag = "2")]
+    pub generation: u32,
+}
+
+impl Stored for Claim {
+    const MAGIC: [u8; 4] = *b"FTCL";
+}
+
+/// Where a generation's terms and log ids start, so that two never make the same name.
+pub fn generation_start(generation: u32) -> u64 {
+    u64::from(generation) << 32
+}
+
+pub fn generation_of(term_or_log: u64) -> u32 {
+    (term_or_log >> 32) as u32
+}
+
+#[derive(Default)]
+pub(crate) struct Standing {
+    claim: OnceLock<Claim>,
+    is_superseded: AtomicBool,
+}
+
+fn key(generation: u32) -> Path {
+    format!("{CLAIMS}/{generation:010}").into()
+}
+
+impl Store {
+    /// Checks that the store can be written, read, listed and deleted from, and that it refuses
+    /// to create a key twice.
+    pub async fn probe(&self, nonce: u64) -> Result<(), Error> {
+        let (prefix, body) = (Path::from("probes"), bytes::Bytes::from(nonce.to_string()));
+        let key = prefix.clone().join(nonce.to_string());
+        let unfit = |what: &str| Err(Error::Unusable(format!("the object store {what}")));
+        self.put(&key, body.clone()).await?;
+        let has_overwritten = self.create(&key, body.clone()).await?;
+        let (read, listed) = tokio::try_join!(self.get_bytes(&key), self.list(&prefix, None))?;
+        self.delete(std::slice::from_ref(&key)).await?;
+        if has_overwritten {
+            return unfit("ignores create-only puts, so it cannot keep two clusters apart");
+        }
+        if read != body || listed.iter().all(|(listed, _)| *listed != key) {
+            return unfit("does not show what was just written to it");
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn claim_of(&self, generation: u32) -> Result<Option<Claim>, Error> {
+        match self.get(&key(generation)).await {
+            Err(Error::Absent(_)) => Ok(None),
+            claim => claim.map(Some),
+        }
+    }
+
+    /// None if the store holds no cluster.
+    pub async fn newest_generation(&self) -> Result<Option<u32>, Error> {
+        let claims = self.list(&CLAIMS.into(), None).await?;
+        Ok(claims.iter().filter_map(|(key, _)| key.filename()?.parse().ok()).max())
+    }
+
+    /// Takes a generation, unless another cluster has it. It may be repeated.
+    pub async fn claim(&self, claim: Claim) -> Result<(), Error> {
+        let key = key(claim.generation);
+        let put = self.create(&key, envelope::wrap(&claim)).await;
+        // A put that reports failure may have landed, or have lost to its own retry.
+        match self.claim_of(claim.generation).await? {
+            Some(found) if found == claim => Ok(()),
+            Some(_) => Err(Error::Foreign),
+            None => put.and(Err(Error::Absent(key.to_string()))),
+        }
+    }
+
+    /// Lets this node write as the holder of a claim that it has made and noted on disk.
+    pub fn write_as(&self, claim: Claim) {
+        self.standing.claim.get_or_init(|| claim);
+    }
+
+    pub async fn check_claim(&self) -> Result<(), Error> {
+        if self.standing.is_superseded.load(Ordering::Relaxed) {
+            return Err(Error::Superseded);
+        }
+        let ours = *self.standing.claim.get().ok_or(Error::Unclaimed)?;
+        match tokio::try_join!(self.claim_of(ours.generation), self.claim_of(ours.generation + 1))?
+        {
+            (None, _) => Err(Error::Unclaimed),
+            (Some(found), _) if found != ours => Err(Error::Foreign),
+            (_, Some(_)) => {
+                self.standing.is_superseded.store(true, Ordering::Relaxed);
+                Err(Error::Superseded)
+            }
+            (_, None) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A log's state at the end of a segment. With the records after it, it is the whole log.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fairtail_log::envelope::{self, Stored};
+use fairtail_log::{Damage, Error, LogDir, Position, Span};
+
+use crate::manifest::Revision;
+use crate::{Manifest, Offsets};
+
+/// A log starts as a snapshot, and Raft wants a snapshot's index above zero.
+pub(crate) const ORIGIN: Position = Position { index: 1, term: 1, next_offset: 0, time: 0 };
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Snapshot {
+    #[prost(message, required, tag = "1")]
+    pub capture: Capture,
+    /// From when the state was captured, or later.
+    #[prost(message, required, tag = "2")]
+    pub manifest: Manifest,
+    #[prost(uint64, repeated, tag = "3")]
+    pub voters: Vec<u64>,
+    /// This replica's segments up to this index predate a snapshot that it was sent.
+    #[prost(uint64, tag = "4")]
+    pub stale_through: u64,
+}
+
+/// The state of a queue, a stream or the catalogue, taken as it applied a seal.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Capture {
+    #[prost(message, required, tag = "1")]
+    pub end: Position,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub state: Bytes,
+    /// The only offsets that will be read again, as a Roaring bitmap. A stream has none: any may be.
+    #[prost(bytes = "bytes", optional, tag = "3")]
+    needed: Option<Bytes>,
+}
+
+impl Stored for Snapshot {
+    const MAGIC: [u8; 4] = *b"FTSN";
+}
+
+impl Capture {
+    pub fn new(end: Position, state: Bytes, needed: Option<Offsets>) -> Self {
+        let needed = needed.map(|mut offsets| {
+            let mut bytes = Vec::new();
+            offsets.optimize();
+            offsets.serialize_into(&mut bytes).expect("a vector grows");
+            bytes.into()
+        });
+        Self { end, state, needed }
+    }
+}
+
+impl Snapshot {
+    /// The snapshot of a log with no records yet.
+    pub fn first(state: Bytes, voters: Vec<u64>) -> Self {
+        let (capture, manifest) =
+            (Capture::new(ORIGIN, state, None), Manifest::starting_after(ORIGIN));
+        Self { capture, manifest, voters, stale_through: 0 }
+    }
+
+    pub fn load(dir: &LogDir) -> Result<Self, Error> {
+        envelope::load(dir.disk(), &dir.path().join("snapshot"))
+    }
+
+    pub fn save(&self, dir: &LogDir) -> Result<(), Error> {
+        envelope::save(dir.disk(), &dir.path().join("snapshot"), self)
+    }
+
+    pub fn remove_stale_segments(&self, dir: &LogDir) -> Result<(), Error> {
+        let stale = dir.segments()?.into_iter().filter(|&segment| segment <= self.stale_through);
+        stale.into_iter().try_for_each(|segment| dir.remove_segment(segment))
+    }
+
+    pub(crate) fn revision(&self, term: u64) -> Revision {
+        Revision { version: self.manifest.version, index: self.capture.end.index, term }
+    }
+
+    pub fn summary(&self, dir: &LogDir) -> Result<Saved, Error> {
+        let needed =
+            self.capture.needed.as_ref().map(|bytes| Offsets::deserialize_from(&bytes[..]));
+        let invalid =
+            |_| Error::damaged(dir.path(), 0, Damage::Invalid("a bitmap cannot be decoded"));
+        Ok(Saved {
+            end: self.capture.end,
+            needed: needed.transpose().map_err(invalid)?.map(Arc::new),
+            manifest: Arc::new(self.manifest.clone()),
+            voters: self.voters.clone(),
+            stale_through: self.stale_through,
+        })
+    }
+}
+
+/// A durable snapshot without its state. Nothing that it needs may be removed.
+#[derive(Clone)]
+pub struct Saved {
+    pub end: Position,
+    pub(crate) needed: Option<Arc<Offsets>>,
+    pub manifest: Arc<Manifest>,
+    pub voters: Vec<u64>,
+    pub stale_through: u64,
+}
+
+impl Saved {
+    pub(crate) fn revision(&self) -> Revision {
+        Revision { version: self.manifest.version, index: self.end.index, term: 0 }
+    }
+
+    /// How many of these offsets will be read again, if the snapshot knows.
+    pub(crate) fn needed_in(&self, offsets: Range<u64>) -> Option<u64> {
+        let needed = self.needed.as_ref().filter(|_| offsets.end <= self.end.next_offset)?;
+        Some(if offsets.is_empty() { 0 } else { needed.range_cardinality(offsets) })
+    }
+
+    /// Whether nothing in the span will be read again, by a client or by recovery.
+    pub(crate) fn is_dead(&self, span: Span) -> bool {
+        span.last_index <= self.end.index && self.needed_in(span.offsets()) == Some(0)
+    }
+}
