@@ -60,9 +60,10 @@ def run(scratch: Path, proxy: Proxy, order: str) -> str:
     read = (after["response_bytes"] - before["response_bytes"]) / (len(served) * SIZE)
     half = Counter(served[: len(served) // 2])
     shares = [half[tenant] for tenant in set(tenants)]
+    requests, p99 = after["requests"] - before["requests"], 1000 * waits[len(waits) * 99 // 100]
     return (
-        f"| {order} | {len(served) / seconds:,.0f} | {read:.2f}x | {after['requests'] - before['requests']:,}"
-        f" | {min(shares)} to {max(shares)} | {1000 * waits[len(waits) * 99 // 100]:.0f} ms |"
+        f"| {order} | {len(served) / seconds:,.0f} | {read:.2f}x | {requests:,}"
+        f" | {min(shares)} to {max(shares)} | {p99:.0f} ms |"
     )
 
 

@@ -100,10 +100,13 @@ def latency(scratch: Path, minio: MinIO) -> None:
         with node:
             for _ in range(ROUNDS):
                 for name, (delay, readers) in cases.items():
+                    # What the last case left to upload is not this one's cost.
+                    proxy.set(0)
+                    wait_for(lambda: bytes_under(node.data) < 100_000)
                     proxy.set(delay)
                     with cold_readers(node, readers):
                         report = load(
-                            node.stream_address, "tail", "latency", messages=1000, rate=200
+                            node.stream_address, "tail", "latency", messages=2000, rate=400
                         )
                     confirms[name].append(report["confirm_ms"]["p99"])
                     deliveries[name].append(report["delivery_ms"]["p99"])

@@ -93,12 +93,11 @@ pub(crate) async fn watch_store(broker: Arc<Broker>, store: Store) {
         }
         Ok::<_, StartError>(())
     };
-    let mut last_problem = String::new();
+    let mut has_complained = false;
     while let Err(error) = check().await {
-        let problem = error.to_string();
-        if std::mem::replace(&mut last_problem, problem.clone()).is_empty() {
+        if !std::mem::replace(&mut has_complained, true) {
             tracing::error!(
-                error = problem,
+                %error,
                 "serving without the object store: the disk will fill"
             );
         }

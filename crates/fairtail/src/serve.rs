@@ -6,7 +6,7 @@ use std::time::Duration;
 use fairtail_broker::queue::Granted;
 use fairtail_broker::{Broker, Durability, Limits, Options, StartError, Store};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -19,24 +19,34 @@ use crate::listener::{Connections, Listener};
 /// The two add up to less than the 20 s that a stop is promised to take.
 const TIME_FOR_CLIENTS: Duration = Duration::from_secs(3);
 const TIME_FOR_LOGS: Duration = Duration::from_secs(15);
+const LOWEST_PRIORITY: i32 = 19;
 const ADMIN_CONNECTIONS: usize = 256;
 
 pub(crate) fn run(flags: &Serve) -> Result<(), String> {
-    let (clients, store) = (runtime("clients")?, runtime("store")?);
-    let outcome = clients.block_on(serve(flags, store.handle().clone()));
+    let (clients, store) = (runtime("clients", 0)?, runtime("store", 0)?);
+    let read_ahead = runtime("read-ahead", LOWEST_PRIORITY)?;
+    let open = |url| {
+        Store::open(url, store.handle().clone())?.reading_ahead_on(url, read_ahead.handle().clone())
+    };
+    let opened = flags.object_store.as_ref().map(open).transpose();
+    let opened = opened.map_err(|error| StartError::from(error).to_string())?;
+    let outcome = clients.block_on(serve(flags, opened));
     // A store that hangs must not hold up the exit.
-    clients.shutdown_background();
-    store.shutdown_background();
+    [clients, store, read_ahead].into_iter().for_each(Runtime::shutdown_background);
     outcome
 }
 
-pub(crate) fn runtime(name: &str) -> Result<Runtime, String> {
-    let built =
-        Builder::new_multi_thread().thread_name(name).max_blocking_threads(64).enable_all().build();
+pub(crate) fn runtime(name: &str, niceness: i32) -> Result<Runtime, String> {
+    let mut builder = Builder::new_multi_thread();
+    // Elsewhere a priority belongs to the whole process.
+    if cfg!(target_os = "linux") && niceness != 0 {
+        builder.on_thread_start(move || _ = rustix::process::setpriority_process(None, niceness));
+    }
+    let built = builder.thread_name(name).max_blocking_threads(64).enable_all().build();
     built.map_err(|error| format!("cannot start threads: {error}"))
 }
 
-async fn serve(flags: &Serve, store_runtime: Handle) -> Result<(), String> {
+async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
     let watch = |kind| signal(kind).map_err(|error| format!("cannot watch for signals: {error}"));
     let (mut terminate, mut interrupt) =
         (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
@@ -61,9 +71,8 @@ async fn serve(flags: &Serve, store_runtime: Handle) -> Result<(), String> {
 
     let api = Arc::new(Admin::default());
     serve_admin(admin, flags, api.clone());
-    let options = options(flags, store_runtime).map_err(|error| error.to_string())?;
     let broker = tokio::select! {
-        started = Broker::start(options) => started.map_err(|error| error.to_string())?,
+        started = Broker::start(options(flags, store)) => started.map_err(|error| error.to_string())?,
         () = &mut signalled => return Ok(()),
     };
     let clients = Connections::default();
@@ -85,15 +94,11 @@ async fn serve(flags: &Serve, store_runtime: Handle) -> Result<(), String> {
     Ok(())
 }
 
-fn options(flags: &Serve, store_runtime: Handle) -> Result<Options, StartError> {
+fn options(flags: &Serve, store: Option<Store>) -> Options {
     let flags::Limits { max_logs, max_tenants, max_in_flight, .. } = flags.limits;
-    Ok(Options {
+    Options {
         data_dir: flags.data_dir.clone(),
-        store: flags
-            .object_store
-            .as_ref()
-            .map(|url| Store::open(url, store_runtime))
-            .transpose()?,
+        store,
         restore: flags.restore,
         min_free_disk: flags.min_free_disk,
         local_cache: flags.local_cache,
@@ -103,7 +108,7 @@ fn options(flags: &Serve, store_runtime: Handle) -> Result<Options, StartError> 
             flags::Durability::Os => Durability::Os,
         },
         limits: Limits { logs: max_logs, tenants: max_tenants, in_flight: max_in_flight },
-    })
+    }
 }
 
 /// Raises the limit on open files as far as it goes, and leaves a fifth of it to the logs: one

@@ -17,7 +17,7 @@ pub(crate) fn run(flags: &Verify) -> Result<(), (String, u8)> {
         .object_store
         .as_ref()
         .ok_or_else(|| unchecked("give the store in --object-store".into()))?;
-    let runtime = crate::serve::runtime("store").map_err(unchecked)?;
+    let runtime = crate::serve::runtime("store", 0).map_err(unchecked)?;
     let check = async {
         let inventory = Store::open(url, runtime.handle().clone())?.inventory().await?;
         let style = ProgressStyle::with_template(

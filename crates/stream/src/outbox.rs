@@ -16,7 +16,7 @@ use crate::response::Frame;
 
 /// For responses, and for messages from their arrival until their confirm is written.
 const REQUEST_WINDOW: usize = 8 << 20;
-const DELIVERY_WINDOW: usize = 2 << 20;
+const DELIVERY_WINDOW: usize = 512 << 10;
 const LEAST_CHARGE: usize = 256;
 const ITEMS_A_WRITE: usize = 128;
 
@@ -116,7 +116,10 @@ impl Outgoing {
             if last.is_some() {
                 return writer.shutdown().await;
             }
-            items.clear();
+            if items.drain(..).any(|item| matches!(item.parts, Parts::Many(_))) {
+                // A replay is always ready to go on, and would keep other connections waiting.
+                tokio::task::yield_now().await;
+            }
         }
     }
 }

@@ -171,9 +171,10 @@ impl Cursor {
             }
             let permit = self.tier.read_ahead.pieces.clone().try_acquire_owned().ok()?;
             let (tier, log) = (self.tier.clone(), self.view.id());
-            let fetch = self.tier.store()?.spawn(async move {
+            let fetch = self.tier.store()?.for_reading_ahead().spawn(async move {
                 let outline = tier.stored_outline(log, fragment).await?;
-                tier.fetch(log, fragment, outline.piece(number, PIECE_BYTES)).await
+                let store = tier.required_store()?.for_reading_ahead();
+                tier.fetch(store, log, fragment, outline.piece(number, PIECE_BYTES)).await
             });
             let ahead = self.ahead.as_mut()?;
             ahead.pieces.push_back(Piece { fetch, permit });

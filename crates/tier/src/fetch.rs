@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use crate::manifest::Extent;
 use crate::name::Name;
-use crate::{Error, Tier, store};
+use crate::{Error, Store, Tier, store};
 
 type Key = (LogId, Name, Range<u64>);
 
@@ -47,6 +47,7 @@ impl Fetches {
 impl Tier {
     pub(crate) async fn fetch(
         &self,
+        store: &Store,
         log: LogId,
         fragment: Extent,
         range: Range<u64>,
@@ -57,7 +58,7 @@ impl Tier {
         let fetch = self.fetches.join((log, fragment.name(), range.clone()));
         let request = async || {
             let key = fragment.name().key(log);
-            let bytes = self.required_store()?.get_range(&key, range).await?;
+            let bytes = store.get_range(&key, range).await?;
             decode_records(log, &bytes)
                 .map(Arc::from)
                 .map_err(|damage| store::damaged(&key, damage))

@@ -142,7 +142,10 @@ impl Tier {
         let key = (log, (source, range.clone()));
         let fetch = async {
             if let Some(fragment) = fragment {
-                return Ok(self.fetch(log, fragment, range).await?.records());
+                return Ok(self
+                    .fetch(self.required_store()?, log, fragment, range)
+                    .await?
+                    .records());
             }
             let dir = view.dir().clone();
             Ok(blocking(move || dir.read_records(segment, range)).await?.into())

@@ -25,22 +25,37 @@ const DEADLINE: Duration = Duration::from_secs(60);
 pub struct Store {
     back_end: Arc<BackEnd>,
     runtime: Option<Handle>,
+    for_reading_ahead: Option<Arc<Self>>,
     pub(crate) standing: Arc<Standing>,
 }
 
 impl Store {
     pub fn new(objects: Arc<dyn ObjectStore>) -> Self {
-        Self { back_end: BackEnd::Remote(objects).into(), runtime: None, standing: Arc::default() }
+        Self::on(BackEnd::Remote(objects), None)
     }
 
     /// Makes no request. Requests will run on `runtime`, so that moving much data, or a mount
     /// that hangs, takes no thread from the node's clients.
     pub fn open(url: &url::Url, runtime: Handle) -> Result<Self, Error> {
-        Ok(Self {
-            back_end: BackEnd::new(url)?.into(),
-            runtime: Some(runtime),
+        Ok(Self::on(BackEnd::new(url)?, Some(runtime)))
+    }
+
+    /// Gives reading ahead its own connections, and a runtime whose threads yield to all others.
+    pub fn reading_ahead_on(self, url: &url::Url, runtime: Handle) -> Result<Self, Error> {
+        Ok(Self { for_reading_ahead: Some(Self::open(url, runtime)?.into()), ..self })
+    }
+
+    fn on(back_end: BackEnd, runtime: Option<Handle>) -> Self {
+        Self {
+            back_end: back_end.into(),
+            runtime,
+            for_reading_ahead: None,
             standing: Arc::default(),
-        })
+        }
+    }
+
+    pub(crate) fn for_reading_ahead(&self) -> &Self {
+        self.for_reading_ahead.as_deref().unwrap_or(self)
     }
 
     /// The work stops when the handle is dropped.

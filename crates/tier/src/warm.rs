@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::{Error, LogView, Tier};
 
 pub const WARM_PIECE_BYTES: u64 = 1 << 20;
-const WARM_BYTES: u64 = 64 << 20;
+const WARM_BYTES: u64 = 128 << 20;
 
 /// Where a message is.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -107,7 +107,7 @@ impl Tier {
         let range =
             outline.piece(outline.locate(target, 1).start / WARM_PIECE_BYTES, WARM_PIECE_BYTES);
         let bytes = range.end - range.start;
-        let records = self.fetch(log, fragment, range).await?.records();
+        let records = self.fetch(self.required_store()?, log, fragment, range).await?.records();
         let offsets =
             records.first().zip(records.last()).map(|(a, z)| a.first_offset..z.next_offset());
         let offsets = offsets

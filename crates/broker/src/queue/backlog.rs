@@ -21,6 +21,7 @@ const EARNED_A_BYTE: u64 = 2;
 const EARNED_A_MILLISECOND: u64 = 128;
 const FETCHES_AT_ONCE: usize = 8;
 const RETRY_AFTER: Millis = 500;
+const FORGET_OUTAGE_AFTER: Millis = 5000;
 /// How many waiting tenants one decision looks at.
 const CANDIDATES: usize = 64;
 const MOST_UNREADABLE: usize = 64;
@@ -93,6 +94,8 @@ impl Backlog {
         {
             return;
         }
+        // After a pause with no consumers, an old failure says nothing about the store.
+        self.outage.take_if(|(_, at)| self.fetching.is_empty() && *at + FORGET_OUTAGE_AFTER < now);
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.credited_at, now));
         self.earn(EARNED_A_MILLISECOND * elapsed);
         let upcoming =
