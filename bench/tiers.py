@@ -5,15 +5,17 @@ Arguments choose among `replay`, `latency` and `scale`.
 
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
-from harness.load import load, report_of, start_load
+from harness.load import load, start_load
 from harness.node import Node
 from harness.process import bytes_under, memory_megabytes, wait_for
 from harness.stores import MinIO, Proxy, s3_at
@@ -57,62 +59,68 @@ def replay(scratch: Path, minio: MinIO) -> None:
 
 
 @contextmanager
-def cold_readers(node: Node, count: int) -> Iterator[None]:
-    """Each reads its own tenth of the gigabyte, over and over, at the lowest priority."""
-    stop = threading.Event()
-
-    def keep_reading(n: int) -> None:
-        while not stop.is_set():
-            first = n * GIGABYTE // count
-            reader = start_load(
-                node.stream_address, "cold", "replay", first=first, messages=100_000
-            )
-            os.setpriority(os.PRIO_PROCESS, reader.pid, 19)
-            report_of(reader)
-
-    threads = [threading.Thread(target=keep_reading, args=[n]) for n in range(count)]
-    for thread in threads:
-        thread.start()
+def beside(processes: list[subprocess.Popen[bytes]]) -> Iterator[None]:
+    for process in processes:
+        give_way(process.pid)
+    time.sleep(0.5)
     yield
-    stop.set()
-    for thread in threads:
-        thread.join()
+    for process in processes:
+        if process.poll() is not None:
+            raise RuntimeError(f"{process.args!r} ended before the measurement did")
+        process.kill()
+        process.communicate()
+
+
+def give_way(pid: int) -> None:
+    """What stands in for another machine gets only the time that the node leaves."""
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        with suppress(ProcessLookupError):
+            os.sched_setscheduler(int(thread), os.SCHED_IDLE, os.sched_param(0))
 
 
 def latency(scratch: Path, minio: MinIO) -> None:
     node = filled(scratch / "latency", minio)
-    cases: dict[str, tuple[int | str, int]] = {
-        "healthy": (0, 0),
-        "2 s slow": (2000, 0),
-        "down": ("down", 0),
-        "50 ms away": (50, 0),
-        "50 ms away, ten cold readers": (50, 10),
-    }
-    confirms: dict[str, list[float]] = {name: [] for name in cases}
-    deliveries: dict[str, list[float]] = {name: [] for name in cases}
     node.flags.append("--upload-interval=1s")
+
+    def readers(rate: int) -> list[subprocess.Popen[bytes]]:
+        starts = range(0, GIGABYTE // 2, GIGABYTE // 20)
+        flags = {"messages": GIGABYTE // 2, "rate": rate}
+        return [start_load(node.stream_address, "cold", "replay", first=n, **flags) for n in starts]
+
+    def busy_loops() -> list[subprocess.Popen[bytes]]:
+        return [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(10)]
+
+    cases: dict[str, tuple[int | str, Callable[[], list[subprocess.Popen[bytes]]]]] = {
+        "a healthy store": (50, list),
+        "a store 2 s slow": (2000, list),
+        "a store that is down": ("down", list),
+        "ten cold readers of 10 MB/s": (50, lambda: readers(10)),
+        "ten cold readers, flat out": (50, lambda: readers(100)),
+        "ten busy loops, and no reader": (50, busy_loops),
+    }
+    p99s: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     with Proxy(minio.address, rate=80) as proxy:
-        # They stand in for other machines, so they get only the time that the node leaves.
-        for pid in (minio.process.pid, proxy.process.pid):
-            for thread in os.listdir(f"/proc/{pid}/task"):
-                os.setpriority(os.PRIO_PROCESS, int(thread), 19)
-        node.env |= s3_at(proxy.address)
-        with node:
-            for _ in range(ROUNDS):
-                for name, (delay, readers) in cases.items():
+        give_way(minio.process.pid)
+        give_way(proxy.process.pid)
+        for mode in ("os", "fsync"):
+            node.env |= s3_at(proxy.address) | {"FAIRTAIL_DURABILITY": mode}
+            with node:
+                for name, (delay, others) in ROUNDS * list(cases.items()):
                     # What the last case left to upload is not this one's cost.
                     proxy.set(0)
                     wait_for(lambda: bytes_under(node.data) < 100_000)
                     proxy.set(delay)
-                    with cold_readers(node, readers):
+                    with beside(others()):
                         report = load(
-                            node.stream_address, "tail", "latency", messages=2000, rate=400
+                            node.stream_address, "tail", "latency", messages=1000, rate=500
                         )
-                    confirms[name].append(report["confirm_ms"]["p99"])
-                    deliveries[name].append(report["delivery_ms"]["p99"])
-    print("| store | confirm p99, ms | tail reader's p99, ms |\n|---|---|---|")
+                    for kind, times in report.items():
+                        p99s[name, mode, kind].append(times["p99"])
+    print("| with | confirm, `os` | tail reader, `os` | confirm, `fsync` | tail reader, `fsync` |")
+    print("|---|---|---|---|---|")
+    columns = list(product(("os", "fsync"), ("confirm_ms", "delivery_ms")))
     for name in cases:
-        print(f"| {name} | {spread(confirms[name], 2)} | {spread(deliveries[name], 2)} |")
+        print(f"| {name} |", " | ".join(spread(p99s[name, *each], 2) for each in columns), "|")
 
 
 def scale(scratch: Path) -> None:
@@ -142,10 +150,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, MinIO(Path(name, "minio")) as minio:
         if "replay" in wanted:
             replay(Path(name), minio)
-        if "latency" in wanted:
-            latency(Path(name), minio)
         if "scale" in wanted:
             scale(Path(name))
+        if "latency" in wanted:
+            latency(Path(name), minio)
 
 
 if __name__ == "__main__":

@@ -43,6 +43,9 @@ enum Work {
         first: u64,
         #[arg(long)]
         messages: u64,
+        /// Megabytes a second, at most
+        #[arg(long, default_value_t = u64::MAX, hide_default_value = true)]
+        rate: u64,
     },
     /// Publish one message at a time, and time its confirm and its delivery to a tail reader
     Latency {
@@ -74,7 +77,9 @@ fn main() -> io::Result<()> {
         Work::Publish { messages, size, batch, window } => {
             publish(connect()?, &stream, messages, size, batch, window)?
         }
-        Work::Replay { first, messages } => replay(connect()?, &stream, first, messages)?,
+        Work::Replay { first, messages, rate } => {
+            replay(connect()?, &stream, first, messages, rate)?
+        }
         Work::Latency { messages, size, rate } => {
             latency(connect()?, connect()?, &stream, messages, size, rate)?
         }
@@ -135,7 +140,13 @@ fn publish(
     Ok(json!({ "messages": confirmed, "seconds": started.elapsed().as_secs_f64() }))
 }
 
-fn replay(mut client: Client, stream: &str, first: u64, messages: u64) -> io::Result<Value> {
+fn replay(
+    mut client: Client,
+    stream: &str,
+    first: u64,
+    messages: u64,
+    rate: u64,
+) -> io::Result<Value> {
     const CREDIT_STEP: u16 = 32;
     let started = Instant::now();
     client.subscribe(stream, Some(first), 2 * CREDIT_STEP)?;
@@ -157,6 +168,9 @@ fn replay(mut client: Client, stream: &str, first: u64, messages: u64) -> io::Re
             data.advance(size);
             (next, bytes) = (next + 1, bytes + size);
         }
+        std::thread::sleep(
+            Duration::from_micros(bytes as u64 / rate).saturating_sub(started.elapsed()),
+        );
         chunks += 1;
         if chunks % u64::from(CREDIT_STEP) == 0 {
             client.send(&frame(CREDIT, &[&[0][..], &CREDIT_STEP.to_be_bytes()].concat()))?;

@@ -61,7 +61,9 @@ pub enum StartError {
         "the data directory {0:?} has logs but no `node` file; put that file back, or choose another directory with --data-dir"
     )]
     NoIdentity(PathBuf),
-    #[error("{0}; check the disk; with an object store, --restore rebuilds the node in an empty directory")]
+    #[error(
+        "{0}; check the disk; with an object store, --restore rebuilds the node in an empty directory"
+    )]
     Data(String),
     #[error("{0}; check --object-store")]
     Store(#[from] fairtail_tier::Error),

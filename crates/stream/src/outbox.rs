@@ -16,7 +16,7 @@ use crate::response::Frame;
 
 /// For responses, and for messages from their arrival until their confirm is written.
 const REQUEST_WINDOW: usize = 8 << 20;
-const DELIVERY_WINDOW: usize = 512 << 10;
+const DELIVERY_WINDOW: usize = 1 << 20;
 const LEAST_CHARGE: usize = 256;
 const ITEMS_A_WRITE: usize = 128;
 

@@ -138,7 +138,7 @@ impl Cursor {
             let number = outline.locate(Target::Offset(self.next_offset), 1).start / PIECE_BYTES;
             let reader = self.tier.read_ahead.readers.clone();
             self.ahead =
-                Some(ReadAhead { pieces: VecDeque::new(), fragment, number, window: 2, reader });
+                Some(ReadAhead { pieces: VecDeque::new(), fragment, number, window: 4, reader });
         }
         self.ask_ahead().await;
         let Piece { fetch, permit } = self.ahead.as_mut()?.pieces.pop_front()?;
