@@ -23,10 +23,20 @@ class Node:
         return [str(built("fairtail")), "serve", f"--data-dir={self.data}", *self.flags]
 
     def start(self) -> Self:
+        return self.launch().await_ready()
+
+    def launch(self) -> Self:
+        if self.log.exists():
+            with self.log.with_name("earlier.log").open("a") as earlier:
+                earlier.write(self.log.read_text())
         with self.log.open("w") as log:
             env = self.env | {"FAIRTAIL_LOG_FORMAT": "json"}
             self.process = subprocess.Popen(self.command(), env=env, stderr=log)
+        return self
+
+    def await_ready(self) -> Self:
         ready = wait_for(self._ready, 120)
+        self.id: int = ready["node"]
         self.sqs_address: str = ready["sqs"]
         self.stream_address: str = ready["stream"]
         self.sqs_url = f"http://{self.sqs_address}"
@@ -43,6 +53,12 @@ class Node:
         whole_lines = self.log.read_text().split("\n")[:-1]
         return [json.loads(line) for line in whole_lines if line.startswith("{")]
 
+    def has_said(self, words: str) -> bool:
+        return any(words in event["message"] for event in self.events())
+
+    def is_running(self) -> bool:
+        return self.process.poll() is None
+
     def refusal(self) -> str:
         """Starts a node that must not start, and returns the one line that it prints."""
         ended = subprocess.run(
@@ -52,6 +68,12 @@ class Node:
         if ended.returncode not in (1, 2) or len(lines) != 1:
             raise AssertionError(f"exit code {ended.returncode}, and {ended.stderr!r}")
         return lines[0]
+
+    def last_words(self) -> str:
+        """Starts a node that must give up, perhaps after logging, and returns why."""
+        if self.launch().process.wait(60) != 1:
+            raise AssertionError(self.log.read_text())
+        return self.log.read_text().splitlines()[-1]
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
         self.process.send_signal(how)

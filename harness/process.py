@@ -1,5 +1,7 @@
 """What starting and measuring any server takes."""
 
+import contextlib
+import itertools
 import os
 import socket
 import time
@@ -9,6 +11,7 @@ from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
 T = TypeVar("T")
+LASTING_PORTS = (20_000 + n % 12_000 for n in itertools.count(os.getpid() * 997))
 
 # With no keys, a cloud client would look for an instance metadata service.
 DUMMY_KEYS = {
@@ -28,18 +31,26 @@ def free_port() -> int:
         return int(server.getsockname()[1])
 
 
+def lasting_port() -> int:
+    """One below the range that the system hands out, so that it stays free across a restart."""
+    while True:
+        port = next(LASTING_PORTS)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+
+
 def accepts(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def wait_for(condition: Callable[[], T | None], seconds: float = 30) -> T:
+def wait_for(condition: Callable[[], T | None], seconds: float = 30, pause: float = 0.002) -> T:
     """Returns the first true value that `condition` gives."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"{condition} was not met within {seconds} s")
-        time.sleep(0.002)
+        time.sleep(pause)
     return value
 
 

@@ -12,30 +12,34 @@ HOME = Path(os.environ.get("RABBITMQ_PREFIX", ROOT / "target" / "rabbitmq"))
 
 
 class RabbitMQ:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, seed: "RabbitMQ | None" = None) -> None:
+        """It forms a cluster with `seed`."""
         directory.mkdir(parents=True, exist_ok=True)
-        self.directory = directory
+        self.directory, self.seed = directory, seed
         self.stream_port = free_port()
         self.stream_address = f"127.0.0.1:{self.stream_port}"
+        self.name = f"bench-{self.stream_port}@localhost"
 
     def __enter__(self) -> Self:
         if not HOME.exists():
             install = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", str(HOME)]
             subprocess.run([*install, "rabbitmq-server=4.2"], check=True)
-        here, epmd_port = self.directory, str(free_port())
+        here, seed = self.directory, self.seed
+        self.epmd_port: str = seed.epmd_port if seed else str(free_port())
         (here / "plugins").write_text("[rabbitmq_stream].")
         (here / "rabbitmq.conf").write_text(
             "listeners.tcp = none\n"
             f"stream.listeners.tcp.1 = {self.stream_address}\n"
             "stream.advertised_host = 127.0.0.1\n"
             "distribution.listener.interface = 127.0.0.1\n"
+            + (f"cluster_formation.classic_config.nodes.1 = {seed.name}\n" if seed else "")
         )
-        env = {
+        self.env = env = {
             "PATH": f"{HOME}/bin:/usr/bin:/bin",
-            "HOME": str(here),
+            "HOME": str((seed or self).directory),
             "ERL_EPMD_ADDRESS": "127.0.0.1",
-            "ERL_EPMD_PORT": epmd_port,
-            "RABBITMQ_NODENAME": "bench@localhost",
+            "ERL_EPMD_PORT": self.epmd_port,
+            "RABBITMQ_NODENAME": self.name,
             "RABBITMQ_DIST_PORT": str(free_port()),
             "RABBITMQ_CONFIG_FILE": str(here / "rabbitmq.conf"),
             "RABBITMQ_ENABLED_PLUGINS_FILE": str(here / "plugins"),
@@ -44,15 +48,22 @@ class RabbitMQ:
             "RABBITMQ_PID_FILE": str(here / "pid"),
         }
         # Started here, or Erlang would leave one behind as a daemon.
-        self.epmd = subprocess.Popen(["epmd"], env=env)
+        self.epmd = None if seed else subprocess.Popen(["epmd"], env=env)
         with (here / "output.log").open("w") as log:
             self.script = subprocess.Popen(["rabbitmq-server"], env=env, stdout=log, stderr=log)
         wait_for(lambda: accepts(self.stream_port), 120)
         self.pid = int((here / "pid").read_text())
         return self
 
+    def run(self, tool: str, *words: str) -> str:
+        command = [tool, "--node", self.name, *words]
+        return subprocess.run(
+            command, env=self.env, check=True, capture_output=True, text=True
+        ).stdout
+
     def __exit__(self, *_: object) -> None:
         os.kill(self.pid, signal.SIGTERM)
         self.script.wait()
-        self.epmd.terminate()
-        self.epmd.wait()
+        if self.epmd:
+            self.epmd.terminate()
+            self.epmd.wait()

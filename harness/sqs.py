@@ -6,8 +6,8 @@ from typing import Any
 
 
 class Sqs:
-    def __init__(self, address: str) -> None:
-        self.connection = http.client.HTTPConnection(address, timeout=60)
+    def __init__(self, address: str, timeout: float = 60) -> None:
+        self.connection = http.client.HTTPConnection(address, timeout=timeout)
 
     def post(self, action: str, body: bytes) -> tuple[http.client.HTTPResponse, Any]:
         headers = {

@@ -24,6 +24,12 @@ def installed(program: Path, command: list[str]) -> str:
     return str(program)
 
 
+def from_conda_forge(package: str, folder: str, file: str) -> str:
+    home = ROOT / "target" / folder
+    install = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", str(home), package]
+    return installed(home / file, install)
+
+
 class Server:
     process: subprocess.Popen[bytes]
 
@@ -48,18 +54,7 @@ class MinIO(Server):
     """It has one bucket, `bucket`."""
 
     def __enter__(self) -> Self:
-        home = ROOT / "target" / "minio"
-        install = [
-            "micromamba",
-            "create",
-            "-qy",
-            "-c",
-            "conda-forge",
-            "-p",
-            str(home),
-            "minio-server",
-        ]
-        program = installed(home / "bin" / "minio", install)
+        program = from_conda_forge("minio-server", "minio", "bin/minio")
         (self.directory / "data" / "bucket").mkdir(parents=True, exist_ok=True)
         env = {
             "MINIO_ROOT_USER": DUMMY_KEYS["AWS_ACCESS_KEY_ID"],

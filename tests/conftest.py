@@ -6,6 +6,7 @@ import pytest
 from buckets import S3, Azure, Directory, unavailable
 from clients import sqs_client
 
+from harness.cluster import Cluster
 from harness.node import Node
 from harness.process import DUMMY_KEYS
 from harness.stores import Azurite, MinIO, Unavailable
@@ -33,6 +34,13 @@ def start(tmp_path):
     for node in nodes:
         node.kill()
     shutil.rmtree(tmp_path)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """It has no nodes yet."""
+    with Cluster(tmp_path) as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="session")

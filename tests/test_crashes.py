@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
-import wire
 from clients import bodies, receive, refused, sqs_client
-from wire import Wire
 
+from harness import wire
 from harness.sqs import Sqs
+from harness.wire import Wire
 
 CUT_OFF = (OSError, EOFError, http.client.HTTPException)
 SMALL_SEGMENTS = {"stream-max-segment-size-bytes": "200000"}

@@ -11,11 +11,11 @@ from urllib.request import urlopen
 
 import pytest
 from clients import bodies, receive, sqs_client
-from wire import Wire
 
 from harness.node import Node
 from harness.process import DUMMY_KEYS, wait_for
 from harness.sqs import Sqs
+from harness.wire import Wire
 
 
 def test_health_and_readiness(node):

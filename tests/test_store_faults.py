@@ -5,16 +5,16 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import wire
 from buckets import unavailable
 from clients import bodies, receive, refused, sqs_client
 from test_stores import BODIES, complaints, fill, read, verify
-from wire import Wire
 
+from harness import wire
 from harness.node import Node
 from harness.process import bytes_under, free_port, wait_for
 from harness.sqs import Sqs
 from harness.stores import Proxy, s3_at
+from harness.wire import Wire
 
 
 @pytest.fixture

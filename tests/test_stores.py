@@ -5,13 +5,13 @@ import subprocess
 import time
 
 import pytest
-import wire
 from clients import bodies, counts, receive, refused, sqs_client
-from wire import Wire, string
 
+from harness import wire
 from harness.node import Node
 from harness.process import built, bytes_under, wait_for
 from harness.sqs import Sqs
+from harness.wire import Wire, string
 
 SMALL_SEGMENTS = {"stream-max-segment-size-bytes": "100000"}
 BODIES = [b"%050000d" % n for n in range(40)]

@@ -5,8 +5,9 @@ import struct
 import time
 
 import pytest
-import wire
-from wire import Wire, frame, publish_frame, string
+
+from harness import wire
+from harness.wire import Wire, frame, publish_frame, string
 
 
 @pytest.fixture

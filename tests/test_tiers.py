@@ -7,12 +7,12 @@ from urllib.parse import quote
 from urllib.request import Request, urlopen
 
 import pytest
-import wire
-from wire import Wire
 
+from harness import wire
 from harness.load import report_of, start_load
 from harness.process import bytes_under, wait_for
 from harness.sqs import Sqs
+from harness.wire import Wire
 
 SMALL_SEGMENTS = {"stream-max-segment-size-bytes": "100000"}
 

@@ -74,8 +74,9 @@ impl Client {
         }
     }
 
+    /// A stream that exists will do, whatever its arguments.
     pub(crate) fn create(&mut self, stream: &str) -> io::Result<()> {
-        self.call(13, &[string(stream), vec![0; 4]].concat(), &[1, 5])
+        self.call(13, &[string(stream), vec![0; 4]].concat(), &[1, 5, 17])
     }
 
     pub(crate) fn delete(&mut self, stream: &str) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use fairtail_cluster::{NodeId, catalogue};
 use fairtail_log::envelope::{self, Stored};
-use fairtail_log::{Disk, Error, OsDisk};
+use fairtail_log::{Disk, Error, LogId, OsDisk};
 use fairtail_tier::Claim;
 
 use crate::StartError;
@@ -25,6 +25,20 @@ pub(crate) struct Identity {
 
 impl Stored for Identity {
     const MAGIC: [u8; 4] = *b"FTID";
+}
+
+/// Tells a power cut, which loses what was not synced, from the end of a process.
+#[derive(prost::Message)]
+struct Boot {
+    /// The machine's boot in which the node has written without syncing; empty after a clean stop.
+    #[prost(string, tag = "1")]
+    unsynced_in: String,
+    #[prost(uint64, tag = "2")]
+    power_cuts: u64,
+}
+
+impl Stored for Boot {
+    const MAGIC: [u8; 4] = *b"FTBT";
 }
 
 pub(crate) struct DataDir {
@@ -79,6 +93,43 @@ impl DataDir {
             return Err(StartError::NoIdentity(self.path.clone()));
         }
         Ok(identity)
+    }
+
+    /// The logs that have a directory.
+    pub(crate) fn log_ids(&self) -> Result<Vec<LogId>, StartError> {
+        let names = OsDisk.list(&self.logs()).map_err(|e| Error::io("list", &self.logs(), e))?;
+        Ok(names.iter().filter_map(|name| name.parse().ok().map(LogId)).collect())
+    }
+
+    /// Returns how many power cuts have found writes that were not synced.
+    pub(crate) fn note_start(&self, leaves_unsynced: bool) -> Result<u64, StartError> {
+        // Where a boot has no id, every stop that was not clean counts as one.
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .unwrap_or_else(|_| format!("{:?}", crate::random::<16>()));
+        let path = self.path.join("boot");
+        let last: Boot = envelope::load_if_present(&OsDisk, &path)?.unwrap_or_default();
+        let was_cut = !last.unsynced_in.is_empty() && last.unsynced_in != boot;
+        let power_cuts = last.power_cuts + u64::from(was_cut);
+        if was_cut {
+            tracing::warn!(
+                "the machine went down with writes not synced: replicas catch up before they vote"
+            );
+        }
+        if was_cut || leaves_unsynced {
+            let unsynced_in = if leaves_unsynced { boot } else { String::new() };
+            envelope::save(&OsDisk, &path, &Boot { unsynced_in, power_cuts })?;
+        }
+        Ok(power_cuts)
+    }
+
+    pub(crate) fn note_clean_stop(&self) -> Result<(), Error> {
+        let path = self.path.join("boot");
+        match envelope::load_if_present::<Boot>(&OsDisk, &path)? {
+            Some(last) => {
+                envelope::save(&OsDisk, &path, &Boot { unsynced_in: String::new(), ..last })
+            }
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn save(&self, identity: &Identity) -> Result<(), StartError> {

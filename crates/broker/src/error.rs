@@ -9,34 +9,28 @@ pub enum Error {
     NotFound,
     #[error("{0}")]
     OverLimit(String),
-    #[error(transparent)]
-    Settings(#[from] SettingsError),
+    #[error("{0}")]
+    Invalid(String),
     /// Worth retrying. A write may or may not have taken effect.
     #[error("{0}")]
     Unavailable(String),
 }
 
-impl Error {
-    pub(crate) fn interrupted() -> Self {
-        fairtail_cluster::Error::Interrupted.into()
+impl From<SettingsError> for Error {
+    fn from(error: SettingsError) -> Self {
+        Self::Invalid(error.to_string())
     }
 }
 
 impl From<fairtail_cluster::Error> for Error {
     fn from(error: fairtail_cluster::Error) -> Self {
-        match error {
-            fairtail_cluster::Error::Gone => Self::NotFound,
-            other => Self::Unavailable(other.to_string()),
-        }
+        Self::Unavailable(error.to_string())
     }
 }
 
 impl From<fairtail_tier::Error> for Error {
     fn from(error: fairtail_tier::Error) -> Self {
-        match error {
-            fairtail_tier::Error::Closed => Self::NotFound,
-            other => Self::Unavailable(other.to_string()),
-        }
+        Self::Unavailable(error.to_string())
     }
 }
 
@@ -68,7 +62,7 @@ pub enum StartError {
     #[error("{0}; check --object-store")]
     Store(#[from] fairtail_tier::Error),
     #[error(
-        "the object store holds another cluster's data; add --restore to rebuild that cluster here, or give --object-store an empty location"
+        "the object store holds another cluster's data; add --join to become a member of it, or --restore to rebuild it here, or give --object-store an empty location"
     )]
     OccupiedStore,
     #[error("there is no cluster to restore; give the store that holds it in --object-store")]
@@ -77,6 +71,16 @@ pub enum StartError {
         "part of this node's data is in an object store; give that store's URL in --object-store"
     )]
     MissingStore,
+    #[error("the nodes of a cluster share an object store; give its URL in --object-store")]
+    ClusterWithoutStore,
+    #[error("this node is a member of a cluster; give it an address in --cluster-listen")]
+    MissingClusterPort,
+    #[error("cannot join the cluster at {address}: {cause}")]
+    Join { address: String, cause: String },
+    #[error(
+        "this node has been removed from its cluster; to add it again, start it with --join and an empty data directory"
+    )]
+    Removed,
 }
 
 impl From<fairtail_log::Error> for StartError {

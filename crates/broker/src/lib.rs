@@ -1,28 +1,38 @@
-//! Queues and streams as operations, whatever protocol asks for them.
+//! Queues and streams as operations, whatever protocol asks for them and whichever node has them.
 
+mod call;
+pub mod cluster;
 mod data_dir;
+mod erase;
 mod error;
 mod logs;
 mod ownership;
 pub mod queue;
+mod registry;
+mod replicas;
+mod route;
+mod service;
 mod space;
 mod start;
 pub mod stream;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use fairtail_cluster::catalogue::{Catalogue, CatalogueMachine};
-use fairtail_cluster::{Clock, Host, Pool};
-use fairtail_log::LogId;
-use fairtail_tier::LogView;
-use parking_lot::RwLock;
+use fairtail_cluster::net::Network;
+use fairtail_cluster::{Clock, Host, Pool, Presence};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 pub use error::{Error, StartError};
 pub use fairtail_cluster::Durability;
 pub use fairtail_tier::Store;
+
+/// For the last answers to other nodes to leave.
+const LAST_WORDS: Duration = Duration::from_millis(30);
 
 pub struct Options {
     pub data_dir: PathBuf,
@@ -32,8 +42,9 @@ pub struct Options {
     pub local_cache: u64,
     pub min_free_disk: Option<u64>,
     pub durability: Durability,
-    pub upload_interval: std::time::Duration,
+    pub upload_interval: Duration,
     pub limits: Limits,
+    pub cluster: Option<cluster::Options>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -50,36 +61,41 @@ pub struct Broker {
     host: Arc<Host>,
     clock: Clock,
     limits: Limits,
+    network: Arc<Network>,
     catalogue: Catalogue,
-    catalogue_log: Pool<CatalogueMachine>,
-    queues: Pool<queue::QueueMachine>,
-    streams: Pool<stream::StreamMachine>,
-    /// The logs that this node has handed to a driver, or why it could not.
-    open: RwLock<HashMap<LogId, Result<Arc<LogView>, fairtail_cluster::Error>>>,
-    /// One of these, by id, is held while a log is created or removed.
-    turns: [tokio::sync::Mutex<()>; 64],
+    catalogue_log: Arc<Pool<CatalogueMachine>>,
+    queues: Arc<Pool<queue::QueueMachine>>,
+    streams: Arc<Pool<stream::StreamMachine>>,
+    registry: registry::Registry,
+    chores: replicas::Chores,
+    transit: route::Transit,
+    /// It reaches most of the catalogue's voters, and has caught up with them.
+    is_in_majority: AtomicBool,
+    may_rebalance: Notify,
     receipts: queue::Receipts,
     draining: CancellationToken,
+    runtime: tokio::runtime::Handle,
     space: space::Space,
     data_dir: data_dir::DataDir,
 }
 
 impl Broker {
-    /// Ends long polls, so that connections can close.
+    /// Hands over the logs that this node leads, and ends long polls so that connections can close.
     pub fn drain(&self) {
+        self.network.set_presence(Presence::Stopping);
         self.draining.cancel();
     }
 
-    /// Syncs every log and uploads its tail.
+    /// Syncs every log and has its tail uploaded.
     pub async fn stop(&self) {
         tokio::join!(self.queues.stop(), self.streams.stop(), self.catalogue_log.stop());
+        if let Err(error) = self.data_dir.note_clean_stop() {
+            tracing::warn!(%error, "cannot note that the stop was clean");
+        }
+        if self.network.peers().0.len() > 1 {
+            tokio::time::sleep(LAST_WORDS).await;
+        }
     }
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| Error::interrupted())
 }
 
 fn random<const N: usize>() -> [u8; N] {

@@ -1,197 +1,143 @@
-//! Creates, finds and deletes logs: first in the catalogue, then on this node.
+//! Creates, finds and deletes logs, so that every node sees the change once it is answered.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use fairtail_cluster::catalogue::{self, Change, Listing, LogKind, Outcome, Phase};
+use fairtail_cluster::catalogue::{
+    self, Change, Command, Creation, Listing, LogKind, Outcome, Verdict,
+};
 use fairtail_log::LogId;
-use fairtail_tier::LogView;
-use tokio::sync::mpsc::UnboundedReceiver;
+use futures_util::future::join_all;
+use prost::Message;
+use tokio::time::timeout;
 
-use crate::queue::QueueMachine;
-use crate::stream::StreamMachine;
-use crate::{Broker, Error, blocking};
+use crate::call::{Attempt, Call};
+use crate::registry::Log;
+use crate::{Broker, Error};
 
-const RETRY_DELETION_AFTER: Duration = Duration::from_secs(5);
-const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(200);
+const LONGEST_LAG: Duration = Duration::from_secs(3);
+
+impl Call for Command {
+    const NUMBER: u8 = 1;
+    type Output = Outcome;
+
+    /// These two would report that they had nothing to do.
+    fn is_repeatable(&self) -> bool {
+        !matches!(self.change, Some(Change::Create(_) | Change::Delete(_)))
+    }
+
+    async fn run(self, broker: &Arc<Broker>, _: &Arc<Log>) -> Attempt<Outcome> {
+        Ok(broker
+            .catalogue_log
+            .ask(catalogue::LOG, self.encoded_len(), |reply| (self, reply))
+            .await?)
+    }
+}
+
+/// Has a node apply the catalogue up to an index, and act on what that says of a log.
+#[derive(Clone, Copy, Message)]
+pub(crate) struct CatchUp {
+    #[prost(uint64, tag = "1")]
+    pub index: u64,
+    #[prost(uint64, tag = "2")]
+    pub log: u64,
+}
+
+impl Call for CatchUp {
+    const NUMBER: u8 = 2;
+    /// Whether the node is still removing the log, and so may still be uploading for it.
+    type Output = bool;
+
+    async fn run(self, broker: &Arc<Broker>, _: &Arc<Log>) -> Attempt<bool> {
+        broker.reach(self.index).await?;
+        broker.reconcile(LogId(self.log)).await?;
+        Ok(broker.chores.is_removing(LogId(self.log)))
+    }
+}
 
 impl Broker {
+    async fn reach(&self, index: u64) -> Result<(), Error> {
+        let mut applied = self.catalogue.watch();
+        let reached = timeout(LONGEST_LAG, applied.wait_for(|&applied| applied >= index)).await;
+        reached.map(drop).map_err(|_| Error::Unavailable("this node's catalogue is behind".into()))
+    }
+
+    async fn command(self: &Arc<Self>, change: Option<Change>) -> Result<Outcome, Error> {
+        let outcome = self.call(&self.registry.catalogue, Command { change }).await?;
+        self.reach(outcome.index).await.map(|()| outcome)
+    }
+
+    /// This node's catalogue has the change when this returns.
+    pub(crate) async fn change(self: &Arc<Self>, change: Change) -> Result<Outcome, Error> {
+        self.command(Some(change)).await
+    }
+
+    /// Brings this node's catalogue up to date.
+    pub(crate) async fn refresh(self: &Arc<Self>) -> Result<(), Error> {
+        if self.is_only_replica(&self.registry.catalogue) {
+            return Ok(());
+        }
+        self.command(None).await.map(drop)
+    }
+
+    /// Has every live node catch up. Returns whether all have, and are done with the log.
+    pub(crate) async fn spread(self: &Arc<Self>, catch_up: CatchUp) -> Result<bool, Error> {
+        let (catalogue, peers) = (&self.registry.catalogue, self.network.peers());
+        let others = peers.0.keys().filter(|&&node| node != self.host.node);
+        let asked =
+            others.map(|&node| timeout(LONGEST_LAG, self.attempt(node, catalogue, catch_up)));
+        let log = LogId(catch_up.log);
+        let (here, others) = tokio::join!(self.reconcile(log), join_all(asked));
+        here?;
+        Ok(!self.chores.is_removing(log)
+            && others.iter().all(|answer| matches!(answer, Ok(Ok(false)))))
+    }
+
     pub(crate) async fn find(
         self: &Arc<Self>,
         kind: LogKind,
         name: &str,
-    ) -> Result<Arc<LogView>, Error> {
-        self.view(self.catalogue.find(kind, name).ok_or(Error::NotFound)?).await
-    }
-
-    async fn view(self: &Arc<Self>, log: LogId) -> Result<Arc<LogView>, Error> {
-        let known = || self.open.read().get(&log).cloned();
-        if let Some(view) = known() {
-            return Ok(view?);
+    ) -> Result<Arc<Log>, Error> {
+        let find = || self.log(self.catalogue.find(kind, name)?);
+        if let Some(log) = find() {
+            return Ok(log);
         }
-        self.reconcile(log).await?;
-        Ok(known().ok_or(Error::NotFound)??)
+        self.refresh().await?;
+        find().ok_or(Error::NotFound)
     }
 
     /// Returns the log with this name, and whether this call made it.
     pub(crate) async fn create(
         self: &Arc<Self>,
-        kind: LogKind,
-        name: &str,
-        first_state: Bytes,
-    ) -> Result<(Arc<LogView>, bool), Error> {
-        let limit = self.limits.logs;
-        let outcome = match self.catalogue.find(kind, name) {
-            Some(log) => Outcome::Unchanged(log),
-            None => {
-                let bytes = first_state.len();
-                self.space.admit(bytes, self.clock.now()).await?;
-                let listing = Listing::new(kind, name, vec![self.host.node], first_state);
-                self.change(Change::Create { listing, limit }, bytes).await?
-            }
-        };
-        match outcome {
-            Outcome::Changed(log) => {
-                tracing::info!(?kind, ?name, %log, "created");
-                Ok((self.view(log).await?, true))
-            }
-            Outcome::Unchanged(log) => Ok((self.view(log).await?, false)),
-            Outcome::TooMany => {
-                Err(Error::OverLimit(format!("there are already {limit} queues and streams")))
-            }
+        listing: Listing,
+    ) -> Result<(Arc<Log>, bool), Error> {
+        let (kind, name, limit) = (listing.kind(), listing.name.clone(), self.limits.logs);
+        if let Some(log) = self.catalogue.find(kind, &name).and_then(|id| self.log(id)) {
+            return Ok((log, false));
         }
+        self.space.admit(listing.first_state.len(), self.clock.now()).await?;
+        let live = self.network.peers().serving().collect();
+        let outcome =
+            self.change(Change::Create(Box::new(Creation { listing, limit, live }))).await?;
+        let (log, verdict) = (LogId(outcome.id), outcome.verdict());
+        if verdict == Verdict::Refused {
+            return Err(Error::OverLimit(format!("there are already {limit} queues and streams")));
+        }
+        if verdict == Verdict::Changed {
+            tracing::info!(?kind, ?name, %log, "created");
+        }
+        self.spread(CatchUp { index: outcome.index, log: log.0 }).await?;
+        Ok((self.log(log).ok_or(Error::NotFound)?, verdict == Verdict::Changed))
     }
 
     pub(crate) async fn delete(self: &Arc<Self>, kind: LogKind, name: &str) -> Result<(), Error> {
-        let log = self.catalogue.find(kind, name).ok_or(Error::NotFound)?;
-        let broker = self.clone();
-        let outcome = detached(async move {
-            let outcome = broker.change(Change::Delete(log), 0).await?;
-            broker.reconcile(log).await.map(|()| outcome)
-        });
-        if outcome.await? != Outcome::Changed(log) {
+        let log = self.find(kind, name).await?.id;
+        let outcome = self.change(Change::Delete(log.0)).await?;
+        self.spread(CatchUp { index: outcome.index, log: log.0 }).await?;
+        if outcome.verdict() != Verdict::Changed {
             return Err(Error::NotFound);
         }
         tracing::info!(?kind, ?name, %log, "deleted");
         Ok(())
     }
-
-    async fn change(&self, change: Change, bytes: usize) -> Result<Outcome, Error> {
-        Ok(self.catalogue_log.ask(catalogue::LOG, bytes, |reply| (change, reply)).await?)
-    }
-
-    /// Brings this node in line with what the catalogue says of a log. It may be repeated.
-    pub(crate) async fn reconcile(self: &Arc<Self>, log: LogId) -> Result<(), Error> {
-        let broker = self.clone();
-        detached(async move {
-            let _turn = broker.turn(log).lock().await;
-            let is_open = broker.open.read().contains_key(&log);
-            match broker.catalogue.listing(log) {
-                Some(listing) if listing.phase() == Phase::Deleted => broker.remove(&listing).await,
-                Some(listing) if !is_open => broker.open(listing).await,
-                _ => Ok(()),
-            }
-        })
-        .await
-    }
-
-    async fn open(self: &Arc<Self>, listing: Listing) -> Result<(), Error> {
-        let (log, kind) = (listing.id(), listing.kind());
-        if listing.phase() == Phase::Creating {
-            let host = self.host.clone();
-            blocking(move || host.create_log(log, &listing.replicas, listing.first_state))
-                .await??;
-            self.change(Change::Created(log), 0).await?;
-        }
-        self.load(log, Some(kind)).await
-    }
-
-    /// Recovers a log from disk, and hands it to its driver. The catalogue has no kind.
-    async fn load(self: &Arc<Self>, log: LogId, kind: Option<LogKind>) -> Result<(), Error> {
-        let broker = self.clone();
-        let view = blocking(move || match kind {
-            None => broker.catalogue_log.open(log, broker.catalogue.machine()),
-            Some(LogKind::Queue) => broker.queues.open(log, QueueMachine::new(&broker)),
-            Some(LogKind::Stream) => broker.streams.open(log, StreamMachine::default()),
-        });
-        let view = view.await?;
-        self.open.write().insert(log, view.clone());
-        Ok(view.map(drop)?)
-    }
-
-    fn close(&self, log: LogId) {
-        if let Some(Ok(view)) = self.open.write().remove(&log) {
-            view.close();
-            self.host.tier.forget(&view);
-        }
-    }
-
-    fn turn(&self, log: LogId) -> &tokio::sync::Mutex<()> {
-        &self.turns[log.0 as usize % self.turns.len()]
-    }
-
-    /// Opens again each log that a full disk has stopped, once there is room.
-    pub(crate) async fn revive(self: Arc<Self>, mut stopped: UnboundedReceiver<LogId>) {
-        while let Some(log) = stopped.recv().await {
-            while !self.space.has_room_to_drain().await {
-                tokio::time::sleep(LOOK_AGAIN_AFTER).await;
-            }
-            let _turn = self.turn(log).lock().await;
-            let listing = self.catalogue.listing(log).filter(|l| l.phase() != Phase::Deleted);
-            if listing.is_some() || log == catalogue::LOG {
-                self.close(log);
-                match self.load(log, listing.map(|listing| listing.kind())).await {
-                    Ok(()) => tracing::info!(%log, "the log runs again"),
-                    Err(error) => tracing::error!(%log, %error, "cannot open a log"),
-                }
-            }
-        }
-    }
-
-    async fn remove(self: &Arc<Self>, listing: &Listing) -> Result<(), Error> {
-        let log = listing.id();
-        self.close(log);
-        let released = match listing.kind() {
-            LogKind::Queue => self.queues.remove(log),
-            LogKind::Stream => self.streams.remove(log),
-        };
-        // The store may be slow or down. The tombstone stays until all is gone.
-        let broker = self.clone();
-        tokio::spawn(async move {
-            let _ = released.await;
-            while let Err(error) = broker.erase(log).await {
-                tracing::warn!(%log, %error, "a deleted log is not erased yet");
-                tokio::time::sleep(RETRY_DELETION_AFTER).await;
-            }
-        });
-        Ok(())
-    }
-
-    async fn erase(&self, log: LogId) -> Result<(), Error> {
-        let dir = self.host.dir(log);
-        blocking(move || dir.remove()).await??;
-        if let Some(store) = self.host.tier.store() {
-            // Or a restore would bring the log back without its objects.
-            let tombstone = self.catalogue.last_change();
-            let is_stored = |view: &Arc<LogView>| view.is_restorable(tombstone);
-            while !self
-                .open
-                .read()
-                .get(&catalogue::LOG)
-                .is_some_and(|v| v.as_ref().is_ok_and(is_stored))
-            {
-                tokio::time::sleep(LOOK_AGAIN_AFTER).await;
-            }
-            store.delete_log(log).await?;
-        }
-        self.change(Change::Forget(log), 0).await.map(drop)
-    }
-}
-
-/// Runs to its end even if the client that asked goes away.
-async fn detached<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Error>> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::spawn(work).await.map_err(|_| Error::interrupted())?
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_cluster::catalogue::{self, Catalogue, Phase};
+use fairtail_cluster::catalogue::{self, Catalogue, FOUNDER};
 use fairtail_cluster::{Group, Host};
 use fairtail_tier::{Claim, Error as StoreError, Store};
 use futures_util::{StreamExt, TryStreamExt};
@@ -25,7 +25,7 @@ fn new_claim(generation: u32) -> Claim {
     Claim { cluster: u64::from_le_bytes(random()), generation }
 }
 
-async fn probe(store: &Store) -> Result<(), StoreError> {
+pub(crate) async fn probe(store: &Store) -> Result<(), StoreError> {
     store.probe(u64::from_le_bytes(random())).await
 }
 
@@ -38,7 +38,8 @@ pub(crate) async fn found(host: &Host, data_dir: &DataDir) -> Result<Identity, S
             return Err(StartError::OccupiedStore);
         }
     }
-    host.create_log(catalogue::LOG, &[host.node], first_catalogue())?;
+    host.dir(catalogue::LOG).remove()?;
+    host.create_replica(catalogue::LOG, FOUNDER, &[FOUNDER], first_catalogue())?;
     let identity = Identity { claim: new_claim(0), node: host.node, has_store: false };
     data_dir.save(&identity)?;
     if let Some(store) = host.tier.store() {
@@ -80,14 +81,17 @@ pub(crate) async fn resume(
 }
 
 /// Says what is wrong with the store until nothing is, then clears up after deleted logs.
-pub(crate) async fn watch_store(broker: Arc<Broker>, store: Store) {
+/// A first start has checked the store already.
+pub(crate) async fn watch_store(broker: Arc<Broker>, store: Store, is_checked: bool) {
     let check = async || {
-        let identity = broker.data_dir.identity()?.expect("the node has started");
-        adopt(&store, &broker.data_dir, identity).await?;
-        probe(&store).await?;
+        if !is_checked {
+            let identity = broker.data_dir.identity()?.expect("the node has started");
+            adopt(&store, &broker.data_dir, identity).await?;
+            probe(&store).await?;
+        }
         // An upload can land after its log was erased.
         for log in store.logs().await? {
-            if broker.catalogue.has_forgotten(log) {
+            if broker.catalogue.has_forgotten(log) && !broker.catalogue.predates_restore(log) {
                 store.delete_log(log).await?;
             }
         }
@@ -125,12 +129,12 @@ pub(crate) async fn restore(
     host.restore_log(catalogue::LOG, first_catalogue(), claim.generation).await?;
     let catalogue = Catalogue::default();
     Group::open(host.clone(), catalogue::LOG, catalogue.machine(), now)?;
-    let listings = catalogue.logs().into_iter().filter_map(|log| catalogue.listing(log));
-    let listings: Vec<_> = listings.filter(|listing| listing.phase() != Phase::Deleted).collect();
+    let mut listings = catalogue.listings();
+    listings.retain(|listing| !listing.is_deleted);
     tracing::info!(logs = listings.len(), generation = claim.generation, "restoring");
-    let restore = async |listing: catalogue::Listing| {
+    let restore = async |listing: Arc<catalogue::Listing>| {
         let log = listing.id();
-        match host.restore_log(log, listing.first_state, claim.generation).await {
+        match host.restore_log(log, listing.first_state.clone(), claim.generation).await {
             // It then refuses its requests, and its objects stay as they are.
             Err(error) if error.is_damage() => {
                 tracing::error!(%log, name = ?listing.name, %error, "cannot restore a log");
@@ -146,5 +150,6 @@ pub(crate) async fn restore(
 
     let identity = Identity { claim, node: host.node, has_store: true };
     data_dir.save(&identity)?;
+    store.write_as(claim);
     Ok(identity)
 }

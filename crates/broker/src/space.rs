@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use fairtail_log::Millis;
-use fairtail_tier::Tier;
+use fairtail_tier::{Tier, blocking};
 use parking_lot::Mutex;
 
-use crate::{Error, blocking};
+use crate::call::Attempt;
+use crate::registry::Log;
+use crate::{Broker, Error};
 
 /// The disk is asked again after this many bytes, or this long.
 const BYTES_A_LOOK: u64 = 1 << 20;
@@ -47,7 +49,7 @@ impl Space {
     pub(crate) async fn has_room_to_drain(&self) -> bool {
         let ((free, reserve), tier) = (self.measure(), self.tier.clone());
         let lacking = (reserve / 4).max(BYTES_A_LOOK).saturating_sub(free);
-        let _ = blocking(move || tier.release(lacking)).await;
+        blocking(move || tier.release(lacking)).await;
         lacking == 0
     }
 
@@ -66,7 +68,7 @@ impl Space {
             && self.tier.has_cached()
         {
             let tier = self.tier.clone();
-            blocking(move || tier.release(lacking + bytes)).await?;
+            blocking(move || tier.release(lacking + bytes)).await;
             (free, _) = self.measure();
         }
         let room = free.checked_sub(reserve.saturating_add(bytes));
@@ -88,5 +90,16 @@ impl Space {
             )
         };
         room.map(drop).ok_or_else(|| Error::Unavailable(cause()))
+    }
+}
+
+impl Broker {
+    /// A follower whose disk is full leaves the answer to the leader.
+    pub(crate) async fn admit_write(&self, log: &Log, bytes: usize) -> Attempt<()> {
+        let leader = || log.known_leader().filter(|&leader| leader != self.host.node);
+        self.space.admit(bytes, self.clock.now()).await.map_err(|full| match leader() {
+            Some(leader) => fairtail_cluster::Error::NotLeader { leader: Some(leader) }.into(),
+            None => full.into(),
+        })
     }
 }

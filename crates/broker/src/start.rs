@@ -1,92 +1,157 @@
-//! Starts a node: the data directory, the store, the catalogue, then every log that it names.
+//! Starts a node: the data directory, the store, the catalogue, the other nodes, then every
+//! replica that the catalogue gives it.
 
 use std::sync::Arc;
 
-use fairtail_cluster::catalogue::{self, Catalogue, Change};
-use fairtail_cluster::{Clock, Durability, Host, Pool, Workers};
+use fairtail_cluster::catalogue::{self, Catalogue, Change, Command, FOUNDER};
+use fairtail_cluster::net::Network;
+use fairtail_cluster::{Clock, Durability, Host, Pool, Presence, Workers};
 use fairtail_log::{Millis, OsDisk};
 use fairtail_tier::Tier;
-use futures_util::StreamExt;
 
-use crate::data_dir::DataDir;
+use crate::data_dir::{DataDir, Identity};
 use crate::queue::Receipts;
+use crate::registry::{Kind, Registry};
+use crate::replicas::Chores;
 use crate::space::Space;
-use crate::{Broker, Options, StartError, ownership, random};
+use crate::{Broker, Options, StartError, cluster, ownership, random};
 
-const LOGS_OPENED_AT_ONCE: usize = 16;
 /// A restore finds only the logs that the stored catalogue names, and it changes seldom.
 const CATALOGUE_UPLOAD_INTERVAL: Millis = 1000;
 
 impl Broker {
-    pub async fn start(options: Options) -> Result<Arc<Self>, StartError> {
-        let (data_dir, clock) = (DataDir::lock(&options.data_dir)?, Clock::start());
+    /// A member of a cluster waits here until a majority is up.
+    pub async fn start(mut options: Options) -> Result<Arc<Self>, StartError> {
+        if options.cluster.is_some() && options.store.is_none() {
+            return Err(StartError::ClusterWithoutStore);
+        }
+        let (data_dir, first_clock) = (DataDir::lock(&options.data_dir)?, Clock::start());
         let known = data_dir.identity()?;
-        let host = Arc::new(Host {
-            node: known.map_or(1, |identity| identity.node),
+        let leaves_unsynced = options.cluster.is_some() && options.durability == Durability::Os;
+        let host = Host {
+            node: known.map_or(FOUNDER, |identity| identity.node),
             disk: Arc::new(OsDisk),
             logs_dir: data_dir.logs(),
-            tier: Arc::new(Tier::new(options.store, options.local_cache)),
+            tier: Arc::new(Tier::new(options.store.take(), options.local_cache)),
             durability: options.durability,
             upload_interval: options.upload_interval.as_millis() as u64,
-        });
-        let identity = match known {
-            Some(identity) => {
-                ownership::resume(&host, &data_dir, identity).await.map(|()| identity)?
-            }
-            None if options.restore => ownership::restore(&host, &data_dir, clock.now()).await?,
-            None => ownership::found(&host, &data_dir).await?,
+            power_cuts: data_dir.note_start(leaves_unsynced)?,
         };
+        let identity = identify(&host, &data_dir, known, &options, first_clock).await?;
         data_dir.finish_restore(identity)?;
-        let generation = identity.claim.generation;
+        let host = Arc::new(Host { node: identity.node, ..host });
 
-        let (out_of_space, stopped_logs) = tokio::sync::mpsc::unbounded_channel();
-        let workers = Workers::start(tokio::runtime::Handle::current(), clock, out_of_space);
+        let credentials = options.cluster.as_ref().map(cluster::Options::credentials);
+        let network = Network::new(host.node, identity.claim, credentials, first_clock);
+        let (notify, notices) = tokio::sync::mpsc::unbounded_channel();
+        let runtime = tokio::runtime::Handle::current();
+        let workers = Workers::start(runtime.clone(), network.clone(), notify);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let seeds: Vec<_> =
             (0..cores.div_ceil(2).min(8)).map(|_| u64::from_le_bytes(random())).collect();
-        let catalogue_host = Host {
+
+        let catalogue_host = Arc::new(Host {
             // A catalogue that lost its tail could give a log's id out twice.
             durability: Durability::Fsync,
+            power_cuts: 0,
             upload_interval: host.upload_interval.min(CATALOGUE_UPLOAD_INTERVAL),
             ..Host::clone(&host)
-        };
-        let catalogue_log = Pool::start("catalogue", catalogue_host.into(), &workers, &seeds[..1]);
-        let catalogue = Catalogue::default();
+        });
+        let catalogue_log = Pool::start(
+            "catalogue",
+            Kind::Catalogue as u8,
+            catalogue_host,
+            first_clock,
+            &workers,
+            &seeds[..1],
+        );
+        let (catalogue, generation) = (Catalogue::default(), identity.claim.generation);
         let unopened = |error| StartError::Data(format!("cannot open the catalogue: {error}"));
-        let catalogue_view =
-            catalogue_log.open(catalogue::LOG, catalogue.machine()).map_err(unopened)?;
-        if catalogue.generation() < generation {
-            let restored = |reply| (Change::Restored(generation), reply);
-            catalogue_log.ask(catalogue::LOG, 0, restored).await.map_err(unopened)?;
+        let replica = catalogue_log.open(catalogue::LOG, catalogue.machine()).map_err(unopened)?;
+        if host.node == FOUNDER && catalogue.generation() < generation {
+            let restored = Command { change: Some(Change::Restored(generation)) };
+            catalogue_log
+                .ask(catalogue::LOG, 0, |reply| (restored, reply))
+                .await
+                .map_err(unopened)?;
         }
 
+        let member = match options.cluster {
+            Some(cluster) => {
+                let others = cluster.others();
+                (cluster.serve)(network.clone());
+                catalogue
+                    .members()
+                    .iter()
+                    .for_each(|member| network.list(member.id, &member.address));
+                cluster::find_majority(&network, &catalogue, others).await?;
+                Some((cluster.member, cluster.replace_after))
+            }
+            None if catalogue.members().len() != 1 => return Err(StartError::MissingClusterPort),
+            None => None,
+        };
+        let clock = network.settle_clock();
         let broker = Arc::new(Self {
-            queues: Pool::start("queues", host.clone(), &workers, &seeds),
-            streams: Pool::start("streams", host.clone(), &workers, &seeds),
-            receipts: Receipts::new(&catalogue.secret(), generation),
+            queues: Pool::start("queues", Kind::Queue as u8, host.clone(), clock, &workers, &seeds),
+            streams: Pool::start(
+                "streams",
+                Kind::Stream as u8,
+                host.clone(),
+                clock,
+                &workers,
+                &seeds,
+            ),
+            registry: Registry::new(replica),
+            chores: Chores::new(data_dir.log_ids()?),
             space: Space::new(data_dir.logs(), options.min_free_disk, host.tier.clone()),
-            open: parking_lot::RwLock::new([(catalogue::LOG, Ok(catalogue_view))].into()),
-            turns: std::array::from_fn(|_| Default::default()),
+            receipts: Receipts::default(),
+            transit: Default::default(),
+            is_in_majority: true.into(),
+            may_rebalance: Default::default(),
             draining: Default::default(),
             limits: options.limits,
+            runtime,
             data_dir,
             host,
             clock,
+            network,
             catalogue,
             catalogue_log,
         });
-        tokio::spawn(broker.clone().revive(stopped_logs));
-        if let Some(store) = broker.host.tier.store() {
-            tokio::spawn(ownership::watch_store(broker.clone(), store.clone()));
+        broker.network.provide(broker.clone());
+        broker.adopt_roster();
+        tokio::spawn(broker.clone().take_notices(notices));
+        if let Some((member, replace_after)) = member {
+            broker.enter(&member).await?;
+            tokio::spawn(broker.clone().watch_majority());
+            tokio::spawn(broker.clone().steward(replace_after));
         }
-        let open = async |log| {
-            // One damaged log refuses its own requests, and the others serve.
-            if let Err(error) = broker.reconcile(log).await {
-                tracing::error!(%log, %error, "cannot open a log");
-            }
-        };
-        let logs = futures_util::stream::iter(broker.catalogue.logs());
-        logs.for_each_concurrent(LOGS_OPENED_AT_ONCE, open).await;
+        broker.receipts.set_key(&broker.catalogue.secret(), generation);
+        if let Some(store) = broker.host.tier.store() {
+            tokio::spawn(ownership::watch_store(broker.clone(), store.clone(), known.is_none()));
+        }
+        broker.host_replicas().await;
+        broker.network.set_presence(Presence::Serving);
         Ok(broker)
+    }
+}
+
+/// Finds which node of which cluster the data directory is, or makes it one.
+async fn identify(
+    host: &Host,
+    data_dir: &DataDir,
+    known: Option<Identity>,
+    options: &Options,
+    clock: Clock,
+) -> Result<Identity, StartError> {
+    if let Some(identity) = known {
+        return ownership::resume(host, data_dir, identity).await.map(|()| identity);
+    }
+    match options.cluster.as_ref().zip(host.tier.store()) {
+        _ if options.restore => ownership::restore(host, data_dir, clock.now()).await,
+        Some((cluster, store)) if cluster.is_to_join(store).await? => {
+            cluster::join(host, data_dir, cluster).await
+        }
+        _ => ownership::found(host, data_dir).await,
     }
 }

@@ -17,6 +17,12 @@ impl Clock {
         Self { started: Instant::now(), since_1970: since_1970.unwrap_or_default() }
     }
 
+    /// This clock, set ahead or back.
+    pub fn shifted(self, millis: i64) -> Self {
+        let since_1970 = (self.since_1970.as_millis() as u64).saturating_add_signed(millis);
+        Self { since_1970: Duration::from_millis(since_1970), ..self }
+    }
+
     pub fn now(&self) -> Millis {
         (self.since_1970 + self.started.elapsed()).as_millis() as Millis
     }

@@ -1,29 +1,23 @@
 //! Owns many groups, and moves forward those that have input or a deadline.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use fairtail_log::{LogId, Millis};
 use fairtail_tier::Archive;
 use foldhash::HashMap;
 use tokio::sync::oneshot;
 
-use crate::{Done, Error, Group, Job, Machine, NodeId};
-
-/// A message from one replica of a log to another.
-#[derive(Clone)]
-pub struct PeerMessage(pub(crate) Box<raft::eraftpb::Message>);
-
-impl PeerMessage {
-    pub fn to(&self) -> NodeId {
-        self.0.to
-    }
-}
+use crate::{Done, Error, Group, Intent, Job, Machine, PeerMessage, Peers};
 
 pub enum Input<M: Machine> {
     /// Takes on a group, or the reason that it could not be opened.
     Add(LogId, Result<Box<Group<M>>, Error>),
     Request(LogId, M::Request),
     Peer(LogId, PeerMessage),
+    Intend(LogId, Box<Intent>),
+    /// Every change must come, in order: a node that was gone for a moment may have restarted.
+    Peers(Arc<Peers>),
     Done(LogId, Done),
     /// Lets a group go, and answers once nothing is using its files.
     Remove(LogId, oneshot::Sender<()>),
@@ -36,14 +30,20 @@ pub enum Output {
     Send(LogId, PeerMessage),
     Run(LogId, Box<Job>),
     Archive(Box<Archive>),
-    /// The log has stopped because the disk is full. It can be opened and added again.
-    OutOfSpace(LogId),
+    /// The replica has stopped. If only because the disk is full, it can be opened and added again.
+    Stopped {
+        log: LogId,
+        is_out_of_space: bool,
+    },
+    /// The log's members are those of this version of its [`Intent`].
+    Settled(LogId, u64),
 }
 
 /// What a group may use while it is moved forward.
 pub(crate) struct Turn {
     pub now: Millis,
     pub rng: fastrand::Rng,
+    pub peers: Arc<Peers>,
     pub outputs: Vec<Output>,
 }
 
@@ -53,7 +53,8 @@ struct Slot<M: Machine> {
     is_touched: bool,
     timer: Option<Millis>,
     on_removed: Vec<oneshot::Sender<()>>,
-    is_out_of_space: bool,
+    /// Told once no job is left.
+    last_word: Option<Output>,
 }
 
 pub struct Driver<M: Machine> {
@@ -66,29 +67,30 @@ pub struct Driver<M: Machine> {
 }
 
 impl<M: Machine> Slot<M> {
-    fn close(&mut self, cause: Error) {
-        if let Ok(group) = &mut self.group {
-            group.step_down(&cause);
-        }
-        self.group = Err(cause);
-    }
-
     /// Any error from the disk stops the log: after a failed sync, the page cache may show
     /// what the disk does not hold.
-    fn run(&mut self, action: impl FnOnce(&mut Group<M>) -> Result<(), fairtail_log::Error>) {
+    fn run(
+        &mut self,
+        turn: &mut Turn,
+        action: impl FnOnce(&mut Group<M>, &mut Turn) -> Result<(), fairtail_log::Error>,
+    ) {
         if let Ok(group) = &mut self.group
-            && let Err(error) = action(group)
+            && let Err(error) = action(group, turn)
         {
             tracing::error!(log = %group.id(), %error, "the log has stopped");
-            self.is_out_of_space = error.is_out_of_space();
-            self.close(Error::Stopped(error.to_string().into()));
+            let (log, is_out_of_space) = (group.id(), error.is_out_of_space());
+            self.last_word = Some(Output::Stopped { log, is_out_of_space });
+            let cause = Arc::<str>::from(error.to_string());
+            group.close(&Error::Failed(cause.clone()), turn);
+            self.group = Err(Error::Stopped(cause));
         }
     }
 }
 
 impl<M: Machine> Driver<M> {
     pub fn new(seed: u64) -> Self {
-        let turn = Turn { now: 0, rng: fastrand::Rng::with_seed(seed), outputs: Vec::new() };
+        let (peers, outputs) = Default::default();
+        let turn = Turn { now: 0, rng: fastrand::Rng::with_seed(seed), peers, outputs };
         let (slots, touched, timers) = Default::default();
         Self { slots, touched, timers, turn, stop: None }
     }
@@ -102,34 +104,45 @@ impl<M: Machine> Driver<M> {
         self.turn.now = now;
         match input {
             Input::Add(log, group) => {
-                let (jobs, is_touched, timer, on_removed, is_out_of_space) = Default::default();
-                self.slots.insert(
-                    log,
-                    Slot { group, jobs, is_touched, timer, on_removed, is_out_of_space },
-                );
+                let (jobs, is_touched, timer, on_removed, last_word) = Default::default();
+                self.slots
+                    .insert(log, Slot { group, jobs, is_touched, timer, on_removed, last_word });
                 self.touch(log);
             }
-            Input::Request(log, request) => {
-                match self.touch(log).map(|(slot, _)| &mut slot.group) {
-                    Some(Ok(group)) => group.request(request, now),
-                    Some(Err(cause)) => M::refuse(request, cause.clone()),
-                    None => M::refuse(request, Error::Gone),
+            Input::Request(log, request) => match self.touch(log) {
+                Some((Slot { group: Ok(group), .. }, turn)) => group.request(request, turn),
+                Some((Slot { group: Err(cause), .. }, _)) => M::refuse(request, cause.clone()),
+                None => M::refuse(request, Error::NotLeader { leader: None }),
+            },
+            Input::Peer(log, message) => match self.touch(log) {
+                Some((Slot { group: Ok(group), .. }, turn)) => group.step(message, turn),
+                _ => self.turn.outputs.extend(message.bounce().map(|m| Output::Send(log, m))),
+            },
+            Input::Intend(log, intent) => {
+                if let Some((Slot { group: Ok(group), .. }, _)) = self.touch(log) {
+                    group.intend(*intent);
                 }
             }
-            Input::Peer(log, message) => {
-                if let Some((slot, _)) = self.touch(log) {
-                    slot.run(|group| group.step(*message.0));
+            Input::Peers(peers) => {
+                let before = std::mem::replace(&mut self.turn.peers, peers);
+                for log in self.slots.keys().copied().collect::<BTreeSet<_>>() {
+                    if let Some((Slot { group: Ok(group), .. }, turn)) = self.touch(log) {
+                        group.peers_changed(&before, turn);
+                    }
                 }
             }
             Input::Done(log, done) => {
                 if let Some((slot, turn)) = self.touch(log) {
                     slot.jobs -= 1;
-                    slot.run(|group| group.finish((*done.0)?, turn));
+                    slot.run(turn, |group, turn| group.finish((*done.0)?, turn));
                 }
             }
             Input::Remove(log, on_removed) => {
-                if let Some((slot, _)) = self.touch(log) {
-                    slot.close(Error::Gone);
+                if let Some((slot, turn)) = self.touch(log) {
+                    if let Ok(group) = &mut slot.group {
+                        group.close(&Error::Interrupted, turn);
+                    }
+                    slot.group = Err(Error::NotLeader { leader: None });
                     slot.on_removed.push(on_removed);
                 }
             }
@@ -137,7 +150,7 @@ impl<M: Machine> Driver<M> {
                 let logs: BTreeSet<LogId> = self.slots.keys().copied().collect();
                 for &log in &logs {
                     if let Some((Slot { group: Ok(group), .. }, _)) = self.touch(log) {
-                        group.begin_stop();
+                        group.begin_stop(now);
                     }
                 }
                 self.stop = Some((on_stopped, logs));
@@ -179,9 +192,12 @@ impl<M: Machine> Driver<M> {
         let turn = &mut self.turn;
         slot.is_touched = false;
         let before = turn.outputs.len();
-        slot.run(|group| group.advance(turn));
+        slot.run(turn, Group::advance);
         let jobs_started = |turn: &Turn| {
-            turn.outputs[before..].iter().filter(|o| !matches!(o, Output::Send(..))).count()
+            turn.outputs[before..]
+                .iter()
+                .filter(|o| matches!(o, Output::Run(..) | Output::Archive(_)))
+                .count()
         };
         if let Some((_, stopping)) = &mut self.stop
             && slot.jobs + jobs_started(turn) == 0
@@ -210,8 +226,8 @@ impl<M: Machine> Driver<M> {
                 let _ = on_removed.send(());
             }
             self.slots.remove(&log);
-        } else if std::mem::take(&mut slot.is_out_of_space) {
-            turn.outputs.push(Output::OutOfSpace(log));
+        } else {
+            turn.outputs.extend(slot.last_word.take());
         }
     }
 

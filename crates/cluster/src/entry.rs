@@ -7,7 +7,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 use fairtail_log::{Damage, Kind, Millis, Payload, Position, Record};
-use raft::eraftpb::Entry;
+use raft::eraftpb::{Entry, EntryType};
 
 const FIXED_BYTES: usize = 19;
 
@@ -19,7 +19,29 @@ pub(crate) fn new(kind: Kind, time: Millis, command: &[u8], payload: Payload) ->
     context.put_u32(payload.messages);
     context.put_u32(payload.checksum);
     context.put_slice(command);
-    Entry { data: payload.data, context: context.into(), ..Entry::default() }
+    Entry {
+        entry_type: type_of(kind),
+        data: payload.data,
+        context: context.into(),
+        ..Entry::default()
+    }
+}
+
+/// Raft lets one change of members be pending at a time, and holds elections back for it.
+fn type_of(kind: Kind) -> EntryType {
+    if kind == Kind::Members { EntryType::EntryConfChange } else { EntryType::EntryNormal }
+}
+
+/// An entry from another replica.
+pub(crate) fn from_parts(
+    index: u64,
+    term: u64,
+    context: Bytes,
+    data: Bytes,
+) -> Result<Entry, Damage> {
+    let entry = Entry { index, term, context, data, ..Entry::default() };
+    let kind = to_record(&entry, Position::default())?.kind;
+    Ok(Entry { entry_type: type_of(kind), ..entry })
 }
 
 pub(crate) fn from_record(record: Record) -> Entry {

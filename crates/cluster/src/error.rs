@@ -11,9 +11,10 @@ pub enum Error {
     /// It may have taken effect, or may yet.
     #[error("the request was interrupted, and may or may not have taken effect")]
     Interrupted,
-    #[error("the log has been deleted")]
-    Gone,
-    /// The log serves nothing until the node restarts. A request under way may have taken effect.
+    /// It was under way when this replica stopped, and may have taken effect.
+    #[error("the log has stopped: {0}")]
+    Failed(Arc<str>),
+    /// Nothing was done, and this replica serves nothing.
     #[error("the log has stopped: {0}")]
     Stopped(Arc<str>),
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fairtail_log::{Error, Flush, LogDir};
-use fairtail_tier::{Archived, Capture, LogView, Manifest, Saved, Snapshot, Tier};
+use fairtail_tier::{Archived, Capture, LogView, Manifest, Members, Saved, Seat, Snapshot, Tier};
 
 use crate::vote::Vote;
 
@@ -24,12 +24,15 @@ pub(crate) enum Work {
         flush: Option<Flush>,
         capture: Option<Capture>,
         manifest: Arc<Manifest>,
-        saved: Saved,
+        members: Members,
+        seat: Seat,
     },
+    /// Makes records durable that no client waits for.
+    Flush(Option<Flush>),
     /// Replaces the log by a snapshot from the leader.
     Install {
         vote: Vote,
-        snapshot: Snapshot,
+        snapshot: Box<Snapshot>,
         tier: Arc<Tier>,
         view: Arc<LogView>,
     },
@@ -45,10 +48,16 @@ pub struct Done(pub(crate) Box<Result<Finished, Error>>);
 
 pub(crate) enum Finished {
     Synced(Option<Flush>),
-    Saved { flush: Option<Flush>, saved: Saved },
-    Installed(Snapshot),
-    Tidied,
-    Archived { term: u64, outcome: Archived },
+    /// The end of any chore.
+    Saved {
+        flush: Option<Flush>,
+        saved: Option<Saved>,
+    },
+    Installed(Box<Snapshot>),
+    Archived {
+        term: u64,
+        outcome: Archived,
+    },
 }
 
 impl Done {
@@ -75,16 +84,20 @@ impl Work {
                 vote.map_or(Ok(()), |vote| vote.save(dir))?;
                 Ok(Finished::Synced(flush))
             }
-            Self::Save { flush, capture, manifest, saved } => {
+            Self::Save { flush, capture, manifest, members, seat } => {
                 flush.as_ref().map_or(Ok(()), Flush::run)?;
                 let snapshot = Snapshot {
                     capture: capture.map_or_else(|| Snapshot::load(dir).map(|s| s.capture), Ok)?,
                     manifest: Manifest::clone(&manifest),
-                    voters: saved.voters,
-                    stale_through: saved.stale_through,
+                    members,
+                    seat,
                 };
                 snapshot.save(dir)?;
-                Ok(Finished::Saved { flush, saved: snapshot.summary(dir)? })
+                Ok(Finished::Saved { flush, saved: Some(snapshot.summary(dir)?) })
+            }
+            Self::Flush(flush) => {
+                flush.as_ref().map_or(Ok(()), Flush::run)?;
+                Ok(Finished::Saved { flush, saved: None })
             }
             Self::Install { vote, snapshot, tier, view } => {
                 vote.save(dir)?;
@@ -96,7 +109,7 @@ impl Work {
             }
             Self::Tidy { tier, view, saved } => {
                 tier.tidy(&view, &saved);
-                Ok(Finished::Tidied)
+                Ok(Finished::Saved { flush: None, saved: None })
             }
         }
     }

@@ -13,6 +13,9 @@ mod group;
 mod inbox;
 mod job;
 mod machine;
+mod message;
+pub mod net;
+mod peers;
 mod pool;
 mod raft_logger;
 mod recovery;
@@ -28,14 +31,14 @@ use fairtail_log::{Disk, LogDir, LogId, Millis};
 use fairtail_tier::Tier;
 
 pub use clock::Clock;
-pub use driver::{Driver, Input, Output, PeerMessage};
+pub use driver::{Driver, Input, Output};
 pub use error::Error;
-pub use group::Group;
+pub use group::{Group, Intent};
 pub use job::{Done, Job};
 pub use machine::{Leader, Machine, Pending, Reply, SEGMENT_BYTES};
-pub use pool::{Pool, Workers};
-
-pub type NodeId = u64;
+pub use message::PeerMessage;
+pub use peers::{NodeId, Peers, Presence, ReplicaId, node_of};
+pub use pool::{Notice, Pool, Replica, Workers};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Durability {
@@ -56,6 +59,8 @@ pub struct Host {
     pub durability: Durability,
     /// The longest that a client's change waits for its segment to be sealed and uploaded.
     pub upload_interval: Millis,
+    /// How often the machine has gone down while it held writes that were not synced.
+    pub power_cuts: u64,
 }
 
 impl Host {

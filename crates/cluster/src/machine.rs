@@ -11,7 +11,7 @@ use raft::eraftpb::{Message, MessageType};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::storage::Storage;
-use crate::{Error, entry};
+use crate::{Error, NodeId, entry, node_of};
 
 /// A segment is sealed when it reaches this size, unless its machine wants a smaller one.
 pub const SEGMENT_BYTES: u64 = 16_000_000;
@@ -34,6 +34,9 @@ pub trait Machine: Send + 'static {
     fn step_down(&mut self, cause: &Error);
     fn request(&mut self, request: Self::Request, leader: &mut Leader<'_>);
     fn refuse(request: Self::Request, cause: Error);
+    /// Whether it is answered without waiting for a record of its own. Such a request waits for
+    /// a majority to confirm the leader, which may have been deposed without knowing it.
+    fn is_read(request: &Self::Request) -> bool;
     /// Called on the leader after each batch of inputs, and at [`Self::deadline`].
     fn poll(&mut self, _leader: &mut Leader<'_>) {}
     /// When a leader has work to do that no request brings.
@@ -78,11 +81,34 @@ pub(crate) struct Tenure {
     pub last_seal: u64,
     /// Raft has refused a proposal, so indexes no longer match what the machine waits for.
     pub is_broken: bool,
+    pub began: Millis,
+    /// The placement that it has reported as reached.
+    pub reported: Option<u64>,
+}
+
+impl Tenure {
+    pub(crate) fn new(term: u64, segment_fill: u64, began: Millis) -> Self {
+        Self { term, segment_fill, last_seal: 0, is_broken: false, began, reported: None }
+    }
 }
 
 impl Leader<'_> {
     pub fn now(&self) -> Millis {
         self.now
+    }
+
+    pub fn term(&self) -> u64 {
+        self.tenure.term
+    }
+
+    pub fn node(&self) -> NodeId {
+        node_of(self.raft.raft.id)
+    }
+
+    /// The nodes of the other voters.
+    pub fn followers(&self) -> Vec<NodeId> {
+        let voters = self.raft.store().members.voters.iter();
+        voters.filter(|&&id| id != self.raft.raft.id).map(|&id| node_of(id)).collect()
     }
 
     pub fn view(&self) -> &Arc<LogView> {

@@ -6,10 +6,14 @@ use std::time::Duration;
 
 use fairtail_log::LogId;
 use fairtail_tier::{LogView, Tier};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
 use crate::inbox::Inbox;
-use crate::{Clock, Done, Driver, Error, Group, Host, Input, Machine, Output, Reply};
+use crate::net::{Inlet, Network};
+use crate::{
+    Clock, Done, Driver, Error, Group, Host, Input, Intent, Machine, NodeId, Output, PeerMessage,
+    Peers, ReplicaId, Reply,
+};
 
 /// How many logs sync at once. File systems merge concurrent syncs into one journal commit.
 const SYNC_THREADS: usize = 8;
@@ -20,6 +24,21 @@ const LEAST_REQUEST_BYTES: usize = 512;
 
 type Task = Box<dyn FnOnce() + Send>;
 
+/// What the node must act on. A log tells of each once, until it is opened or placed again.
+pub enum Notice {
+    Stopped { log: LogId, is_out_of_space: bool },
+    Settled { log: LogId, placement: u64 },
+}
+
+/// What any thread may see of a running replica.
+#[derive(Clone)]
+pub struct Replica {
+    pub id: ReplicaId,
+    pub view: Arc<LogView>,
+    /// The node that it takes to lead.
+    pub leader: watch::Receiver<Option<NodeId>>,
+}
+
 /// The node's one scheduler of disk work. Snapshots and eviction have their own threads, so
 /// that they never hold up a sync that a client waits for.
 #[derive(Clone)]
@@ -27,16 +46,15 @@ pub struct Workers {
     syncs: Arc<Inbox<Task>>,
     chores: Arc<Inbox<Task>>,
     runtime: tokio::runtime::Handle,
-    clock: Clock,
-    out_of_space: mpsc::UnboundedSender<LogId>,
+    network: Arc<Network>,
+    notices: mpsc::UnboundedSender<Notice>,
 }
 
 impl Workers {
-    /// `out_of_space` hears of each log that a full disk stops, once until it is opened again.
     pub fn start(
         runtime: tokio::runtime::Handle,
-        clock: Clock,
-        out_of_space: mpsc::UnboundedSender<LogId>,
+        network: Arc<Network>,
+        notices: mpsc::UnboundedSender<Notice>,
     ) -> Self {
         let start = |name, threads| {
             let inbox = Arc::new(Inbox::<Task>::default());
@@ -54,8 +72,8 @@ impl Workers {
             syncs: start("sync", SYNC_THREADS),
             chores: start("chore", CHORE_THREADS),
             runtime,
-            clock,
-            out_of_space,
+            network,
+            notices,
         }
     }
 }
@@ -83,15 +101,24 @@ struct Handle<M: Machine> {
 }
 
 impl<M: Machine> Pool<M> {
-    /// Starts one driver for each seed.
-    pub fn start(name: &str, host: Arc<Host>, workers: &Workers, seeds: &[u64]) -> Self {
+    /// Starts one driver for each seed. `number` names this kind of log to other nodes.
+    pub fn start(
+        name: &str,
+        number: u8,
+        host: Arc<Host>,
+        clock: Clock,
+        workers: &Workers,
+        seeds: &[u64],
+    ) -> Arc<Self> {
         let start = |&seed| {
             let inbox = Arc::new(Inbox::default());
             let (own, tier, workers) = (inbox.clone(), host.tier.clone(), workers.clone());
-            spawn(name, move || drive(Driver::new(seed), &own, &tier, &workers));
+            spawn(name, move || drive(Driver::new(seed), number, clock, &own, &tier, &workers));
             Handle { inbox, budget: Arc::new(Semaphore::new(REQUEST_BUDGET)) }
         };
-        Self { drivers: seeds.iter().map(start).collect(), clock: workers.clock, host }
+        let pool = Arc::new(Self { drivers: seeds.iter().map(start).collect(), clock, host });
+        workers.network.attach(number, pool.clone());
+        pool
     }
 
     fn driver(&self, log: LogId) -> &Handle<M> {
@@ -100,12 +127,20 @@ impl<M: Machine> Pool<M> {
 
     /// Recovers a log and hands it to its driver. This blocks. If it fails, requests to the
     /// log are refused with the cause.
-    pub fn open(&self, log: LogId, machine: M) -> Result<Arc<LogView>, Error> {
+    pub fn open(&self, log: LogId, machine: M) -> Result<Replica, Error> {
         let group = Group::open(self.host.clone(), log, machine, self.clock.now())
             .map_err(|error| Error::Stopped(error.to_string().into()));
-        let view = group.as_ref().map(|group| group.view().clone()).map_err(Error::clone);
+        let replica = group.as_ref().map_err(Error::clone).map(|group| Replica {
+            id: group.replica(),
+            view: group.view().clone(),
+            leader: group.watch_leader(),
+        });
         self.driver(log).inbox.push(Input::Add(log, group.map(Box::new)));
-        view
+        replica
+    }
+
+    pub fn intend(&self, log: LogId, intent: Intent) {
+        self.driver(log).inbox.push(Input::Intend(log, Box::new(intent)));
     }
 
     /// Waits until the log's driver has room for a request of this size.
@@ -152,29 +187,41 @@ impl<M: Machine> Pool<M> {
     }
 }
 
+impl<M: Machine> Inlet for Pool<M> {
+    fn deliver(&self, log: LogId, message: PeerMessage) {
+        self.driver(log).inbox.push(Input::Peer(log, message));
+    }
+
+    fn peers_changed(&self, peers: &Arc<Peers>) {
+        self.drivers.iter().for_each(|driver| driver.inbox.push(Input::Peers(peers.clone())));
+    }
+}
+
 fn drive<M: Machine>(
     mut driver: Driver<M>,
+    number: u8,
+    clock: Clock,
     inbox: &Arc<Inbox<Input<M>>>,
     tier: &Arc<Tier>,
     workers: &Workers,
 ) {
     let mut inputs = VecDeque::new();
     loop {
-        let until = |at: u64| Duration::from_millis(at.saturating_sub(workers.clock.now()));
+        let until = |at: u64| Duration::from_millis(at.saturating_sub(clock.now()));
         inbox.take_all(&mut inputs, driver.deadline().map(until));
-        let now = workers.clock.now();
+        let now = clock.now();
         for input in inputs.drain(..) {
             driver.handle(input, now);
         }
         for output in driver.advance(now) {
-            let inbox = inbox.clone();
             match output {
                 Output::Run(log, job) => {
+                    let inbox = inbox.clone();
                     let lane = if job.is_urgent() { &workers.syncs } else { &workers.chores };
                     lane.push(Box::new(move || inbox.push(Input::Done(log, job.run()))));
                 }
                 Output::Archive(round) => {
-                    let tier = tier.clone();
+                    let (inbox, tier) = (inbox.clone(), tier.clone());
                     workers.runtime.spawn(async move {
                         let (log, term) = (round.view.id(), round.term);
                         inbox.push(Input::Done(
@@ -183,9 +230,12 @@ fn drive<M: Machine>(
                         ));
                     });
                 }
-                Output::OutOfSpace(log) => drop(workers.out_of_space.send(log)),
-                Output::Send(log, message) => {
-                    tracing::debug!(%log, to = message.to(), "no connection to the peer");
+                Output::Send(log, message) => workers.network.send(number, log, message),
+                Output::Stopped { log, is_out_of_space } => {
+                    let _ = workers.notices.send(Notice::Stopped { log, is_out_of_space });
+                }
+                Output::Settled(log, placement) => {
+                    let _ = workers.notices.send(Notice::Settled { log, placement });
                 }
             }
         }

@@ -8,24 +8,44 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::{Damage, Error, Kind, Log, LogDir, LogId, Millis, Position, Record, Span};
-use fairtail_tier::{Edit, LogView, Snapshot, generation_start};
+use fairtail_tier::{Edit, LogView, Members, Seat, Snapshot, generation_start};
 use prost::Message;
 use raft::eraftpb::HardState;
 
+use crate::message::check_members;
 use crate::storage::Storage;
 use crate::upkeep::Upkeep;
 use crate::vote::Vote;
-use crate::{Group, Host, Machine, NodeId};
+use crate::{Group, Host, Machine, ReplicaId};
 
 impl Host {
-    /// Creates a log whose machine starts from `state`, unless the log exists.
-    pub fn create_log(&self, log: LogId, voters: &[NodeId], state: Bytes) -> Result<(), Error> {
-        let dir = self.dir(log);
+    fn seat(&self, replica: ReplicaId) -> Seat {
+        Seat { replica, stale_through: 0, power_cuts: self.power_cuts }
+    }
+
+    /// Creates a replica's files, unless they exist. One of the log's `founders` starts from
+    /// `state`. Any other starts blank, and is sent a snapshot.
+    pub fn create_replica(
+        &self,
+        log: LogId,
+        replica: ReplicaId,
+        founders: &[ReplicaId],
+        state: Bytes,
+    ) -> Result<(), Error> {
+        let (dir, seat) = (self.dir(log), self.seat(replica));
         match Snapshot::load(&dir) {
-            Err(error) if error.is_not_found() => dir.create()?,
-            found => return found.map(drop),
+            Ok(found) if found.seat.replica == replica => return Ok(()),
+            Err(error) if error.is_not_found() && dir.segments().is_err() => {}
+            Err(error @ Error::Io { .. }) if !error.is_not_found() => return Err(error),
+            // The log has let an earlier replica on this node go.
+            _ => dir.remove()?,
         }
-        Snapshot::first(state, voters.to_vec()).save(&dir)
+        dir.create()?;
+        if founders.contains(&replica) {
+            Snapshot::first(state, founders.to_vec(), seat).save(&dir)
+        } else {
+            Snapshot { seat, ..Snapshot::default() }.save(&dir)
+        }
     }
 
     /// Rebuilds a log from the store, for a cluster of this node alone that has claimed
@@ -37,9 +57,8 @@ impl Host {
         generation: u32,
     ) -> Result<(), fairtail_tier::Error> {
         let (dir, store) = (self.dir(log), self.tier.store().expect("a restore has a store"));
-        store
-            .restore_log(dir.clone(), Snapshot::first(first_state, vec![self.node]), generation)
-            .await?;
+        let first = Snapshot::first(first_state, vec![self.node], self.seat(self.node));
+        store.restore_log(dir.clone(), first, generation).await?;
         Ok(Vote { term: generation_start(generation), ..Vote::default() }.save(&dir)?)
     }
 }
@@ -49,6 +68,7 @@ pub(crate) struct Applied<M> {
     pub machine: M,
     pub view: Arc<LogView>,
     pub upkeep: Upkeep,
+    pub members: Members,
     pub end: Position,
 }
 
@@ -59,6 +79,14 @@ impl<M: Machine> Applied<M> {
         match record.kind {
             Kind::Command => self.machine.apply(record, now)?,
             Kind::Manifest => self.view.edit(&Edit::decode(record.command.clone())?),
+            Kind::Members => {
+                let members = Members::decode(&record.command[..])?;
+                check_members(&members)?;
+                // A snapshot can have later members than the records that follow it.
+                if members.version > self.members.version {
+                    self.members = members;
+                }
+            }
             Kind::Empty | Kind::Seal => {}
         }
         self.upkeep.applied(record, &self.machine, now);
@@ -72,19 +100,22 @@ impl<M: Machine> Group<M> {
         let dir = host.dir(log);
         let (snapshot, vote) = (Snapshot::load(&dir)?, Vote::load(&dir)?);
         let base = snapshot.capture.end;
-        machine
-            .restore(snapshot.capture.state.clone())
-            .map_err(|damage| Error::damaged(dir.path(), 0, damage))?;
+        let is_blank = base.index == 0;
+        if !is_blank {
+            let restored = machine.restore(snapshot.capture.state.clone());
+            restored.map_err(|damage| Error::damaged(dir.path(), 0, damage))?;
+        }
         snapshot.remove_stale_segments(&dir)?;
         let sealed = sealed_segments(&dir, base)?;
         let view = host.tier.view(dir.clone(), base, snapshot.manifest.clone(), sealed);
         let (saved, state_bytes) = (snapshot.summary(&dir)?, snapshot.capture.state.len() as u64);
         let upkeep = Upkeep::new(host.clone(), view.clone(), saved, state_bytes, &machine);
-        let mut applied = Applied { machine, view, upkeep, end: base };
+        let mut applied = Applied { machine, view, upkeep, members: snapshot.members, end: base };
 
-        let is_majority = snapshot.voters == [host.node];
+        let Seat { replica, power_cuts, .. } = snapshot.seat;
         let mut unapplied = VecDeque::new();
         let log = Log::recover(dir, base, vote.durable, |record, committed| {
+            let is_majority = applied.members.voters == [replica];
             let committed = if is_majority { record.index } else { committed.max(vote.durable) };
             unapplied.push_back(record);
             while let Some(record) = unapplied.pop_front_if(|record| record.index <= committed) {
@@ -99,9 +130,18 @@ impl<M: Machine> Group<M> {
         let voted_for = if term == vote.term { vote.voted_for } else { 0 };
         let initial =
             HardState { term, vote: voted_for, commit: applied.end.index, ..HardState::default() };
-        let storage =
-            Storage { log, unapplied, voters: snapshot.voters, initial, fault: RefCell::default() };
-        Ok(Self::new(host, storage, applied, Vote { term, voted_for, ..vote }))
+        let (members, is_snapshot_whole) =
+            (applied.members.clone(), applied.upkeep.is_snapshot_whole());
+        let storage = Storage {
+            log,
+            unapplied,
+            members,
+            is_snapshot_whole,
+            initial,
+            fault: RefCell::default(),
+        };
+        let vote = Vote { term, voted_for, power_cuts: vote.power_cuts.max(power_cuts), ..vote };
+        Ok(Self::new(host, replica, storage, applied, vote))
     }
 }
 

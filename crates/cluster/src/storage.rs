@@ -7,17 +7,21 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use fairtail_log::{Error, Log, Record, envelope};
-use fairtail_tier::Snapshot;
-use raft::eraftpb::{self, ConfState, Entry, HardState};
+use fairtail_tier::{Members, Snapshot};
+use raft::eraftpb::{self, Entry, HardState};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
-use crate::{NodeId, entry};
+use crate::entry;
+use crate::message::{raft_members, raft_snapshot};
 
 pub(crate) struct Storage {
     pub log: Log,
     /// The records after the last one applied.
     pub unapplied: VecDeque<Record>,
-    pub voters: Vec<NodeId>,
+    /// As Raft has them.
+    pub members: Members,
+    /// False while the snapshot rests on segments that only this disk has.
+    pub is_snapshot_whole: bool,
     pub initial: HardState,
     pub fault: RefCell<Option<Error>>,
 }
@@ -53,8 +57,7 @@ impl Storage {
 
 impl raft::Storage for Storage {
     fn initial_state(&self) -> raft::Result<RaftState> {
-        let members = ConfState { voters: self.voters.clone(), ..ConfState::default() };
-        Ok(RaftState::new(self.initial.clone(), members))
+        Ok(RaftState::new(self.initial.clone(), raft_members(&self.members)))
     }
 
     fn entries(
@@ -100,17 +103,15 @@ impl raft::Storage for Storage {
         Ok(self.log.end().index)
     }
 
+    /// It goes with today's members, since a replica discards a snapshot that does not name it.
     fn snapshot(&self, _: u64, _: u64) -> raft::Result<eraftpb::Snapshot> {
+        if !self.is_snapshot_whole {
+            return Err(StorageError::SnapshotTemporarilyUnavailable.into());
+        }
         let snapshot = match Snapshot::load(self.log.dir()) {
-            Ok(snapshot) => snapshot,
+            Ok(snapshot) => Snapshot { members: self.members.clone(), ..snapshot },
             Err(fault) => return self.fail(fault, StorageError::SnapshotTemporarilyUnavailable),
         };
-        let mut message =
-            eraftpb::Snapshot { data: envelope::wrap(&snapshot), ..eraftpb::Snapshot::default() };
-        let metadata = message.mut_metadata();
-        metadata.index = snapshot.capture.end.index;
-        metadata.term = snapshot.capture.end.term;
-        metadata.mut_conf_state().voters = snapshot.voters;
-        Ok(message)
+        Ok(raft_snapshot(&snapshot, envelope::wrap(&snapshot)))
     }
 }

@@ -30,9 +30,13 @@ impl Syncs {
         self.running.is_some()
     }
 
+    pub(crate) fn is_idle(&self) -> bool {
+        self.running.is_none() && self.next.is_none()
+    }
+
     pub(crate) fn owe(&mut self, owed: Owed) {
         let next = self.next.get_or_insert_default();
-        next.ready_number = owed.ready_number;
+        next.ready_number = next.ready_number.max(owed.ready_number);
         next.entries |= owed.entries;
         next.vote |= owed.vote;
         next.messages.extend(owed.messages);

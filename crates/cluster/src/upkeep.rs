@@ -6,7 +6,9 @@
 use std::sync::Arc;
 
 use fairtail_log::{Flush, Kind, Millis, Record};
-use fairtail_tier::{Archive, Archived, Capture, Edit, LogView, Retention, Rules, Saved};
+use fairtail_tier::{
+    Archive, Archived, Capture, Edit, LogView, Members, Retention, Rules, Saved, Seat,
+};
 
 use crate::job::Work;
 use crate::{Host, Machine};
@@ -22,6 +24,8 @@ const FIRST_TERM: u64 = 2;
 enum Round {
     Idle,
     Running,
+    /// It starts once the sealed segments are synced.
+    AwaitingFlush,
     /// The edit with this version is proposed.
     Committing(u64),
 }
@@ -45,6 +49,10 @@ pub(crate) struct Upkeep {
     dead_at_capture: u64,
     /// When a client first changed the open segment.
     changed_at: Option<Millis>,
+    /// The indexes of the last change by a client, and of the last seal.
+    last_command: u64,
+    last_seal: u64,
+    has_failed: bool,
     is_chore_running: bool,
     needs_tidying: bool,
 }
@@ -79,6 +87,9 @@ impl Upkeep {
             bytes_since_capture: 0,
             dead_at_capture: machine.dead_messages(),
             changed_at: None,
+            last_command: 0,
+            last_seal: 0,
+            has_failed: false,
             is_chore_running: false,
             needs_tidying: true,
         }
@@ -96,15 +107,18 @@ impl Upkeep {
         self.bytes_since_capture += record.size();
         match record.kind {
             // Our own bookkeeping never starts the clock, so an idle log makes no requests.
-            Kind::Command => self.changed_at = self.changed_at.or(Some(record.time.min(now))),
+            Kind::Command => {
+                self.changed_at = self.changed_at.or(Some(record.time.min(now)));
+                self.last_command = record.index;
+            }
             Kind::Seal => {
-                self.changed_at = None;
+                (self.changed_at, self.last_seal) = (None, record.index);
                 self.capture(record, machine);
             }
             Kind::Manifest if self.round == Round::Committing(self.view.manifest().version) => {
                 self.round = Round::Idle;
             }
-            Kind::Manifest | Kind::Empty => {}
+            Kind::Manifest | Kind::Members | Kind::Empty => {}
         }
         let before = std::mem::replace(&mut self.rules.retention, machine.retention());
         if record.kind != Kind::Command || before != self.rules.retention {
@@ -148,10 +162,16 @@ impl Upkeep {
         is_saved.then_some(planned.max(self.retry_at))
     }
 
-    pub(crate) fn start_round(&mut self, term: u64, now: Millis) -> Archive {
+    pub(crate) fn start_round(&mut self, term: u64, synced: u64, now: Millis) -> Option<Archive> {
+        if self.has_store()
+            && self.view.first_unstored().is_some_and(|span| span.last_index > synced)
+        {
+            self.round = Round::AwaitingFlush;
+            return None;
+        }
         self.round = Round::Running;
         let (view, rules) = (self.view.clone(), self.rules.clone());
-        Archive { view, rules, term, now, suspects_orphans: self.swept_in != term }
+        Some(Archive { view, rules, term, now, synced, suspects_orphans: self.swept_in != term })
     }
 
     /// Returns the edit to propose. `term` is the round's, if this replica still leads in it.
@@ -166,6 +186,7 @@ impl Upkeep {
         if outcome.has_swept {
             self.swept_in = term.unwrap_or(0);
         }
+        self.has_failed = outcome.failure.is_some();
         if let Some(error) = &outcome.failure {
             tracing::warn!(log = %self.view.id(), %error, "archiving failed and will be retried");
             self.swept_in = 0;
@@ -186,19 +207,61 @@ impl Upkeep {
         }
     }
 
-    /// The tail is to be sealed and uploaded now.
-    pub(crate) fn begin_stop(&mut self) {
-        (self.rules.is_last, self.retry_at) = (true, 0);
+    /// The tail is to be sealed and uploaded now. Returns the index of its last change.
+    pub(crate) fn begin_stop(&mut self) -> u64 {
+        (self.rules.is_last, self.retry_at, self.has_failed) = (true, 0, false);
         self.plan();
+        self.last_command
+    }
+
+    /// Seals the open segment now, if the record at `index` is in it.
+    pub(crate) fn hurry(&mut self, index: u64) {
+        if index > self.last_seal {
+            self.changed_at = self.changed_at.map(|_| 0);
+        }
+    }
+
+    /// Whether nothing up to `index` is left to upload.
+    pub(crate) fn is_stored(&self, index: u64) -> bool {
+        let is_sealed = self.changed_at.is_none() || index <= self.last_seal;
+        let unstored = self.view.first_unstored();
+        !self.has_store() || (is_sealed && unstored.is_none_or(|span| span.first_index > index))
+    }
+
+    pub(crate) fn has_tail_to_upload(&self) -> bool {
+        !self.is_stored(self.last_command)
+    }
+
+    /// Whether the last round failed.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.has_failed
+    }
+
+    /// Whether another replica could start from the saved snapshot and the store.
+    pub(crate) fn is_snapshot_whole(&self) -> bool {
+        let Saved { manifest, end, .. } = &self.rules.saved;
+        manifest.end_index() >= end.index
+            || (manifest.end_index() >= self.view.manifest().end_index()
+                && self.view.first_unstored().is_none_or(|span| span.first_index > end.index))
+    }
+
+    pub(crate) fn seat(&self) -> Seat {
+        self.rules.saved.seat
     }
 
     /// The next piece of disk work, if one is due. `flush` covers all that has been applied.
-    pub(crate) fn start_chore(&mut self, flush: impl FnOnce() -> Option<Flush>) -> Option<Work> {
+    pub(crate) fn start_chore(
+        &mut self,
+        members: &Members,
+        flush: impl FnOnce() -> Option<Flush>,
+    ) -> Option<Work> {
         if self.is_chore_running {
             return None;
         }
         let saved = &self.rules.saved;
-        let work = if std::mem::take(&mut self.needs_tidying) {
+        let work = if self.round == Round::AwaitingFlush {
+            Work::Flush(flush())
+        } else if std::mem::take(&mut self.needs_tidying) {
             let (tier, view) = (self.host.tier.clone(), self.view.clone());
             Work::Tidy { tier, view, saved: saved.clone() }
         } else {
@@ -211,7 +274,13 @@ impl Upkeep {
             if capture.is_none() && !frees_space {
                 return None;
             }
-            Work::Save { flush: flush(), capture, manifest, saved: saved.clone() }
+            Work::Save {
+                flush: flush(),
+                capture,
+                manifest,
+                members: members.clone(),
+                seat: saved.seat,
+            }
         };
         self.is_chore_running = true;
         Some(work)
@@ -219,6 +288,9 @@ impl Upkeep {
 
     pub(crate) fn chore_done(&mut self, saved: Option<Saved>) {
         self.is_chore_running = false;
+        if self.round == Round::AwaitingFlush {
+            self.round = Round::Idle;
+        }
         if let Some(saved) = saved {
             self.rules.saved = saved;
             self.needs_tidying = true;
@@ -236,6 +308,7 @@ impl Upkeep {
 
     pub(crate) fn installed(&mut self, saved: Saved, state_bytes: u64, machine: &impl Machine) {
         let fresh = Self::new(self.host.clone(), self.view.clone(), saved, state_bytes, machine);
-        *self = Self { round: self.round, ..fresh };
+        let rules = Rules { is_last: self.rules.is_last, ..fresh.rules };
+        *self = Self { round: self.round, rules, ..fresh };
     }
 }

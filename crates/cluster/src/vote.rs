@@ -3,7 +3,7 @@
 use fairtail_log::envelope::{self, Stored};
 use fairtail_log::{Error, LogDir};
 
-use crate::NodeId;
+use crate::ReplicaId;
 
 /// Synced in both durability modes.
 #[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
@@ -11,10 +11,13 @@ pub(crate) struct Vote {
     #[prost(uint64, tag = "1")]
     pub term: u64,
     #[prost(uint64, tag = "2")]
-    pub voted_for: NodeId,
+    pub voted_for: ReplicaId,
     /// An index that was both committed and synced. A log that ends below it is damaged.
     #[prost(uint64, tag = "3")]
     pub durable: u64,
+    /// How many of its node's power cuts this replica has recovered from.
+    #[prost(uint64, tag = "4")]
+    pub power_cuts: u64,
 }
 
 impl Stored for Vote {

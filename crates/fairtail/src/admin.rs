@@ -1,9 +1,10 @@
-//! The admin port: health, readiness, and a stream's retention.
+//! The admin port: health, readiness, the cluster, and a stream's retention.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use fairtail_broker::cluster::{NodeStatus, Role, Status};
 use fairtail_broker::stream::Retention;
 use fairtail_broker::{Broker, Error};
 use http_body_util::{BodyExt, Full, Limited};
@@ -37,6 +38,7 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         match error {
             Error::NotFound => Self(StatusCode::NOT_FOUND, "there is no such stream".into()),
+            Error::Invalid(cause) => Self(StatusCode::CONFLICT, cause),
             other => Self(StatusCode::SERVICE_UNAVAILABLE, other.to_string()),
         }
     }
@@ -63,6 +65,27 @@ impl Admin {
         match head.uri.path().split('/').skip(1).collect::<Vec<_>>()[..] {
             ["healthz"] => Ok(json!({ "status": "ok" })),
             ["readyz"] => broker().map(|_| json!({ "status": "ready" })),
+            ["api", "v1", "cluster"] => Ok(describe_cluster(broker()?.status().await)),
+            ["api", "v1", "cluster", "nodes", node, ref rest @ ..] => {
+                let role = match (head.method, rest) {
+                    (Method::DELETE, []) => Role::Leaving,
+                    (Method::PUT, ["drain"]) => Role::Draining,
+                    (Method::DELETE, ["drain"]) => Role::Active,
+                    _ => {
+                        return Err(Refusal(
+                            StatusCode::METHOD_NOT_ALLOWED,
+                            "DELETE a node, or PUT or DELETE its /drain".into(),
+                        ));
+                    }
+                };
+                let broker = broker()?;
+                match broker.assign(node.parse().unwrap_or(0), role).await {
+                    Err(Error::NotFound) => {
+                        Err(Refusal(StatusCode::NOT_FOUND, "there is no such node".into()))
+                    }
+                    assigned => Ok(assigned.map(|()| json!({}))?),
+                }
+            }
             ["api", "v1", "streams", name, "retention"] => {
                 let name = percent_encoding::percent_decode_str(name).decode_utf8();
                 let stream = broker()?.stream(&name.map_err(|_| Error::NotFound)?).await?;
@@ -83,6 +106,36 @@ impl Admin {
             _ => Err(Refusal(StatusCode::NOT_FOUND, "there is no such path".into())),
         }
     }
+}
+
+fn describe_cluster(status: Status) -> Value {
+    let describe = |NodeStatus { member, is_live, is_voter, replicas, leaders }| {
+        let role = match member.role() {
+            Role::Active => "active",
+            Role::Draining => "draining",
+            Role::Leaving => "leaving",
+        };
+        let state = if is_live {
+            "up"
+        } else if member.is_lost {
+            "lost"
+        } else {
+            "down"
+        };
+        json!({
+            "id": member.id, "address": member.address, "zone": member.zone, "state": state,
+            "role": role, "voter": is_voter, "replicas": replicas, "leaders": leaders,
+        })
+    };
+    json!({
+        "node": status.this_node,
+        "majority": status.has_majority,
+        "catalogue-leader": status.catalogue_leader,
+        "logs": status.logs,
+        "moving": status.moving,
+        "degraded": status.degraded,
+        "nodes": status.nodes.into_iter().map(describe).collect::<Value>(),
+    })
 }
 
 async fn read_retention(body: Incoming) -> Result<Retention, Refusal> {

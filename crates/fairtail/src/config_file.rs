@@ -41,6 +41,9 @@ fn check(key: &str, value: toml::Value, flags: &clap::Command) -> Result<(String
     let value = match value {
         toml::Value::String(text) => text,
         toml::Value::Integer(_) | toml::Value::Boolean(_) => value.to_string(),
+        toml::Value::Array(items) if flag == "join" && items.iter().all(toml::Value::is_str) => {
+            items.iter().filter_map(toml::Value::as_str).collect::<Vec<_>>().join(",")
+        }
         other => return Err(format!("{key:?} takes a string, not this {}", other.type_str())),
     };
     let checked = flags.clone().try_get_matches_from(["serve", &format!("--{flag}={value}")]);

@@ -8,7 +8,10 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use clap::error::{ContextKind, ErrorKind};
-use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, ValueEnum, value_parser};
+use clap::{
+    ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
+};
+use hyper::http::uri::Authority;
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
@@ -22,6 +25,48 @@ pub(crate) enum Command {
     Serve(Box<Serve>),
     /// Check every manifest and fragment in an object store
     Verify(Verify),
+    /// See and change a cluster, or start one to try
+    Cluster(Cluster),
+}
+
+#[derive(Args)]
+pub(crate) struct Cluster {
+    /// Any member's admin address
+    #[arg(long, global = true, value_name = "ADDR", default_value = "127.0.0.1:9325", value_parser = admin_address)]
+    pub admin: String,
+    #[command(subcommand)]
+    pub action: ClusterAction,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ClusterAction {
+    /// Show each node, and what it holds and leads
+    Status {
+        /// Print the admin API's answer
+        #[arg(long)]
+        json: bool,
+    },
+    /// Move all of a node's leaders and replicas to other nodes, and wait for that
+    Drain(NodeName),
+    /// Let a drained node take its share again
+    Resume(NodeName),
+    /// Drain a node, running or dead, and take it out of the cluster for good
+    Remove(NodeName),
+    /// Run three nodes on this machine, until Ctrl-C
+    Local {
+        /// Where they keep their data and their object store
+        #[arg(long, value_name = "DIR", default_value = "./fairtail-cluster")]
+        dir: PathBuf,
+        /// Added to every port
+        #[arg(long, value_name = "N", default_value = "0", value_parser = value_parser!(u16).range(..=56000))]
+        port_offset: u16,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct NodeName {
+    /// Its id, or its cluster address
+    pub node: String,
 }
 
 #[derive(Args)]
@@ -70,6 +115,9 @@ pub(crate) struct Serve {
     /// The address for stream clients
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5552", value_parser = address)]
     pub stream_listen: SocketAddr,
+    /// Where stream clients are told to find this node [default: the address that it listens on]
+    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
+    pub stream_advertise: Option<String>,
     /// The address for /healthz, /readyz and the admin API
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9325", value_parser = address)]
     pub admin_listen: SocketAddr,
@@ -88,7 +136,32 @@ pub(crate) struct Serve {
     pub log_format: LogFormat,
 
     #[command(flatten)]
+    pub member: Member,
+    #[command(flatten)]
     pub limits: Limits,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub(crate) struct Member {
+    /// The address for other nodes; without it no cluster port is opened
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub cluster_listen: Option<SocketAddr>,
+    /// Where other nodes dial this one [default: the address that it listens on]
+    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
+    pub cluster_advertise: Option<String>,
+    /// Any member's cluster address, or several with commas; a node that is first on its own list founds the cluster
+    #[arg(long, value_name = "ADDR", value_delimiter = ',', value_parser = host_and_port)]
+    pub join: Vec<String>,
+    /// What nodes prove to each other; needed beyond loopback
+    #[arg(long, value_name = "SECRET", hide_default_value = true)]
+    pub cluster_secret: Option<String>,
+    /// Replicas of a log go to different zones
+    #[arg(long, value_name = "NAME", value_parser = zone)]
+    pub zone: Option<String>,
+    /// How long a node is out of reach before others take its replicas
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
+    pub replace_after: Duration,
 }
 
 #[derive(Args)]
@@ -155,6 +228,28 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     first.ok_or("write a host and a port, such as 127.0.0.1:9324")
 }
 
+/// A name is looked up when it is dialled, since it may not exist yet.
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let is_valid = |authority: &Authority| {
+        authority.port_u16().is_some_and(|port| port != 0)
+            && (1..=255).contains(&authority.host().len())
+            && !authority.as_str().contains('@')
+    };
+    let authority = text.trim().to_lowercase().parse().ok().filter(is_valid);
+    Ok(authority.ok_or("write a host and a port, such as node-1:9326")?.to_string())
+}
+
+fn admin_address(text: &str) -> Result<String, &'static str> {
+    host_and_port(text.trim().trim_start_matches("http://").trim_end_matches('/'))
+}
+
+fn zone(text: &str) -> Result<String, &'static str> {
+    let zone = text.trim().to_lowercase();
+    let is_valid =
+        zone.len() <= 64 && zone.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+    is_valid.then_some(zone).ok_or("write up to 64 letters, digits, hyphens, underscores or dots")
+}
+
 fn store_url(text: &str) -> Result<Url, &'static str> {
     Url::parse(text).map_err(|_| "write a URL, such as s3://bucket/prefix or file:///mnt/fairtail")
 }
@@ -184,6 +279,7 @@ pub(crate) fn parse() -> Result<Command, String> {
     let config = match &parsed {
         Command::Serve(flags) => &flags.config,
         Command::Verify(flags) => &flags.config,
+        Command::Cluster(_) => &None,
     };
     let Some(path) = config else { return Ok(parsed) };
     let defaults = config_file::read(path, &Serve::augment_args(clap::Command::new("serve")))?;

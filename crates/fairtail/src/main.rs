@@ -1,10 +1,14 @@
 //! The `fairtail` program.
 
 mod admin;
+mod admin_client;
+mod cluster;
 mod config_file;
 mod flags;
 mod http;
 mod listener;
+mod local_cluster;
+mod member;
 mod serve;
 mod verify;
 
@@ -27,6 +31,7 @@ fn main() -> ExitCode {
                 serve::run(&flags).map_err(|problem| (problem, 1))
             }
             Command::Verify(flags) => verify::run(&flags),
+            Command::Cluster(flags) => cluster::run(flags).map_err(|problem| (problem, 1)),
         });
     let Err((problem, code)) = outcome else { return ExitCode::SUCCESS };
     eprintln!("fairtail: {}", problem.split_whitespace().collect::<Vec<_>>().join(" "));

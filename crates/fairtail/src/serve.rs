@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fairtail_broker::queue::Granted;
-use fairtail_broker::{Broker, Durability, Limits, Options, StartError, Store};
+use fairtail_broker::{Broker, Durability, Limits, Options, StartError, Store, cluster};
+use fairtail_stream::Address;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
@@ -13,8 +14,8 @@ use tokio::time::timeout;
 
 use crate::admin::Admin;
 use crate::flags::{self, Serve};
-use crate::http;
 use crate::listener::{Connections, Listener};
+use crate::{http, member};
 
 /// The two add up to less than the 20 s that a stop is promised to take.
 const TIME_FOR_CLIENTS: Duration = Duration::from_secs(3);
@@ -46,14 +47,18 @@ pub(crate) fn runtime(name: &str, niceness: i32) -> Result<Runtime, String> {
     built.map_err(|error| format!("cannot start threads: {error}"))
 }
 
-async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
+/// Watches from now on for SIGTERM and SIGINT.
+pub(crate) fn signalled() -> Result<impl Future<Output = ()>, String> {
     let watch = |kind| signal(kind).map_err(|error| format!("cannot watch for signals: {error}"));
     let (mut terminate, mut interrupt) =
         (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
-    let mut signalled = std::pin::pin!(async {
+    Ok(async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-    });
+    })
+}
 
+async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
+    let mut signalled = std::pin::pin!(signalled()?);
     let places = Arc::new(Semaphore::new(connection_limit(flags.limits.max_connections)));
     let bind = |flag, address: std::net::SocketAddr, places| {
         if !address.ip().to_canonical().is_loopback() && !flags.insecure {
@@ -69,20 +74,28 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
         bind("admin-listen", flags.admin_listen, Arc::new(Semaphore::new(ADMIN_CONNECTIONS)))?;
     let addresses = (sqs.address, stream.address, admin.address);
 
+    let cluster = member::options(flags, stream.address).await?;
+    let cluster_address = cluster.as_ref().map(|cluster| cluster.member.address.clone());
+    let advertised = member::stream_address(flags, stream.address, cluster_address.as_deref());
+
     let api = Arc::new(Admin::default());
     serve_admin(admin, flags, api.clone());
     let broker = tokio::select! {
-        started = Broker::start(options(flags, store)) => started.map_err(|error| error.to_string())?,
+        started = Broker::start(options(flags, store, cluster)) => started.map_err(|error| error.to_string())?,
         () = &mut signalled => return Ok(()),
     };
     let clients = Connections::default();
     serve_sqs(sqs, flags, &broker, &clients);
-    serve_streams(stream, flags, &broker, &clients);
+    serve_streams(stream, advertised, flags, &broker, &clients);
     api.set_ready(Some(broker.clone()));
     let version = env!("CARGO_PKG_VERSION");
-    tracing::info!(version, sqs = %addresses.0, stream = %addresses.1, admin = %addresses.2, "ready");
+    let (sqs, stream, admin) = addresses;
+    tracing::info!(version, node = broker.node(), %sqs, %stream, %admin, cluster = cluster_address, "ready");
 
-    signalled.await;
+    tokio::select! {
+        () = signalled => {}
+        () = broker.removed() => tracing::warn!("this node has been removed from its cluster"),
+    }
     tracing::info!("stopping");
     api.set_ready(None);
     broker.drain();
@@ -94,11 +107,12 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
     Ok(())
 }
 
-fn options(flags: &Serve, store: Option<Store>) -> Options {
+fn options(flags: &Serve, store: Option<Store>, cluster: Option<cluster::Options>) -> Options {
     let flags::Limits { max_logs, max_tenants, max_in_flight, .. } = flags.limits;
     Options {
         data_dir: flags.data_dir.clone(),
         store,
+        cluster,
         restore: flags.restore,
         min_free_disk: flags.min_free_disk,
         local_cache: flags.local_cache,
@@ -147,7 +161,13 @@ fn serve_sqs(listener: Listener, flags: &Serve, broker: &Arc<Broker>, clients: &
     });
 }
 
-fn serve_streams(listener: Listener, flags: &Serve, broker: &Arc<Broker>, clients: &Connections) {
+fn serve_streams(
+    listener: Listener,
+    advertised: Option<Address>,
+    flags: &Serve,
+    broker: &Arc<Broker>,
+    clients: &Connections,
+) {
     let server = Arc::new(fairtail_stream::Server {
         broker: broker.clone(),
         max_frame: flags.limits.max_stream_frame,
@@ -155,11 +175,11 @@ fn serve_streams(listener: Listener, flags: &Serve, broker: &Arc<Broker>, client
         stopping: clients.stopping.clone(),
     });
     listener.serve(clients, move |mut socket| {
-        let server = server.clone();
+        let (server, advertised) = (server.clone(), advertised.clone());
         async move {
             // The address that this client dialled, which `0.0.0.0` is not.
-            let Ok(mut advertised) = socket.local_addr() else { return };
-            advertised.set_ip(advertised.ip().to_canonical());
+            let Ok(dialled) = socket.local_addr() else { return };
+            let advertised = advertised.unwrap_or_else(|| member::address_of(dialled));
             let (reader, writer) = socket.split();
             server.serve(reader, writer, advertised).await;
         }

@@ -118,20 +118,13 @@ impl LogDir {
         Ok(bytes)
     }
 
-    /// Makes sealed segments durable.
-    pub fn sync_segments(&self, segments: impl IntoIterator<Item = u64>) -> Result<(), Error> {
-        for path in segments.into_iter().map(|segment| self.segment_path(segment)) {
-            self.disk.open(&path).and_then(|file| file.sync()).doing("sync", &path)?;
-        }
-        self.sync()
-    }
-
     /// Puts a whole sealed segment in place, durably.
     pub fn write_sealed(&self, segment: u64, bytes: &[u8]) -> Result<(), Error> {
         let path = self.segment_path(segment);
         let file = self.disk.create(&path).doing("create", &path)?;
         file.write_at(0, &mut [IoSlice::new(bytes)]).doing("write", &path)?;
-        self.sync_segments([segment])
+        file.sync().doing("sync", &path)?;
+        self.sync()
     }
 }
 

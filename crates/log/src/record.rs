@@ -30,13 +30,15 @@ pub enum Kind {
     Seal = 2,
     /// A change to the manifest.
     Manifest = 3,
+    /// A change of the log's replicas.
+    Members = 4,
 }
 
 impl TryFrom<u8> for Kind {
     type Error = Damage;
 
     fn try_from(byte: u8) -> Result<Self, Damage> {
-        [Self::Empty, Self::Command, Self::Seal, Self::Manifest]
+        [Self::Empty, Self::Command, Self::Seal, Self::Manifest, Self::Members]
             .into_iter()
             .find(|&kind| kind as u8 == byte)
             .ok_or(Damage::Invalid("a record is of an unknown kind"))

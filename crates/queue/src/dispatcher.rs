@@ -14,17 +14,23 @@ use crate::{Lease, MessageKey, Millis, Offset, TenantId};
 const LONGEST_LEASE: Millis = 12 * 3600 * 1000;
 
 /// Names one delivery of one message.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
 pub struct Receipt {
+    #[prost(message, required, tag = "1")]
     pub message: MessageKey,
+    #[prost(uint32, tag = "2")]
     pub attempt: u32,
+    #[prost(uint64, tag = "3")]
     pub received: Millis,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
 pub struct Counts {
+    #[prost(uint64, tag = "1")]
     pub visible: u64,
+    #[prost(uint64, tag = "2")]
     pub in_flight: u64,
+    #[prost(uint64, tag = "3")]
     pub delayed: u64,
 }
 

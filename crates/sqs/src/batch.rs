@@ -1,5 +1,6 @@
 //! What the three batch actions share. A malformed batch is refused whole; a bad entry fails alone.
 
+use fairtail_broker::queue::Refusal;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Kind, required};
@@ -78,12 +79,10 @@ pub(crate) fn split<A, T>(
 }
 
 /// Fails the entries that the broker refused, which it numbers among those it was given.
-pub(crate) fn refuse<T, R: Into<Error>>(
-    outcomes: &mut [Result<T, Error>],
-    refused: Vec<(usize, R)>,
-) {
-    for (n, refusal) in refused.into_iter().rev() {
-        if let Some(outcome) = outcomes.iter_mut().filter(|outcome| outcome.is_ok()).nth(n) {
+pub(crate) fn refuse<T>(outcomes: &mut [Result<T, Error>], refused: Vec<Refusal>) {
+    for refusal in refused.into_iter().rev() {
+        let mut given = outcomes.iter_mut().filter(|outcome| outcome.is_ok());
+        if let Some(outcome) = given.nth(refusal.position as usize) {
             *outcome = Err(refusal.into());
         }
     }

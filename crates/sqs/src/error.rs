@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use fairtail_broker::queue::{Reason, Refusal};
+
 /// Messages can quote a request, which must not make them as large.
 const LONGEST_MESSAGE: usize = 500;
 
@@ -84,12 +86,25 @@ impl Kind {
 
 impl From<fairtail_broker::Error> for Error {
     fn from(error: fairtail_broker::Error) -> Self {
-        use fairtail_broker::Error::{NotFound, OverLimit, Settings, Unavailable};
+        use fairtail_broker::Error::{Invalid, NotFound, OverLimit, Unavailable};
         match error {
             NotFound => Kind::QueueDoesNotExist.with("The specified queue does not exist."),
             OverLimit(cause) => Kind::OverLimit.with(cause),
-            Settings(cause) => Kind::InvalidParameterValue.with(cause.to_string()),
+            Invalid(cause) => Kind::InvalidParameterValue.with(cause),
             Unavailable(cause) => Kind::Unavailable.with(cause),
+        }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        let (reason, cause) = (refusal.reason(), refusal.cause);
+        match reason {
+            Reason::TooLarge => invalid("MessageBody", cause),
+            Reason::TooManyTenants => Kind::OverLimit.with(cause),
+            Reason::Gone => invalid("ReceiptHandle", cause),
+            Reason::Superseded => Kind::MessageNotInflight.with(cause),
+            Reason::HiddenTooLong => invalid("VisibilityTimeout", cause),
         }
     }
 }

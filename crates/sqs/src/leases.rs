@@ -1,12 +1,12 @@
 //! The actions on a receipt handle: DeleteMessage, ChangeMessageVisibility and their batches.
 
-use fairtail_broker::queue::{Queue, Receipt, VisibilityError};
+use fairtail_broker::queue::{Hiding, Queue, Receipt};
 use serde::Deserialize;
 
 use crate::Nothing;
 use crate::batch::{self, BatchRequest, BatchResult};
 use crate::caller::Caller;
-use crate::error::{Error, Kind, in_range, invalid, required};
+use crate::error::{Error, Kind, in_range, required};
 use crate::fields::Text;
 use crate::receive::LONGEST_VISIBILITY;
 
@@ -22,16 +22,6 @@ pub(crate) struct Entry<'a> {
 }
 
 type Outcomes = Vec<Result<Nothing, Error>>;
-
-impl From<VisibilityError> for Error {
-    fn from(error: VisibilityError) -> Self {
-        match error {
-            VisibilityError::Gone => invalid("ReceiptHandle", error),
-            VisibilityError::Superseded => Kind::MessageNotInflight.with(error.to_string()),
-            VisibilityError::TooLong => invalid("VisibilityTimeout", error),
-        }
-    }
-}
 
 pub(crate) async fn delete(caller: &Caller<'_>, request: Entry<'_>) -> Result<Nothing, Error> {
     let queue = caller.queue(request.queue_url.as_ref()).await?;
@@ -74,7 +64,8 @@ async fn change_all(queue: &Queue, entries: &[Entry<'_>]) -> Result<Outcomes, Er
     let (changes, mut outcomes) = batch::split(entries.iter().map(|entry| {
         let seconds =
             in_range(entry.visibility_timeout, 0..=LONGEST_VISIBILITY, "VisibilityTimeout")?;
-        Ok(((receipt(queue, entry)?, required(seconds, "VisibilityTimeout")?), Nothing {}))
+        let (receipt, seconds) = (receipt(queue, entry)?, required(seconds, "VisibilityTimeout")?);
+        Ok((Hiding { receipt, seconds }, Nothing {}))
     }));
     if !changes.is_empty() {
         batch::refuse(&mut outcomes, queue.change_visibility(changes).await?);

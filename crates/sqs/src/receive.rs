@@ -69,7 +69,7 @@ pub(crate) async fn poll(
     }
     let most = in_range(request.max_number_of_messages, 1..=10, "MaxNumberOfMessages")?;
     let poll = Poll {
-        most: most.unwrap_or(1) as usize,
+        most: most.unwrap_or(1),
         visibility_seconds: in_range(
             request.visibility_timeout,
             0..=LONGEST_VISIBILITY,

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use bytes::{Bytes, BytesMut};
-use fairtail_broker::queue::{Message, Outgoing, Queue, SendRefusal};
+use fairtail_broker::queue::{Message, Outgoing, Queue};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -42,15 +42,6 @@ pub(crate) struct Sent {
     attributes: Option<Digest>,
     #[serde(rename = "MD5OfMessageSystemAttributes", skip_serializing_if = "Option::is_none")]
     system_attributes: Option<Digest>,
-}
-
-impl From<SendRefusal> for Error {
-    fn from(refusal: SendRefusal) -> Self {
-        match refusal {
-            SendRefusal::TooLarge(_) => invalid("MessageBody", refusal),
-            SendRefusal::TooManyTenants(_) => Kind::OverLimit.with(refusal.to_string()),
-        }
-    }
 }
 
 pub(crate) async fn one(caller: &Caller<'_>, request: Send<'_>) -> Result<Sent, Error> {

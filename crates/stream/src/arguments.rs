@@ -3,6 +3,7 @@
 use fairtail_broker::stream::Settings;
 
 const LARGEST_SEGMENT: u64 = 3_000_000_000;
+const MOST_REPLICAS: u64 = 1000;
 const LONGEST_NAME: usize = 1024;
 const LOCATORS: [&str; 4] = ["client-local", "balanced", "random", "least-leaders"];
 
@@ -23,7 +24,9 @@ pub(crate) fn settings<'a>(
             "stream-max-segment-size-bytes" => {
                 settings.segment_bytes = Some(number(0, LARGEST_SEGMENT)?)
             }
-            "initial-cluster-size" => _ = number(1, u64::MAX)?,
+            "initial-cluster-size" => {
+                settings.replicas = Some(number(1, u64::MAX)?.min(MOST_REPLICAS) as u32)
+            }
             "stream-filter-size-bytes" => _ = number(16, 255)?,
             "queue-leader-locator" if !LOCATORS.contains(&value) => return None,
             _ => {}

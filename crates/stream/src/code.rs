@@ -55,7 +55,7 @@ impl From<Error> for Code {
     fn from(error: Error) -> Self {
         match error {
             Error::NotFound => Self::NoSuchStream,
-            Error::OverLimit(_) | Error::Settings(_) => Self::PreconditionFailed,
+            Error::OverLimit(_) | Error::Invalid(_) => Self::PreconditionFailed,
             Error::Unavailable(_) => Self::StreamUnavailable,
         }
     }

@@ -1,10 +1,10 @@
 //! Takes a connection from its first byte to Open. Anything out of order ends it.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
+use crate::Address;
 use crate::code::{Code, key};
 use crate::frames::Frames;
 use crate::request::{Call, Request};
@@ -26,6 +26,8 @@ const PROPERTIES: [(&str, &str); 4] = [
 pub(crate) struct Tuning {
     pub max_frame: u32,
     pub heartbeat: Option<Duration>,
+    /// The client acts on a MetadataUpdate. One that does not is served where it is.
+    pub follows_moves: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -40,9 +42,9 @@ pub(crate) async fn greet(
     frames: &mut Frames<impl AsyncRead + Unpin>,
     writer: &mut (impl AsyncWrite + Unpin),
     offered_frame: u32,
-    advertised: SocketAddr,
+    advertised: &Address,
 ) -> Option<Tuning> {
-    let mut stage = Stage::Stranger;
+    let (mut stage, mut follows_moves) = (Stage::Stranger, true);
     let mut send = async |frame: Frame| writer.write_all(&frame.finish()).await.ok();
     loop {
         let Some(frame) = frames.next(LARGEST_FRAME).ok()? else {
@@ -59,6 +61,7 @@ pub(crate) async fn greet(
                         max_frame.min(offered_frame)
                     },
                     heartbeat: (heartbeat > 0).then(|| Duration::from_secs(heartbeat.into())),
+                    follows_moves,
                 });
                 continue;
             }
@@ -67,7 +70,8 @@ pub(crate) async fn greet(
         };
         let response = |code| Frame::response(key, correlation, code);
         match (call, stage) {
-            (Call::PeerProperties, Stage::Stranger) => {
+            (Call::PeerProperties(client), Stage::Stranger) => {
+                follows_moves = client.iter().all(|property| property != ("product", "RbFly"));
                 send(response(Code::Ok).properties(&PROPERTIES)).await?
             }
             (Call::SaslHandshake, Stage::Stranger) => {
@@ -80,8 +84,8 @@ pub(crate) async fn greet(
                 stage = Stage::Authenticated;
             }
             (Call::Open { virtual_host: "/" }, Stage::Tuned(tuning)) => {
-                let (host, port) = (advertised.ip().to_string(), advertised.port().to_string());
-                let address = [("advertised_host", &*host), ("advertised_port", &*port)];
+                let port = advertised.port.to_string();
+                let address = [("advertised_host", &*advertised.host), ("advertised_port", &*port)];
                 return send(response(Code::Ok).properties(&address)).await.map(|()| tuning);
             }
             (Call::Open { .. }, Stage::Tuned(_)) => {

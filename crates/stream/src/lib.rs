@@ -4,6 +4,7 @@ mod arguments;
 mod code;
 mod frames;
 mod handshake;
+mod metadata;
 mod outbox;
 mod publishing;
 mod request;
@@ -11,7 +12,6 @@ mod response;
 mod session;
 mod subscription;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +26,13 @@ use session::Session;
 
 /// How long a client has to take the last frames of a connection that is ending.
 const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// Where clients are told to find a node.
+#[derive(Clone)]
+pub struct Address {
+    pub host: String,
+    pub port: u16,
+}
 
 pub struct Server {
     pub broker: Arc<Broker>,
@@ -42,10 +49,10 @@ impl Server {
         &self,
         reader: impl AsyncRead + Unpin,
         mut writer: impl AsyncWrite + Unpin,
-        advertised: SocketAddr,
+        advertised: Address,
     ) {
         let mut frames = Frames::new(reader);
-        let greeting = handshake::greet(&mut frames, &mut writer, self.max_frame, advertised);
+        let greeting = handshake::greet(&mut frames, &mut writer, self.max_frame, &advertised);
         let greeting = self.stopping.run_until_cancelled(timeout(self.handshake_timeout, greeting));
         let Some(Ok(Some(tuning))) = greeting.await else { return };
 

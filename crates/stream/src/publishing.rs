@@ -2,10 +2,9 @@
 //! message is copied once, from the socket's buffer into the chunk that will be stored.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use fairtail_broker::stream::{Batch, PayloadBuilder, Stream};
+use fairtail_broker::stream::{Batch, PayloadBuilder, Writer};
 
 use crate::code::{Code, key};
 use crate::outbox::Outbox;
@@ -18,9 +17,18 @@ const CHUNK_BYTES: usize = 256 * 1024;
 const IDS_A_BATCH: usize = 8192;
 
 pub(crate) struct Publisher {
-    pub stream: Stream,
-    /// A name turns deduplication on.
-    pub name: Option<Arc<str>>,
+    pub writer: Writer,
+    /// One that is not empty turns deduplication on.
+    pub name: String,
+    /// The client has been told that the stream has moved, and may take this one to be gone. It
+    /// still works, for the messages on their way, until another takes its id or its name.
+    pub is_released: bool,
+}
+
+impl Publisher {
+    fn stream(&self) -> u64 {
+        self.writer.stream().id()
+    }
 }
 
 pub(crate) struct Publishers {
@@ -39,12 +47,14 @@ impl Publishers {
     }
 
     pub(crate) fn declare(&mut self, id: u8, new: Publisher) -> Result<(), Code> {
-        let is_twin = |old: &Publisher| {
-            old.name.is_some() && old.name == new.name && old.stream.id() == new.stream.id()
+        let clashes = |old_id: u8, old: &Publisher| {
+            old_id == id
+                || (!old.name.is_empty() && old.name == new.name && old.stream() == new.stream())
         };
-        if self.by_id.contains_key(&id) || self.by_id.values().any(is_twin) {
+        if self.by_id.iter().any(|(&old_id, old)| clashes(old_id, old) && !old.is_released) {
             return Err(Code::PreconditionFailed);
         }
+        self.by_id.retain(|&old_id, old| !clashes(old_id, old));
         self.by_id.insert(id, new);
         Ok(())
     }
@@ -55,7 +65,15 @@ impl Publishers {
 
     /// Returns whether the stream had any.
     pub(crate) fn delete_all_of(&mut self, stream: u64) -> bool {
-        self.by_id.extract_if(|_, publisher| publisher.stream.id() == stream).count() > 0
+        self.by_id.extract_if(|_, publisher| publisher.stream() == stream).count() > 0
+    }
+
+    /// Returns whether the stream had any that were not released yet.
+    pub(crate) fn release_all_of(&mut self, stream: u64) -> bool {
+        let publishers = self.by_id.values_mut().filter(|publisher| publisher.stream() == stream);
+        publishers.fold(false, |any, publisher| {
+            !std::mem::replace(&mut publisher.is_released, true) | any
+        })
     }
 
     /// `unread_bytes` is how much input is at hand, this frame included.
@@ -101,11 +119,11 @@ impl Publishers {
         let Some(publisher) = self.by_id.get(&id) else {
             return reserved.send(report(id, &ids, Err(Code::NoSuchPublisher)));
         };
-        let sequence = publisher.name.clone().map(|name| (name, ids.clone()));
+        let batch = Batch::new(payload, &publisher.name, &ids);
         let on_done = move |outcome: Result<(), _>| {
             reserved.send(report(id, &ids, outcome.map_err(Code::from)))
         };
-        publisher.stream.publish(Batch { payload, sequence }, on_done).await;
+        publisher.writer.publish(batch, on_done).await;
     }
 }
 

@@ -36,7 +36,7 @@ pub(crate) enum Request<'a> {
 }
 
 pub(crate) enum Call<'a> {
-    PeerProperties,
+    PeerProperties(Properties<'a>),
     SaslHandshake,
     SaslAuthenticate {
         mechanism: &'a str,
@@ -117,7 +117,7 @@ impl<'a> Request<'a> {
 impl<'a> Call<'a> {
     fn decode(key: u16, fields: &mut Fields<'a>) -> Result<Self, Fault> {
         Ok(match key {
-            key::PEER_PROPERTIES => fields.read::<Properties>().map(|_| Self::PeerProperties)?,
+            key::PEER_PROPERTIES => Self::PeerProperties(fields.read()?),
             key::SASL_HANDSHAKE => Self::SaslHandshake,
             key::SASL_AUTHENTICATE => {
                 Self::SaslAuthenticate { mechanism: fields.read()?, data: fields.read()? }

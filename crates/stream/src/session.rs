@@ -1,11 +1,10 @@
 //! An open connection: takes each request in order and answers it.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_broker::stream::{Created, LONGEST_REFERENCE, Stream};
+use fairtail_broker::stream::{Created, LONGEST_REFERENCE, News, Stream, Writer};
 use tokio::io::AsyncRead;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -15,15 +14,14 @@ use crate::frames::Frames;
 use crate::handshake::Tuning;
 use crate::outbox::Outbox;
 use crate::publishing::{Publisher, Publishers};
-use crate::request::{Call, Correlation, List, Properties, Request};
+use crate::request::{Call, Correlation, Properties, Request};
 use crate::response::Frame;
 use crate::subscription::Subscription;
-use crate::{LAST_WORDS, Server, arguments};
+use crate::{Address, LAST_WORDS, Server, arguments, metadata};
 
 /// A client is dead after this many heartbeat intervals of silence.
 const SILENT_INTERVALS: u32 = 3;
 const REST_AFTER: Duration = Duration::from_secs(5);
-const NO_LEADER: u16 = 0xFFFF;
 
 /// What ExchangeCommandVersions lists. Some clients find Publish by its place, second.
 const COMMANDS: [u16; 14] = [
@@ -46,12 +44,18 @@ const COMMANDS: [u16; 14] = [
 pub(crate) struct Session<'a> {
     server: &'a Server,
     outbox: Outbox,
-    advertised: SocketAddr,
+    advertised: Address,
     publishers: Publishers,
     subscriptions: HashMap<u8, Subscription>,
-    /// The streams that this connection has used, and whether it stored an offset there.
-    watched: HashMap<u64, bool>,
-    deletions: JoinSet<(u64, String)>,
+    /// By the stream's id.
+    used: HashMap<u64, Used>,
+    news: JoinSet<(News, Stream, String)>,
+}
+
+#[derive(Default)]
+struct Used {
+    writer: Option<Writer>,
+    has_stored_offset: bool,
 }
 
 /// Ends a session with this frame, which may be empty.
@@ -69,10 +73,10 @@ pub(crate) fn close_frame(Fault(code, reason): Fault) -> Bytes {
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn new(server: &'a Server, outbox: Outbox, advertised: SocketAddr) -> Self {
-        let (subscriptions, watched, deletions) = Default::default();
+    pub(crate) fn new(server: &'a Server, outbox: Outbox, advertised: Address) -> Self {
+        let (subscriptions, used, news) = Default::default();
         let publishers = Publishers::new(outbox.clone());
-        Self { server, outbox, advertised, publishers, subscriptions, watched, deletions }
+        Self { server, outbox, advertised, publishers, subscriptions, used, news }
     }
 
     pub(crate) async fn run(mut self, frames: &mut Frames<impl AsyncRead + Unpin>, tuning: Tuning) {
@@ -109,7 +113,14 @@ impl<'a> Session<'a> {
             tokio::select! {
                 biased;
                 () = &mut stopping => return Err(End(Bytes::new())),
-                Some(Ok((stream, name))) = self.deletions.join_next() => self.deleted(stream, &name).await,
+                Some(Ok((news, stream, name))) = self.news.join_next() => {
+                    if news != News::Deleted {
+                        listen(&mut self.news, stream.clone(), name.clone());
+                    }
+                    if news == News::Deleted || tuning.follows_moves {
+                        self.tell(news, &stream, &name).await;
+                    }
+                }
                 filled = frames.fill() => {
                     filled.map_err(|_| End(Bytes::new()))?;
                     heard_at = None;
@@ -143,8 +154,8 @@ impl<'a> Session<'a> {
             },
             Request::StoreOffset { consumer, stream: name, offset } => {
                 if let Ok(stream) = self.stream_for(consumer, name).await {
-                    *self.watch(&stream, name) = true;
-                    stream.store_offset(consumer, offset).await;
+                    self.watch(&stream, name).has_stored_offset = true;
+                    self.writer(&stream, name).store_offset(consumer, offset).await;
                 }
             }
             Request::Heartbeat => {}
@@ -175,7 +186,9 @@ impl<'a> Session<'a> {
             }),
             Call::Create { stream, arguments } => status(self.create(stream, &arguments).await),
             Call::Delete { stream } => status(self.delete(stream).await),
-            Call::Metadata { streams } => self.metadata(correlation, &streams).await,
+            Call::Metadata { streams } => {
+                metadata::answer(&self.server.broker, &self.advertised, correlation, &streams).await
+            }
             Call::DeclarePublisher { publisher, name, stream } => {
                 status(self.declare_publisher(publisher, name, stream).await)
             }
@@ -200,7 +213,7 @@ impl<'a> Session<'a> {
                 }
             }
             Call::Unsubscribe { subscription } => status(self.unsubscribe(subscription).await),
-            Call::PeerProperties
+            Call::PeerProperties(_)
             | Call::SaslHandshake
             | Call::SaslAuthenticate { .. }
             | Call::Open { .. } => {
@@ -231,23 +244,9 @@ impl<'a> Session<'a> {
         self.server.broker.delete_stream(name).await?;
         // The next request may already use the ids that this frees.
         if let Ok(stream) = stream {
-            self.deleted(stream.id(), name).await;
+            self.tell(News::Deleted, &stream, name).await;
         }
         Ok(())
-    }
-
-    async fn metadata(&self, correlation: Correlation, streams: &List<'_, &str>) -> Frame {
-        let (host, port) = (self.advertised.ip().to_string(), self.advertised.port().into());
-        let frame = Frame::new(key::METADATA | key::RESPONSE).u32(correlation);
-        let mut frame = frame.u32(1).u16(0).string(&host).u32(port).u32(streams.len() as u32);
-        for name in streams.iter() {
-            let (code, leader) = match self.server.broker.stream(name).await {
-                Ok(_) => (Code::Ok, 0),
-                Err(error) => (error.into(), NO_LEADER),
-            };
-            frame = frame.string(name).code(code).u16(leader).u32(0);
-        }
-        frame
     }
 
     /// Finds a stream on behalf of a publisher's or a consumer's name.
@@ -265,21 +264,20 @@ impl<'a> Session<'a> {
         stream_name: &str,
     ) -> Result<(), Code> {
         let stream = self.stream_for(name, stream_name).await?;
-        self.watch(&stream, stream_name);
-        self.publishers
-            .declare(id, Publisher { stream, name: (!name.is_empty()).then(|| name.into()) })
+        let writer = self.writer(&stream, stream_name).clone();
+        self.publishers.declare(id, Publisher { writer, name: name.into(), is_released: false })
     }
 
     async fn sequence(&self, publisher: &str, stream: &str) -> Result<u64, Code> {
-        Ok(self.stream_for(publisher, stream).await?.sequence(publisher).await?.unwrap_or(0))
+        let stream = self.stream_for(publisher, stream).await?;
+        self.settle(&stream).await;
+        Ok(stream.sequence(publisher).await?.unwrap_or(0))
     }
 
     async fn stored_offset(&self, consumer: &str, stream: &str) -> Result<u64, Code> {
-        self.stream_for(consumer, stream)
-            .await?
-            .stored_offset(consumer)
-            .await?
-            .ok_or(Code::NoOffset)
+        let stream = self.stream_for(consumer, stream).await?;
+        self.settle(&stream).await;
+        stream.stored_offset(consumer).await?.ok_or(Code::NoOffset)
     }
 
     async fn stream_to_read(
@@ -305,30 +303,51 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn watch(&mut self, stream: &Stream, name: &str) -> &mut bool {
-        self.watched.entry(stream.id()).or_insert_with(|| {
-            let (stream, name) = (stream.clone(), name.to_owned());
-            self.deletions.spawn(async move {
-                stream.deleted().await;
-                (stream.id(), name)
-            });
-            false
+    fn watch(&mut self, stream: &Stream, name: &str) -> &mut Used {
+        self.used.entry(stream.id()).or_insert_with(|| {
+            listen(&mut self.news, stream.clone(), name.into());
+            Used::default()
         })
     }
 
-    async fn deleted(&mut self, stream: u64, name: &str) {
-        let has_stored_offset = self.watched.remove(&stream).unwrap_or(false);
-        let had_publishers = self.publishers.delete_all_of(stream);
-        let ended: Vec<_> = self.subscriptions.extract_if(|_, s| s.stream == stream).collect();
-        let is_concerned = has_stored_offset || had_publishers || !ended.is_empty();
-        for (_, subscription) in ended {
-            subscription.end().await;
+    fn writer(&mut self, stream: &Stream, name: &str) -> &Writer {
+        self.watch(stream, name).writer.get_or_insert_with(|| stream.writer())
+    }
+
+    /// Waits for what this connection has written to the stream, so that a query sees it.
+    async fn settle(&self, stream: &Stream) {
+        if let Some(writer) = self.used.get(&stream.id()).and_then(|used| used.writer.as_ref()) {
+            writer.settled().await;
+        }
+    }
+
+    async fn tell(&mut self, news: News, stream: &Stream, name: &str) {
+        let mut is_concerned = if news == News::Deleted {
+            let has_stored_offset =
+                self.used.remove(&stream.id()).is_some_and(|used| used.has_stored_offset);
+            self.publishers.delete_all_of(stream.id()) || has_stored_offset
+        } else {
+            self.publishers.release_all_of(stream.id())
+        };
+        if news != News::LeaderMoved {
+            let ended: Vec<_> =
+                self.subscriptions.extract_if(|_, s| s.stream == stream.id()).collect();
+            for (_, subscription) in ended {
+                subscription.end().await;
+                is_concerned = true;
+            }
         }
         if is_concerned {
+            // A client sends again what is unconfirmed when it hears this.
+            self.settle(stream).await;
             let update = Frame::new(key::METADATA_UPDATE).code(Code::StreamUnavailable);
             self.outbox.send(update.string(name)).await;
         }
     }
+}
+
+fn listen(news: &mut JoinSet<(News, Stream, String)>, stream: Stream, name: String) {
+    news.spawn(async move { (stream.news().await, stream, name) });
 }
 
 const OUT_OF_ORDER: Fault = Fault(Code::UnknownFrame, "the handshake is over");

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use fairtail_broker::Error;
-use fairtail_broker::stream::{Cursor, Record, Start, Stream};
+use fairtail_broker::stream::{ReadError, Reader, Record, Start, Stream};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -44,17 +43,17 @@ impl Subscription {
         let granted = credit.clone();
         let (answered, is_answered) = oneshot::channel();
         let task = tokio::spawn(async move {
-            let cursor = stream.subscribe(start).await.inspect_err(|error| {
+            let reader = stream.subscribe(start).await.inspect_err(|error| {
                 tracing::warn!(%error, "cannot find where a subscription starts");
                 granted.close();
             });
-            let code = cursor.as_ref().map_or_else(|error| error.clone().into(), |_| Code::Ok);
+            let code = reader.as_ref().map_or_else(|error| error.clone().into(), |_| Code::Ok);
             outbox.send(Frame::response(key::SUBSCRIBE, correlation, code)).await;
             drop(answered);
-            let Ok(cursor) = cursor else { return };
-            match deliver(id, cursor, &granted, &outbox).await {
+            let Ok(reader) = reader else { return };
+            match deliver(id, reader, &granted, &outbox).await {
                 // The session hears of the deletion too, and tells the client.
-                Error::NotFound => {}
+                ReadError::Deleted => {}
                 error => {
                     // The protocol has no error for one subscription, and skipping would hide a gap.
                     tracing::error!(%error, "closing a consumer whose stream cannot be read");
@@ -98,30 +97,29 @@ impl Drop for Subscription {
     }
 }
 
-async fn deliver(id: u8, mut cursor: Cursor, credit: &Semaphore, outbox: &Outbox) -> Error {
+async fn deliver(id: u8, mut reader: Reader, credit: &Semaphore, outbox: &Outbox) -> ReadError {
     loop {
         // Nothing is read until there is credit for it, and a stalled consumer holds no memory.
         if timeout(STALLED_AFTER, credit.acquire()).await.is_err() {
-            cursor.rest();
+            reader.rest();
             drop(credit.acquire().await);
         }
         let most = credit.available_permits();
-        let bytes = match cursor.fill(most).await {
+        let bytes = match reader.fill(most).await {
             Ok(bytes) => bytes as usize,
-            // The store is down. Delivery goes on when it is back.
-            Err(error) if error.is_passing() => {
-                tracing::warn!(%error, "a consumer waits for the object store");
+            Err(ReadError::Passing(error)) => {
+                tracing::warn!(%error, "a consumer waits for the object store or another node");
                 tokio::time::sleep(RETRY_AFTER).await;
                 continue;
             }
-            Err(error) => return error.into(),
+            Err(error) => return error,
         };
         let Ok(reserved) = timeout(STALLED_AFTER, outbox.reserve_delivery(bytes)).await else {
-            cursor.rest();
+            reader.rest();
             outbox.reserve_delivery(bytes).await;
             continue;
         };
-        let records = cursor.take(most);
+        let records = reader.take(most);
         credit.forget_permits(records.len());
         reserved.send_parts(frames(id, records));
     }

@@ -13,8 +13,7 @@ use tokio::sync::Semaphore;
 
 use crate::compaction::compact;
 use crate::manifest::{Boundary, Extent, Node, Revision};
-use crate::reader::blocking;
-use crate::{Edit, Error, LogView, Manifest, Retention, Saved, Snapshot, Store, Tier};
+use crate::{Edit, Error, LogView, Manifest, Retention, Saved, Snapshot, Store, Tier, blocking};
 
 /// Two levels of nodes and a root of 256 reach a petabyte of 16 MB fragments.
 pub(crate) const FANOUT: usize = 512;
@@ -55,6 +54,8 @@ pub struct Archive {
     pub rules: Rules,
     pub term: u64,
     pub now: Millis,
+    /// Nothing past this index is uploaded, or a power cut could take back what the store holds.
+    pub synced: u64,
     /// An earlier leader or a failed round may have left objects that nothing names.
     pub suspects_orphans: bool,
 }
@@ -224,14 +225,8 @@ impl Steps<'_> {
 
     async fn upload(&self, manifest: &mut Manifest, unstored: &[Span]) -> Result<(), Error> {
         let (round, log) = (self.round, self.round.view.id());
-        let spans = unstored[..unstored.len().min(UPLOADS_A_ROUND)].to_vec();
-        if spans.is_empty() {
-            return Ok(());
-        }
-        // Under `os` durability a power cut could otherwise take back what the store holds.
-        let (dir, segments) = (round.view.dir().clone(), spans.clone());
-        blocking(move || dir.sync_segments(segments.iter().map(|span| span.first_index))).await?;
-        let uploads = spans.into_iter().map(|span| async move {
+        let synced = unstored.iter().take_while(|span| span.last_index <= round.synced);
+        let uploads = synced.take(UPLOADS_A_ROUND).map(|&span| async move {
             let megabytes = (span.bytes / 1_000_000).clamp(1, UPLOAD_MEGABYTES);
             let _slots = self.tier.slots.uploads.acquire_many(megabytes as u32).await;
             let dir = round.view.dir().clone();

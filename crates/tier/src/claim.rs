@@ -79,6 +79,14 @@ impl Store {
         Ok(claims.iter().filter_map(|(key, _)| key.filename()?.parse().ok()).max())
     }
 
+    /// The claim of the cluster that may write, if the store holds any.
+    pub async fn newest_claim(&self) -> Result<Option<Claim>, Error> {
+        match self.newest_generation().await? {
+            Some(generation) => self.claim_of(generation).await,
+            None => Ok(None),
+        }
+    }
+
     /// Takes a generation, unless another cluster has it. It may be repeated.
     pub async fn claim(&self, claim: Claim) -> Result<(), Error> {
         let key = key(claim.generation);

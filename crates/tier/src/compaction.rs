@@ -8,8 +8,8 @@ use fairtail_log::{Millis, PayloadBuilder, Record, decode_segment, encode_segmen
 use futures_util::{StreamExt, TryStreamExt};
 
 use crate::archive::Rules;
+use crate::blocking;
 use crate::manifest::Extent;
-use crate::reader::blocking;
 use crate::{Archive, Error, Offsets, Store, store};
 
 const MERGED_AT_ONCE: Range<usize> = 8..64;

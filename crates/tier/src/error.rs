@@ -25,7 +25,7 @@ pub enum Error {
     Superseded,
     #[error("{0}")]
     Unusable(String),
-    #[error("the log has been deleted")]
+    #[error("this node no longer has the log")]
     Closed,
 }
 

@@ -38,7 +38,7 @@ pub use faulty_store::{Fault, FaultyStore, Operation};
 pub use manifest::{Edit, Manifest};
 pub use retention::Retention;
 pub use roaring::RoaringTreemap as Offsets;
-pub use snapshot::{Capture, Saved, Snapshot};
+pub use snapshot::{Capture, Members, Saved, Seat, Snapshot};
 pub use store::Store;
 pub use verify::Inventory;
 pub use view::LogView;
@@ -76,5 +76,15 @@ impl Tier {
 
     pub fn store(&self) -> Option<&Store> {
         self.store.as_ref()
+    }
+}
+
+/// Runs disk work away from the runtime's threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is stopping, and will drop this task too.
+        Err(_) => std::future::pending().await,
     }
 }

@@ -10,7 +10,7 @@ use quick_cache::sync::Cache;
 use crate::manifest::{self, Extent, Node};
 use crate::name::Name;
 use crate::view::Place;
-use crate::{Error, LogView, Store, Tier, store};
+use crate::{Error, LogView, Store, Tier, blocking, store};
 
 /// Concurrent misses of one key share a fetch.
 type Shared<K, V> = Cache<(LogId, K), Arc<V>, ByMemory>;
@@ -82,6 +82,25 @@ impl Tier {
             None => self.read(view, Target::Offset(offset), Amount::Block).await?,
         };
         Ok(records.get(records.partition_point(|record| record.next_offset() <= offset)).cloned())
+    }
+
+    /// About `bytes` of records from the one that holds `offset`, once that is committed. It
+    /// starts at the first offset left if retention has passed this one.
+    pub async fn records_from(
+        &self,
+        view: &LogView,
+        offset: u64,
+        bytes: u64,
+    ) -> Result<Vec<Record>, Error> {
+        view.committed(offset).await;
+        if view.is_closed() {
+            return Err(Error::Closed);
+        }
+        let offset = offset.max(view.offsets().start);
+        let records = self.read(view, Target::Offset(offset), Amount::Bytes(bytes)).await?;
+        let is_wanted =
+            |record: &&Record| record.payload.messages > 0 && record.next_offset() > offset;
+        Ok(records.iter().filter(is_wanted).cloned().collect())
     }
 
     /// The offset of the first message written at or after `time`, or else of the next one.
@@ -169,11 +188,25 @@ impl Tier {
         root: &[Extent],
         target: Target,
     ) -> Result<Extent, Error> {
-        let mut found = manifest::find(root, target);
-        while let Some(node) = found.filter(|extent| extent.level > 0) {
-            found = manifest::find(&self.node(log, node).await?.children, target);
+        let last = self.path_to(log, root, target).await?.pop();
+        last.filter(|extent| extent.level == 0).ok_or(Error::Missing { log, target })
+    }
+
+    /// The nodes that lead to a target, and its fragment.
+    pub(crate) async fn path_to(
+        &self,
+        log: LogId,
+        root: &[Extent],
+        target: Target,
+    ) -> Result<Vec<Extent>, Error> {
+        let (mut found, mut path) = (manifest::find(root, target), Vec::new());
+        while let Some(extent) = found.take() {
+            path.push(extent);
+            if extent.level > 0 {
+                found = manifest::find(&self.node(log, extent).await?.children, target);
+            }
         }
-        found.ok_or(Error::Missing { log, target })
+        Ok(path)
     }
 
     pub(crate) async fn node(&self, log: LogId, node: Extent) -> Result<Arc<Node>, Error> {
@@ -212,14 +245,5 @@ impl Tier {
     pub(crate) fn required_store(&self) -> Result<&Store, Error> {
         let cause = "this part of the log is in an object store: start with --object-store";
         self.store.as_ref().ok_or_else(|| Error::Unusable(cause.into()))
-    }
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is stopping, and will drop this task too.
-        Err(_) => std::future::pending().await,
     }
 }

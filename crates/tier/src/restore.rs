@@ -7,9 +7,8 @@ use prost::Message;
 
 use crate::claim::{generation_of, generation_start};
 use crate::name::{self, Kind, Name};
-use crate::reader::blocking;
 use crate::snapshot::ORIGIN;
-use crate::{Edit, Error, Snapshot, Store, store};
+use crate::{Edit, Error, Members, Snapshot, Store, blocking, store};
 
 /// What a restore of one log reads.
 pub(crate) struct History {
@@ -97,7 +96,7 @@ impl Store {
     }
 
     /// Fills `dir` for a cluster that has claimed `generation`. `first` is the log as it was
-    /// created, with its new voters.
+    /// created, with its new members.
     ///
     /// What it reads it also writes under the new generation, snapshot last. That fixes where the
     /// old history ends, for any later restore, whatever the old cluster still does.
@@ -110,11 +109,9 @@ impl Store {
         let (log, term) = (dir.id(), generation_start(generation));
         let History { snapshot, segments } =
             self.history(log, &self.objects_of(log, None).await?).await?;
-        let snapshot = Snapshot {
-            voters: first.voters.clone(),
-            stale_through: 0,
-            ..snapshot.unwrap_or(first)
-        };
+        // This version outranks every change of members in the segments.
+        let members = Members { version: term, ..first.members.clone() };
+        let snapshot = Snapshot { members, seat: first.seat, ..snapshot.unwrap_or(first) };
         dir.create()?;
         for name in segments {
             let (_, _, bytes) = self.get_segment(log, name).await?;

@@ -20,11 +20,41 @@ pub struct Snapshot {
     /// From when the state was captured, or later.
     #[prost(message, required, tag = "2")]
     pub manifest: Manifest,
-    #[prost(uint64, repeated, tag = "3")]
+    /// From when the state was captured, or later.
+    #[prost(message, required, tag = "3")]
+    pub members: Members,
+    #[prost(message, required, tag = "4")]
+    pub seat: Seat,
+}
+
+/// A log's replicas. A record of its own kind holds the whole of each new version.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct Members {
+    #[prost(uint64, tag = "1")]
+    pub version: u64,
+    #[prost(uint64, repeated, tag = "2")]
     pub voters: Vec<u64>,
-    /// This replica's segments up to this index predate a snapshot that it was sent.
+    #[prost(uint64, repeated, tag = "3")]
+    pub learners: Vec<u64>,
+    /// The version of the placement that these are on their way to.
     #[prost(uint64, tag = "4")]
+    pub placement: u64,
+    /// The version before this one had reached it already.
+    #[prost(bool, tag = "5")]
+    pub is_settled: bool,
+}
+
+/// What concerns only the replica that holds this copy of a snapshot.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub struct Seat {
+    #[prost(uint64, tag = "1")]
+    pub replica: u64,
+    /// Its segments up to this index predate a snapshot that it was sent.
+    #[prost(uint64, tag = "2")]
     pub stale_through: u64,
+    /// How many power cuts its node had been through when the replica was made.
+    #[prost(uint64, tag = "3")]
+    pub power_cuts: u64,
 }
 
 /// The state of a queue, a stream or the catalogue, taken as it applied a seal.
@@ -57,10 +87,10 @@ impl Capture {
 
 impl Snapshot {
     /// The snapshot of a log with no records yet.
-    pub fn first(state: Bytes, voters: Vec<u64>) -> Self {
+    pub fn first(state: Bytes, voters: Vec<u64>, seat: Seat) -> Self {
         let (capture, manifest) =
             (Capture::new(ORIGIN, state, None), Manifest::starting_after(ORIGIN));
-        Self { capture, manifest, voters, stale_through: 0 }
+        Self { capture, manifest, members: Members { voters, ..Members::default() }, seat }
     }
 
     pub fn load(dir: &LogDir) -> Result<Self, Error> {
@@ -72,7 +102,8 @@ impl Snapshot {
     }
 
     pub fn remove_stale_segments(&self, dir: &LogDir) -> Result<(), Error> {
-        let stale = dir.segments()?.into_iter().filter(|&segment| segment <= self.stale_through);
+        let stale =
+            dir.segments()?.into_iter().filter(|&segment| segment <= self.seat.stale_through);
         stale.into_iter().try_for_each(|segment| dir.remove_segment(segment))
     }
 
@@ -89,8 +120,7 @@ impl Snapshot {
             end: self.capture.end,
             needed: needed.transpose().map_err(invalid)?.map(Arc::new),
             manifest: Arc::new(self.manifest.clone()),
-            voters: self.voters.clone(),
-            stale_through: self.stale_through,
+            seat: self.seat,
         })
     }
 }
@@ -101,8 +131,7 @@ pub struct Saved {
     pub end: Position,
     pub(crate) needed: Option<Arc<Offsets>>,
     pub manifest: Arc<Manifest>,
-    pub voters: Vec<u64>,
-    pub stale_through: u64,
+    pub seat: Seat,
 }
 
 impl Saved {

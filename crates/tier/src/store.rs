@@ -235,13 +235,13 @@ impl Store {
                 }
             }
         };
-        let _ = tokio::time::timeout(DEADLINE, self.spawn(crate::reader::blocking(remove))).await;
+        let _ = tokio::time::timeout(DEADLINE, self.spawn(crate::blocking(remove))).await;
     }
 
     /// Makes the directory of a store that is one, for a cluster that has had no store yet.
     pub async fn prepare(&self) -> Result<(), Error> {
         let Some(path) = self.back_end.directory().map(ToOwned::to_owned) else { return Ok(()) };
-        crate::reader::blocking(move || {
+        crate::blocking(move || {
             let made = std::fs::create_dir_all(&path);
             made.map_err(|error| {
                 Error::Unusable(format!("cannot use the directory {path:?}: {error}"))

@@ -5,9 +5,9 @@
 
 use std::collections::HashSet;
 
-use fairtail_log::{LogId, Target};
+use fairtail_log::Target;
 
-use crate::manifest::{self, Extent};
+use crate::manifest::Extent;
 use crate::name::{self, Kind, Name};
 use crate::{Archive, Error, Manifest, Store, Tier};
 
@@ -37,7 +37,8 @@ impl Tier {
             let path = if name.kind == Kind::Snapshot {
                 Vec::new()
             } else {
-                self.path_to(log, next, name.first).await?
+                let path = self.path_to(log, &next.root, Target::Index(name.first)).await?;
+                path.iter().map(Extent::name).collect()
             };
             if path.contains(&name) {
                 continue;
@@ -59,23 +60,5 @@ impl Tier {
         store.delete(&orphans).await?;
         store.remove_staged(log, round.term).await;
         Ok(is_complete)
-    }
-
-    /// The nodes and the fragment that lead to a record.
-    async fn path_to(
-        &self,
-        log: LogId,
-        manifest: &Manifest,
-        index: u64,
-    ) -> Result<Vec<Name>, Error> {
-        let (target, mut path) = (Target::Index(index), Vec::new());
-        let mut found = manifest::find(&manifest.root, target);
-        while let Some(extent) = found.take() {
-            path.push(extent.name());
-            if extent.level > 0 {
-                found = manifest::find(&self.node(log, extent).await?.children, target);
-            }
-        }
-        Ok(path)
     }
 }

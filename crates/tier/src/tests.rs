@@ -175,6 +175,7 @@ impl Writer {
                 return;
             }
             let round = Archive {
+                synced: u64::MAX,
                 view: self.view.clone(),
                 rules,
                 term: 2,

@@ -170,6 +170,11 @@ impl LogView {
         self.state.read().unstored_bytes > 0
     }
 
+    /// The oldest sealed segment that is not in the store yet.
+    pub fn first_unstored(&self) -> Option<Span> {
+        self.state.read().unstored().next()
+    }
+
     pub fn has_sealed(&self) -> bool {
         !self.state.read().sealed.is_empty()
     }

@@ -6,14 +6,14 @@ use bytes::Bytes;
 use fairtail_cluster::{Error as LogError, Leader, Machine, Pending, Reply};
 use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
 use fairtail_queue::{
-    Command, Lease, Queue, Receipt, SettingsChange, SettingsError, VisibilityError,
+    Command, Lease, Queue, Receipt, Settings, SettingsChange, SettingsError, VisibilityError,
 };
 use fairtail_tier::{LogView, Offsets};
 use prost::Message;
 
 use super::backlog::{Backlog, Fetched};
 use super::polls::{Granted, Waiter, Waiters};
-use super::{Description, Outgoing, Poll, SendRefusal};
+use super::{Description, Hiding, Outgoing, Poll, Reason, Refusal};
 use crate::{Broker, Error, Limits};
 
 /// Fair order is not log order, and reading one message reads and checks its whole chunk.
@@ -21,12 +21,13 @@ const CHUNK_BYTES: usize = 64 * 1024;
 const FETCH_GRACE: Millis = 10_000;
 
 pub(crate) enum Request {
-    Send(Outgoing, Reply<Vec<(usize, SendRefusal)>>),
-    Receive(Poll, Granted, Reply<Result<Granted, Error>>),
-    TakeBack(Vec<Lease>),
+    Send(Outgoing, Reply<Vec<Refusal>>),
+    /// It has waited so long at another leader already.
+    Receive(Poll, Millis, Granted, Reply<Result<Granted, Error>>),
+    TakeBack(Vec<Lease>, Reply<()>),
     Fetched(u64, Fetched),
     Delete(Vec<Receipt>, Reply<()>),
-    ChangeVisibility(Vec<(Receipt, u32)>, Reply<Vec<(usize, VisibilityError)>>),
+    ChangeVisibility(Vec<Hiding>, Reply<Vec<Refusal>>),
     Purge(Reply<()>),
     Describe(Reply<Description>),
     Configure(Box<SettingsChange>, Reply<Result<(), SettingsError>>),
@@ -34,8 +35,7 @@ pub(crate) enum Request {
 
 /// An answer that waits for a command to be applied.
 enum Answer {
-    Sent(Reply<Vec<(usize, SendRefusal)>>, Vec<(usize, SendRefusal)>),
-    Hidden(Reply<Vec<(usize, VisibilityError)>>, Vec<(usize, VisibilityError)>),
+    Partly(Reply<Vec<Refusal>>, Vec<Refusal>),
     Configured(Reply<Result<(), SettingsError>>),
     Done(Reply<()>),
 }
@@ -43,8 +43,7 @@ enum Answer {
 impl Answer {
     fn send(self, configured: &Result<(), SettingsError>) {
         match self {
-            Self::Sent(reply, refused) => reply.send(refused),
-            Self::Hidden(reply, refused) => reply.send(refused),
+            Self::Partly(reply, refused) => reply.send(refused),
             Self::Configured(reply) => reply.send(configured.clone()),
             Self::Done(reply) => reply.send(()),
         }
@@ -52,8 +51,7 @@ impl Answer {
 
     fn fail(self, cause: LogError) {
         match self {
-            Self::Sent(reply, _) => reply.fail(cause),
-            Self::Hidden(reply, _) => reply.fail(cause),
+            Self::Partly(reply, _) => reply.fail(cause),
             Self::Configured(reply) => reply.fail(cause),
             Self::Done(reply) => reply.fail(cause),
         }
@@ -112,31 +110,35 @@ impl QueueMachine {
         self.pending.push(leader.propose(&command.encode_to_vec(), payload.finish()), answers);
     }
 
-    fn send(&mut self, outgoing: &Outgoing, leader: &mut Leader<'_>) -> Vec<(usize, SendRefusal)> {
-        let mut refused = Vec::new();
-        for (n, message) in outgoing.messages.iter().enumerate() {
-            let settings = self.queue.settings();
-            let delay = message.delay_seconds.unwrap_or(settings.delay_seconds);
-            if message.size > settings.max_message_bytes as usize {
-                refused.push((n, SendRefusal::TooLarge(settings.max_message_bytes)));
+    fn send(&mut self, outgoing: &Outgoing, leader: &mut Leader<'_>) -> Vec<Refusal> {
+        let (mut refused, mut rest) = (Vec::new(), outgoing.encoded.len());
+        for (n, (message, encoded)) in outgoing.iter().enumerate() {
+            let Settings { delay_seconds, max_message_bytes, .. } = *self.queue.settings();
+            let delay = message.delay_seconds.unwrap_or(delay_seconds);
+            if message.size > max_message_bytes {
+                let cause =
+                    format!("a message of this queue has at most {max_message_bytes} bytes");
+                refused.push(Refusal::new(n, Reason::TooLarge, cause));
             } else if self.queue.tenants() as u64 >= self.limits.tenants
                 && !self.queue.has_tenant(&message.tenant)
             {
-                refused.push((n, SendRefusal::TooManyTenants(self.limits.tenants)));
+                let cause =
+                    format!("{} tenants already have messages in this queue", self.limits.tenants);
+                refused.push(Refusal::new(n, Reason::TooManyTenants, cause));
             } else {
-                if !self.draft.payload.has_room(1, message.range.len(), CHUNK_BYTES) {
+                if !self.draft.payload.has_room(1, encoded.len(), CHUNK_BYTES) {
                     self.propose(leader);
                 }
                 if self.draft.payload.is_empty() {
-                    let rest = outgoing.encoded.len() - message.range.start;
                     self.draft
                         .payload
                         .reserve((rest + 4 * outgoing.messages.len()).min(CHUNK_BYTES));
                 }
-                self.draft.payload.push_body(&outgoing.encoded[message.range.clone()]);
+                self.draft.payload.push_body(encoded);
                 let due = if delay == 0 { 0 } else { leader.now() + millis(delay) };
                 self.draft.command.push_send(&message.tenant, due);
             }
+            rest -= encoded.len();
         }
         refused
     }
@@ -162,8 +164,12 @@ impl QueueMachine {
             let seconds =
                 poll.visibility_seconds.unwrap_or(self.queue.settings().visibility_seconds);
             let is_at_hand = |offset| self.backlog.serves(view, offset);
-            let leases =
-                self.queue.receive(poll.most.min(room as usize), millis(seconds), now, is_at_hand);
+            let leases = self.queue.receive(
+                room.min(poll.most.into()) as usize,
+                millis(seconds),
+                now,
+                is_at_hand,
+            );
             is_starved = leases.is_empty();
             let Some(waiter) = (!is_starved).then(|| self.waiters.pop()).flatten() else { break };
             self.draft.command.leases.extend(&leases);
@@ -190,16 +196,19 @@ impl QueueMachine {
         }
     }
 
-    fn change_visibility(
-        &mut self,
-        changes: Vec<(Receipt, u32)>,
-        now: Millis,
-    ) -> Vec<(usize, VisibilityError)> {
+    fn change_visibility(&mut self, changes: Vec<Hiding>, now: Millis) -> Vec<Refusal> {
         let mut refused = Vec::new();
-        for (n, (receipt, seconds)) in changes.into_iter().enumerate() {
+        for (n, Hiding { receipt, seconds }) in changes.into_iter().enumerate() {
             match self.queue.change_visibility(receipt, millis(seconds), now) {
                 Ok(lease) => self.draft.command.leases.push(lease),
-                Err(error) => refused.push((n, error)),
+                Err(error) => {
+                    let reason = match error {
+                        VisibilityError::Gone => Reason::Gone,
+                        VisibilityError::Superseded => Reason::Superseded,
+                        VisibilityError::TooLong => Reason::HiddenTooLong,
+                    };
+                    refused.push(Refusal::new(n, reason, error));
+                }
             }
         }
         refused
@@ -256,23 +265,25 @@ impl Machine for QueueMachine {
             answer.fail(cause.clone());
         }
         while let Some(waiter) = self.waiters.pop() {
-            waiter.reply.fail(cause.clone());
+            // It has been given nothing, so it can wait on at the next leader.
+            waiter.reply.fail(LogError::NotLeader { leader: None });
         }
     }
 
     fn request(&mut self, request: Request, leader: &mut Leader<'_>) {
         let now = leader.now();
         let answer = match request {
-            Request::Send(outgoing, reply) => Answer::Sent(reply, self.send(&outgoing, leader)),
-            Request::Receive(poll, granted, reply) => {
-                let until =
-                    now + millis(poll.wait_seconds.unwrap_or(self.queue.settings().wait_seconds));
+            Request::Send(outgoing, reply) => Answer::Partly(reply, self.send(&outgoing, leader)),
+            Request::Receive(poll, waited, granted, reply) => {
+                let wait = millis(poll.wait_seconds.unwrap_or(self.queue.settings().wait_seconds));
+                let until = now + wait.saturating_sub(waited);
                 return self.receive(Waiter { poll, until, granted, reply }, now);
             }
-            Request::TakeBack(leases) => {
+            Request::TakeBack(leases, reply) => {
                 let undone =
                     leases.iter().filter_map(|lease| self.queue.take_back(lease.receipt(), now));
-                return self.draft.command.leases.extend(undone);
+                self.draft.command.leases.extend(undone);
+                return reply.send(());
             }
             Request::Fetched(offset, fetched) => {
                 return self.queue.unpark(self.backlog.fetched(offset, fetched, now), now);
@@ -282,7 +293,7 @@ impl Machine for QueueMachine {
                 Answer::Done(reply)
             }
             Request::ChangeVisibility(changes, reply) => {
-                Answer::Hidden(reply, self.change_visibility(changes, now))
+                Answer::Partly(reply, self.change_visibility(changes, now))
             }
             Request::Purge(reply) => {
                 self.drop_below(self.queue.next_offset());
@@ -306,13 +317,19 @@ impl Machine for QueueMachine {
     fn refuse(request: Request, cause: LogError) {
         match request {
             Request::Send(_, reply) => reply.fail(cause),
-            Request::Receive(_, _, reply) => reply.fail(cause),
-            Request::TakeBack(_) | Request::Fetched(..) => {}
-            Request::Delete(_, reply) | Request::Purge(reply) => reply.fail(cause),
+            Request::Receive(.., reply) => reply.fail(cause),
+            Request::Fetched(..) => {}
+            Request::TakeBack(_, reply) | Request::Delete(_, reply) | Request::Purge(reply) => {
+                reply.fail(cause)
+            }
             Request::ChangeVisibility(_, reply) => reply.fail(cause),
             Request::Describe(reply) => reply.fail(cause),
             Request::Configure(_, reply) => reply.fail(cause),
         }
+    }
+
+    fn is_read(request: &Request) -> bool {
+        matches!(request, Request::Receive(..) | Request::Describe(_))
     }
 
     fn poll(&mut self, leader: &mut Leader<'_>) {

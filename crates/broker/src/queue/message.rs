@@ -1,7 +1,5 @@
 //! A queue's message as the log stores it.
 
-use std::ops::Range;
-
 use bytes::Bytes;
 use prost::Message as _;
 
@@ -43,25 +41,51 @@ impl Message {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum SendRefusal {
-    #[error("a message of this queue has at most {0} bytes")]
-    TooLarge(u32),
-    #[error("{0} tenants already have messages in this queue")]
-    TooManyTenants(u64),
+/// Why one entry of a request was refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
+pub enum Reason {
+    TooLarge = 0,
+    TooManyTenants = 1,
+    Gone = 2,
+    Superseded = 3,
+    HiddenTooLong = 4,
+}
+
+#[derive(Clone, prost::Message)]
+pub struct Refusal {
+    #[prost(uint32, tag = "1")]
+    pub position: u32,
+    #[prost(enumeration = "Reason", tag = "2")]
+    reason: i32,
+    #[prost(string, tag = "3")]
+    pub cause: String,
+}
+
+impl Refusal {
+    pub(super) fn new(position: usize, reason: Reason, cause: impl ToString) -> Self {
+        Self { position: position as u32, reason: reason.into(), cause: cause.to_string() }
+    }
 }
 
 /// The messages of one send, encoded into one buffer before they reach the driver.
-#[derive(Default)]
+#[derive(Clone, prost::Message)]
 pub struct Outgoing {
-    pub(super) encoded: Vec<u8>,
+    #[prost(bytes = "bytes", tag = "1")]
+    pub(super) encoded: Bytes,
+    #[prost(message, repeated, tag = "2")]
     pub(super) messages: Vec<Encoded>,
 }
 
+#[derive(Clone, prost::Message)]
 pub(super) struct Encoded {
-    pub range: Range<usize>,
-    pub size: usize,
+    /// Of its encoding.
+    #[prost(uint32, tag = "1")]
+    pub length: u32,
+    #[prost(uint32, tag = "2")]
+    pub size: u32,
+    #[prost(string, tag = "3")]
     pub tenant: String,
+    #[prost(uint32, optional, tag = "4")]
     pub delay_seconds: Option<u32>,
 }
 
@@ -73,13 +97,15 @@ impl Outgoing {
         let messages = messages.into_iter().map(|(message, delay_seconds)| {
             let start = encoded.len();
             message.encode(&mut encoded).expect("a vector grows");
-            let size = message.size();
-            Encoded { range: start..encoded.len(), size, tenant: message.tenant, delay_seconds }
+            let (length, size) = ((encoded.len() - start) as u32, message.size() as u32);
+            Encoded { length, size, tenant: message.tenant, delay_seconds }
         });
-        Self { messages: messages.collect(), encoded }
+        Self { messages: messages.collect(), encoded: encoded.into() }
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.encoded.len()
+    /// Each message with its encoding.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Encoded, &[u8])> {
+        let mut rest = &self.encoded[..];
+        self.messages.iter().map_while(move |m| Some((m, rest.split_off(..m.length as usize)?)))
     }
 }

@@ -9,10 +9,13 @@ use fairtail_queue::Lease;
 use crate::Error;
 
 /// A time that is not given is the queue's own.
-#[derive(Debug, Clone, Copy)]
+#[derive(Clone, Copy, prost::Message)]
 pub struct Poll {
-    pub most: usize,
+    #[prost(uint32, tag = "1")]
+    pub most: u32,
+    #[prost(uint32, optional, tag = "2")]
     pub visibility_seconds: Option<u32>,
+    #[prost(uint32, optional, tag = "3")]
     pub wait_seconds: Option<u32>,
 }
 
@@ -26,8 +29,8 @@ pub struct Granted {
 }
 
 impl Granted {
-    pub(super) fn new(take_back: TakeBack) -> Self {
-        Self { leases: Vec::new(), take_back: Some(take_back) }
+    pub(super) fn new(leases: Vec<Lease>, take_back: TakeBack) -> Self {
+        Self { leases, take_back: Some(take_back) }
     }
 
     pub(super) fn leases(&self) -> &[Lease] {

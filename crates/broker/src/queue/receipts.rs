@@ -5,6 +5,8 @@
 //! base64url of: version u8 | offset u64 | tenant u64 | attempt u32 | received u64 | 16 of HMAC
 //! ```
 
+use std::sync::OnceLock;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::{Buf, BufMut};
@@ -17,17 +19,20 @@ const VERSION: u8 = 1;
 const SIGNED_BYTES: usize = 29;
 const HANDLE_BYTES: usize = SIGNED_BYTES + 16;
 
-pub(crate) struct Receipts(Hmac<Sha256>);
+/// A node that joins learns the key with the catalogue.
+#[derive(Default)]
+pub(crate) struct Receipts(OnceLock<Hmac<Sha256>>);
 
 impl Receipts {
     /// After a restore, an offset that was lost can name another message. So no earlier handle works.
-    pub(crate) fn new(secret: &[u8], generation: u32) -> Self {
+    pub(crate) fn set_key(&self, secret: &[u8], generation: u32) {
         let keyed = Hmac::<Sha256>::new_from_slice(secret).expect("HMAC takes a key of any length");
-        Self(keyed.chain_update(generation.to_be_bytes()))
+        let _ = self.0.set(keyed.chain_update(generation.to_be_bytes()));
     }
 
     fn mac(&self, log: LogId, signed: &[u8]) -> Hmac<Sha256> {
-        self.0.clone().chain_update(log.0.to_be_bytes()).chain_update(signed)
+        let keyed = self.0.get().expect("a node serves no queue before it has the key");
+        keyed.clone().chain_update(log.0.to_be_bytes()).chain_update(signed)
     }
 
     pub(crate) fn sign(&self, log: LogId, receipt: Receipt) -> String {
@@ -60,16 +65,22 @@ impl Receipts {
 mod tests {
     use super::*;
 
+    fn keyed(secret: &[u8], generation: u32) -> Receipts {
+        let receipts = Receipts::default();
+        receipts.set_key(secret, generation);
+        receipts
+    }
+
     #[test]
     fn a_handle_works_only_unchanged_and_on_its_own_log() {
-        let receipts = Receipts::new(b"secret", 0);
+        let receipts = keyed(b"secret", 0);
         let message = MessageKey { offset: 9, tenant: 4 };
         let receipt = Receipt { message, attempt: 2, received: 77 };
         let handle = receipts.sign(LogId(1), receipt);
         assert_eq!(receipts.verify(LogId(1), &handle), Some(receipt));
         assert_eq!(receipts.verify(LogId(2), &handle), None);
-        assert_eq!(Receipts::new(b"another", 0).verify(LogId(1), &handle), None);
-        assert_eq!(Receipts::new(b"secret", 1).verify(LogId(1), &handle), None);
+        assert_eq!(keyed(b"another", 0).verify(LogId(1), &handle), None);
+        assert_eq!(keyed(b"secret", 1).verify(LogId(1), &handle), None);
         assert_eq!(receipts.verify(LogId(1), &format!("{handle}AAAA")), None);
         for at in 0..handle.len() {
             assert_eq!(receipts.verify(LogId(1), &handle[..at]), None);

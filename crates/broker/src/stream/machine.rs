@@ -8,7 +8,7 @@ use fairtail_log::{Damage, Millis, Payload, PayloadBuilder, Record};
 use fairtail_tier::Retention;
 use prost::Message;
 
-use super::Batch;
+use super::calls::{Batch, Description, Query, StoredOffset, Write};
 use crate::Error;
 
 /// Small batches are copied together into chunks of up to this size. A larger one is a chunk of
@@ -27,6 +27,8 @@ pub struct Settings {
     pub max_bytes: Option<u64>,
     #[prost(uint64, optional, tag = "3")]
     pub segment_bytes: Option<u64>,
+    #[prost(uint32, optional, tag = "4")]
+    pub replicas: Option<u32>,
 }
 
 /// The snapshot, and also a command, which holds only what changes.
@@ -40,32 +42,17 @@ struct State {
     offsets: BTreeMap<String, u64>,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Table {
-    Sequences,
-    Offsets,
-}
-
-type OnDone = Box<dyn FnOnce(Result<(), Error>) + Send>;
-
-pub(crate) struct Publish {
-    pub batch: Batch,
-    pub on_done: OnDone,
-}
-
 pub(crate) enum Request {
-    Publish(Publish),
-    StoreOffset(String, u64, Reply<()>),
-    Query(Table, String, Reply<Option<u64>>),
-    Describe(Reply<Settings>),
-    Retain(Retention, Reply<()>),
+    Write(Write, Reply<Result<(), Error>>),
+    Query(Query, Reply<Option<u64>>),
+    Describe(Reply<Description>),
+    Retain(Retention, Reply<Result<(), Error>>),
 }
 
 /// An answer that waits for all that came before it to be applied.
 enum Answer {
-    Published(OnDone),
-    Stored(Reply<()>),
-    Query(Table, String, Reply<Option<u64>>),
+    Stored(Reply<Result<(), Error>>),
+    Query(Query, Reply<Option<u64>>),
 }
 
 /// The next record, and who waits for it.
@@ -106,16 +93,27 @@ impl StreamMachine {
         self.pending.push(leader.propose(&changes.encode_to_vec(), payload), answers);
     }
 
-    fn publish(&mut self, Publish { batch, on_done }: Publish, leader: &mut Leader<'_>) {
-        let Batch { mut payload, sequence } = batch;
-        let mut highest = None;
-        if let Some((name, ids)) = &sequence {
-            highest = self.sequences.get(&**name).copied();
+    fn store_offset(
+        &mut self,
+        StoredOffset { consumer, offset }: StoredOffset,
+    ) -> Result<(), Error> {
+        if self.state.offsets.len() >= MOST_NAMES && !self.state.offsets.contains_key(&consumer) {
+            return Err(Error::OverLimit(format!("a stream stores at most {MOST_NAMES} offsets")));
+        }
+        self.draft.changes.offsets.insert(consumer, offset);
+        Ok(())
+    }
+
+    fn publish(&mut self, batch: Batch, reply: Reply<Result<(), Error>>, leader: &mut Leader<'_>) {
+        let Batch { chunk, publisher, ids } = batch;
+        let (mut payload, mut highest) = (chunk.into(), None);
+        if !publisher.is_empty() {
+            highest = self.sequences.get(&publisher).copied();
             if highest.is_none() && self.sequences.len() >= MOST_NAMES {
                 let cause = format!("a stream has at most {MOST_NAMES} named publishers");
-                return on_done(Err(Error::OverLimit(cause)));
+                return reply.send(Err(Error::OverLimit(cause)));
             }
-            payload = without_duplicates(payload, ids, &mut highest);
+            payload = without_duplicates(payload, &ids, &mut highest);
         }
         // Some clients judge a chunk by its first entry, so a sub-batch shares none.
         let is_sub_batch = payload.data.first().is_some_and(|&byte| byte >= 0x80);
@@ -125,11 +123,11 @@ impl StreamMachine {
         if stands_alone || !fits {
             self.propose_draft(leader);
         }
-        if let Some(((name, _), highest)) = sequence.zip(highest) {
-            self.sequences.insert(name.to_string(), highest);
-            self.draft.changes.sequences.insert(name.to_string(), highest);
+        if let Some(highest) = highest {
+            self.sequences.insert(publisher.clone(), highest);
+            self.draft.changes.sequences.insert(publisher, highest);
         }
-        self.draft.answers.push(Answer::Published(on_done));
+        self.draft.answers.push(Answer::Stored(reply));
         if stands_alone {
             self.propose(payload, leader);
         } else {
@@ -139,13 +137,11 @@ impl StreamMachine {
 
     fn answer(&self, answer: Answer) {
         match answer {
-            Answer::Published(on_done) => on_done(Ok(())),
-            Answer::Stored(reply) => reply.send(()),
-            Answer::Query(Table::Sequences, name, reply) => {
-                reply.send(self.state.sequences.get(&name).copied())
-            }
-            Answer::Query(Table::Offsets, name, reply) => {
-                reply.send(self.state.offsets.get(&name).copied())
+            Answer::Stored(reply) => reply.send(Ok(())),
+            Answer::Query(Query { name, is_of_publisher }, reply) => {
+                let table =
+                    if is_of_publisher { &self.state.sequences } else { &self.state.offsets };
+                reply.send(table.get(&name).copied());
             }
         }
     }
@@ -198,32 +194,39 @@ impl Machine for StreamMachine {
         let unproposed = std::mem::take(&mut self.draft).answers;
         for answer in self.pending.take_all().flatten().chain(unproposed) {
             match answer {
-                Answer::Published(on_done) => on_done(Err(cause.clone().into())),
                 Answer::Stored(reply) => reply.fail(cause.clone()),
-                Answer::Query(_, _, reply) => reply.fail(cause.clone()),
+                Answer::Query(_, reply) => reply.fail(cause.clone()),
             }
         }
     }
 
     fn request(&mut self, request: Request, leader: &mut Leader<'_>) {
         match request {
-            Request::Publish(publish) => self.publish(publish, leader),
-            Request::StoreOffset(name, offset, reply) => {
-                if self.state.offsets.len() < MOST_NAMES || self.state.offsets.contains_key(&name) {
-                    self.draft.changes.offsets.insert(name, offset);
-                    self.draft.answers.push(Answer::Stored(reply));
-                } else {
-                    tracing::warn!(consumer = ?name, "not storing an offset: the stream has {MOST_NAMES}");
+            Request::Write(Write { term, .. }, reply) if term != leader.term() => {
+                reply.fail(LogError::NotLeader { leader: None });
+            }
+            Request::Write(Write { batch: Some(batch), .. }, reply) => {
+                self.publish(batch, reply, leader)
+            }
+            Request::Write(Write { offset, .. }, reply) => {
+                match offset.map_or(Ok(()), |offset| self.store_offset(offset)) {
+                    Ok(()) => self.draft.answers.push(Answer::Stored(reply)),
+                    refused => reply.send(refused),
                 }
             }
-            Request::Query(table, name, reply) => {
+            Request::Query(query, reply) => {
                 let unapplied = Some(&mut self.draft.answers).filter(|answers| !answers.is_empty());
                 match unapplied.or(self.pending.last_mut()) {
-                    Some(answers) => answers.push(Answer::Query(table, name, reply)),
-                    None => self.answer(Answer::Query(table, name, reply)),
+                    Some(answers) => answers.push(Answer::Query(query, reply)),
+                    None => self.answer(Answer::Query(query, reply)),
                 }
             }
-            Request::Describe(reply) => reply.send(self.settings()),
+            Request::Describe(reply) => reply.send(Description {
+                settings: self.settings(),
+                term: leader.term(),
+                leader: leader.node(),
+                followers: leader.followers(),
+            }),
             Request::Retain(Retention { max_age, max_bytes }, reply) => {
                 self.draft.changes.settings =
                     Some(Settings { max_age, max_bytes, ..self.settings() });
@@ -234,11 +237,14 @@ impl Machine for StreamMachine {
 
     fn refuse(request: Request, cause: LogError) {
         match request {
-            Request::Publish(publish) => (publish.on_done)(Err(cause.into())),
-            Request::StoreOffset(_, _, reply) | Request::Retain(_, reply) => reply.fail(cause),
-            Request::Query(_, _, reply) => reply.fail(cause),
+            Request::Write(_, reply) | Request::Retain(_, reply) => reply.fail(cause),
+            Request::Query(_, reply) => reply.fail(cause),
             Request::Describe(reply) => reply.fail(cause),
         }
+    }
+
+    fn is_read(request: &Request) -> bool {
+        matches!(request, Request::Query(..) | Request::Describe(_))
     }
 
     fn poll(&mut self, leader: &mut Leader<'_>) {

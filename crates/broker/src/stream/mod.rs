@@ -1,37 +1,37 @@
 //! What can be done with a stream.
 
+pub(crate) mod calls;
 mod machine;
+mod reader;
+mod writer;
 
 use std::sync::Arc;
 
-use fairtail_cluster::Reply;
-use fairtail_cluster::catalogue::LogKind;
+use fairtail_cluster::catalogue::{Listing, LogKind};
+use fairtail_cluster::{NodeId, Presence, Replica};
 use fairtail_log::Millis;
-use fairtail_tier::LogView;
 
+pub use calls::Batch;
 pub use fairtail_log::{Payload, PayloadBuilder, Record};
-pub use fairtail_tier::{Cursor, Retention};
+pub use fairtail_tier::Retention;
 pub use machine::Settings;
 pub(crate) use machine::StreamMachine;
+pub use reader::{ReadError, Reader};
+pub use writer::Writer;
 
+use crate::call::Failure;
+use crate::registry::Log;
 use crate::{Broker, Error};
-use machine::{Publish, Request, Table};
+use calls::{Describe, Query, Retain, Seek};
 
 /// The longest name of a publisher or a consumer, in bytes.
 pub const LONGEST_REFERENCE: usize = 255;
+const REPLICAS: u32 = 3;
 
 #[derive(Clone)]
 pub struct Stream {
     broker: Arc<Broker>,
-    view: Arc<LogView>,
-}
-
-/// Consecutive messages of one publisher.
-pub struct Batch {
-    pub payload: Payload,
-    /// A named publisher's name, and the publishing id of each entry. An entry whose id is not
-    /// above that name's highest is dropped, and counts as published.
-    pub sequence: Option<(Arc<str>, Vec<u64>)>,
+    log: Arc<Log>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,9 +51,19 @@ pub enum Created {
     ExistsOtherwise,
 }
 
+/// What a client on this node should hear of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum News {
+    Deleted,
+    /// This node led the stream, and another does now.
+    LeaderMoved,
+    /// This node had a replica, and has none now.
+    ReplicaMoved,
+}
+
 impl Broker {
     pub async fn stream(self: &Arc<Self>, name: &str) -> Result<Stream, Error> {
-        Ok(Stream { view: self.find(LogKind::Stream, name).await?, broker: self.clone() })
+        Ok(Stream { log: self.find(LogKind::Stream, name).await?, broker: self.clone() })
     }
 
     pub async fn create_stream(
@@ -61,12 +71,14 @@ impl Broker {
         name: &str,
         settings: Settings,
     ) -> Result<Created, Error> {
-        let state = StreamMachine::first_state(settings);
-        let (view, is_new) = self.create(LogKind::Stream, name, state).await?;
+        let (replicas, state) =
+            (settings.replicas.unwrap_or(REPLICAS), StreamMachine::first_state(settings));
+        let (log, is_new) =
+            self.create(Listing::new(LogKind::Stream, name, replicas, state)).await?;
         if is_new {
             return Ok(Created::New);
         }
-        let actual = Stream { view, broker: self.clone() }.ask(Request::Describe).await?;
+        let actual = self.call(&log, Describe {}).await?.settings;
         Ok(if actual == settings { Created::ExistsAlike } else { Created::ExistsOtherwise })
     }
 
@@ -76,77 +88,93 @@ impl Broker {
 }
 
 impl Stream {
-    async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, Error> {
-        Ok(self.broker.streams.ask(self.view.id(), 0, request).await?)
+    /// The leader's node, and the serving nodes that have another whole replica.
+    pub async fn nodes(&self) -> Result<(NodeId, Vec<NodeId>), Error> {
+        if self.is_only_here() {
+            return Ok((self.broker.host.node, Vec::new()));
+        }
+        let mut found = self.broker.call(&self.log, Describe {}).await?;
+        let peers = self.broker.network.peers();
+        found.followers.retain(|&node| peers.is(node, Presence::Serving));
+        Ok((found.leader, found.followers))
     }
 
-    /// Returns once the batch has its place in line. `on_done` is called on the driver's thread
-    /// when it is committed or has failed, and must not block.
-    pub async fn publish(
-        &self,
-        batch: Batch,
-        on_done: impl FnOnce(Result<(), Error>) + Send + 'static,
-    ) {
-        let (streams, log) = (&self.broker.streams, self.view.id());
-        let bytes = batch.payload.data.len() + 8 * usize::from(batch.payload.entries);
-        if let Err(full) = self.broker.space.admit(bytes, self.broker.clock.now()).await {
-            return on_done(Err(full));
-        }
-        let admission = streams.admit(log, bytes).await;
-        let on_done = Box::new(move |outcome| {
-            drop(admission);
-            on_done(outcome);
-        });
-        streams.submit(log, Request::Publish(Publish { batch, on_done }));
+    /// Then reading it needs no leader.
+    fn is_only_here(&self) -> bool {
+        self.log.local.borrow().is_some() && self.broker.is_only_replica(&self.log)
     }
 
     pub async fn retention(&self) -> Result<Retention, Error> {
-        let Settings { max_age, max_bytes, .. } = self.ask(Request::Describe).await?;
+        let Settings { max_age, max_bytes, .. } =
+            self.broker.call(&self.log, Describe {}).await?.settings;
         Ok(Retention { max_age, max_bytes })
     }
 
-    pub async fn retain(&self, retention: Retention) -> Result<(), Error> {
-        self.ask(|reply| Request::Retain(retention, reply)).await
+    pub async fn retain(&self, Retention { max_age, max_bytes }: Retention) -> Result<(), Error> {
+        self.broker.call(&self.log, Retain { max_age, max_bytes }).await
     }
 
     /// The highest publishing id stored under a publisher's name.
     pub async fn sequence(&self, publisher: &str) -> Result<Option<u64>, Error> {
-        self.ask(|reply| Request::Query(Table::Sequences, publisher.into(), reply)).await
-    }
-
-    /// Returns once it has its place in line, ahead of any later [`Self::stored_offset`].
-    pub async fn store_offset(&self, consumer: &str, offset: u64) {
-        let admission = self.broker.streams.admit(self.view.id(), 0).await;
-        let (reply, _) = Reply::new(Some(admission));
-        self.broker
-            .streams
-            .submit(self.view.id(), Request::StoreOffset(consumer.into(), offset, reply));
+        Ok(self
+            .broker
+            .call(&self.log, Query { name: publisher.into(), is_of_publisher: true })
+            .await?
+            .value)
     }
 
     pub async fn stored_offset(&self, consumer: &str) -> Result<Option<u64>, Error> {
-        self.ask(|reply| Request::Query(Table::Offsets, consumer.into(), reply)).await
+        Ok(self
+            .broker
+            .call(&self.log, Query { name: consumer.into(), is_of_publisher: false })
+            .await?
+            .value)
     }
 
-    /// The start is settled when this returns. Finding a time may wait for the store.
-    pub async fn subscribe(&self, start: Start) -> Result<Cursor, Error> {
-        let (tier, offsets) = (&self.broker.host.tier, self.view.offsets());
-        let offset = match start {
-            Start::First => offsets.start,
-            Start::Last => offsets.end.saturating_sub(1),
-            Start::Next => offsets.end,
-            Start::Offset(offset) => offset.min(offsets.end),
-            Start::Time(time) => tier.offset_at(&self.view, time).await?,
+    /// The start is settled when this returns: by the leader, or else by this node's replica.
+    /// Finding a time may wait for the store.
+    pub async fn subscribe(&self, start: Start) -> Result<Reader, Error> {
+        let (seek, broker) = (Seek::from(start), &self.broker);
+        let is_local =
+            self.is_only_here() || (self.log.replica().is_some() && !broker.may_serve(&self.log));
+        let offset = if is_local {
+            seek.here(broker, &self.log).await.map_err(|failure| match failure {
+                Failure::Replica(error) => error.into(),
+                Failure::Final(error) => error,
+            })?
+        } else {
+            broker.call(&self.log, seek).await?
         };
-        Ok(Cursor::new(tier.clone(), self.view.clone(), offset))
+        Ok(Reader::new(self.clone(), offset))
     }
 
-    /// Returns when the stream is deleted.
-    pub async fn deleted(&self) {
-        self.view.closed().await;
+    /// Returns with the next news.
+    pub async fn news(&self) -> News {
+        let mut local = self.log.local.subscribe();
+        loop {
+            let replica = local.borrow_and_update().clone();
+            let had_replica = replica.is_some();
+            tokio::select! {
+                biased;
+                () = self.log.deleted.cancelled() => return News::Deleted,
+                _ = local.changed() => {
+                    if had_replica && local.borrow().is_none() {
+                        return News::ReplicaMoved;
+                    }
+                }
+                Some(()) = lead_ends(replica, self.broker.host.node) => return News::LeaderMoved,
+            }
+        }
     }
 
     /// Tells this stream from an earlier or later one of the same name.
     pub fn id(&self) -> u64 {
-        self.view.id().0
+        self.log.id.0
     }
+}
+
+async fn lead_ends(replica: Option<Replica>, here: NodeId) -> Option<()> {
+    let mut leader = replica?.leader;
+    leader.wait_for(|&leader| leader == Some(here)).await.ok()?;
+    leader.wait_for(|&leader| leader.is_some_and(|leader| leader != here)).await.ok().map(drop)
 }

@@ -2,6 +2,15 @@
 //! slow work all follow from one seed.
 
 mod archiving;
+mod elections;
+mod moves;
+mod network;
 mod replicas;
 mod tape;
+mod weather;
 mod world;
+
+/// `FAIRTAIL_SEEDS` asks for a longer run.
+fn seeds(usual: u64) -> u64 {
+    std::env::var("FAIRTAIL_SEEDS").map_or(usual, |seeds| seeds.parse().unwrap())
+}

@@ -3,16 +3,11 @@ use fairtail_cluster::{Durability, Error};
 use crate::tape::Shape;
 use crate::world::{LOG, World};
 
-fn elect(world: &mut World) -> usize {
-    world.run_for(5000);
-    world.leader().expect("a majority elects a leader")
-}
-
 #[test]
 fn three_replicas_agree_after_a_change_of_leader_and_a_snapshot() {
     for seed in 0..10 {
         let mut world = World::new(seed, 3, Durability::Fsync, Shape::default());
-        let old = elect(&mut world);
+        let old = world.elect();
         world.write(old, 30);
         assert_eq!(world.acknowledged(), 30);
 
@@ -21,7 +16,7 @@ fn three_replicas_agree_after_a_change_of_leader_and_a_snapshot() {
         assert_eq!(world.acknowledged(), 30, "a minority acknowledged");
         assert_eq!(world.read(old).len(), 30, "a reader saw what is not committed");
 
-        let new = elect(&mut world);
+        let new = world.elect();
         assert_ne!(new, old);
         world.write(new, 100);
         assert_eq!(world.settle_and_check().len(), 130);
@@ -45,7 +40,7 @@ fn crashes_and_partitions_lose_nothing_acknowledged() {
         [1, 3].into_iter().flat_map(|n| modes.map(|m| (n, m)))
     {
         let mut acknowledged = 0;
-        for seed in 0..25 {
+        for seed in 0..crate::seeds(25) {
             println!("seed {seed}, {replicas} replicas, {durability:?}");
             let mut world = chaos(seed, replicas, durability, loses_power);
             world.settle_and_check();
@@ -81,7 +76,11 @@ fn a_failed_sync_stops_the_log_and_acknowledges_nothing() {
     assert!(world.nodes[0].driver.group(LOG).is_none());
     let outcomes = world.outcomes.lock();
     assert_eq!(outcomes.len(), 4);
-    assert!(outcomes[1..].iter().all(|(_, outcome)| matches!(outcome, Err(Error::Stopped(_)))));
+    assert!(
+        outcomes[1..]
+            .iter()
+            .all(|(_, outcome)| matches!(outcome, Err(Error::Failed(_) | Error::Stopped(_))))
+    );
 }
 
 #[test]

@@ -8,6 +8,9 @@ use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
 use fairtail_tier::{Offsets, Retention};
 use parking_lot::Mutex;
 
+/// Added to an offset that has been acknowledged, it asks for the log's end, which must be past it.
+pub(crate) const READ: u64 = 1 << 62;
+
 /// The offset that each message was acknowledged at, or why it was not.
 pub(crate) type Outcomes = Arc<Mutex<Vec<(u64, Result<u64, Error>)>>>;
 
@@ -76,6 +79,9 @@ impl Machine for Tape {
     }
 
     fn request(&mut self, (message, _): Self::Request, leader: &mut Leader<'_>) {
+        if message >= READ {
+            return self.outcomes.lock().push((message, Ok(self.messages)));
+        }
         let mut payload = PayloadBuilder::default();
         payload.push_body(&message.to_be_bytes().repeat(self.shape.message_bytes / 8));
         self.pending.push(leader.propose(&[], payload.finish()), message);
@@ -83,6 +89,10 @@ impl Machine for Tape {
 
     fn refuse((message, outcomes): Self::Request, cause: Error) {
         outcomes.lock().push((message, Err(cause)));
+    }
+
+    fn is_read((message, _): &Self::Request) -> bool {
+        *message >= READ
     }
 
     fn retention(&self) -> Retention {

@@ -3,19 +3,22 @@ use std::sync::Arc;
 
 use bytes::Buf;
 use fairtail_cluster::{
-    Done, Driver, Durability, Error, Group, Host, Input, Job, Machine, Output, PeerMessage,
+    Done, Driver, Durability, Error, Group, Host, Input, Intent, Job, Machine, Output, PeerMessage,
+    Peers, Presence,
 };
 use fairtail_log::{LogId, MemoryDisk, Millis};
-use fairtail_tier::{Archive, Claim, Fault, FaultyStore, Operation, Store, Tier};
+use fairtail_tier::{Archive, Claim, FaultyStore, Store, Tier};
 use object_store::memory::InMemory;
 use parking_lot::Mutex;
 
-use crate::tape::{Outcomes, Shape, Tape};
+use crate::tape::{Outcomes, READ, Shape, Tape};
+use crate::weather::Weather;
 
 pub(crate) const LOG: LogId = LogId(1);
 
-enum Slow {
+pub(crate) enum Slow {
     Message(PeerMessage),
+    Intent(Intent),
     Job(Box<Job>),
     Archive(Box<Archive>),
 }
@@ -23,37 +26,12 @@ enum Slow {
 pub(crate) struct Node {
     pub driver: Driver<Tape>,
     pub disk: Arc<MemoryDisk>,
-    host: Arc<Host>,
+    pub host: Arc<Host>,
+    pub presence: Presence,
+    /// What its driver has been told.
+    pub peers: Peers,
     /// What the driver has put out, and when each will happen.
-    slow: Vec<(Millis, Slow)>,
-}
-
-/// How the store treats requests, and what it has seen.
-pub(crate) struct Weather {
-    rng: fastrand::Rng,
-    pub percent_failing: u8,
-    /// The percentage of rounds in the middle of which the node dies.
-    pub percent_crashing: u8,
-    requests_before_death: Option<usize>,
-    pub requests: BTreeMap<Operation, u64>,
-    /// If set, gets a copy of the store from before each change.
-    pub copies: Option<Vec<InMemory>>,
-}
-
-impl Weather {
-    fn judge(&mut self, operation: Operation, objects: &InMemory) -> Option<Fault> {
-        *self.requests.entry(operation).or_default() += 1;
-        if let (Some(copies), Operation::Put | Operation::Delete) = (&mut self.copies, operation) {
-            copies.push(objects.fork());
-        }
-        match &mut self.requests_before_death {
-            Some(0) => return Some(Fault::Refuse),
-            Some(left) => *left -= 1,
-            None => {}
-        }
-        let fault = if self.rng.bool() { Fault::Refuse } else { Fault::LoseReply };
-        (self.rng.u8(..100) < self.percent_failing).then_some(fault)
-    }
+    pub slow: Vec<(Millis, Slow)>,
 }
 
 pub(crate) struct World {
@@ -61,6 +39,11 @@ pub(crate) struct World {
     pub now: Millis,
     pub nodes: Vec<Node>,
     pub cut_off: BTreeSet<usize>,
+    /// From one node to another.
+    pub blocked: BTreeSet<(usize, usize)>,
+    pub percent_lost: u8,
+    /// It stands for the catalogue.
+    pub intent: Intent,
     pub outcomes: Outcomes,
     pub objects: Arc<InMemory>,
     pub weather: Arc<Mutex<Weather>>,
@@ -86,13 +69,16 @@ impl World {
         };
         let claim = Claim { cluster: rng.u64(..), generation };
         runtime.block_on(Store::new(objects.clone()).claim(claim)).unwrap();
-        let (nodes, cut_off, outcomes) = Default::default();
+        let (nodes, cut_off, blocked, intent, outcomes) = Default::default();
         let (weather, sent) = (Arc::new(Mutex::new(weather)), u64::from(generation) << 32);
         Self {
             rng,
             now: 1000,
             nodes,
             cut_off,
+            blocked,
+            intent,
+            percent_lost: 2,
             outcomes,
             objects,
             weather,
@@ -106,14 +92,25 @@ impl World {
     pub(crate) fn new(seed: u64, replicas: u64, durability: Durability, shape: Shape) -> Self {
         let mut world = Self::without_nodes(seed, shape, Arc::default(), 0);
         let voters: Vec<_> = (1..=replicas).collect();
-        for &id in &voters {
-            let disk = Arc::new(MemoryDisk::default());
-            let host = world.host(id, &disk, durability);
-            host.create_log(LOG, &voters, Tape::FIRST_STATE).unwrap();
-            let node = world.boot(host, disk);
-            world.nodes.push(node);
+        world.intent =
+            Intent { voters: voters.clone(), hosted: voters.clone(), ..Intent::default() };
+        for id in voters {
+            let n = world.add_node(durability);
+            world.nodes[n]
+                .host
+                .create_replica(LOG, id, &world.intent.voters, Tape::FIRST_STATE)
+                .unwrap();
+            world.open(n);
         }
+        world.connect_all();
         world
+    }
+
+    pub(crate) fn add_node(&mut self, durability: Durability) -> usize {
+        let (n, disk) = (self.nodes.len(), Arc::new(MemoryDisk::default()));
+        let node = self.boot(self.host(n as u64 + 1, &disk, durability, 0), disk);
+        self.nodes.push(node);
+        n
     }
 
     /// The next generation, on one new disk, from what `objects` hold.
@@ -121,45 +118,62 @@ impl World {
         let mut world =
             Self::without_nodes(self.now, self.shape, objects, self.claim.generation + 1);
         world.now = self.now;
-        let disk = Arc::new(MemoryDisk::default());
-        let host = world.host(1, &disk, Durability::Fsync);
+        world.add_node(Durability::Fsync);
+        let Node { host, disk, .. } = &world.nodes[0];
         world
             .runtime
             .block_on(host.restore_log(LOG, Tape::FIRST_STATE, world.claim.generation))
             .unwrap();
         disk.lose_power(&mut world.rng);
-        let node = world.boot(host, disk);
-        world.nodes.push(node);
+        world.intent = Intent { voters: vec![1], hosted: vec![1], ..Intent::default() };
+        world.open(0);
         world
     }
 
     /// With no local cache, so all that can be evicted is.
-    fn host(&self, node: u64, disk: &Arc<MemoryDisk>, durability: Durability) -> Arc<Host> {
+    fn host(
+        &self,
+        node: u64,
+        disk: &Arc<MemoryDisk>,
+        durability: Durability,
+        power_cuts: u64,
+    ) -> Arc<Host> {
         let (weather, objects) = (self.weather.clone(), self.objects.clone());
         let judge = move |operation, _: &_| weather.lock().judge(operation, &objects);
         let store = Store::new(Arc::new(FaultyStore::new(self.objects.clone(), judge)));
         store.write_as(self.claim);
         let (disk, logs_dir, tier) =
             (disk.clone(), "/logs".into(), Tier::new(Some(store), 0).into());
-        Arc::new(Host { node, disk, logs_dir, tier, durability, upload_interval: 1000 })
+        Arc::new(Host { node, disk, logs_dir, tier, durability, upload_interval: 1000, power_cuts })
     }
 
     fn boot(&mut self, host: Arc<Host>, disk: Arc<MemoryDisk>) -> Node {
-        let tape = Tape::new(self.shape, self.outcomes.clone());
+        let (driver, presence) = (Driver::new(self.rng.u64(..)), Presence::Serving);
+        Node { driver, disk, host, presence, peers: Peers::default(), slow: Vec::new() }
+    }
+
+    pub(crate) fn open(&mut self, n: usize) {
+        let (Node { driver, host, .. }, tape) =
+            (&mut self.nodes[n], Tape::new(self.shape, self.outcomes.clone()));
         let group = Group::open(host.clone(), LOG, tape, self.now).unwrap();
-        let mut driver = Driver::new(self.rng.u64(..));
         driver.handle(Input::Add(LOG, Ok(Box::new(group))), self.now);
-        Node { driver, disk, host, slow: Vec::new() }
+        driver.handle(Input::Intend(LOG, Box::new(self.intent.clone())), self.now);
     }
 
     /// Ends a node's process, perhaps with its power, and starts it again.
     pub(crate) fn crash(&mut self, n: usize, loses_power: bool) {
         let Node { disk, host, .. } = &self.nodes[n];
-        let (disk, host) = (disk.clone(), self.host(host.node, disk, host.durability));
+        let power_cuts =
+            host.power_cuts + u64::from(loses_power && host.durability == Durability::Os);
+        let (disk, host) = (disk.clone(), self.host(host.node, disk, host.durability, power_cuts));
         if loses_power {
             disk.lose_power(&mut self.rng);
         }
         self.nodes[n] = self.boot(host, disk);
+        self.reconnect(n);
+        if self.hosts().contains(&n) {
+            self.open(n);
+        }
     }
 
     pub(crate) fn group(&self, n: usize) -> &Group<Tape> {
@@ -167,7 +181,33 @@ impl World {
     }
 
     pub(crate) fn leader(&self) -> Option<usize> {
-        (0..self.nodes.len()).find(|n| !self.cut_off.contains(n) && self.group(*n).is_serving())
+        let serves = |n: usize| self.nodes[n].driver.group(LOG).is_some_and(Group::is_serving);
+        (0..self.nodes.len()).find(|&n| !self.cut_off.contains(&n) && serves(n))
+    }
+
+    /// An idle log has no leader until it is asked for something.
+    pub(crate) fn elect(&mut self) -> usize {
+        for _ in 0..100 {
+            let n = self.rng.usize(..self.nodes.len());
+            self.look(n);
+            self.run_for(200);
+            if let Some(leader) = self.leader() {
+                return leader;
+            }
+        }
+        panic!("a majority elects no leader");
+    }
+
+    pub(crate) fn look(&mut self, n: usize) {
+        let end = self
+            .outcomes
+            .lock()
+            .iter()
+            .rev()
+            .filter(|(m, _)| *m < READ)
+            .find_map(|(_, o)| o.clone().ok());
+        let request = (READ + end.map_or(0, |offset| offset + 1), self.outcomes.clone());
+        self.nodes[n].driver.handle(Input::Request(LOG, request), self.now);
     }
 
     pub(crate) fn send(&mut self, n: usize) {
@@ -186,14 +226,20 @@ impl World {
 
     /// Writes, among crashes, partitions and pauses.
     pub(crate) fn chaos(&mut self, loses_power: bool) {
+        self.chaos_for(600, loses_power);
+    }
+
+    pub(crate) fn chaos_for(&mut self, steps: usize, loses_power: bool) {
         let replicas = self.nodes.len();
-        for _ in 0..600 {
+        for _ in 0..steps {
             let n = self.rng.usize(..replicas);
             match self.rng.u8(..100) {
                 0..=1 => self.crash(n, loses_power),
                 2 => (0..replicas).for_each(|n| self.crash(n, loses_power)),
                 3 if replicas > 1 => self.cut_off = [n].into(),
-                4 => self.cut_off.clear(),
+                4 => (self.cut_off, self.blocked) = Default::default(),
+                20 if replicas > 1 => self.blocked = [(n, self.rng.usize(..replicas))].into(),
+                21..=30 if replicas > 1 => self.look(n),
                 5..=9 => drop(self.run_for(1500)),
                 10..=19 => self.send(n),
                 _ => self.send(self.leader().unwrap_or(n)),
@@ -209,22 +255,29 @@ impl World {
         while self.now < until {
             self.now += 5;
             for n in 0..self.nodes.len() {
+                self.notice_peers(n);
                 while let Some(due) = self.nodes[n].slow.iter().position(|(at, _)| *at <= self.now)
                 {
                     let (_, slow) = self.nodes[n].slow.remove(due);
                     self.happen(n, slow);
                 }
                 let Node { driver, slow, .. } = &mut self.nodes[n];
+                let mut settled = None;
                 for output in driver.advance(self.now) {
                     let (longest, work) = match output {
                         Output::Send(_, message) => (12, Slow::Message(message)),
                         Output::Run(_, job) => (25, Slow::Job(job)),
                         Output::Archive(round) => (100, Slow::Archive(round)),
-                        Output::OutOfSpace(_) => unreachable!("this disk has no end"),
+                        Output::Settled(_, version) => {
+                            settled = Some(version);
+                            continue;
+                        }
+                        Output::Stopped { .. } => continue,
                     };
                     slow.push((self.now + self.rng.u64(..longest), work));
                     outputs += 1;
                 }
+                settled.into_iter().for_each(|version| self.settled(version));
             }
         }
         outputs
@@ -233,13 +286,14 @@ impl World {
     fn happen(&mut self, n: usize, slow: Slow) {
         let (to, input) = match slow {
             Slow::Message(message) => {
-                let to = message.to() as usize - 1;
-                if self.cut_off.contains(&n) || self.cut_off.contains(&to) || self.rng.u8(..50) == 0
-                {
+                let to = (message.node() as usize).wrapping_sub(1);
+                if !self.passes(n, to) || self.rng.u8(..100) < self.percent_lost {
                     return;
                 }
-                (to, Input::Peer(LOG, message))
+                let (log, message) = PeerMessage::decode(message.encode(LOG)).unwrap();
+                (to, Input::Peer(log, message))
             }
+            Slow::Intent(intent) => (n, Input::Intend(LOG, Box::new(intent))),
             Slow::Job(job) => (n, Input::Done(LOG, job.run())),
             Slow::Archive(round) => {
                 let dies = self.rng.u8(..100) < self.weather.lock().percent_crashing;
@@ -269,13 +323,18 @@ impl World {
     }
 
     pub(crate) fn acknowledged(&self) -> usize {
-        self.outcomes.lock().iter().filter(|(_, outcome)| outcome.is_ok()).count()
+        self.outcomes
+            .lock()
+            .iter()
+            .filter(|(message, outcome)| *message < READ && outcome.is_ok())
+            .count()
     }
 
     /// How many outcomes a log that ends at `end` contradicts: acknowledged and past its end or
-    /// replaced, or refused and there.
+    /// replaced, or refused and there. A read that missed an acknowledged write counts too.
     pub(crate) fn contradictions(&self, log: &BTreeMap<u64, u64>, end: u64) -> usize {
         let contradicts = |(message, outcome): &&(u64, Result<u64, Error>)| match outcome {
+            Ok(seen) if *message >= READ => *seen < message - READ,
             Ok(offset) => *offset >= end || log.get(offset).is_some_and(|found| found != message),
             Err(Error::NotLeader { .. }) => log.values().any(|found| found == message),
             Err(_) => false,
@@ -285,20 +344,25 @@ impl World {
 
     /// Heals everything, then checks that the replicas agree with each other and with the clients.
     pub(crate) fn settle_and_check(&mut self) -> BTreeMap<u64, u64> {
-        self.cut_off.clear();
+        (self.cut_off, self.blocked, self.percent_lost) = Default::default();
+        // Outside this test, a heartbeat is lost only with its connection.
+        (0..self.nodes.len()).for_each(|n| self.reconnect(n));
         self.weather.lock().percent_failing = 0;
         self.weather.lock().percent_crashing = 0;
         self.run_for(15_000);
-        let (log, offsets) = (self.read(0), self.group(0).view().offsets());
+        let hosts = self.hosts();
+        let first = self.group(hosts[0]);
+        let (log, offsets) = (self.read(hosts[0]), first.view().offsets());
         assert_eq!(self.contradictions(&log, offsets.end), 0);
         assert_eq!(log.values().collect::<BTreeSet<_>>().len(), log.len(), "a message is repeated");
         if self.shape.retention.max_bytes.is_none() && !self.shape.is_queue {
             assert_eq!(offsets.start, 0);
         }
-        for n in 1..self.nodes.len() {
+        for &n in &hosts[1..] {
             assert_eq!(self.read(n), log);
-            assert_eq!(self.group(n).machine().snapshot(), self.group(0).machine().snapshot());
-            assert!(self.group(n).view().manifest() == self.group(0).view().manifest());
+            assert_eq!(self.group(n).machine().snapshot(), first.machine().snapshot());
+            assert!(self.group(n).view().manifest() == first.view().manifest());
+            assert_eq!(self.group(n).members(), first.members());
         }
         log
     }

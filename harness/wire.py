@@ -3,7 +3,9 @@
 import socket
 import struct
 import zlib
-from collections import deque, namedtuple
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol, Self
 
 DECLARE, PUBLISH, CONFIRM, PUBLISH_ERROR, SEQUENCE, DELETE_PUBLISHER = range(1, 7)
 SUBSCRIBE, DELIVER, CREDIT, STORE_OFFSET, QUERY_OFFSET, UNSUBSCRIBE = range(7, 13)
@@ -11,68 +13,99 @@ CREATE, DELETE, METADATA, METADATA_UPDATE, PEER_PROPERTIES, SASL_HANDSHAKE = ran
 AUTHENTICATE, TUNE, OPEN, CLOSE, HEARTBEAT = range(19, 24)
 FIRST, LAST, NEXT = (struct.pack(">H", kind) for kind in (1, 2, 3))
 
-Chunk = namedtuple("Chunk", "offset time records data bodies")
+
+class Server(Protocol):
+    stream_port: int
 
 
-def at_offset(offset):
+class Chunk(NamedTuple):
+    offset: int
+    time: int
+    records: int
+    data: bytes
+    bodies: list[bytes]
+
+
+class Location(NamedTuple):
+    """What Metadata says of a stream. Nodes are named by their ports."""
+
+    code: int
+    leader: int | None
+    replicas: list[int]
+
+
+def parse_chunk(content: bytes) -> Chunk:
+    magic, _, records, time, _, offset, crc, length = struct.unpack_from(">HHIqQQII", content, 1)
+    data, bodies, at = content[49:], [], 0
+    assert (magic, crc, length) == (0x5000, zlib.crc32(data), len(data))
+    while at < len(data) and data[at] < 0x80:
+        end = at + 4 + struct.unpack_from(">I", data, at)[0]
+        bodies.append(data[at + 4 : end])
+        at = end
+    return Chunk(offset, time, records, data, bodies)
+
+
+def at_offset(offset: int) -> bytes:
     return struct.pack(">HQ", 4, offset)
 
 
-def at_time(millis):
+def at_time(millis: int) -> bytes:
     return struct.pack(">Hq", 5, millis)
 
 
-def string(text):
+def string(text: str) -> bytes:
     return struct.pack(">H", len(text.encode())) + text.encode()
 
 
-def sized(data):
+def sized(data: bytes) -> bytes:
     return struct.pack(">I", len(data)) + data
 
 
-def pairs(mapping):
+def pairs(mapping: dict[str, str]) -> bytes:
     return struct.pack(">I", len(mapping)) + b"".join(
         string(k) + string(v) for k, v in mapping.items()
     )
 
 
-def frame(key, content=b"", version=1):
+def frame(key: int, content: bytes = b"", version: int = 1) -> bytes:
     return sized(struct.pack(">HH", key, version) + content)
 
 
-def publish_frame(bodies, ids=None, publisher=0):
+def publish_frame(
+    bodies: Sequence[bytes], ids: Iterable[int] | None = None, publisher: int = 0
+) -> bytes:
     ids = range(len(bodies)) if ids is None else ids
     entries = (struct.pack(">Q", n) + sized(body) for n, body in zip(ids, bodies, strict=True))
     return frame(PUBLISH, struct.pack(">BI", publisher, len(bodies)) + b"".join(entries))
 
 
 class Wire:
-    def __init__(self, node):
-        self.socket = socket.create_connection(("127.0.0.1", node.stream_port), timeout=30)
+    def __init__(self, node: Server, timeout: float = 30) -> None:
+        self.socket = socket.create_connection(("127.0.0.1", node.stream_port), timeout=timeout)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.input = self.socket.makefile("rb")
-        self.skipped = deque()
+        self.skipped: deque[tuple[int, bytes]] = deque()
         self.send = self.socket.sendall
 
-    def close(self):
+    def close(self) -> None:
         self.input.close()
         self.socket.close()
 
-    def authenticate(self, data=b"\0guest\0guest", mechanism="PLAIN"):
+    def authenticate(self, data: bytes = b"\0guest\0guest", mechanism: str = "PLAIN") -> int:
         assert self.code(PEER_PROPERTIES, pairs({})) == self.code(SASL_HANDSHAKE) == 1
         return self.code(AUTHENTICATE, string(mechanism) + sized(data))
 
-    def tune(self, heartbeat=0, max_frame=1 << 20):
+    def tune(self, heartbeat: int = 0, max_frame: int = 1 << 20) -> Self:
         assert self.authenticate() == 1
         assert self.expect(TUNE) == struct.pack(">II", 1 << 20, 60)
         self.send(frame(TUNE, struct.pack(">II", max_frame, heartbeat)))
         return self
 
-    def open(self, **tuning):
+    def open(self, **tuning: int) -> Self:
         assert self.tune(**tuning).code(OPEN, string("/")) == 1
         return self
 
-    def read(self):
+    def read(self) -> tuple[int, bytes]:
         """The next frame's key and content. Raises EOFError when the connection has ended."""
         head = self.input.read(8)
         if len(head) == 8:
@@ -81,7 +114,7 @@ class Wire:
                 return key, content
         raise EOFError
 
-    def rest(self):
+    def rest(self) -> list[tuple[int, bytes]]:
         """Every frame until the server closes the connection."""
         frames = []
         try:
@@ -90,7 +123,7 @@ class Wire:
         except (EOFError, ConnectionResetError):
             return frames
 
-    def expect(self, key):
+    def expect(self, key: int) -> bytes:
         for earlier in self.skipped:
             if earlier[0] == key:
                 self.skipped.remove(earlier)
@@ -99,60 +132,73 @@ class Wire:
             self.skipped.append(found)
         return found[1]
 
-    def call(self, key, content=b""):
+    def call(self, key: int, content: bytes = b"") -> bytes:
         self.send(frame(key, b"\xff\xff\xff\xfe" + content))
         response = self.expect(key | 0x8000)
         assert response[:4] == b"\xff\xff\xff\xfe"
         return response[4:]
 
-    def code(self, key, content=b""):
-        return struct.unpack_from(">H", self.call(key, content))[0]
+    def code(self, key: int, content: bytes = b"") -> int:
+        return int.from_bytes(self.call(key, content)[:2])
 
-    def create(self, stream, arguments=None):
+    def create(self, stream: str, arguments: dict[str, str] | None = None) -> int:
         return self.code(CREATE, string(stream) + pairs(arguments or {}))
 
-    def declare(self, stream, name="", publisher=0):
+    def locate(self, stream: str) -> Location:
+        answer, ports, at = self.call(METADATA, struct.pack(">I", 1) + string(stream)), {}, 4
+        for _ in range(int.from_bytes(answer[:4])):
+            reference, host_length = struct.unpack_from(">HH", answer, at)
+            at += 8 + host_length
+            ports[reference] = int.from_bytes(answer[at - 4 : at])
+        at += 4 + len(string(stream))
+        code, leader = struct.unpack_from(">HH", answer, at)
+        replicas = [ports[n] for (n,) in struct.iter_unpack(">H", answer[at + 8 :])]
+        return Location(code, ports.get(leader), replicas)
+
+    def declare(self, stream: str, name: str = "", publisher: int = 0) -> int:
         return self.code(DECLARE, bytes([publisher]) + string(name) + string(stream))
 
-    def publishing(self, stream, arguments=None, name=""):
+    def publishing(
+        self, stream: str, arguments: dict[str, str] | None = None, name: str = ""
+    ) -> Self:
         assert self.create(stream, arguments) in (1, 5)
         assert self.declare(stream, name) == 1
         return self
 
-    def confirms(self, count):
-        ids = []
+    def confirms(self, count: int) -> list[int]:
+        ids: list[int] = []
         while len(ids) < count:
             ids += (n for (n,) in struct.iter_unpack(">Q", self.expect(CONFIRM)[5:]))
         return ids
 
-    def publish(self, bodies, ids=None):
+    def publish(self, bodies: Sequence[bytes], ids: Iterable[int] | None = None) -> list[int]:
         self.send(publish_frame(bodies, ids))
         return self.confirms(len(bodies))
 
-    def subscribe(self, stream, start=FIRST, credit=10, subscription=0, properties=None):
+    def subscribe(
+        self,
+        stream: str,
+        start: bytes = FIRST,
+        credit: int = 10,
+        subscription: int = 0,
+        properties: dict[str, str] | None = None,
+    ) -> int:
         content = bytes([subscription]) + string(stream) + start + struct.pack(">H", credit)
         return self.code(SUBSCRIBE, content + pairs(properties or {}))
 
-    def credit(self, credit=1, subscription=0):
+    def credit(self, credit: int = 1, subscription: int = 0) -> None:
         self.send(frame(CREDIT, struct.pack(">BH", subscription, credit)))
 
-    def chunk(self):
-        content = self.expect(DELIVER)
-        magic, _, records, time, _, offset, crc, length = struct.unpack_from(
-            ">HHIqQQII", content, 1
-        )
-        data, bodies, at = content[49:], [], 0
-        assert (magic, crc, length) == (0x5000, zlib.crc32(data), len(data))
-        while at < len(data) and data[at] < 0x80:
-            end = at + 4 + struct.unpack_from(">I", data, at)[0]
-            bodies.append(data[at + 4 : end])
-            at = end
-        return Chunk(offset, time, records, data, bodies)
+    def chunk(self) -> Chunk:
+        return parse_chunk(self.expect(DELIVER))
 
-    def read_until(self, stream, last_body, start=FIRST):
+    def read_until(
+        self, stream: str, last_body: bytes, start: bytes = FIRST
+    ) -> tuple[int | None, list[bytes]]:
         """The first offset, and every body up to this one, with no gap in the offsets."""
         assert self.subscribe(stream, start) == 1
-        first, bodies = None, []
+        first = None
+        bodies: list[bytes] = []
         while not bodies or bodies[-1] != last_body:
             chunk = self.chunk()
             first = chunk.offset if first is None else first

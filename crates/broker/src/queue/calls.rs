@@ -1,0 +1,253 @@
+//! A queue's operations as its leader carries them out, for its own node or another.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fairtail_log::Millis;
+use fairtail_queue::Lease;
+use fairtail_tier::LogView;
+use prost::Message as _;
+
+use super::machine::Request;
+use super::{Counts, Granted, Message, Outgoing, Poll, Receipt, Refusal, Settings, SettingsChange};
+use crate::call::{Attempt, Call, NOT_HERE, Output};
+use crate::registry::Log;
+use crate::{Broker, Error};
+
+#[derive(Clone, prost::Message)]
+pub(crate) struct Refused {
+    #[prost(message, repeated, tag = "1")]
+    pub refusals: Vec<Refusal>,
+}
+
+impl Call for Outgoing {
+    const NUMBER: u8 = 1;
+    type Output = Refused;
+
+    fn is_repeatable(&self) -> bool {
+        false
+    }
+
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<Refused> {
+        let bytes = self.encoded.len();
+        broker.admit_write(log, bytes).await?;
+        Ok(Refused {
+            refusals: broker.queues.ask(log.id, bytes, |reply| Request::Send(self, reply)).await?,
+        })
+    }
+}
+
+#[derive(Clone, prost::Message)]
+pub(crate) struct Receive {
+    #[prost(message, required, tag = "1")]
+    pub poll: Poll,
+    #[prost(uint64, tag = "2")]
+    pub waited: Millis,
+}
+
+#[derive(Clone, prost::Message)]
+pub struct Delivery {
+    #[prost(message, required, tag = "1")]
+    pub message: Message,
+    #[prost(string, tag = "2")]
+    pub receipt_handle: String,
+    #[prost(uint64, tag = "3")]
+    pub sent: Millis,
+    #[prost(uint64, tag = "4")]
+    pub first_received: Millis,
+    #[prost(uint32, tag = "5")]
+    pub receive_count: u32,
+}
+
+pub(crate) struct Received(pub Vec<Delivery>, pub Granted);
+
+#[derive(prost::Message)]
+struct PackedReceived {
+    #[prost(message, repeated, tag = "1")]
+    deliveries: Vec<Delivery>,
+    #[prost(message, repeated, tag = "2")]
+    leases: Vec<Lease>,
+}
+
+/// The node that has the consumer takes over the duty of giving the leases back.
+impl Output for Received {
+    fn pack(self, bytes: &mut Vec<u8>) {
+        PackedReceived { deliveries: self.0, leases: self.1.leases().to_vec() }.pack(bytes);
+        self.1.keep();
+    }
+
+    fn unpack(bytes: Bytes, broker: &Arc<Broker>, log: &Arc<Log>) -> Option<Self> {
+        let PackedReceived { deliveries, leases } = PackedReceived::decode(bytes).ok()?;
+        Some(Self(deliveries, grant(broker, log, leases)))
+    }
+}
+
+fn grant(broker: &Arc<Broker>, log: &Arc<Log>, leases: Vec<Lease>) -> Granted {
+    let (broker, log) = (broker.clone(), log.clone());
+    let take_back = move |leases| {
+        // If this fails, they come back when their time is up.
+        broker.runtime.clone().spawn(async move { broker.call(&log, TakeBack { leases }).await });
+    };
+    Granted::new(leases, Box::new(take_back))
+}
+
+impl Call for Receive {
+    const NUMBER: u8 = 2;
+    type Output = Received;
+
+    fn after(&self, waited: Millis) -> Self {
+        Self { waited, poll: self.poll }
+    }
+
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<Received> {
+        let request =
+            |reply| Request::Receive(self.poll, self.waited, grant(broker, log, Vec::new()), reply);
+        let granted = broker.queues.ask(log.id, 0, request).await??;
+        let view = log.replica().ok_or(NOT_HERE)?.view;
+        let reads = granted.leases().iter().map(|lease| deliver(broker, &view, lease));
+        let reads = futures_util::future::join_all(reads).await;
+        let (mut deliveries, mut failure) = (Vec::with_capacity(reads.len()), None);
+        for read in reads {
+            match read {
+                Ok(delivery) => deliveries.extend(delivery),
+                Err(_) if view.is_closed() => return Err(NOT_HERE),
+                Err(error) => {
+                    tracing::error!(log = %log.id, %error, "cannot read a message");
+                    failure = Some(error);
+                }
+            }
+        }
+        // A message that cannot be read keeps its lease, so that it does not block the others.
+        if let Some(error) = failure.filter(|_| deliveries.is_empty()) {
+            granted.keep();
+            return Err(error.into());
+        }
+        Ok(Received(deliveries, granted))
+    }
+}
+
+/// None if the message was dropped since the lease was granted.
+async fn deliver(
+    broker: &Broker,
+    view: &LogView,
+    lease: &Lease,
+) -> Result<Option<Delivery>, Error> {
+    let offset = lease.message.offset;
+    let Some(record) = broker.host.tier.record_at(view, offset).await? else {
+        return Ok(None);
+    };
+    let body = record.payload.body((offset - record.first_offset) as usize);
+    let message = body.and_then(|body| Message::decode(body).ok()).ok_or_else(|| {
+        Error::Unavailable(format!("the message at offset {offset} cannot be decoded"))
+    })?;
+    Ok(Some(Delivery {
+        message,
+        receipt_handle: broker.receipts.sign(view.id(), lease.receipt()),
+        sent: record.time,
+        first_received: lease.first_received,
+        receive_count: lease.attempt,
+    }))
+}
+
+#[derive(Clone, prost::Message)]
+pub(crate) struct TakeBack {
+    #[prost(message, repeated, tag = "1")]
+    leases: Vec<Lease>,
+}
+
+impl Call for TakeBack {
+    const NUMBER: u8 = 3;
+    type Output = ();
+
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<()> {
+        Ok(broker.queues.ask(log.id, 0, |reply| Request::TakeBack(self.leases, reply)).await?)
+    }
+}
+
+#[derive(Clone, prost::Message)]
+pub(crate) struct Delete {
+    #[prost(message, repeated, tag = "1")]
+    pub receipts: Vec<Receipt>,
+}
+
+impl Call for Delete {
+    const NUMBER: u8 = 4;
+    type Output = ();
+
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<()> {
+        Ok(broker.queues.ask(log.id, 0, |reply| Request::Delete(self.receipts, reply)).await?)
+    }
+}
+
+/// Hides a delivery for so many seconds from now.
+#[derive(Clone, prost::Message)]
+pub struct Hiding {
+    #[prost(message, required, tag = "1")]
+    pub receipt: Receipt,
+    #[prost(uint32, tag = "2")]
+    pub seconds: u32,
+}
+
+#[derive(Clone, prost::Message)]
+pub(crate) struct Hide {
+    #[prost(message, repeated, tag = "1")]
+    pub changes: Vec<Hiding>,
+}
+
+impl Call for Hide {
+    const NUMBER: u8 = 5;
+    type Output = Refused;
+
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<Refused> {
+        let request = |reply| Request::ChangeVisibility(self.changes, reply);
+        Ok(Refused { refusals: broker.queues.ask(log.id, 0, request).await? })
+    }
+}
+
+#[derive(Clone, prost::Message)]
+pub(crate) struct Purge {}
+
+impl Call for Purge {
+    const NUMBER: u8 = 6;
+    type Output = ();
+
+    fn is_repeatable(&self) -> bool {
+        false
+    }
+
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<()> {
+        Ok(broker.queues.ask(log.id, 0, Request::Purge).await?)
+    }
+}
+
+#[derive(Clone, prost::Message)]
+pub(crate) struct Describe {}
+
+#[derive(prost::Message)]
+pub struct Description {
+    #[prost(message, required, tag = "1")]
+    pub settings: Settings,
+    #[prost(message, required, tag = "2")]
+    pub counts: Counts,
+}
+
+impl Call for Describe {
+    const NUMBER: u8 = 7;
+    type Output = Description;
+
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<Description> {
+        Ok(broker.queues.ask(log.id, 0, Request::Describe).await?)
+    }
+}
+
+impl Call for SettingsChange {
+    const NUMBER: u8 = 8;
+    type Output = ();
+
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<()> {
+        let configured = broker
+            .queues
+            .ask(log.id, self.encoded_len(), |reply| Request::Configure(self.into(), reply));
+        Ok(configured.await?.map_err(Error::from)?)
+    }
+}

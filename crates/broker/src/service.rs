@@ -1,0 +1,85 @@
+//! Carries out the calls that other nodes make.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fairtail_cluster::NodeId;
+use fairtail_cluster::catalogue::Command;
+use fairtail_cluster::net::Service;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use crate::call::{Attempt, Call, Failure, NOT_HERE, decode_head, encode_answer};
+use crate::registry::{Kind, Log};
+use crate::{Broker, Error, cluster, logs, queue, stream};
+
+type Answer = BoxFuture<'static, Bytes>;
+
+impl Service for Broker {
+    fn admit(self: Arc<Self>, bytes: Bytes) -> BoxFuture<'static, Answer> {
+        let refuse = |failure| std::future::ready(encode_answer(Err::<(), _>(failure))).boxed();
+        self.dispatch(bytes).map(move |admitted| admitted.unwrap_or_else(refuse)).boxed()
+    }
+
+    fn has_removed(&self, node: NodeId) -> bool {
+        self.catalogue.has_removed(node)
+    }
+}
+
+fn not_understood() -> Failure {
+    Error::Unavailable("another node does not understand this request: finish the upgrade".into())
+        .into()
+}
+
+impl Broker {
+    async fn dispatch(self: Arc<Self>, mut bytes: Bytes) -> Attempt<Answer> {
+        let (number, log) = decode_head(&mut bytes).ok_or_else(not_understood)?;
+        let log = self.log(log).ok_or(NOT_HERE)?;
+        macro_rules! by_number {
+            ($($call:ty),*) => {
+                match number {
+                    $(<$call>::NUMBER => self.answer::<$call>(log, bytes),)*
+                    _ => Err(not_understood()),
+                }
+            };
+        }
+        match log.kind {
+            Kind::Catalogue => by_number!(Command, logs::CatchUp, cluster::Join, cluster::CountLed),
+            Kind::Queue => {
+                use queue::calls::*;
+                by_number!(
+                    queue::Outgoing,
+                    Receive,
+                    TakeBack,
+                    Delete,
+                    Hide,
+                    Purge,
+                    Describe,
+                    queue::SettingsChange
+                )
+            }
+            // These keep their order.
+            Kind::Stream if number == stream::calls::Write::NUMBER => {
+                let write: stream::calls::Write =
+                    prost::Message::decode(bytes).map_err(|_| not_understood())?;
+                Ok(write.submit(&self, &log).await.map(encode_answer).boxed())
+            }
+            Kind::Stream => {
+                use stream::calls::*;
+                by_number!(Query, Describe, Retain, Seek, Fetch)
+            }
+        }
+    }
+
+    fn answer<C: Call>(self: Arc<Self>, log: Arc<Log>, bytes: Bytes) -> Attempt<Answer> {
+        let call = C::decode(bytes).map_err(|_| not_understood())?;
+        let answer =
+            async move {
+                let attempt = call.run(&self, &log).await;
+                encode_answer(attempt.map_err(|e| {
+                    if log.deleted.is_cancelled() { Error::NotFound.into() } else { e }
+                }))
+            };
+        Ok(answer.boxed())
+    }
+}

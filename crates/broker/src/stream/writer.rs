@@ -1,0 +1,187 @@
+//! Takes one connection's writes to a stream's leader, many at a time and in order.
+//!
+//! Each write names the leader's term. When one is turned away, the writer waits for the answers
+//! to all that are under way, finds the new leader, and sends again those that had no effect.
+
+use std::collections::VecDeque;
+
+use fairtail_cluster::Error as LogError;
+use fairtail_cluster::net::Line;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+
+use super::calls::{Describe, StoredOffset, Write};
+use super::{Batch, Stream};
+use crate::Error;
+use crate::call::{Attempt, Call, Failure};
+use crate::registry::Kind;
+
+/// A leader that is found and then turns a write away, so often, is not worth a client's wait.
+const MOST_ATTEMPTS: u32 = 8;
+
+type OnDone = Box<dyn FnOnce(Result<(), Error>) + Send>;
+
+#[derive(Clone)]
+pub struct Writer {
+    stream: Stream,
+    /// Each item holds a permit.
+    items: mpsc::UnboundedSender<Item>,
+}
+
+struct Item {
+    /// With none, it only marks a place in line.
+    write: Option<Write>,
+    on_done: OnDone,
+    attempts: u32,
+    _room: OwnedSemaphorePermit,
+}
+
+struct Route {
+    term: u64,
+    /// None if this node leads.
+    line: Option<Line>,
+}
+
+struct Pipeline {
+    stream: Stream,
+    route: Option<Route>,
+    waiting: VecDeque<Item>,
+    sent: VecDeque<(Item, BoxFuture<'static, Attempt<()>>)>,
+    /// They go ahead of those that wait.
+    returned: Vec<Item>,
+}
+
+impl Stream {
+    /// What it has been given is still written after it is dropped.
+    pub fn writer(&self) -> Writer {
+        let (items, incoming) = mpsc::unbounded_channel();
+        let (route, waiting, sent, returned) = Default::default();
+        tokio::spawn(
+            Pipeline { stream: self.clone(), route, waiting, sent, returned }.run(incoming),
+        );
+        Writer { stream: self.clone(), items }
+    }
+}
+
+impl Writer {
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Returns once the batch has its place in line. `on_done` is called when it is committed or
+    /// has failed, and must not block.
+    pub async fn publish(
+        &self,
+        batch: Batch,
+        on_done: impl FnOnce(Result<(), Error>) + Send + 'static,
+    ) {
+        self.push(Some(Write { batch: Some(batch), ..Write::default() }), Box::new(on_done)).await;
+    }
+
+    pub async fn store_offset(&self, consumer: &str, offset: u64) {
+        let offset = Some(StoredOffset { consumer: consumer.into(), offset });
+        let on_done = |stored: Result<(), Error>| match stored {
+            Ok(()) | Err(Error::NotFound) => {}
+            Err(error) => tracing::warn!(%error, "an offset was not stored"),
+        };
+        self.push(Some(Write { offset, ..Write::default() }), Box::new(on_done)).await;
+    }
+
+    /// Returns when all that came before is committed or has failed.
+    pub async fn settled(&self) {
+        let (on_done, done) = oneshot::channel();
+        self.push(None, Box::new(|_| _ = on_done.send(()))).await;
+        let _ = done.await;
+    }
+
+    async fn push(&self, write: Option<Write>, on_done: OnDone) {
+        let bytes = write.as_ref().map_or(0, Write::bytes);
+        let _room = self.stream.broker.transit.admit(Kind::Stream, bytes).await;
+        let _ = self.items.send(Item { write, on_done, attempts: 0, _room });
+    }
+}
+
+impl Pipeline {
+    async fn run(mut self, mut incoming: mpsc::UnboundedReceiver<Item>) {
+        loop {
+            self.send_waiting(&mut incoming).await;
+            let oldest = self.sent.front_mut().map(|(_, answer)| answer);
+            tokio::select! {
+                biased;
+                Some(outcome) = futures_util::future::OptionFuture::from(oldest) => self.answered(outcome),
+                Some(item) = incoming.recv() => self.waiting.push_back(item),
+                else => return,
+            }
+        }
+    }
+
+    fn answered(&mut self, outcome: Attempt<()>) {
+        let (mut item, _) = self.sent.pop_front().expect("it has been answered");
+        let error = match outcome {
+            Ok(()) if item.write.is_none() && !self.returned.is_empty() => {
+                return self.returned.push(item);
+            }
+            Ok(()) => return (item.on_done)(Ok(())),
+            Err(_) if self.stream.log.deleted.is_cancelled() => {
+                return (item.on_done)(Err(Error::NotFound));
+            }
+            Err(Failure::Final(error)) => return (item.on_done)(Err(error)),
+            Err(Failure::Replica(error)) => error,
+        };
+        self.route = None;
+        item.attempts += 1;
+        let is_harmless = matches!(error, LogError::NotLeader { .. } | LogError::Stopped(_))
+            || item.write.as_ref().is_some_and(Call::is_repeatable);
+        if is_harmless && item.attempts < MOST_ATTEMPTS {
+            self.returned.push(item);
+        } else {
+            (item.on_done)(Err(error.into()));
+        }
+    }
+
+    async fn send_waiting(&mut self, incoming: &mut mpsc::UnboundedReceiver<Item>) {
+        if !self.stream.broker.may_serve(&self.stream.log) {
+            self.route = None;
+        }
+        if self.route.is_none() && self.sent.is_empty() {
+            self.returned.drain(..).rev().for_each(|item| self.waiting.push_front(item));
+            while let Some(mark) = self.waiting.pop_front_if(|item| item.write.is_none()) {
+                (mark.on_done)(Ok(()));
+            }
+            if !self.waiting.is_empty() {
+                match find_route(&self.stream).await {
+                    Ok(route) => self.route = Some(route),
+                    Err(error) => {
+                        // Those that came during the search have waited too.
+                        self.waiting.extend(std::iter::from_fn(|| incoming.try_recv().ok()));
+                        self.waiting.drain(..).for_each(|item| (item.on_done)(Err(error.clone())));
+                    }
+                }
+            }
+        }
+        let (Some(Route { term, line }), Stream { broker, log }) = (&self.route, &self.stream)
+        else {
+            return;
+        };
+        while let Some(item) = self.waiting.pop_front() {
+            let answer =
+                match (item.write.clone().map(|write| Write { term: *term, ..write }), line) {
+                    (None, _) => std::future::ready(Ok(())).boxed(),
+                    (Some(write), None) => write.submit(broker, log).await.boxed(),
+                    (Some(write), Some(line)) => broker.send(line, log, &write).boxed(),
+                };
+            self.sent.push_back((item, answer));
+        }
+    }
+}
+
+async fn find_route(Stream { broker, log }: &Stream) -> Result<Route, Error> {
+    loop {
+        let found = broker.call(log, Describe {}).await?;
+        let line = broker.network.line(found.leader);
+        if line.is_some() || found.leader == broker.host.node {
+            return Ok(Route { term: found.term, line });
+        }
+    }
+}

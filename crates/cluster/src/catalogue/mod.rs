@@ -1,0 +1,162 @@
+//! The log that names all the others, and the nodes, and says which holds what.
+//!
+//! It records intent, which a node carries out idempotently and can resume after a crash. Only
+//! what is committed here lets a log's files be removed.
+
+mod change;
+mod listing;
+mod machine;
+mod placement;
+mod roster;
+mod state;
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fairtail_log::LogId;
+use fairtail_tier::{generation_of, generation_start};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+pub use change::{Assignment, Change, Command, Creation, Mark, Moves, Outcome, Verdict};
+pub use listing::{Listing, LogKind, Placed, Placement};
+pub use machine::CatalogueMachine;
+pub use roster::{Member, Role};
+
+use crate::{Intent, NodeId, Peers};
+use state::State;
+
+pub const LOG: LogId = LogId(0);
+/// The id of the node that founds a cluster or restores one.
+pub const FOUNDER: NodeId = 1;
+
+/// The committed catalogue, for any thread to read.
+#[derive(Clone, Default)]
+pub struct Catalogue(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    state: RwLock<State>,
+    /// The index of the last change.
+    applied: watch::Sender<u64>,
+    changed: Mutex<Changed>,
+}
+
+/// What has changed since it was last taken.
+#[derive(Default)]
+pub struct Changed {
+    /// With [`LOG`] if the members have.
+    pub logs: BTreeSet<LogId>,
+    /// Replicas or leaders may be better placed elsewhere now.
+    pub may_rebalance: bool,
+}
+
+impl Catalogue {
+    /// The state of a new cluster's catalogue.
+    pub fn first_state(secret: Bytes) -> Bytes {
+        State::first(secret).save()
+    }
+
+    /// The machine that keeps this catalogue up to date.
+    pub fn machine(&self) -> CatalogueMachine {
+        CatalogueMachine::new(self.clone())
+    }
+
+    /// The key with which any node signs what it hands to clients.
+    pub fn secret(&self) -> Bytes {
+        self.0.state.read().secret.clone()
+    }
+
+    /// Once the log is restorable up to this index, so is all that has been seen here.
+    pub fn last_change(&self) -> u64 {
+        *self.0.applied.borrow()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<u64> {
+        self.0.applied.subscribe()
+    }
+
+    pub fn take_changed(&self) -> Changed {
+        std::mem::take(&mut self.0.changed.lock())
+    }
+
+    /// Counts a log as changed, because this node has more to do about it.
+    pub fn revisit(&self, log: LogId) {
+        self.0.changed.lock().logs.insert(log);
+        self.0.applied.send_modify(|_| {});
+    }
+
+    /// The generation whose ids it gives out.
+    pub fn generation(&self) -> u32 {
+        generation_of(self.0.state.read().last_id)
+    }
+
+    /// Whether the id has been given out, and the log deleted since.
+    pub fn has_forgotten(&self, log: LogId) -> bool {
+        let state = self.0.state.read();
+        (1..=state.last_id).contains(&log.0) && !state.listings.contains_key(&log)
+    }
+
+    /// Whether an earlier generation gave the id out, perhaps after what a restore brought back.
+    pub fn predates_restore(&self, log: LogId) -> bool {
+        log.0 < generation_start(self.generation())
+    }
+
+    pub fn find(&self, kind: LogKind, name: &str) -> Option<LogId> {
+        self.0.state.read().names[kind as usize].get(name).copied()
+    }
+
+    pub fn listing(&self, log: LogId) -> Option<Arc<Listing>> {
+        self.0.state.read().listings.get(&log).cloned()
+    }
+
+    /// Every log, with those that have only a tombstone.
+    pub fn listings(&self) -> Vec<Arc<Listing>> {
+        self.0.state.read().listings.values().cloned().collect()
+    }
+
+    /// Up to `most` names with a prefix, in order, from the first one past `after`.
+    pub fn list(&self, kind: LogKind, prefix: &str, after: &str, most: usize) -> Vec<String> {
+        let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
+        let state = self.0.state.read();
+        let names = state.names[kind as usize].range::<str, _>((start, Bound::Unbounded));
+        let matching = names.map(|(name, _)| name).take_while(|name| name.starts_with(prefix));
+        matching.take(most).cloned().collect()
+    }
+
+    pub fn members(&self) -> Vec<Member> {
+        self.0.state.read().roster.members.clone()
+    }
+
+    pub fn member(&self, node: NodeId) -> Option<Member> {
+        self.0.state.read().roster.get(node).cloned()
+    }
+
+    pub fn has_removed(&self, node: NodeId) -> bool {
+        let roster = &self.0.state.read().roster;
+        (1..=roster.last_node).contains(&node) && roster.get(node).is_none()
+    }
+
+    /// Where the catalogue's own replicas should be.
+    pub fn intent(&self) -> Intent {
+        self.0.state.read().roster.intent()
+    }
+
+    /// The members that are on their way out and hold nothing any more.
+    pub fn emptied(&self) -> Vec<NodeId> {
+        let state = self.0.state.read();
+        let nodes = state.roster.members.iter().map(|member| member.id);
+        nodes.filter(|&node| state.has_emptied(node)).collect()
+    }
+
+    /// The next moves towards an even spread.
+    pub fn plan(&self, peers: &Peers) -> Moves {
+        let state = self.0.state.read();
+        let (roster, loads) = (state.roster.clone(), state.loads.clone());
+        let listings: Vec<_> = state.listings.values().cloned().collect();
+        drop(state);
+        placement::plan(&listings, &roster, loads, peers)
+    }
+}

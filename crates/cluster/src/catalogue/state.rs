@@ -1,0 +1,249 @@
+//! The catalogue's replicated state, and how each change applies to it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fairtail_log::{Damage, LogId};
+use fairtail_tier::generation_start;
+use prost::Message;
+
+use super::change::Move;
+use super::placement::{self, Loads};
+use super::roster::Roster;
+use super::{
+    Assignment, Change, Changed, Creation, FOUNDER, LOG, Listing, Mark, Member, Placement, Role,
+    Verdict,
+};
+use crate::NodeId;
+
+#[derive(Default)]
+pub(super) struct State {
+    /// The index of the last change.
+    pub changed_at: u64,
+    pub secret: Bytes,
+    pub last_id: u64,
+    pub listings: BTreeMap<LogId, Arc<Listing>>,
+    pub roster: Roster,
+    /// These two follow from the listings. The names are by kind.
+    pub names: [BTreeMap<String, LogId>; 2],
+    pub loads: Loads,
+}
+
+#[derive(Message)]
+struct Saved {
+    #[prost(bytes = "bytes", tag = "1")]
+    secret: Bytes,
+    #[prost(uint64, tag = "2")]
+    last_id: u64,
+    #[prost(message, repeated, tag = "3")]
+    listings: Vec<Listing>,
+    #[prost(message, required, tag = "4")]
+    roster: Roster,
+    #[prost(uint64, tag = "5")]
+    changed_at: u64,
+}
+
+fn verdict(is_changed: bool) -> Verdict {
+    if is_changed { Verdict::Changed } else { Verdict::Unchanged }
+}
+
+impl State {
+    pub(super) fn first(secret: Bytes) -> Self {
+        Self { changed_at: 1, secret, roster: Roster::of_founder(), ..Self::default() }
+    }
+
+    pub(super) fn save(&self) -> Bytes {
+        let Self { changed_at, last_id, .. } = *self;
+        let listings = self.listings.values().map(|listing| Listing::clone(listing)).collect();
+        let (secret, roster) = (self.secret.clone(), self.roster.clone());
+        Saved { secret, last_id, listings, roster, changed_at }.encode_to_vec().into()
+    }
+
+    pub(super) fn restore(saved: &[u8]) -> Result<Self, Damage> {
+        let Saved { secret, last_id, listings, roster, changed_at } = Saved::decode(saved)?;
+        let mut state = Self { changed_at, secret, last_id, roster, ..Self::default() };
+        listings.into_iter().for_each(|listing| state.insert(listing));
+        Ok(state)
+    }
+
+    fn insert(&mut self, listing: Listing) {
+        if !listing.is_deleted {
+            self.names[listing.kind() as usize].insert(listing.name.clone(), listing.id());
+            self.loads.count(listing.kind(), &listing.placement, 1);
+        }
+        self.listings.insert(listing.id(), Arc::new(listing));
+    }
+
+    /// `edit` says whether it has changed the listing. A deleted one stays as it is.
+    fn edit(
+        &mut self,
+        log: u64,
+        changed: &mut Changed,
+        edit: impl FnOnce(&mut Listing) -> bool,
+    ) -> Verdict {
+        let Some(before) = self.listings.get(&LogId(log)).filter(|l| !l.is_deleted).cloned() else {
+            return Verdict::Unchanged;
+        };
+        let mut listing = Listing::clone(&before);
+        if !edit(&mut listing) {
+            return Verdict::Unchanged;
+        }
+        self.names[before.kind() as usize].remove(&before.name);
+        self.loads.count(before.kind(), &before.placement, -1);
+        self.insert(listing);
+        changed.logs.insert(before.id());
+        Verdict::Changed
+    }
+
+    fn edit_roster(
+        &mut self,
+        node: NodeId,
+        changed: &mut Changed,
+        edit: impl FnOnce(&mut Member),
+    ) -> Verdict {
+        if self.roster.get(node).is_none() {
+            return Verdict::Unchanged;
+        }
+        changed.logs.insert(LOG);
+        let edit = |members: &mut Vec<Member>| {
+            members.iter_mut().find(|member| member.id == node).map(edit);
+        };
+        if self.roster.edit(edit) { Verdict::Changed } else { Verdict::Refused }
+    }
+
+    pub(super) fn has_emptied(&self, node: NodeId) -> bool {
+        let holds =
+            |listing: &Arc<Listing>| !listing.is_deleted && listing.placement.on(node).is_some();
+        self.roster.get(node).is_some_and(|member| member.role() == Role::Leaving)
+            && !self.roster.is_moving
+            && !self.listings.values().any(holds)
+    }
+
+    /// Returns also the id of the log or node that it concerns.
+    pub(super) fn apply(&mut self, change: Change, changed: &mut Changed) -> (u64, Verdict) {
+        changed.may_rebalance |=
+            !matches!(change, Change::Create(_) | Change::Made(_) | Change::Forget(_));
+        match change {
+            Change::Create(creation) => self.create(*creation, changed),
+            Change::Made(Mark { log, number }) => {
+                let made = |listing: &mut Listing| {
+                    let replica = listing.placement.replicas.iter_mut().find(|r| r.id == number);
+                    replica.is_some_and(|replica| !std::mem::replace(&mut replica.is_made, true))
+                };
+                (log, self.edit(log, changed, made))
+            }
+            Change::Delete(log) => {
+                (log, self.edit(log, changed, |l| !std::mem::replace(&mut l.is_deleted, true)))
+            }
+            Change::Forget(log) => {
+                let is_deleted = self.listings.get(&LogId(log)).is_some_and(|l| l.is_deleted);
+                (log, verdict(is_deleted && self.listings.remove(&LogId(log)).is_some()))
+            }
+            Change::Broken(Mark { log, number }) => {
+                (log, self.edit(log, changed, |l| give_up(&mut l.placement, number)))
+            }
+            Change::Restored(generation) => (0, self.restored(generation, changed)),
+            Change::Move(moves) => {
+                for Move { from, nodes, leader } in moves.moves {
+                    let is_member = |&node: &NodeId| self.roster.get(node).is_some();
+                    let is_sound = nodes.iter().all(is_member);
+                    self.edit(from.log, changed, |Listing { placement, .. }| {
+                        is_sound
+                            && placement.version == from.number
+                            && placement.move_to(&nodes, leader)
+                    });
+                }
+                (0, Verdict::Changed)
+            }
+            Change::Settled(mark) => (mark.log, self.settled(mark, changed)),
+            Change::Join(member) => self.join(member, changed),
+            Change::Announce(told) => {
+                (told.id, self.edit_roster(told.id, changed, |m| *m = m.as_told(&told)))
+            }
+            Change::Assign(Assignment { node, role, is_lost }) => {
+                let assign = |member: &mut Member| {
+                    member.is_lost = is_lost.unwrap_or(member.is_lost);
+                    if member.role() != Role::Leaving {
+                        member.role = role.unwrap_or(member.role);
+                    }
+                };
+                (node, self.edit_roster(node, changed, assign))
+            }
+            Change::Expel(node) => {
+                changed.logs.insert(LOG);
+                let expel = |members: &mut Vec<Member>| members.retain(|member| member.id != node);
+                (node, verdict(self.has_emptied(node) && self.roster.edit(expel)))
+            }
+        }
+    }
+
+    fn create(&mut self, creation: Creation, changed: &mut Changed) -> (u64, Verdict) {
+        let Creation { listing, limit, live } = creation;
+        if let Some(id) = self.names[listing.kind() as usize].get(&listing.name) {
+            return (id.0, Verdict::Unchanged);
+        }
+        if self.names.iter().map(BTreeMap::len).sum::<usize>() as u64 >= limit {
+            return (0, Verdict::Refused);
+        }
+        self.last_id += 1;
+        let placement = placement::found(&listing, &self.roster, &self.loads, &live);
+        changed.may_rebalance |= placement.replicas.len()
+            < (listing.wanted_replicas as usize).min(self.roster.members.len());
+        changed.logs.insert(LogId(self.last_id));
+        self.insert(Listing { id: self.last_id, placement, is_deleted: false, ..listing });
+        (self.last_id, Verdict::Changed)
+    }
+
+    fn settled(&mut self, Mark { log, number }: Mark, changed: &mut Changed) -> Verdict {
+        if LogId(log) == LOG {
+            changed.logs.insert(LOG);
+            return verdict(
+                self.roster.version == number && std::mem::take(&mut self.roster.is_moving),
+            );
+        }
+        self.edit(log, changed, |Listing { placement, .. }| {
+            placement.replicas.retain(|replica| !replica.is_leaving);
+            placement.version == number && std::mem::take(&mut placement.is_moving)
+        })
+    }
+
+    fn join(&mut self, told: Member, changed: &mut Changed) -> (u64, Verdict) {
+        self.roster.last_node += 1;
+        let id = self.roster.last_node;
+        self.roster.edit(|members| {
+            for old in members.iter_mut().filter(|old| old.address == told.address) {
+                (old.role, old.is_lost) = (Role::Leaving.into(), true);
+            }
+            members.push(Member { id, ..Member::default() }.as_told(&told));
+        });
+        changed.logs.insert(LOG);
+        (id, Verdict::Changed)
+    }
+
+    fn restored(&mut self, generation: u32, changed: &mut Changed) -> Verdict {
+        if self.last_id >= generation_start(generation) {
+            return Verdict::Unchanged;
+        }
+        self.last_id = generation_start(generation);
+        self.roster = Roster::of_founder();
+        changed.logs.insert(LOG);
+        for log in self.listings.keys().copied().collect::<Vec<_>>() {
+            self.edit(log.0, changed, |listing| {
+                listing.placement = Placement::founded_on(vec![FOUNDER], FOUNDER);
+                listing.placement.replicas[0].is_made = true;
+                true
+            });
+        }
+        Verdict::Changed
+    }
+}
+
+/// The only replica is never given up.
+fn give_up(placement: &mut Placement, replica: u64) -> bool {
+    let others: Vec<_> =
+        placement.staying().filter(|r| r.id != replica).map(|r| r.node()).collect();
+    let Some(&first) = others.first() else { return false };
+    let leader = Some(placement.leader).filter(|node| others.contains(node)).unwrap_or(first);
+    others.len() < placement.staying().count() && placement.move_to(&others, leader)
+}

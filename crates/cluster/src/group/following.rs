@@ -1,0 +1,145 @@
+//! A follower's watch on its leader, and its way back after it may have lost part of its log.
+//!
+//! A replica *in doubt* may lack records that it acknowledged, so its vote could elect a leader
+//! that lacks them too. It has the leader forget those acknowledgements, and stays out of
+//! elections until it has all that the leader had then.
+
+use fairtail_log::Millis;
+
+use super::{Group, earliest, is_due};
+use crate::driver::Turn;
+use crate::message::Body;
+use crate::syncs::Owed;
+use crate::{Machine, ReplicaId};
+
+const INQUIRE_EVERY: Millis = 600;
+/// A leader that owes a heartbeat and is silent this long is given up.
+const LONGEST_SILENCE: Millis = 1500;
+
+pub(super) struct Following {
+    /// None during a lull.
+    heard_at: Option<Millis>,
+    inquire_at: Option<Millis>,
+    doubt: Option<Doubt>,
+    has_greeted: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Doubt {
+    Unheard,
+    /// It ends when this index is applied.
+    Rewound {
+        term: u64,
+        index: u64,
+    },
+}
+
+impl Following {
+    pub(super) fn new(is_in_doubt: bool) -> Self {
+        let doubt = is_in_doubt.then_some(Doubt::Unheard);
+        Self { heard_at: None, inquire_at: None, doubt, has_greeted: false }
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.doubt.is_some()
+    }
+
+    pub(super) fn heard(&mut self, now: Millis, is_lull: bool) {
+        self.heard_at = (!is_lull).then_some(now);
+        if self.doubt != Some(Doubt::Unheard) {
+            self.inquire_at = self.heard_at.map(|at| at + INQUIRE_EVERY);
+        }
+    }
+
+    /// Ends a lull, to see whether the leader is still there.
+    pub(super) fn rouse(&mut self, now: Millis) {
+        if self.heard_at.is_none() {
+            (self.heard_at, self.inquire_at) = (Some(now), Some(now));
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Millis> {
+        earliest([self.inquire_at, self.heard_at.map(|at| at + LONGEST_SILENCE)])
+    }
+}
+
+impl<M: Machine> Group<M> {
+    pub(super) fn follow(&mut self, turn: &mut Turn) {
+        if !std::mem::replace(&mut self.following.has_greeted, true) {
+            self.inquire_of_all(turn);
+        }
+        self.review_doubt();
+        let silent_until = self.following.heard_at.map(|at| at + LONGEST_SILENCE);
+        if let Some(leader) = self.leader().filter(|_| is_due(silent_until, turn.now)) {
+            self.forget_leader(leader);
+        }
+        let Some(leader) = self.leader().filter(|_| !self.leads() && !self.has_closed()) else {
+            (self.following.heard_at, self.following.inquire_at) = (None, None);
+            return;
+        };
+        let is_unheard = self.following.doubt == Some(Doubt::Unheard);
+        if self.following.inquire_at.map_or(is_unheard, |at| at <= turn.now) {
+            let goes_on = is_unheard || self.following.heard_at.is_some();
+            self.following.inquire_at = goes_on.then_some(turn.now + INQUIRE_EVERY);
+            self.tell(leader, Body::Inquire { rewinds: is_unheard }, turn);
+        }
+    }
+
+    pub(super) fn inquire_of_all(&self, turn: &mut Turn) {
+        let rewinds = self.following.doubt == Some(Doubt::Unheard);
+        let mut others = self.others();
+        if self.members().voters.is_empty() {
+            others.extend(self.intent.iter().flat_map(|intent| &intent.hosted));
+        }
+        for replica in others.into_iter().filter(|&id| id != self.replica()) {
+            self.tell(replica, Body::Inquire { rewinds }, turn);
+        }
+    }
+
+    /// A log that was busy elects another leader. An idle one waits until it needs one.
+    pub(super) fn forget_leader(&mut self, leader: ReplicaId) {
+        if self.leader() == Some(leader) && !self.leads() {
+            self.raft.raft.leader_id = raft::INVALID_ID;
+            if self.following.heard_at.take().is_some() {
+                self.election.rouse();
+            }
+        }
+    }
+
+    /// A heartbeat's commit is what the leader takes this replica to have.
+    pub(super) fn check_commit(&mut self, commit: &mut u64) {
+        let log = &self.raft.raft.raft_log;
+        if *commit > log.last_index() && !self.following.is_in_doubt() {
+            tracing::warn!(log = %self.id(), "records that this replica acknowledged are missing");
+            (self.following.doubt, self.following.inquire_at) = (Some(Doubt::Unheard), None);
+        }
+        if *commit > log.last_index() {
+            *commit = log.committed;
+        }
+    }
+
+    pub(super) fn rewound(&mut self, term: u64, index: u64) {
+        if term >= self.raft.raft.term && self.following.doubt == Some(Doubt::Unheard) {
+            self.following.doubt = Some(Doubt::Rewound { term, index });
+        }
+    }
+
+    fn review_doubt(&mut self) {
+        let is_over = match self.following.doubt {
+            None => return,
+            Some(_) if self.leads() || self.is_alone() => true,
+            Some(Doubt::Unheard) => false,
+            Some(Doubt::Rewound { term, index }) => {
+                if term < self.raft.raft.term {
+                    self.following.doubt = Some(Doubt::Unheard);
+                }
+                index <= self.applied.end.index
+            }
+        };
+        if is_over {
+            self.following.doubt = None;
+            self.vote.power_cuts = self.host.power_cuts;
+            self.syncs.owe(Owed { entries: true, vote: true, ..Owed::default() });
+        }
+    }
+}

@@ -1,0 +1,386 @@
+//! One replica of one log: Raft, the segments and the machine, moved forward together.
+//!
+//! Raft is never ticked. Heartbeats and elections follow from what there is to do and from which
+//! nodes are live, so an idle log has no timer, and elects no leader until it needs one.
+
+mod election;
+mod following;
+mod handover;
+mod heartbeats;
+mod members;
+mod ready;
+mod requests;
+mod stop;
+
+use std::sync::Arc;
+
+use fairtail_log::{Damage, Error as LogError, Kind, Log, LogId, Millis, Payload};
+use fairtail_tier::{LogView, Members};
+use prost::Message as _;
+use raft::eraftpb::{Message, MessageType};
+use raft::{RawNode, StateRole};
+use tokio::sync::watch;
+
+pub use members::Intent;
+
+use crate::driver::{Output, Turn};
+use crate::job::{Finished, Work};
+use crate::machine::Tenure;
+use crate::message::{Body, PeerMessage};
+use crate::recovery::Applied;
+use crate::storage::Storage;
+use crate::syncs::Syncs;
+use crate::vote::Vote;
+use crate::{Error, Host, Job, Leader, Machine, NodeId, Peers, ReplicaId, node_of, raft_logger};
+
+pub struct Group<M: Machine> {
+    host: Arc<Host>,
+    raft: RawNode<Storage>,
+    applied: Applied<M>,
+    /// Set while this replica leads and has applied its term's first entry.
+    tenure: Option<Tenure>,
+    requests: requests::Waiting<M::Request>,
+    heartbeats: heartbeats::Heartbeats,
+    following: following::Following,
+    election: election::Election,
+    handover: handover::Handover,
+    intent: Option<Intent>,
+    stop: Option<stop::Stop>,
+    known_leader: watch::Sender<Option<NodeId>>,
+    syncs: Syncs,
+    /// The last vote handed to the disk.
+    vote: Vote,
+    is_installing: bool,
+    rest_at: Option<Millis>,
+}
+
+impl<M: Machine> Group<M> {
+    pub(crate) fn new(
+        host: Arc<Host>,
+        id: ReplicaId,
+        storage: Storage,
+        applied: Applied<M>,
+        vote: Vote,
+    ) -> Self {
+        let config = raft::Config {
+            id,
+            applied: applied.end.index,
+            pre_vote: true,
+            check_quorum: true,
+            max_size_per_msg: 256 * 1024,
+            max_inflight_msgs: 128,
+            ..raft::Config::default()
+        };
+        let raft = RawNode::new(&config, storage, &raft_logger::LOGGER);
+        Self {
+            following: following::Following::new(vote.power_cuts < host.power_cuts),
+            host,
+            raft: raft.expect("the configuration is valid"),
+            applied,
+            tenure: None,
+            requests: Default::default(),
+            heartbeats: Default::default(),
+            election: Default::default(),
+            handover: Default::default(),
+            intent: None,
+            stop: None,
+            known_leader: Default::default(),
+            syncs: Syncs::default(),
+            vote,
+            is_installing: false,
+            rest_at: None,
+        }
+    }
+
+    pub fn id(&self) -> LogId {
+        self.applied.view.id()
+    }
+
+    pub fn replica(&self) -> ReplicaId {
+        self.raft.raft.id
+    }
+
+    pub fn view(&self) -> &Arc<LogView> {
+        &self.applied.view
+    }
+
+    pub fn machine(&self) -> &M {
+        &self.applied.machine
+    }
+
+    pub fn members(&self) -> &Members {
+        &self.applied.members
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.tenure.is_some()
+    }
+
+    /// Follows which node this replica takes to lead.
+    pub(crate) fn watch_leader(&self) -> watch::Receiver<Option<NodeId>> {
+        self.known_leader.subscribe()
+    }
+
+    fn log(&self) -> &Log {
+        &self.raft.store().log
+    }
+
+    fn is_alone(&self) -> bool {
+        self.members().voters == [self.replica()]
+    }
+
+    fn leads(&self) -> bool {
+        self.raft.raft.state == StateRole::Leader
+    }
+
+    fn leader(&self) -> Option<ReplicaId> {
+        Some(self.raft.raft.leader_id).filter(|&id| id != raft::INVALID_ID)
+    }
+
+    fn is_reachable(&self, replica: ReplicaId, peers: &Peers) -> bool {
+        replica == self.replica()
+            || (peers.is_live(node_of(replica)) && !self.heartbeats.is_absent(replica))
+    }
+
+    fn reaches_majority(&self, voters: &[ReplicaId], peers: &Peers) -> bool {
+        2 * voters.iter().filter(|&&voter| self.is_reachable(voter, peers)).count() > voters.len()
+    }
+
+    fn damaged(&self, damage: Damage) -> LogError {
+        LogError::damaged(self.log().dir().path(), 0, damage)
+    }
+
+    fn tell(&self, to: ReplicaId, body: Body, turn: &mut Turn) {
+        turn.outputs.push(Output::Send(self.id(), PeerMessage { from: self.replica(), to, body }));
+    }
+
+    fn start(&self, work: Work, turn: &mut Turn) {
+        let job = Box::new(Job { dir: self.log().dir().clone(), work });
+        turn.outputs.push(Output::Run(self.id(), job));
+    }
+
+    /// Runs `action` if this replica is serving as the leader.
+    fn as_leader(&mut self, turn: &Turn, action: impl FnOnce(&mut M, &mut Leader<'_>)) {
+        let Some(tenure) = &mut self.tenure else { return };
+        let Applied { machine, view, .. } = &mut self.applied;
+        let (is_syncing, segment_bytes) = (self.syncs.is_running(), machine.segment_bytes());
+        let (raft, now) = (&mut self.raft, turn.now);
+        action(machine, &mut Leader { raft, tenure, view, now, is_syncing, segment_bytes });
+        self.check_tenure();
+    }
+
+    pub(crate) fn step(&mut self, message: PeerMessage, turn: &mut Turn) {
+        let from = message.from;
+        if message.to != self.replica() || self.has_closed() {
+            turn.outputs.extend(message.bounce().map(|absent| Output::Send(self.id(), absent)));
+            return;
+        }
+        match message.body {
+            Body::Raft(raft) => self.step_raft(*raft, false, turn),
+            Body::Lull(raft) => self.step_raft(*raft, true, turn),
+            Body::Inquire { rewinds } if self.leads() => self.answer_inquiry(from, rewinds, turn),
+            Body::Inquire { .. } => self.tell(from, Body::NotLeading, turn),
+            Body::Rewound { term, index } => self.rewound(term, index),
+            Body::Absent if self.leads() => self.note_absence(from),
+            Body::Absent | Body::NotLeading => self.forget_leader(from),
+            Body::Upload { index } => self.applied.upkeep.hurry(index),
+        }
+    }
+
+    fn step_raft(&mut self, mut message: Message, is_lull: bool, turn: &mut Turn) {
+        use MessageType::*;
+        let (from, term, kind) = (message.from, message.term, message.msg_type);
+        let last_index = self.raft.raft.raft_log.last_index();
+        let is_current = term >= self.raft.raft.term;
+        let is_admitted = match kind {
+            MsgRequestPreVote | MsgRequestVote => self.consider_candidate(from, turn),
+            MsgTimeoutNow => !self.following.is_in_doubt() && !self.is_alone(),
+            MsgAppendResponse if term == self.raft.raft.term => message.index <= last_index,
+            // Raft takes the term of an index that it lacks to be zero.
+            MsgAppend => message.log_term > 0 || message.index == 0,
+            MsgHeartbeat if is_current => {
+                self.check_commit(&mut message.commit);
+                true
+            }
+            _ => true,
+        };
+        self.heartbeats.heard_from(from);
+        if is_admitted && let Err(error) = self.raft.step(message) {
+            tracing::debug!(log = %self.id(), %error, "ignoring a peer's message");
+        }
+        if is_current && matches!(kind, MsgAppend | MsgHeartbeat | MsgSnapshot) {
+            self.following.heard(turn.now, is_lull);
+        }
+        self.check_tenure();
+    }
+
+    pub(crate) fn peers_changed(&mut self, before: &Peers, turn: &Turn) {
+        if self.leads() {
+            self.greet_arrivals(before, turn);
+        } else if let Some(leader) = self.leader().filter(|&id| !turn.peers.is_live(node_of(id))) {
+            self.forget_leader(leader);
+        }
+    }
+
+    /// Ends the tenure as soon as Raft has, so that an index is never matched across terms.
+    fn check_tenure(&mut self) {
+        let Some(tenure) = &self.tenure else { return };
+        let is_current = tenure.term == self.raft.raft.term && self.leads();
+        if is_current && tenure.is_broken {
+            self.raft.raft.become_follower(tenure.term, raft::INVALID_ID);
+        } else if is_current {
+            return;
+        }
+        self.end_tenure(&Error::Interrupted);
+    }
+
+    fn end_tenure(&mut self, cause: &Error) {
+        self.tenure = None;
+        self.applied.machine.step_down(cause);
+        self.applied.upkeep.step_down();
+        self.hold_unconfirmed();
+    }
+
+    /// The group is about to be dropped.
+    pub(crate) fn close(&mut self, cause: &Error, turn: &mut Turn) {
+        self.end_tenure(cause);
+        self.refuse_held(cause);
+        if self.leads() {
+            self.resign(turn);
+        }
+        self.known_leader.send_replace(None);
+    }
+
+    fn begin_tenure(&mut self, turn: &mut Turn) {
+        let raft = &self.raft.raft;
+        let has_applied_all = self.applied.end.index == raft.raft_log.last_index();
+        if self.is_serving() || !self.leads() || !has_applied_all || self.handover.is_under_way() {
+            return;
+        }
+        self.tenure = Some(Tenure::new(raft.term, self.log().open_segment_bytes(), turn.now));
+        self.applied.machine.lead(turn.now);
+    }
+
+    pub(crate) fn finish(&mut self, finished: Finished, turn: &mut Turn) -> Result<(), LogError> {
+        match finished {
+            Finished::Synced(flush) => {
+                flush.inspect(|flush| self.raft.mut_store().log.flushed(flush));
+                let owed = self.syncs.finish();
+                self.persisted(owed, turn);
+            }
+            Finished::Saved { flush, saved } => {
+                let log = &mut self.raft.mut_store().log;
+                flush.inspect(|flush| log.flushed(flush));
+                saved.as_ref().inspect(|saved| log.purge(saved.end));
+                self.applied.upkeep.chore_done(saved);
+            }
+            Finished::Installed(snapshot) => self.installed(*snapshot)?,
+            Finished::Archived { term, outcome } => {
+                let term =
+                    self.tenure.as_ref().map(|tenure| tenure.term).filter(|&ours| ours == term);
+                if let Some(edit) = self.applied.upkeep.round_done(outcome, term, turn.now) {
+                    self.as_leader(turn, |_, leader| {
+                        leader.append(Kind::Manifest, &edit.encode_to_vec(), Payload::default());
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Does all that can be done now.
+    pub(crate) fn advance(&mut self, turn: &mut Turn) -> Result<(), LogError> {
+        loop {
+            self.advance_stop(turn);
+            self.follow(turn);
+            self.seek_leader(turn);
+            self.begin_tenure(turn);
+            self.release_requests(turn);
+            self.as_leader(turn, M::poll);
+            if is_due(self.seal_at(), turn.now) {
+                self.as_leader(turn, |_, leader| leader.seal());
+            }
+            self.steer(turn);
+            self.hand_over(turn);
+            self.beat(turn);
+            if self.is_installing || self.install_snapshot(turn)? {
+                return Ok(());
+            }
+            let had_ready = self.raft.has_ready();
+            if had_ready {
+                self.handle_ready(turn)?;
+            }
+            if !self.sync(turn) && !had_ready {
+                break;
+            }
+        }
+        self.start_upkeep(turn);
+        if self.rest_at.take_if(|at| *at <= turn.now).is_some() {
+            self.rest();
+        }
+        let leader = self.leader().map(node_of);
+        if *self.known_leader.borrow() != leader {
+            self.known_leader.send_replace(leader);
+        }
+        self.raft.store().fault.take().map_or(Ok(()), Err)
+    }
+
+    fn start_upkeep(&mut self, turn: &mut Turn) {
+        let Applied { upkeep, end, members, .. } = &mut self.applied;
+        let storage = self.raft.mut_store();
+        if let Some(tenure) = &self.tenure
+            && is_due(upkeep.archive_at(), turn.now)
+            && let Some(round) = upkeep.start_round(tenure.term, storage.log.synced(), turn.now)
+        {
+            turn.outputs.push(Output::Archive(Box::new(round)));
+        }
+        storage.is_snapshot_whole = upkeep.is_snapshot_whole();
+        if let Some(work) = upkeep.start_chore(members, || storage.log.flush(end.index)) {
+            self.start(work, turn);
+        }
+    }
+
+    fn rest(&mut self) {
+        self.raft.raft.maybe_free_inflight_buffers();
+        let storage = self.raft.mut_store();
+        storage.log.rest();
+        storage.unapplied.shrink_to_fit();
+        self.applied.view.rest();
+        self.applied.machine.rest();
+    }
+
+    fn seal_at(&self) -> Option<Millis> {
+        if self.tenure.as_ref().is_some_and(|tenure| tenure.last_seal > self.applied.end.index) {
+            return None;
+        }
+        self.applied.upkeep.seal_at(&self.applied.machine)
+    }
+
+    /// When a leader has work that no request brings.
+    fn leader_deadline(&self) -> Option<Millis> {
+        let Applied { machine, upkeep, .. } = &self.applied;
+        earliest([machine.deadline(), self.seal_at(), upkeep.archive_at()])
+    }
+
+    /// When [`Self::advance`] is next needed, if no input comes first.
+    pub(crate) fn deadline(&self) -> Option<Millis> {
+        earliest([
+            self.is_serving().then(|| self.leader_deadline()).flatten(),
+            self.requests.deadline(),
+            self.heartbeats.deadline(),
+            self.following.deadline(),
+            self.election.deadline(),
+            self.handover.deadline(),
+            self.stop.as_ref().and_then(stop::Stop::deadline),
+            self.rest_at.filter(|_| self.raft.snap().is_none()),
+        ])
+    }
+}
+
+fn earliest(deadlines: impl IntoIterator<Item = Option<Millis>>) -> Option<Millis> {
+    deadlines.into_iter().flatten().min()
+}
+
+fn is_due(deadline: Option<Millis>, now: Millis) -> bool {
+    deadline.is_some_and(|at| at <= now)
+}

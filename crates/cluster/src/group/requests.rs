@@ -1,0 +1,123 @@
+//! Requests that cannot go to the machine at once: those that wait for a leader, and reads that
+//! wait for a majority to confirm this one.
+
+use std::collections::VecDeque;
+
+use fairtail_log::Millis;
+
+use super::Group;
+use crate::driver::Turn;
+use crate::{Error, Machine, Presence, node_of};
+
+/// After this long with no leader, the asker had better try another replica.
+const LONGEST_HOLD: Millis = 1000;
+
+pub(super) struct Waiting<R> {
+    held: VecDeque<R>,
+    held_until: Option<Millis>,
+    /// Reads that came before the round of heartbeats under way, and those that came since.
+    confirming: Vec<R>,
+    unconfirmed: Vec<R>,
+    rounds: u64,
+}
+
+impl<R> Default for Waiting<R> {
+    fn default() -> Self {
+        let (held, confirming, unconfirmed) = Default::default();
+        Self { held, held_until: None, confirming, unconfirmed, rounds: 0 }
+    }
+}
+
+impl<R> Waiting<R> {
+    pub(super) fn has_held(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    pub(super) fn is_confirming(&self) -> bool {
+        !self.confirming.is_empty()
+    }
+
+    pub(super) fn deadline(&self) -> Option<Millis> {
+        self.held_until
+    }
+}
+
+impl<M: Machine> Group<M> {
+    fn takes_requests(&self) -> bool {
+        self.is_serving() && !self.handover.is_under_way()
+    }
+
+    pub(crate) fn request(&mut self, request: M::Request, turn: &Turn) {
+        if !self.takes_requests() || self.requests.has_held() {
+            self.requests.held.push_back(request);
+        } else if M::is_read(&request) && !self.is_alone() {
+            self.requests.unconfirmed.push(request);
+        } else {
+            self.as_leader(turn, |machine, leader| machine.request(request, leader));
+        }
+    }
+
+    /// Whether a request is worth keeping until this replica has tried to become the leader.
+    pub(super) fn would_lead(&self, turn: &Turn) -> bool {
+        let (me, voters) = (self.replica(), &self.members().voters);
+        let is_relieved = turn.peers.is(self.host.node, Presence::Stopping)
+            && voters.iter().any(|&voter| turn.peers.is(node_of(voter), Presence::Serving));
+        let is_wanted = self.intent.as_ref().is_none_or(|intent| intent.voters.contains(&me));
+        self.is_alone() || (voters.contains(&me) && is_wanted && !is_relieved)
+    }
+
+    pub(super) fn release_requests(&mut self, turn: &mut Turn) {
+        if self.requests.has_held() {
+            self.release_held(turn);
+        }
+        let Waiting { confirming, unconfirmed, rounds, .. } = &mut self.requests;
+        if confirming.is_empty() && !unconfirmed.is_empty() {
+            std::mem::swap(confirming, unconfirmed);
+            *rounds += 1;
+            self.raft.read_index(rounds.to_be_bytes().into());
+        }
+    }
+
+    fn release_held(&mut self, turn: &mut Turn) {
+        if self.takes_requests() {
+            self.requests.held_until = None;
+            for request in std::mem::take(&mut self.requests.held) {
+                self.request(request, turn);
+            }
+        } else if let Some(leader) = self.leader().filter(|_| !self.leads()) {
+            // The asker may have come here because the leader failed it.
+            self.following.rouse(turn.now);
+            self.refuse_held(&Error::NotLeader { leader: Some(node_of(leader)) });
+        } else if self.has_closed() {
+            self.refuse_held(&Error::NotLeader { leader: None });
+        } else if self.is_alone() || self.is_serving() {
+            self.requests.held_until = None;
+        } else {
+            let has_hope = self.reaches_majority(&self.members().voters, &turn.peers)
+                && (self.leads() || self.would_lead(turn));
+            let until = *self.requests.held_until.get_or_insert(turn.now + LONGEST_HOLD);
+            if !has_hope || until <= turn.now {
+                self.refuse_held(&Error::NotLeader { leader: None });
+            }
+        }
+    }
+
+    pub(super) fn refuse_held(&mut self, cause: &Error) {
+        self.requests.held_until = None;
+        for request in std::mem::take(&mut self.requests.held) {
+            M::refuse(request, cause.clone());
+        }
+    }
+
+    pub(super) fn serve_confirmed(&mut self, turn: &Turn) {
+        for request in std::mem::take(&mut self.requests.confirming) {
+            self.as_leader(turn, |machine, leader| machine.request(request, leader));
+        }
+    }
+
+    /// The tenure is over, and they have done nothing.
+    pub(super) fn hold_unconfirmed(&mut self) {
+        let Waiting { held, confirming, unconfirmed, .. } = &mut self.requests;
+        held.extend(confirming.drain(..).chain(unconfirmed.drain(..)));
+    }
+}

@@ -1,0 +1,108 @@
+//! The frames that wait for one connection. All that is there goes out in one write.
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::sync::Notify;
+
+use super::frame::{self, Frame, kind};
+use crate::message::Wire;
+
+const WRITE_BYTES: usize = 256 * 1024;
+/// What a frame costs beside its body.
+const OVERHEAD: usize = 256;
+const LONGEST_STALL: Duration = Duration::from_secs(10);
+
+pub(super) enum Item {
+    Frame(Frame),
+    /// It is encoded by the writer, and not on a driver's thread.
+    Peer(u8, Wire),
+}
+
+impl Item {
+    pub(super) fn frame(kind: u8, tag: u64, body: Bytes) -> Self {
+        Self::Frame(Frame { kind, tag, body })
+    }
+
+    fn bytes(&self) -> usize {
+        OVERHEAD
+            + match self {
+                Self::Frame(frame) => frame.body.len(),
+                Self::Peer(_, wire) => wire.encoded_len(),
+            }
+    }
+
+    fn put(self, buffer: &mut Vec<u8>) {
+        match self {
+            Self::Frame(Frame { kind, tag, body }) => {
+                frame::put(buffer, kind, tag, |buffer| buffer.put_slice(&body));
+            }
+            Self::Peer(inlet, wire) => frame::put(buffer, kind::PEER, inlet.into(), |buffer| {
+                wire.encode(buffer).expect("a vector grows");
+            }),
+        }
+    }
+}
+
+pub(super) struct Outbox {
+    waiting: Mutex<(VecDeque<(Item, usize)>, usize)>,
+    limit: usize,
+    arrived: Notify,
+}
+
+impl Outbox {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { waiting: Mutex::default(), limit, arrived: Notify::new() }
+    }
+
+    /// Returns false, and drops the item, if `limit` bytes are waiting.
+    pub(super) fn push(&self, item: Item) -> bool {
+        let size = item.bytes();
+        {
+            let (items, bytes) = &mut *self.waiting.lock();
+            if *bytes >= self.limit {
+                return false;
+            }
+            *bytes += size;
+            items.push_back((item, size));
+        }
+        self.arrived.notify_one();
+        true
+    }
+
+    fn pop(&self) -> Option<Item> {
+        let (items, bytes) = &mut *self.waiting.lock();
+        items.pop_front().map(|(item, size)| {
+            *bytes -= size;
+            item
+        })
+    }
+
+    pub(super) async fn write_to(&self, mut writer: impl AsyncWrite + Unpin) -> io::Error {
+        let mut buffer = Vec::new();
+        loop {
+            while buffer.len() < WRITE_BYTES
+                && let Some(item) = self.pop()
+            {
+                item.put(&mut buffer);
+            }
+            if buffer.is_empty() {
+                self.arrived.notified().await;
+            }
+            for part in buffer.chunks(4 * WRITE_BYTES) {
+                match tokio::time::timeout(LONGEST_STALL, writer.write_all(part)).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(error)) => return error,
+                    Err(_) => return io::ErrorKind::TimedOut.into(),
+                }
+            }
+            buffer.clear();
+            buffer.shrink_to(8 * WRITE_BYTES);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! `fairtail cluster local`: three processes on loopback, with a directory for their store.
+
+use std::path::Path;
+use std::time::Duration;
+
+use hyper::Method;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tokio::process::{Child, Command};
+use url::Url;
+
+use crate::admin_client::request;
+use crate::serve::signalled;
+
+const NODES: u16 = 3;
+/// The first node has the usual ports, and each other has them this much higher.
+const PORT_STEP: u16 = 10;
+const PORTS: [(&str, u16); 4] =
+    [("sqs", 9324), ("stream", 5552), ("admin", 9325), ("cluster", 9326)];
+
+pub(crate) async fn run(dir: &Path, port_offset: u16) -> Result<(), String> {
+    let mut signalled = std::pin::pin!(signalled()?);
+    let addresses =
+        |n: u16| PORTS.map(|(_, port)| format!("127.0.0.1:{}", port + port_offset + n * PORT_STEP));
+    let mut nodes = Vec::new();
+    let start = async {
+        for n in 0..NODES {
+            nodes.push(spawn(dir, n, &addresses(n), &addresses(0)[3])?);
+            // A first start takes them in turn, so that their ids follow their ports.
+            if !dir.join(format!("node-{NODES}/node")).exists() {
+                wait_until_ready(&mut nodes, &addresses(n)[2]).await?;
+            }
+        }
+        for (n, [sqs, stream, admin, _]) in (0..NODES).map(addresses).enumerate() {
+            wait_until_ready(&mut nodes, &admin).await?;
+            let process = nodes[n].id().unwrap_or_default();
+            println!(
+                "node {}: SQS http://{sqs}  streams {stream}  admin http://{admin}  process {process}",
+                n + 1
+            );
+        }
+        println!(
+            "The cluster is ready. Kill a process to see the others carry on. Ctrl-C stops all."
+        );
+        std::future::pending().await
+    };
+    let outcome = tokio::select! { failed = start => failed, () = &mut signalled => Ok(()) };
+    for pid in nodes.iter().filter_map(|node| Pid::from_raw(node.id()? as i32)) {
+        let _ = kill_process(pid, Signal::TERM);
+    }
+    for node in &mut nodes {
+        let _ = node.wait().await;
+    }
+    outcome
+}
+
+fn spawn(dir: &Path, n: u16, addresses: &[String; 4], founder: &str) -> Result<Child, String> {
+    let spawn = || {
+        let store = Url::from_file_path(std::path::absolute(dir.join("store"))?);
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["serve", "--log-level=warn", "--join", founder]);
+        command.arg("--object-store").arg(store.expect("the path is absolute").as_str());
+        command.arg("--data-dir").arg(dir.join(format!("node-{}", n + 1)));
+        command.args(
+            PORTS.iter().zip(addresses).map(|((name, _), at)| format!("--{name}-listen={at}")),
+        );
+        command.spawn()
+    };
+    spawn().map_err(|error: std::io::Error| format!("cannot start a node: {error}"))
+}
+
+async fn wait_until_ready(nodes: &mut [Child], admin: &str) -> Result<(), String> {
+    loop {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        if let Some(n) = nodes.iter_mut().position(|node| !matches!(node.try_wait(), Ok(None))) {
+            return Err(format!(
+                "node {} did not start; if its ports are in use, add --port-offset",
+                n + 1
+            ));
+        }
+        if request::<Value>(admin, Method::GET, "/readyz").await.is_ok() {
+            return Ok(());
+        }
+    }
+}

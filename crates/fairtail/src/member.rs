@@ -1,0 +1,91 @@
+//! From the cluster's flags to what the broker needs, and the port that other nodes dial.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use fairtail_broker::cluster::{Member, Network, Options};
+use fairtail_stream::Address;
+use tokio::sync::Semaphore;
+
+use crate::flags::Serve;
+use crate::listener::{Connections, Listener};
+
+const CONNECTIONS: usize = 1024;
+const SHORTEST_SECRET: usize = 16;
+
+pub(crate) async fn options(flags: &Serve, streams: SocketAddr) -> Result<Option<Options>, String> {
+    let member = &flags.member;
+    let Some(listen) = member.cluster_listen else {
+        return match member.join.is_empty() {
+            true => Ok(None),
+            false => {
+                Err("--join needs an address for the other nodes to dial; add --cluster-listen"
+                    .into())
+            }
+        };
+    };
+    let secret = member.cluster_secret.as_deref().unwrap_or_default().trim();
+    if secret.is_empty() && !listen.ip().to_canonical().is_loopback() {
+        return Err(format!(
+            "--cluster-listen {listen} would let the network into the cluster; use a loopback address, or add --cluster-secret"
+        ));
+    }
+    if (1..SHORTEST_SECRET).contains(&secret.len()) {
+        return Err(format!(
+            "--cluster-secret is too easy to guess; give it {SHORTEST_SECRET} characters or more"
+        ));
+    }
+    if listen.ip().is_unspecified() && member.cluster_advertise.is_none() {
+        return Err(format!(
+            "other nodes cannot dial {listen}; give this node's own address in --cluster-advertise"
+        ));
+    }
+    let listener = Listener::bind("cluster-listen", listen, Arc::new(Semaphore::new(CONNECTIONS)))?;
+    let address = member.cluster_advertise.clone().unwrap_or_else(|| listener.address.to_string());
+
+    let mut join = member.join.clone();
+    for other in join.iter_mut().filter(|other| **other != address) {
+        let found = tokio::net::lookup_host(other.clone()).await;
+        if found.is_ok_and(|mut all| all.any(|found| found == listener.address)) {
+            other.clone_from(&address);
+        }
+    }
+    let streams = stream_address(flags, streams, Some(&address)).expect("a member has one");
+    let (stream_host, stream_port) = (streams.host, streams.port.into());
+    let zone = member.zone.clone().unwrap_or_default();
+    // It answers until the process ends.
+    let serve = |network: Arc<Network>| {
+        listener.serve(&Connections::default(), move |socket| network.clone().serve(socket));
+    };
+    Ok(Some(Options {
+        member: Member { address, stream_host, stream_port, zone, ..Member::default() },
+        secret: secret.into(),
+        join,
+        replace_after: member.replace_after,
+        serve: Box::new(serve),
+    }))
+}
+
+/// None if each client is to be told the address that it dialled. In a cluster every node must
+/// name this one alike.
+pub(crate) fn stream_address(
+    flags: &Serve,
+    listening: SocketAddr,
+    cluster: Option<&str>,
+) -> Option<Address> {
+    let split = |text: &str| {
+        let (host, port) = text.rsplit_once(':')?;
+        Some(Address { host: host.trim_matches(['[', ']']).into(), port: port.parse().ok()? })
+    };
+    match (&flags.stream_advertise, cluster) {
+        (Some(advertised), _) => split(advertised),
+        (None, Some(cluster)) if listening.ip().is_unspecified() => {
+            Some(Address { port: listening.port(), ..split(cluster)? })
+        }
+        (None, cluster) => cluster.map(|_| address_of(listening)),
+    }
+}
+
+pub(crate) fn address_of(socket: SocketAddr) -> Address {
+    Address { host: socket.ip().to_canonical().to_string(), port: socket.port() }
+}
