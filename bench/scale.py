@@ -67,9 +67,8 @@ def idle(directory: Path) -> None:
         time.sleep(10)
         print(f"  CPU {percent_of_a_core(cluster, IDLE_SECONDS)}, leaders {leaders(cluster)}")
         cluster.nodes[0].kill()
-        print(
-            f"  in the 5 s after a kill: CPU {percent_of_a_core(cluster, 5)}, leaders {leaders(cluster)}"
-        )
+        busy = percent_of_a_core(cluster, 5)
+        print(f"  in the 5 s after a kill: CPU {busy}, leaders {leaders(cluster)}")
         print(f"  slowest of the next send to each: {1000 * slowest_send():.0f} ms")
         cluster.start_all()
         cluster.settle()

@@ -35,7 +35,7 @@ class RabbitMQ:
             + (f"cluster_formation.classic_config.nodes.1 = {seed.name}\n" if seed else "")
         )
         self.env = env = {
-            "PATH": f"{HOME}/bin:/usr/bin:/bin",
+            "PATH": f"{HOME}/bin:{HOME}/lib/rabbitmq/sbin:/usr/bin:/bin",
             "HOME": str((seed or self).directory),
             "ERL_EPMD_ADDRESS": "127.0.0.1",
             "ERL_EPMD_PORT": self.epmd_port,

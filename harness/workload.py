@@ -71,7 +71,11 @@ class Workload:
     def _start(self, work: Callable[..., None], *arguments: Any) -> None:
         def run() -> None:
             while not self.stopping.is_set():
-                nodes = [node for node in self.cluster.nodes if hasattr(node, "stream_port")]
+                nodes = [
+                    node
+                    for node in self.cluster.nodes
+                    if hasattr(node, "stream_port") and node is not self.avoided
+                ]
                 try:
                     work(self.random.choice(nodes), *arguments)
                 except FAILURES:

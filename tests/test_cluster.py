@@ -214,17 +214,17 @@ def test_a_minority_refuses_writes_and_a_majority_takes_them_again(cluster, how)
     cluster.grow(3)
     last, others = cluster.nodes[0], cluster.nodes[1:]
     sqs = sqs_client(last)
-    publishers = [Wire(last).open().publishing(f"s{n}") for n in range(3)]
+    publishers = [Wire(last).open().publishing(f"s{n}", name="named") for n in range(3)]
     for n, publisher in enumerate(publishers):
         sqs.send_message(
             QueueUrl=sqs.create_queue(QueueName=f"q{n}")["QueueUrl"], MessageBody="kept"
         )
-        publisher.publish([b"kept"])
+        publisher.publish([b"kept"], [1])
     cluster.settle()
     for node in others:
         node.process.send_signal(how)
     for publisher in publishers:
-        publisher.send(wire.publish_frame([b"refused"]))
+        publisher.send(wire.publish_frame([b"refused"], [2]))
     for n, publisher in enumerate(publishers):
         with refused("ServiceUnavailable", 503):
             sqs.send_message(QueueUrl=f"q{n}", MessageBody="refused")
@@ -238,7 +238,21 @@ def test_a_minority_refuses_writes_and_a_majority_takes_them_again(cluster, how)
     wait_for(lambda: cluster.status()["majority"])
     for n, publisher in enumerate(publishers):
         assert "kept" in bodies(receive(sqs, f"q{n}"))
-        publisher.publish([b"taken"])
+        publisher.publish([b"refused", b"taken"], [2, 3])
+        assert publisher.read_until(f"s{n}", b"taken") == (0, [b"kept", b"refused", b"taken"])
+
+
+def test_a_named_publisher_cannot_pass_a_message_that_failed(cluster):
+    first, second = cluster.grow(2).nodes
+    publisher = Wire(first).open().publishing("events", name="named")
+    second.kill()
+    publisher.send(wire.publish_frame([b"first"], [1]))
+    publisher.expect(wire.PUBLISH_ERROR)
+    second.start()
+    publisher.send(wire.publish_frame([b"second"], [2]))
+    publisher.expect(wire.PUBLISH_ERROR)
+    publisher.publish([b"first", b"second"], [1, 2])
+    assert publisher.read_until("events", b"second") == (0, [b"first", b"second"])
 
 
 def test_junk_on_the_cluster_port_harms_nothing(five, name):
@@ -264,7 +278,7 @@ def test_the_death_of_a_node_starts_no_election_in_idle_queues(tmp_path):
         def leaders():
             return [node["leaders"] for node in cluster.settle()["nodes"]]
 
-        wait_for(lambda: len(list(tmp_path.glob("store/logs/*/*.fragment"))) > 30)
+        wait_for(lambda: len(list(tmp_path.glob("store/logs/*/*.fragment"))) >= 30)
         time.sleep(3)
         assert leaders() == [10, 10, 10]
         cluster.nodes[0].kill()

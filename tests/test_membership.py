@@ -14,7 +14,7 @@ from buckets import unavailable
 from clients import bodies, receive, sqs_client
 
 from harness.cluster import Cluster
-from harness.load import load
+from harness.load import load, start_load
 from harness.node import Node
 from harness.process import built, bytes_under, lasting_port, wait_for
 from harness.sqs import Sqs
@@ -334,3 +334,35 @@ def test_one_command_runs_a_local_cluster(tmp_path):
                 local.terminate()
         assert local.returncode == 0
         assert not any(Path(f"/proc/{pid}").exists() for pid in pids)
+
+
+def test_a_join_that_never_completes_stops_nothing(cluster):
+    first = cluster.add()
+    fill(cluster, 1)
+    unreachable = cluster.prepare()
+    unreachable.flags.remove(f"--cluster-advertise={unreachable.address}")
+    unreachable.flags.append(f"--cluster-advertise=127.0.0.1:{lasting_port()}")
+    unreachable.launch()
+    try:
+        wait_for(lambda: len(cluster.status()["nodes"]) == 2)
+    finally:
+        unreachable.kill()
+    assert_filled(first, 1)
+    first.restart()
+    assert_filled(first, 1)
+    assert cluster.command("remove", "2").returncode == 0
+
+
+def test_a_node_stops_cleanly_while_others_write_to_its_only_replica(cluster):
+    cluster.grow(3)
+    connection = Wire(cluster.nodes[0]).open()
+    assert connection.create("bench", {"initial-cluster-size": "1"}) == 1
+    owner = cluster.at_port(connection.locate("bench").leader)
+    other = next(node for node in cluster.nodes if node is not owner)
+    with start_load(
+        other.stream_address, "bench", "publish", messages=10**8, size=8, batch=1
+    ) as writer:
+        wait_for(lambda: bytes_under(owner.data) > 1e6)
+        assert owner.stop() == 0
+        writer.kill()
+    assert "stopped" in [event["message"] for event in owner.events()]

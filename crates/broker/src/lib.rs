@@ -71,6 +71,9 @@ pub struct Broker {
     transit: route::Transit,
     /// It reaches most of the catalogue's voters, and has caught up with them.
     is_in_majority: AtomicBool,
+    /// A member cannot go on without its catalogue.
+    catalogue_failed: CancellationToken,
+    generation: u32,
     may_rebalance: Notify,
     receipts: queue::Receipts,
     draining: CancellationToken,

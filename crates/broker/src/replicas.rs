@@ -176,24 +176,24 @@ impl Broker {
     }
 
     /// One log that cannot be opened refuses its own requests, and the others serve.
-    async fn load(self: &Arc<Self>, log: &Arc<Log>) {
+    async fn load(self: &Arc<Self>, log: &Arc<Log>) -> bool {
         let (broker, id, kind) = (self.clone(), log.id, log.kind);
         let opened = blocking(move || match kind {
             Kind::Catalogue => broker.catalogue_log.open(id, broker.catalogue.machine()),
             Kind::Queue => broker.queues.open(id, QueueMachine::new(&broker)),
             Kind::Stream => broker.streams.open(id, StreamMachine::default()),
         });
-        match opened.await {
+        let opened = opened.await;
+        let is_open = opened.is_ok();
+        match opened {
             Ok(replica) => {
                 self.set_replica(log, Some(replica));
                 let listed = self.catalogue.listing(id).map(|listing| listing.placement.intent());
                 self.intend(log, listed.unwrap_or_else(|| self.catalogue.intent()));
             }
-            Err(error) => {
-                tracing::error!(log = %id, %error, "cannot open a log");
-                self.report_broken(id);
-            }
+            Err(error) => tracing::error!(log = %id, %error, "cannot open a log"),
         }
+        is_open
     }
 
     fn intend(&self, log: &Log, intent: Intent) {
@@ -243,19 +243,6 @@ impl Broker {
         });
     }
 
-    /// Asks for another replica in this one's place, if there are others to copy from.
-    fn report_broken(self: &Arc<Self>, log: LogId) {
-        let Some(Hosted::Loaded(replica, _)) = self.chores.get(log) else { return };
-        let (broker, broken) = (self.clone(), Change::Broken(Mark::new(log, replica)));
-        if self.catalogue.listing(log).is_some_and(|listing| listing.placement.replicas.len() > 1) {
-            tokio::spawn(async move {
-                // A disk that fails each replica made on it must not keep the cluster busy.
-                sleep(RETRY_AFTER).await;
-                broker.insist(broken).await;
-            });
-        }
-    }
-
     async fn insist(self: Arc<Self>, change: Change) {
         while self.change(change.clone()).await.is_err() {
             sleep(RETRY_AFTER).await;
@@ -268,26 +255,48 @@ impl Broker {
                 Notice::Settled { log, placement } => {
                     tokio::spawn(self.clone().insist(Change::Settled(Mark::new(log, placement))));
                 }
-                Notice::Stopped { log, is_out_of_space: true } => {
-                    drop(tokio::spawn(self.clone().revive(log)))
+                Notice::Stopped { log, is_out_of_space } => {
+                    self.replica_stopped(log, is_out_of_space)
                 }
-                Notice::Stopped { log, .. } => self.report_broken(log),
             }
         }
     }
 
+    fn replica_stopped(self: &Arc<Self>, id: LogId, is_out_of_space: bool) {
+        let Some(log) = self.registry.get(id) else { return };
+        let has_others = !self.is_only_replica(&log);
+        if has_others {
+            // Its consumers go on from another node.
+            log.replica().inspect(|stopped| self.retire(stopped));
+        }
+        if is_out_of_space {
+            tokio::spawn(self.clone().revive(log));
+        } else if has_others && log.kind == Kind::Catalogue {
+            self.catalogue_failed.cancel();
+        } else if has_others && let Some(Hosted::Loaded(replica, _)) = self.chores.get(id) {
+            let broker = self.clone();
+            tokio::spawn(async move {
+                // A disk that fails each replica made on it must not keep the cluster busy.
+                sleep(RETRY_AFTER).await;
+                broker.insist(Change::Broken(Mark::new(id, replica))).await;
+            });
+        }
+    }
+
     /// Opens again a log that a full disk has stopped, once there is room.
-    async fn revive(self: Arc<Self>, id: LogId) {
-        let stopped = self.chores.get(id);
+    async fn revive(self: Arc<Self>, log: Arc<Log>) {
+        let stopped = self.chores.get(log.id);
+        sleep(RETRY_AFTER / 2).await;
         while !self.space.has_room_to_drain().await {
             sleep(RETRY_AFTER / 2).await;
         }
-        let _turn = self.chores.turn(id).lock().await;
-        if let Some(log) = self.registry.get(id).filter(|_| self.chores.get(id) == stopped) {
+        let _turn = self.chores.turn(log.id).lock().await;
+        if self.chores.get(log.id) == stopped && stopped != Some(Hosted::Removing) {
             // The old view stays in place, closed, so that clients are not told that it has moved.
             log.replica().inspect(|old| self.retire(old));
-            self.load(&log).await;
-            tracing::info!(log = %id, "the log runs again");
+            if self.load(&log).await {
+                tracing::info!(log = %log.id, "the log runs again");
+            }
         }
     }
 }

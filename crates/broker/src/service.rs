@@ -22,7 +22,7 @@ impl Service for Broker {
     }
 
     fn has_removed(&self, node: NodeId) -> bool {
-        self.catalogue.has_removed(node)
+        Broker::has_removed(self, node)
     }
 }
 

@@ -107,6 +107,8 @@ impl Broker {
             receipts: Receipts::default(),
             transit: Default::default(),
             is_in_majority: true.into(),
+            catalogue_failed: Default::default(),
+            generation,
             may_rebalance: Default::default(),
             draining: Default::default(),
             limits: options.limits,

@@ -115,7 +115,9 @@ impl<M: Machine> Driver<M> {
                 None => M::refuse(request, Error::NotLeader { leader: None }),
             },
             Input::Peer(log, message) => match self.touch(log) {
-                Some((Slot { group: Ok(group), .. }, turn)) => group.step(message, turn),
+                Some((slot @ Slot { group: Ok(_), .. }, turn)) => {
+                    slot.run(turn, |group, turn| group.step(message, turn))
+                }
                 _ => self.turn.outputs.extend(message.bounce().map(|m| Output::Send(log, m))),
             },
             Input::Intend(log, intent) => {

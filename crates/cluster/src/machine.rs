@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::{Damage, Kind, Millis, Payload, Record};
-use fairtail_tier::{LogView, Offsets, Retention};
+use fairtail_tier::{LogView, Members, Offsets, Retention};
 use raft::RawNode;
 use raft::eraftpb::{Message, MessageType};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -27,6 +27,8 @@ pub trait Machine: Send + 'static {
     fn snapshot(&self) -> Bytes;
     /// Applies a committed command. `now` is for the leader's own state.
     fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage>;
+
+    fn members_changed(&mut self, _members: &Members) {}
 
     /// This replica leads, and has applied all that earlier leaders committed.
     fn lead(&mut self, _now: Millis) {}

@@ -93,6 +93,7 @@ pub struct Pool<M: Machine> {
     host: Arc<Host>,
     clock: Clock,
     drivers: Vec<Handle<M>>,
+    notices: mpsc::UnboundedSender<Notice>,
 }
 
 struct Handle<M: Machine> {
@@ -116,7 +117,12 @@ impl<M: Machine> Pool<M> {
             spawn(name, move || drive(Driver::new(seed), number, clock, &own, &tier, &workers));
             Handle { inbox, budget: Arc::new(Semaphore::new(REQUEST_BUDGET)) }
         };
-        let pool = Arc::new(Self { drivers: seeds.iter().map(start).collect(), clock, host });
+        let pool = Arc::new(Self {
+            drivers: seeds.iter().map(start).collect(),
+            clock,
+            host,
+            notices: workers.notices.clone(),
+        });
         workers.network.attach(number, pool.clone());
         pool
     }
@@ -126,16 +132,20 @@ impl<M: Machine> Pool<M> {
     }
 
     /// Recovers a log and hands it to its driver. This blocks. If it fails, requests to the
-    /// log are refused with the cause.
+    /// log are refused with the cause, and the node gets a [`Notice`].
     pub fn open(&self, log: LogId, machine: M) -> Result<Replica, Error> {
-        let group = Group::open(self.host.clone(), log, machine, self.clock.now())
-            .map_err(|error| Error::Stopped(error.to_string().into()));
+        let group = Group::open(self.host.clone(), log, machine, self.clock.now());
+        let is_out_of_space = group.as_ref().err().map(fairtail_log::Error::is_out_of_space);
+        let group = group.map_err(|error| Error::Stopped(error.to_string().into()));
         let replica = group.as_ref().map_err(Error::clone).map(|group| Replica {
             id: group.replica(),
             view: group.view().clone(),
             leader: group.watch_leader(),
         });
         self.driver(log).inbox.push(Input::Add(log, group.map(Box::new)));
+        if let Some(is_out_of_space) = is_out_of_space {
+            let _ = self.notices.send(Notice::Stopped { log, is_out_of_space });
+        }
         replica
     }
 

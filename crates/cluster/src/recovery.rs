@@ -124,6 +124,7 @@ impl<M: Machine> Group<M> {
             Ok(())
         })?;
         applied.view.rest();
+        applied.machine.members_changed(&applied.members);
 
         // Records can reach the disk before their term does. No vote in that term was sent.
         let term = vote.term.max(log.end().term);

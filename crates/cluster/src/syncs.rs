@@ -1,6 +1,7 @@
 //! Group commit. A log has one sync under way at most, and the next covers all that Raft made
 //! ready in the meantime.
 
+use fairtail_log::Millis;
 use raft::eraftpb::Message;
 
 /// What one or more of Raft's `Ready`s wait for.
@@ -22,12 +23,17 @@ impl Owed {
 #[derive(Default)]
 pub(crate) struct Syncs {
     running: Option<Owed>,
+    started_at: Millis,
     next: Option<Owed>,
 }
 
 impl Syncs {
     pub(crate) fn is_running(&self) -> bool {
         self.running.is_some()
+    }
+
+    pub(crate) fn has_run_for(&self, time: Millis, now: Millis) -> bool {
+        self.is_running() && self.started_at + time <= now
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -47,8 +53,8 @@ impl Syncs {
         self.next.take_if(|_| self.running.is_none())
     }
 
-    pub(crate) fn start(&mut self, owed: Owed) {
-        self.running = Some(owed);
+    pub(crate) fn start(&mut self, owed: Owed, now: Millis) {
+        (self.running, self.started_at) = (Some(owed), now);
     }
 
     pub(crate) fn finish(&mut self) -> Owed {

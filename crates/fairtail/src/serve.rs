@@ -92,10 +92,14 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
     let (sqs, stream, admin) = addresses;
     tracing::info!(version, node = broker.node(), %sqs, %stream, %admin, cluster = cluster_address, "ready");
 
-    tokio::select! {
-        () = signalled => {}
-        () = broker.removed() => tracing::warn!("this node has been removed from its cluster"),
-    }
+    let outcome = tokio::select! {
+        () = signalled => Ok(()),
+        () = broker.removed() => {
+            tracing::warn!("this node has been removed from its cluster");
+            Ok(())
+        }
+        () = broker.failed() => Err("the catalogue cannot be written; check the disk".into()),
+    };
     tracing::info!("stopping");
     api.set_ready(None);
     broker.drain();
@@ -104,7 +108,7 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
         Ok(()) => tracing::info!("stopped"),
         Err(_) => tracing::warn!("stopped before every tail was uploaded; the next start goes on"),
     }
-    Ok(())
+    outcome
 }
 
 fn options(flags: &Serve, store: Option<Store>, cluster: Option<cluster::Options>) -> Options {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fairtail_cluster::catalogue::{self, Catalogue, Change, Member};
 use fairtail_cluster::net::{Credentials, HandshakeError, Network, Refusal, ask_as_stranger};
-use fairtail_cluster::{Host, NodeId, Peers};
+use fairtail_cluster::{Host, NodeId};
 use fairtail_tier::{Claim, Store};
 use prost::Message;
 use tokio::time::sleep;
@@ -119,11 +119,6 @@ async fn ask(
     })
 }
 
-pub(super) fn reaches_majority(catalogue: &Catalogue, peers: &Peers) -> bool {
-    let voters = catalogue.intent().voters;
-    2 * voters.iter().filter(|&&voter| peers.is_live(voter)).count() > voters.len()
-}
-
 /// Returns once the node has heard from enough others to know the cluster's time.
 pub(crate) async fn find_majority(
     network: &Arc<Network>,
@@ -131,7 +126,7 @@ pub(crate) async fn find_majority(
     addresses: Vec<String>,
 ) -> Result<(), StartError> {
     let mut peers = network.watch_peers();
-    let found = peers.wait_for(|peers| peers.0.len() > 1 || reaches_majority(catalogue, peers));
+    let found = peers.wait_for(|peers| peers.0.len() > 1 || catalogue.reaches_majority(peers));
     let ask_around = async {
         let mut complaint = None;
         for round in 0.. {

@@ -82,11 +82,21 @@ impl Broker {
     pub async fn removed(&self) {
         let mut applied = self.catalogue.watch();
         let seen_here = async {
-            while !self.catalogue.has_removed(self.host.node) {
+            while !self.has_removed(self.host.node) {
                 let _ = applied.changed().await;
             }
         };
         tokio::select! { () = self.network.removed() => {}, () = seen_here => {} }
+    }
+
+    /// Returns when this member's catalogue has stopped, on a fault of its disk.
+    pub async fn failed(&self) {
+        self.catalogue_failed.cancelled().await;
+    }
+
+    /// A node that joins just after a restore first replays the members from before it.
+    pub(crate) fn has_removed(&self, node: NodeId) -> bool {
+        self.catalogue.generation() == self.generation && self.catalogue.has_removed(node)
     }
 
     pub async fn status(self: &Arc<Self>) -> Status {
@@ -146,7 +156,7 @@ impl Broker {
         for member in self.catalogue.members() {
             self.network.list(member.id, &member.address);
         }
-        self.network.drop_links(|node| self.catalogue.has_removed(node));
+        self.network.drop_links(|node| self.has_removed(node));
         self.catalogue_log.intend(catalogue::LOG, self.catalogue.intent());
     }
 

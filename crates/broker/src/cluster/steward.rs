@@ -11,7 +11,6 @@ use fairtail_cluster::catalogue::{Assignment, Change, Member};
 use fairtail_tier::blocking;
 use tokio::time::{Instant, sleep};
 
-use super::join::reaches_majority;
 use crate::{Broker, Error, StartError};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -46,7 +45,7 @@ impl Broker {
     pub(crate) async fn watch_majority(self: Arc<Self>) {
         let (mut peers, mut applied) = (self.network.watch_peers(), self.catalogue.watch());
         loop {
-            let is_reached = reaches_majority(&self.catalogue, &peers.borrow_and_update().clone());
+            let is_reached = self.catalogue.reaches_majority(&peers.borrow_and_update().clone());
             if !is_reached
                 && self.is_in_majority.swap(false, Relaxed)
                 && !self.draining.is_cancelled()

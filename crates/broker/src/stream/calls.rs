@@ -52,6 +52,10 @@ pub struct Batch {
     pub(super) publisher: String,
     #[prost(uint64, repeated, tag = "3")]
     pub(super) ids: Vec<u64>,
+    /// The highest id of the publisher's batch that is under way ahead of this one. If that is not
+    /// stored, nor is this: sent again behind it, it would be taken for a duplicate.
+    #[prost(uint64, optional, tag = "4")]
+    pub(super) follows: Option<u64>,
 }
 
 impl Batch {
@@ -59,7 +63,7 @@ impl Batch {
     /// id is not above that name's highest is dropped, and counts as published.
     pub fn new(payload: Payload, publisher: &str, ids: &[u64]) -> Self {
         let ids = if publisher.is_empty() { Vec::new() } else { ids.to_vec() };
-        Self { chunk: payload.into(), publisher: publisher.into(), ids }
+        Self { chunk: payload.into(), publisher: publisher.into(), ids, follows: None }
     }
 }
 

@@ -9,6 +9,7 @@ use fairtail_tier::Retention;
 use prost::Message;
 
 use super::calls::{Batch, Description, Query, StoredOffset, Write};
+use super::writer::behind_a_failure;
 use crate::Error;
 
 /// Small batches are copied together into chunks of up to this size. A larger one is a chunk of
@@ -105,13 +106,16 @@ impl StreamMachine {
     }
 
     fn publish(&mut self, batch: Batch, reply: Reply<Result<(), Error>>, leader: &mut Leader<'_>) {
-        let Batch { chunk, publisher, ids } = batch;
+        let Batch { chunk, publisher, ids, follows } = batch;
         let (mut payload, mut highest) = (chunk.into(), None);
         if !publisher.is_empty() {
             highest = self.sequences.get(&publisher).copied();
             if highest.is_none() && self.sequences.len() >= MOST_NAMES {
                 let cause = format!("a stream has at most {MOST_NAMES} named publishers");
                 return reply.send(Err(Error::OverLimit(cause)));
+            }
+            if highest < follows {
+                return reply.send(Err(behind_a_failure()));
             }
             payload = without_duplicates(payload, &ids, &mut highest);
         }

@@ -3,13 +3,15 @@
 //! Each write names the leader's term. When one is turned away, the writer waits for the answers
 //! to all that are under way, finds the new leader, and sends again those that had no effect.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use fairtail_cluster::Error as LogError;
 use fairtail_cluster::net::Line;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::time::Instant;
 
 use super::calls::{Describe, StoredOffset, Write};
 use super::{Batch, Stream};
@@ -19,6 +21,9 @@ use crate::registry::Kind;
 
 /// A leader that is found and then turns a write away, so often, is not worth a client's wait.
 const MOST_ATTEMPTS: u32 = 8;
+
+/// A publisher that still goes on this long after a failure has given that message up.
+const TIME_TO_HEAR: Duration = Duration::from_secs(5);
 
 type OnDone = Box<dyn FnOnce(Result<(), Error>) + Send>;
 
@@ -50,15 +55,18 @@ struct Pipeline {
     sent: VecDeque<(Item, BoxFuture<'static, Attempt<()>>)>,
     /// They go ahead of those that wait.
     returned: Vec<Item>,
+    /// For a named publisher, the first id that failed, and when. Later ids are refused until it
+    /// is sent again, or else it would then be dropped as a duplicate and confirmed.
+    gaps: BTreeMap<String, (u64, Instant)>,
 }
 
 impl Stream {
     /// What it has been given is still written after it is dropped.
     pub fn writer(&self) -> Writer {
         let (items, incoming) = mpsc::unbounded_channel();
-        let (route, waiting, sent, returned) = Default::default();
+        let (route, waiting, sent, returned, gaps) = Default::default();
         tokio::spawn(
-            Pipeline { stream: self.clone(), route, waiting, sent, returned }.run(incoming),
+            Pipeline { stream: self.clone(), route, waiting, sent, returned, gaps }.run(incoming),
         );
         Writer { stream: self.clone(), items }
     }
@@ -126,7 +134,7 @@ impl Pipeline {
             Err(_) if self.stream.log.deleted.is_cancelled() => {
                 return (item.on_done)(Err(Error::NotFound));
             }
-            Err(Failure::Final(error)) => return (item.on_done)(Err(error)),
+            Err(Failure::Final(error)) => return self.fail(item, error),
             Err(Failure::Replica(error)) => error,
         };
         self.route = None;
@@ -136,7 +144,7 @@ impl Pipeline {
         if is_harmless && item.attempts < MOST_ATTEMPTS {
             self.returned.push(item);
         } else {
-            (item.on_done)(Err(error.into()));
+            self.fail(item, error.into());
         }
     }
 
@@ -155,25 +163,73 @@ impl Pipeline {
                     Err(error) => {
                         // Those that came during the search have waited too.
                         self.waiting.extend(std::iter::from_fn(|| incoming.try_recv().ok()));
-                        self.waiting.drain(..).for_each(|item| (item.on_done)(Err(error.clone())));
+                        for item in std::mem::take(&mut self.waiting) {
+                            self.fail(item, error.clone());
+                        }
                     }
                 }
             }
         }
-        let (Some(Route { term, line }), Stream { broker, log }) = (&self.route, &self.stream)
-        else {
-            return;
-        };
-        while let Some(item) = self.waiting.pop_front() {
-            let answer =
-                match (item.write.clone().map(|write| Write { term: *term, ..write }), line) {
-                    (None, _) => std::future::ready(Ok(())).boxed(),
-                    (Some(write), None) => write.submit(broker, log).await.boxed(),
-                    (Some(write), Some(line)) => broker.send(line, log, &write).boxed(),
-                };
-            self.sent.push_back((item, answer));
+        while self.route.is_some()
+            && let Some(item) = self.waiting.pop_front()
+        {
+            if self.is_behind_a_failure(&item) {
+                (item.on_done)(Err(behind_a_failure()));
+            } else {
+                let answer = self.send(item.write.clone()).await;
+                self.sent.push_back((item, answer));
+            }
         }
     }
+
+    async fn send(&mut self, write: Option<Write>) -> BoxFuture<'static, Attempt<()>> {
+        let (Some(Route { term, line }), Some(write)) = (&self.route, write) else {
+            return std::future::ready(Ok(())).boxed();
+        };
+        let mut write = Write { term: *term, ..write };
+        if let Some(batch) = write.batch.as_mut().filter(|batch| !batch.publisher.is_empty()) {
+            let mut ahead = self.sent.iter().rev().filter_map(|(item, _)| item.named_batch());
+            let last = ahead
+                .find(|ahead| ahead.publisher == batch.publisher)
+                .and_then(|b| b.ids.iter().max());
+            batch.follows = last.copied().filter(|last| batch.ids.first() > Some(last));
+        }
+        let Stream { broker, log } = &self.stream;
+        match line {
+            None => write.submit(broker, log).await.boxed(),
+            Some(line) => broker.send(line, log, &write).boxed(),
+        }
+    }
+
+    fn fail(&mut self, item: Item, error: Error) {
+        if let Some(batch) = item.named_batch()
+            && let Some(&id) = batch.ids.first()
+        {
+            self.gaps.entry(batch.publisher.clone()).or_insert_with(|| (id, Instant::now()));
+        }
+        (item.on_done)(Err(error));
+    }
+
+    fn is_behind_a_failure(&mut self, item: &Item) -> bool {
+        let Some(batch) = item.named_batch().filter(|_| !self.gaps.is_empty()) else {
+            return false;
+        };
+        self.gaps.retain(|publisher, (id, since)| {
+            let is_sent_again = *publisher == batch.publisher && batch.ids.first() <= Some(id);
+            !is_sent_again && since.elapsed() < TIME_TO_HEAR
+        });
+        self.gaps.contains_key(&batch.publisher)
+    }
+}
+
+impl Item {
+    fn named_batch(&self) -> Option<&Batch> {
+        self.write.as_ref()?.batch.as_ref().filter(|batch| !batch.publisher.is_empty())
+    }
+}
+
+pub(super) fn behind_a_failure() -> Error {
+    Error::Unavailable("an earlier message of this publisher was not stored".into())
 }
 
 async fn find_route(Stream { broker, log }: &Stream) -> Result<Route, Error> {

@@ -2,21 +2,23 @@
 
 use bytes::Bytes;
 use fairtail_log::{Damage, Millis, Payload, Record};
-use fairtail_tier::Offsets;
+use fairtail_tier::{Members, Offsets};
 use prost::Message;
 
 use super::state::State;
-use super::{Catalogue, Command, LOG, Outcome};
+use super::{Catalogue, Changed, Command, LOG, Outcome};
 use crate::{Error, Leader, Machine, Pending, Reply};
 
 pub struct CatalogueMachine {
     catalogue: Catalogue,
+    /// A log that is opened again replays here, since the node must never see its catalogue go back.
+    behind: Option<State>,
     pending: Pending<Reply<Outcome>>,
 }
 
 impl CatalogueMachine {
     pub(super) fn new(catalogue: Catalogue) -> Self {
-        Self { catalogue, pending: Pending::default() }
+        Self { catalogue, behind: None, pending: Pending::default() }
     }
 }
 
@@ -25,6 +27,11 @@ impl Machine for CatalogueMachine {
 
     fn restore(&mut self, state: Bytes) -> Result<(), Damage> {
         let (shared, state) = (&self.catalogue.0, State::restore(&state)?);
+        self.behind = None;
+        if state.changed_at < self.catalogue.last_change() {
+            self.behind = Some(state);
+            return Ok(());
+        }
         let (index, mut logs) = (state.changed_at, vec![LOG]);
         logs.extend(state.listings.keys());
         logs.extend(std::mem::replace(&mut *shared.state.write(), state).listings.keys());
@@ -36,13 +43,19 @@ impl Machine for CatalogueMachine {
     }
 
     fn snapshot(&self) -> Bytes {
-        self.catalogue.0.state.read().save()
+        self.behind.as_ref().map_or_else(|| self.catalogue.0.state.read().save(), State::save)
     }
 
     fn apply(&mut self, record: &Record, _: Millis) -> Result<(), Damage> {
         let (shared, index) = (&self.catalogue.0, record.index);
         let change = Command::decode(&record.command[..])?.change;
         let change = change.ok_or(Damage::Invalid("a command is of an unknown kind"))?;
+        if let Some(mut state) = self.behind.take() {
+            state.changed_at = index;
+            state.apply(change, &mut Changed::default());
+            self.behind = (index < self.catalogue.last_change()).then_some(state);
+            return Ok(());
+        }
         let (id, verdict) = {
             let mut state = shared.state.write();
             state.changed_at = index;
@@ -53,6 +66,11 @@ impl Machine for CatalogueMachine {
             reply.send(Outcome { index, id, verdict: verdict.into() });
         }
         Ok(())
+    }
+
+    fn members_changed(&mut self, members: &Members) {
+        self.catalogue.0.voters.lock().clone_from(&members.voters);
+        self.catalogue.revisit(LOG);
     }
 
     fn step_down(&mut self, cause: &Error) {
@@ -78,5 +96,46 @@ impl Machine for CatalogueMachine {
     /// The snapshot is all there is to keep.
     fn needed(&self) -> Option<Offsets> {
         Some(Offsets::new())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fairtail_log::Kind;
+
+    use super::super::{Change, Creation, Listing, LogKind};
+    use super::*;
+
+    #[test]
+    fn a_catalogue_that_is_opened_again_never_goes_back() {
+        let create = |index: u64| {
+            let listing = Listing::new(LogKind::Queue, &index.to_string(), 1, Bytes::new());
+            let change =
+                Some(Change::Create(Box::new(Creation { listing, limit: 9, live: vec![1] })));
+            let (command, payload) =
+                (Command { change }.encode_to_vec().into(), Payload::default());
+            Record {
+                index,
+                term: 2,
+                kind: Kind::Command,
+                time: 0,
+                first_offset: 0,
+                payload,
+                command,
+            }
+        };
+        let (catalogue, mut snapshots) = (Catalogue::default(), Vec::new());
+        for last in [4, 5] {
+            let mut machine = catalogue.machine();
+            machine.restore(Catalogue::first_state(Bytes::new())).unwrap();
+            for index in 2..=last {
+                let before = catalogue.listings().len();
+                machine.apply(&create(index), 0).unwrap();
+                assert_eq!(catalogue.listings().len(), before.max(index as usize - 1));
+                assert!(last == 4 || before >= 3);
+                snapshots.push(machine.snapshot());
+            }
+        }
+        assert_eq!(snapshots[..3], snapshots[3..6]);
     }
 }

@@ -42,6 +42,8 @@ struct Shared {
     /// The index of the last change.
     applied: watch::Sender<u64>,
     changed: Mutex<Changed>,
+    /// Its own log's, which a node joins only once it has caught up.
+    voters: Mutex<Vec<NodeId>>,
 }
 
 /// What has changed since it was last taken.
@@ -137,6 +139,11 @@ impl Catalogue {
     pub fn has_removed(&self, node: NodeId) -> bool {
         let roster = &self.0.state.read().roster;
         (1..=roster.last_node).contains(&node) && roster.get(node).is_none()
+    }
+
+    pub fn reaches_majority(&self, peers: &Peers) -> bool {
+        let voters = self.0.voters.lock();
+        2 * voters.iter().filter(|&&voter| peers.is_live(voter)).count() > voters.len()
     }
 
     /// Where the catalogue's own replicas should be.

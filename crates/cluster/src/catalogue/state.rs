@@ -239,8 +239,11 @@ impl State {
     }
 }
 
-/// The only replica is never given up.
+/// The only replica is never given up. If it was the only one to stay, the move is called off.
 fn give_up(placement: &mut Placement, replica: u64) -> bool {
+    if placement.staying().map(|staying| staying.id).eq([replica]) {
+        placement.replicas.iter_mut().for_each(|other| other.is_leaving = false);
+    }
     let others: Vec<_> =
         placement.staying().filter(|r| r.id != replica).map(|r| r.node()).collect();
     let Some(&first) = others.first() else { return false };

@@ -123,11 +123,9 @@ impl<M: Machine> Group<M> {
         self.forget_leader(candidate);
         if self.leads() {
             self.beat_for(candidate, turn.now);
-        } else if self.leader().is_none() {
+        } else if self.leader().is_none() || self.members().voters.contains(&candidate) {
             // The candidate may lack records, and then another must stand.
-            self.election.rouse();
-        } else if self.members().voters.contains(&candidate) {
-            self.following.rouse(turn.now);
+            self.check_for_leader(turn.now);
         }
         if self.following.is_in_doubt() {
             let gives_in = self.election.has_lasted(ABSTENTION, turn.now);

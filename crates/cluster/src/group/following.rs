@@ -5,6 +5,7 @@
 //! elections until it has all that the leader had then.
 
 use fairtail_log::Millis;
+use raft::eraftpb::{Message, MessageType};
 
 use super::{Group, earliest, is_due};
 use crate::driver::Turn;
@@ -116,6 +117,24 @@ impl<M: Machine> Group<M> {
         if *commit > log.last_index() {
             *commit = log.committed;
         }
+    }
+
+    /// Whether the leader has other records where this replica has committed ones. That follows
+    /// from an election in which a replica in doubt had to vote, and Raft would not notice.
+    pub(super) fn has_forked_from(&self, append: &Message) -> bool {
+        let differs = |(index, term)| {
+            index <= self.applied.end.index
+                && self.log().term(index).is_some_and(|ours| ours != term)
+        };
+        let entries = append.entries.iter().map(|entry| (entry.index, entry.term));
+        append.msg_type == MessageType::MsgAppend
+            && append.term >= self.raft.raft.term
+            && entries.chain([(append.index, append.log_term)]).any(differs)
+    }
+
+    /// Asks after the leader, or seeks one if none is known.
+    pub(super) fn check_for_leader(&mut self, now: Millis) {
+        if self.leader().is_some() { self.following.rouse(now) } else { self.election.rouse() }
     }
 
     pub(super) fn rewound(&mut self, term: u64, index: u64) {

@@ -10,6 +10,8 @@ use crate::message::Body;
 use crate::{Machine, Peers, ReplicaId, node_of};
 
 pub(super) const BEAT: Millis = 200;
+/// A leader whose sync has taken this long lets another lead.
+const LEADER_STALL: Millis = 5000;
 const BEATS_A_QUORUM_CHECK: u32 = 8;
 
 #[derive(Default)]
@@ -45,7 +47,10 @@ impl Heartbeats {
 impl<M: Machine> Group<M> {
     pub(super) fn beat(&mut self, turn: &mut Turn) {
         let (term, committed) = (self.raft.raft.term, self.raft.raft.raft_log.committed);
-        if self.leads() && !self.reaches_majority(&self.members().voters, &turn.peers) {
+        let is_stalled = !self.is_alone() && self.syncs.has_run_for(LEADER_STALL, turn.now);
+        if self.leads()
+            && (is_stalled || !self.reaches_majority(&self.members().voters, &turn.peers))
+        {
             self.resign(turn);
         }
         if !self.leads() {

@@ -104,6 +104,7 @@ impl<M: Machine> Group<M> {
             return;
         }
         let new = self.members().clone();
+        self.applied.machine.members_changed(&new);
         let old = std::mem::replace(&mut self.raft.mut_store().members, new.clone());
         let mut change = |change_type, ids: &[ReplicaId], except: [&[ReplicaId]; 2]| {
             for &node_id in ids.iter().filter(|id| !except.iter().any(|ids| ids.contains(id))) {

@@ -33,6 +33,9 @@ use crate::syncs::Syncs;
 use crate::vote::Vote;
 use crate::{Error, Host, Job, Leader, Machine, NodeId, Peers, ReplicaId, node_of, raft_logger};
 
+/// A follower whose sync has taken this long takes no more records until it ends.
+const FOLLOWER_STALL: Millis = 2000;
+
 pub struct Group<M: Machine> {
     host: Arc<Host>,
     raft: RawNode<Storage>,
@@ -169,22 +172,33 @@ impl<M: Machine> Group<M> {
         self.check_tenure();
     }
 
-    pub(crate) fn step(&mut self, message: PeerMessage, turn: &mut Turn) {
+    pub(crate) fn step(&mut self, message: PeerMessage, turn: &mut Turn) -> Result<(), LogError> {
         let from = message.from;
         if message.to != self.replica() || self.has_closed() {
             turn.outputs.extend(message.bounce().map(|absent| Output::Send(self.id(), absent)));
-            return;
+            return Ok(());
         }
         match message.body {
+            Body::Raft(raft) if self.has_forked_from(&raft) => {
+                return Err(self
+                    .damaged(Damage::Invalid("its records are not those of the other replicas")));
+            }
             Body::Raft(raft) => self.step_raft(*raft, false, turn),
             Body::Lull(raft) => self.step_raft(*raft, true, turn),
             Body::Inquire { rewinds } if self.leads() => self.answer_inquiry(from, rewinds, turn),
-            Body::Inquire { .. } => self.tell(from, Body::NotLeading, turn),
+            Body::Inquire { rewinds } => {
+                // The sound replicas must elect a leader before the one in doubt gives in.
+                if rewinds {
+                    self.check_for_leader(turn.now);
+                }
+                self.tell(from, Body::NotLeading, turn);
+            }
             Body::Rewound { term, index } => self.rewound(term, index),
             Body::Absent if self.leads() => self.note_absence(from),
             Body::Absent | Body::NotLeading => self.forget_leader(from),
             Body::Upload { index } => self.applied.upkeep.hurry(index),
         }
+        Ok(())
     }
 
     fn step_raft(&mut self, mut message: Message, is_lull: bool, turn: &mut Turn) {
@@ -196,6 +210,10 @@ impl<M: Machine> Group<M> {
             MsgRequestPreVote | MsgRequestVote => self.consider_candidate(from, turn),
             MsgTimeoutNow => !self.following.is_in_doubt() && !self.is_alone(),
             MsgAppendResponse if term == self.raft.raft.term => message.index <= last_index,
+            // What cannot be synced would pile up in memory.
+            MsgAppend if self.syncs.has_run_for(FOLLOWER_STALL, turn.now) => {
+                message.entries.is_empty() && message.log_term > 0
+            }
             // Raft takes the term of an index that it lacks to be zero.
             MsgAppend => message.log_term > 0 || message.index == 0,
             MsgHeartbeat if is_current => {

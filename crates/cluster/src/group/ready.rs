@@ -72,7 +72,7 @@ impl<M: Machine> Group<M> {
         }
         let flush = owed.entries.then(|| self.log().flush(self.log().end().index)).flatten();
         let vote = owed.vote.then(|| self.next_vote(self.log().synced()));
-        self.syncs.start(owed);
+        self.syncs.start(owed, turn.now);
         self.start(Work::Sync { flush, vote }, turn);
         false
     }
@@ -138,6 +138,7 @@ impl<M: Machine> Group<M> {
         let (saved, state_bytes) =
             (snapshot.summary(self.log().dir())?, snapshot.capture.state.len());
         self.applied.upkeep.installed(saved, state_bytes as u64, &self.applied.machine);
+        self.applied.machine.members_changed(&snapshot.members);
         self.applied.members = snapshot.members.clone();
         let storage = self.raft.mut_store();
         storage.log = Log::empty(storage.log.dir().clone(), snapshot.capture.end);

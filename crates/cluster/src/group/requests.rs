@@ -44,7 +44,7 @@ impl<R> Waiting<R> {
 
 impl<M: Machine> Group<M> {
     fn takes_requests(&self) -> bool {
-        self.is_serving() && !self.handover.is_under_way()
+        self.is_serving() && !self.handover.is_under_way() && self.stop.is_none()
     }
 
     pub(crate) fn request(&mut self, request: M::Request, turn: &Turn) {
@@ -63,7 +63,8 @@ impl<M: Machine> Group<M> {
         let is_relieved = turn.peers.is(self.host.node, Presence::Stopping)
             && voters.iter().any(|&voter| turn.peers.is(node_of(voter), Presence::Serving));
         let is_wanted = self.intent.as_ref().is_none_or(|intent| intent.voters.contains(&me));
-        self.is_alone() || (voters.contains(&me) && is_wanted && !is_relieved)
+        let is_stalled = self.syncs.has_run_for(LONGEST_HOLD, turn.now);
+        self.is_alone() || (voters.contains(&me) && is_wanted && !is_relieved && !is_stalled)
     }
 
     pub(super) fn release_requests(&mut self, turn: &mut Turn) {
@@ -88,7 +89,7 @@ impl<M: Machine> Group<M> {
             // The asker may have come here because the leader failed it.
             self.following.rouse(turn.now);
             self.refuse_held(&Error::NotLeader { leader: Some(node_of(leader)) });
-        } else if self.has_closed() {
+        } else if self.stop.is_some() {
             self.refuse_held(&Error::NotLeader { leader: None });
         } else if self.is_alone() || self.is_serving() {
             self.requests.held_until = None;

@@ -76,7 +76,7 @@ impl<M: Machine> Group<M> {
             return false;
         }
         let (flush, vote) = (self.log().flush(end), Some(self.next_vote(end)));
-        self.syncs.start(Owed::default());
+        self.syncs.start(Owed::default(), turn.now);
         self.start(Work::Sync { flush, vote }, turn);
         true
     }

@@ -117,7 +117,7 @@ fn a_changed_message_is_refused_or_taken_without_a_panic() {
             } else {
                 bytes[at] ^ (1 << world.rng.u8(..3))
             };
-            if world.rng.u8(..20) == 0
+            if world.rng.u8(..8) == 0
                 && let Ok((log, message)) = PeerMessage::decode(bytes.into())
             {
                 world.nodes[to].driver.handle(Input::Peer(log, message), world.now);
@@ -126,4 +126,53 @@ fn a_changed_message_is_refused_or_taken_without_a_panic() {
         }
     }
     assert!(taken > 1000, "only {taken} were taken");
+}
+
+#[test]
+fn sound_replicas_of_an_idle_log_elect_a_leader_before_one_in_doubt_gives_in() {
+    for seed in 0..20 {
+        let (mut world, _) = written(seed, Durability::Os);
+        world.run_for(3000);
+        // With its clock for uploads this slow, nothing but the doubt calls for a leader.
+        world.upload_interval = 600_000;
+        (0..3).for_each(|n| world.crash(n, false));
+        let leader = world.elect();
+        world.cut_off = [(leader + 2) % 3].into();
+        world.write(leader, 20);
+        world.run_for(2000);
+        world.cut_off = [(leader + 1) % 3, (leader + 2) % 3].into();
+        world.crash((leader + 1) % 3, true);
+        world.run_for(50);
+        assert_eq!(world.settle_and_check().len(), 30);
+    }
+}
+
+#[test]
+fn a_replica_that_kept_what_an_election_lost_stops_and_does_not_fork() {
+    let mut stopped = 0;
+    for seed in 0..10 {
+        let (mut world, old) = lose_the_only_other_copy(seed);
+        let new = world.elect();
+        let has_lost_writes = world.read(new).len() < 30;
+        world.write(new, 40);
+        world.cut_off.clear();
+        world.run_for(3000);
+        assert_eq!(world.nodes[old].driver.group(LOG).is_none(), has_lost_writes);
+        stopped += usize::from(has_lost_writes);
+    }
+    assert!(stopped > 0);
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_is_replaced() {
+    let (mut world, old) = written(1, Durability::Fsync);
+    world.hung = Some(old);
+    world.send(old);
+    world.run_for(7000);
+    let new = world.leader().unwrap();
+    assert_ne!(new, old);
+    world.write(new, 5);
+    assert_eq!(world.acknowledged(), 15);
+    world.hung = None;
+    world.settle_and_check();
 }

@@ -42,6 +42,10 @@ pub(crate) struct World {
     /// From one node to another.
     pub blocked: BTreeSet<(usize, usize)>,
     pub percent_lost: u8,
+    /// For nodes that start from now on.
+    pub upload_interval: Millis,
+    /// This node's disk work does not end.
+    pub hung: Option<usize>,
     /// It stands for the catalogue.
     pub intent: Intent,
     pub outcomes: Outcomes,
@@ -79,6 +83,8 @@ impl World {
             blocked,
             intent,
             percent_lost: 2,
+            upload_interval: 1000,
+            hung: None,
             outcomes,
             objects,
             weather,
@@ -144,7 +150,15 @@ impl World {
         store.write_as(self.claim);
         let (disk, logs_dir, tier) =
             (disk.clone(), "/logs".into(), Tier::new(Some(store), 0).into());
-        Arc::new(Host { node, disk, logs_dir, tier, durability, upload_interval: 1000, power_cuts })
+        Arc::new(Host {
+            node,
+            disk,
+            logs_dir,
+            tier,
+            durability,
+            upload_interval: self.upload_interval,
+            power_cuts,
+        })
     }
 
     fn boot(&mut self, host: Arc<Host>, disk: Arc<MemoryDisk>) -> Node {
@@ -294,6 +308,9 @@ impl World {
                 (to, Input::Peer(log, message))
             }
             Slow::Intent(intent) => (n, Input::Intend(LOG, Box::new(intent))),
+            Slow::Job(job) if self.hung == Some(n) => {
+                return self.nodes[n].slow.push((self.now + 100, Slow::Job(job)));
+            }
             Slow::Job(job) => (n, Input::Done(LOG, job.run())),
             Slow::Archive(round) => {
                 let dies = self.rng.u8(..100) < self.weather.lock().percent_crashing;
