@@ -1,18 +1,51 @@
 """boto3 and rstream as applications use them."""
 
 import asyncio
+import functools
+import json
 from contextlib import contextmanager
 
 import boto3
+import botocore.session
 import pytest
 import rstream
 from botocore.config import Config
 from botocore.exceptions import ClientError
+from installs import OLD_BOTOCORE, python_with
 
 
-def sqs_client(node, region="us-east-1"):
+def sqs_client(node, region="us-east-1", speaks_query=False):
+    session = botocore.session.get_session()
+    if speaks_query:
+        # Today's client, with the model of SQS from before it spoke JSON.
+        [models] = python_with("old-botocore", OLD_BOTOCORE).parent.glob("lib/*/*/botocore/data")
+        loader = session.get_component("data_loader")
+        model = json.loads((models / "sqs/2012-11-05/service-2.json").read_text())
+        loader.load_service_model = functools.partial(with_model, model, loader.load_service_model)
     config = Config(retries={"total_max_attempts": 1}, parameter_validation=False)
-    return boto3.client("sqs", endpoint_url=node.sqs_url, region_name=region, config=config)
+    client = boto3.Session(botocore_session=session).client
+    return client("sqs", endpoint_url=node.sqs_url, region_name=region, config=config)
+
+
+def with_model(model, load, service, kind, api_version=None):
+    return model if kind == "service-2" else load(service, kind, api_version)
+
+
+def create_fifo(sqs, name, **attributes):
+    attributes = {"FifoQueue": "true", "ContentBasedDeduplication": "true"} | attributes
+    return sqs.create_queue(QueueName=f"{name}.fifo", Attributes=attributes)["QueueUrl"]
+
+
+def attributes_of(sqs, queue):
+    return sqs.get_queue_attributes(QueueUrl=queue, AttributeNames=["All"])["Attributes"]
+
+
+def redrive_to(sqs, queue, receives=1):
+    policy = {
+        "deadLetterTargetArn": attributes_of(sqs, queue)["QueueArn"],
+        "maxReceiveCount": receives,
+    }
+    return {"RedrivePolicy": json.dumps(policy)}
 
 
 @contextmanager

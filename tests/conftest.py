@@ -44,8 +44,18 @@ def cluster(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def sqs(node):
+def json_sqs(node):
     return sqs_client(node)
+
+
+@pytest.fixture(scope="session")
+def query_sqs(node):
+    return sqs_client(node, speaks_query=True)
+
+
+@pytest.fixture(params=["json", "query"])
+def sqs(request):
+    return request.getfixturevalue(f"{request.param}_sqs")
 
 
 @pytest.fixture

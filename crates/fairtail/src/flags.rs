@@ -11,6 +11,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{
     ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
 };
+use fairtail_sqs::Definition;
 use hyper::http::uri::Authority;
 use tracing::level_filters::LevelFilter;
 use url::Url;
@@ -112,6 +113,9 @@ pub(crate) struct Serve {
     /// The address for SQS clients
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9324", value_parser = address)]
     pub sqs_listen: SocketAddr,
+    /// What queue URLs start with [default: the scheme and host that each client dialled]
+    #[arg(long, value_name = "URL", value_parser = base_url)]
+    pub sqs_advertise: Option<String>,
     /// The address for stream clients
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5552", value_parser = address)]
     pub stream_listen: SocketAddr,
@@ -139,6 +143,9 @@ pub(crate) struct Serve {
     pub member: Member,
     #[command(flatten)]
     pub limits: Limits,
+    /// From the configuration file alone.
+    #[arg(skip)]
+    pub queues: Vec<Definition>,
 }
 
 #[derive(Args)]
@@ -250,6 +257,17 @@ fn zone(text: &str) -> Result<String, &'static str> {
     is_valid.then_some(zone).ok_or("write up to 64 letters, digits, hyphens, underscores or dots")
 }
 
+fn base_url(text: &str) -> Result<String, &'static str> {
+    let is_plain = |url: &Url| {
+        matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none()
+    };
+    let url = Url::parse(text)
+        .ok()
+        .filter(is_plain)
+        .ok_or("write a URL, such as https://sqs.example.com")?;
+    Ok(url.as_str().trim_end_matches('/').into())
+}
+
 fn store_url(text: &str) -> Result<Url, &'static str> {
     Url::parse(text).map_err(|_| "write a URL, such as s3://bucket/prefix or file:///mnt/fairtail")
 }
@@ -282,13 +300,18 @@ pub(crate) fn parse() -> Result<Command, String> {
         Command::Cluster(_) => &None,
     };
     let Some(path) = config else { return Ok(parsed) };
-    let defaults = config_file::read(path, &Serve::augment_args(clap::Command::new("serve")))?;
-    parse(command.mut_subcommands(|subcommand| {
+    let (defaults, queues) =
+        config_file::read(path, &Serve::augment_args(clap::Command::new("serve")))?;
+    let mut parsed = parse(command.mut_subcommands(|subcommand| {
         subcommand.mut_args(|arg| match defaults.get(arg.get_id().as_str()) {
             Some(value) => arg.default_value(value),
             None => arg,
         })
-    }))
+    }))?;
+    if let Command::Serve(flags) = &mut parsed {
+        flags.queues = queues;
+    }
+    Ok(parsed)
 }
 
 fn explain(error: clap::Error) -> String {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fairtail_broker::queue::Granted;
 use fairtail_broker::{Broker, Durability, Limits, Options, StartError, Store, cluster};
+use fairtail_sqs::Definition;
 use fairtail_stream::Address;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
@@ -20,6 +21,7 @@ use crate::{http, member};
 /// The two add up to less than the 20 s that a stop is promised to take.
 const TIME_FOR_CLIENTS: Duration = Duration::from_secs(3);
 const TIME_FOR_LOGS: Duration = Duration::from_secs(15);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 const LOWEST_PRIORITY: i32 = 19;
 const ADMIN_CONNECTIONS: usize = 256;
 
@@ -84,6 +86,10 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
         started = Broker::start(options(flags, store, cluster)) => started.map_err(|error| error.to_string())?,
         () = &mut signalled => return Ok(()),
     };
+    tokio::select! {
+        declared = declare(&flags.queues, &broker) => declared?,
+        () = &mut signalled => return Ok(()),
+    }
     let clients = Connections::default();
     serve_sqs(sqs, flags, &broker, &clients);
     serve_streams(stream, advertised, flags, &broker, &clients);
@@ -109,6 +115,17 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
         Err(_) => tracing::warn!("stopped before every tail was uploaded; the next start goes on"),
     }
     outcome
+}
+
+async fn declare(queues: &[Definition], broker: &Arc<Broker>) -> Result<(), String> {
+    while let Err((queue, error)) = Definition::apply_all(queues, broker).await {
+        if !error.is_worth_retrying() {
+            return Err(format!("cannot declare the queue {queue:?}: {}", error.message));
+        }
+        tracing::warn!(?queue, cause = error.message, "cannot declare a queue yet");
+        tokio::time::sleep(RETRY_AFTER).await;
+    }
+    Ok(())
 }
 
 fn options(flags: &Serve, store: Option<Store>, cluster: Option<cluster::Options>) -> Options {
@@ -155,7 +172,12 @@ fn serve_admin(listener: Listener, flags: &Serve, admin: Arc<Admin>) {
 
 fn serve_sqs(listener: Listener, flags: &Serve, broker: &Arc<Broker>, clients: &Connections) {
     let (max_body, address) = (flags.limits.max_http_body as usize, listener.address.to_string());
-    let server = Arc::new(fairtail_sqs::Server::new(broker.clone(), max_body, address));
+    let server = Arc::new(fairtail_sqs::Server::new(
+        broker.clone(),
+        max_body,
+        address,
+        flags.sqs_advertise.clone(),
+    ));
     let (stopping, head_timeout) = (clients.stopping.clone(), flags.limits.handshake_timeout);
     listener.serve(clients, move |socket| {
         let (server, stopping) = (server.clone(), stopping.child_token());

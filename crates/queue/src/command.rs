@@ -17,6 +17,12 @@ pub struct Command {
     pub drop_below: Offset,
     #[prost(message, optional, boxed, tag = "5")]
     pub change: Option<Box<SettingsChange>>,
+    /// Drops the dead letters that were first sent before this time.
+    #[prost(uint64, tag = "6")]
+    pub drop_sent_before: Millis,
+    /// Forgets the deduplication ids of the messages below this offset: a purge.
+    #[prost(uint64, tag = "7")]
+    pub forget_below: Offset,
 }
 
 /// Consecutive messages of one tenant.
@@ -30,6 +36,57 @@ pub struct Sends {
     /// When they become visible; zero for at once.
     #[prost(uint64, tag = "3")]
     pub due: Millis,
+    /// These three are set for one message at a time. A message that repeats an earlier one takes
+    /// an offset, and is dropped at once.
+    #[prost(message, optional, boxed, tag = "4")]
+    pub fingerprint: Option<Box<Fingerprint>>,
+    #[prost(message, optional, tag = "5")]
+    pub arrival: Option<Arrival>,
+    /// If not zero, its retention counts from this time.
+    #[prost(uint64, tag = "6")]
+    pub first_sent: Millis,
+}
+
+/// Tells a FIFO queue's message from others.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct Fingerprint {
+    /// A hash of its deduplication id, and of its group if that is the id's scope.
+    #[prost(message, required, tag = "1")]
+    pub key: Id,
+    #[prost(message, required, tag = "2")]
+    pub message: Id,
+}
+
+/// 128 bits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, prost::Message)]
+pub struct Id {
+    #[prost(fixed64, tag = "1")]
+    high: u64,
+    #[prost(fixed64, tag = "2")]
+    low: u64,
+}
+
+impl From<[u8; 16]> for Id {
+    fn from(bytes: [u8; 16]) -> Self {
+        let number = u128::from_be_bytes(bytes);
+        Self { high: (number >> 64) as u64, low: number as u64 }
+    }
+}
+
+impl From<Id> for [u8; 16] {
+    fn from(id: Id) -> Self {
+        (u128::from(id.high) << 64 | u128::from(id.low)).to_be_bytes()
+    }
+}
+
+/// A message that another queue has moved here. That queue sends them in the order of their
+/// numbers, so one that is not above its last has arrived before.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub struct Arrival {
+    #[prost(uint64, tag = "1")]
+    pub source: u64,
+    #[prost(uint64, tag = "2")]
+    pub departure: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
@@ -56,18 +113,46 @@ pub struct Lease {
     pub received: Millis,
     #[prost(uint64, tag = "5")]
     pub hidden_until: Millis,
+    /// If not zero, the message is on its way to another queue, under this number.
+    #[prost(uint64, tag = "6")]
+    pub departure: u64,
+    /// It goes by a move task, and not as a dead letter.
+    #[prost(bool, tag = "7")]
+    pub is_redriven: bool,
+    /// A hash of the id under which a FIFO queue's receive can be repeated; zero for none.
+    #[prost(uint64, tag = "8")]
+    pub request: u64,
+    /// Its place among that receive's messages, and how many those were.
+    #[prost(uint32, tag = "9")]
+    pub place: u32,
+    #[prost(uint32, tag = "10")]
+    pub places: u32,
+    /// The id of the queue that it departs to, so that no later setting sends it to a second one.
+    /// Zero for the queue that it came from.
+    #[prost(uint64, tag = "11")]
+    pub to: u64,
 }
 
 impl Command {
     pub fn push_send(&mut self, tenant: &str, due: Millis) {
         match self.sends.last_mut() {
-            Some(last) if last.tenant == tenant && last.due == due => last.count += 1,
-            _ => self.sends.push(Sends { tenant: tenant.into(), count: 1, due }),
+            Some(last) if last.tenant == tenant && last.due == due && last.is_plain() => {
+                last.count += 1
+            }
+            _ => {
+                self.sends.push(Sends { tenant: tenant.into(), count: 1, due, ..Sends::default() })
+            }
         }
     }
 
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+}
+
+impl Sends {
+    fn is_plain(&self) -> bool {
+        self.fingerprint.is_none() && self.arrival.is_none()
     }
 }
 

@@ -9,19 +9,24 @@
 mod command;
 mod dispatcher;
 mod ledger;
+mod move_task;
 mod offset_set;
 mod order;
 mod parked;
 mod policy;
+mod repeats;
 mod settings;
 mod timetable;
 
-pub use command::{Command, Lease, MessageKey, Sends};
-pub use dispatcher::{Counts, Receipt, VisibilityError};
+pub use command::{Arrival, Command, Fingerprint, Id, Lease, MessageKey, Sends};
+pub use dispatcher::{Ask, Counts, Receipt, VisibilityError};
 pub use fairtail_fair::TenantId;
 pub use ledger::BadSnapshot;
+pub use move_task::{MoveTask, TaskStatus};
 pub use parked::Parked;
-pub use settings::{MOST_TAGS, Settings, SettingsChange, SettingsError};
+pub use policy::LONGEST_RETENTION_SECONDS;
+pub use repeats::Original;
+pub use settings::{DeadLetters, MOST_TAGS, Settings, SettingsChange, SettingsError};
 
 use dispatcher::Dispatcher;
 use ledger::Ledger;
@@ -90,9 +95,34 @@ impl Queue {
         self.ledger.next_expiry()
     }
 
-    /// The value for [`Command::drop_below`] that drops what has outlived it by `now`.
-    pub fn expired_below(&self, now: Millis) -> Offset {
-        self.ledger.expired_below(now)
+    /// Has a command drop what has outlived it by `now`.
+    pub fn expire(&self, command: &mut Command, now: Millis) {
+        command.drop_below = command.drop_below.max(self.ledger.expired_below(now));
+        command.drop_sent_before = now.saturating_sub(self.ledger.retention()).max(1);
+    }
+
+    pub fn longest_delay_seconds(&self) -> u32 {
+        self.ledger.policy.longest_delay_seconds(self.settings().retention_seconds)
+    }
+
+    /// The message that first had a deduplication id, within the last five minutes.
+    pub fn original(&self, key: Id) -> Option<&Original> {
+        self.ledger.repeats.original(key)
+    }
+
+    pub fn deduplication_ids(&self, now: Millis) -> usize {
+        self.ledger.repeats.count(now)
+    }
+
+    /// The committed departures, in the order in which they must arrive.
+    pub fn departures(&self) -> impl Iterator<Item = Lease> {
+        self.ledger.departures.values().map(|offset| self.ledger.leases[offset])
+    }
+
+    /// Whether the departures up to this number have all been committed, and have ended.
+    pub fn has_departed(&self, departure: u64) -> bool {
+        self.ledger.last_departure >= departure
+            && self.ledger.departures.range(..=departure).next().is_none()
     }
 
     /// Applies a command that the leader logged at `time`. Only a change of settings can be
@@ -104,23 +134,26 @@ impl Queue {
         now: Millis,
     ) -> Result<(), SettingsError> {
         let Self { ledger, dispatcher } = self;
-        ledger.forget_past_delays(time);
+        ledger.tidy(time);
         for sends in &command.sends {
-            let run = ledger.add(sends, time);
-            if let Some(dispatcher) = dispatcher {
+            if let Some((run, dispatcher)) = ledger.add(sends, time).zip(dispatcher.as_mut()) {
                 dispatcher.add(ledger, run, sends.due, now);
             }
         }
         for lease in &command.leases {
             ledger.lease(lease);
         }
-        for &key in &command.deletes {
+        let mut deletes = command.deletes.iter().copied();
+        while let Some(key) =
+            deletes.next().or_else(|| ledger.pop_sent_before(command.drop_sent_before))
+        {
             if ledger.delete(key)
                 && let Some(dispatcher) = dispatcher
             {
                 dispatcher.delete(ledger, key, now);
             }
         }
+        ledger.repeats.forget(time, command.forget_below);
         if command.drop_below > 0 {
             let tenants = ledger.drop_below(command.drop_below);
             if let Some(dispatcher) = dispatcher {
@@ -136,8 +169,9 @@ impl Queue {
         Ok(())
     }
 
-    pub fn lead(&mut self, now: Millis) {
-        self.dispatcher = Some(Box::new(Dispatcher::new(&self.ledger, now)));
+    /// Its departures get numbers above `least_departure`.
+    pub fn lead(&mut self, least_departure: u64, now: Millis) {
+        self.dispatcher = Some(Box::new(Dispatcher::new(&self.ledger, least_departure, now)));
     }
 
     pub fn step_down(&mut self) {
@@ -161,17 +195,21 @@ impl Queue {
         self.leading(now).0.counts()
     }
 
-    /// On the leader: hands out up to `most` messages, each in its turn, and hides them for
-    /// `timeout`. A tenant whose next message is not at hand is parked, and others are served.
+    /// On the leader: hands out messages, each in its turn, and hides them. A tenant whose next
+    /// message is not at hand is parked, and others are served. Departures come among the leases.
     pub fn receive(
         &mut self,
-        most: usize,
-        timeout: Millis,
+        ask: Ask,
         now: Millis,
         mut is_at_hand: impl FnMut(Offset) -> bool,
     ) -> Vec<Lease> {
         let (dispatcher, ledger) = self.leading(now);
-        (0..most).map_while(|_| dispatcher.receive(ledger, timeout, &mut is_at_hand, now)).collect()
+        dispatcher.receive(ledger, ask, &mut is_at_hand, now)
+    }
+
+    /// On the leader: what an earlier receive with this request's id was given, hidden afresh.
+    pub fn repeat(&mut self, ask: Ask, now: Millis) -> Vec<Lease> {
+        self.leading(now).0.repeat(ask, now)
     }
 
     /// On the leader: the messages that tenants are waiting for.
@@ -197,8 +235,32 @@ impl Queue {
     }
 
     /// On the leader: takes back a delivery that never reached its consumer.
-    pub fn take_back(&mut self, receipt: Receipt, now: Millis) -> Option<Lease> {
+    pub fn take_back(&mut self, lease: Lease, now: Millis) -> Option<Lease> {
         let (dispatcher, ledger) = self.leading(now);
-        dispatcher.take_back(ledger, receipt, now)
+        dispatcher.take_back(ledger, lease, now)
+    }
+
+    /// On the leader: whether a receipt may delete its message. If so, the delete must be logged.
+    pub fn allow_delete(&mut self, receipt: Receipt, now: Millis) -> Result<(), VisibilityError> {
+        let (dispatcher, ledger) = self.leading(now);
+        dispatcher.hold_for_delete(ledger, receipt)
+    }
+
+    /// On the leader: up to `most` departures for a move task, of the tenants from `tenant` on.
+    pub fn redrive(
+        &mut self,
+        tenant: TenantId,
+        end: Offset,
+        most: usize,
+        to: u64,
+        now: Millis,
+    ) -> Vec<Lease> {
+        let (dispatcher, ledger) = self.leading(now);
+        dispatcher.redrive(ledger, tenant, end, most, to, now)
+    }
+
+    /// On the leader: calls a departure off, and shows its message again after `delay`.
+    pub fn recall(&mut self, lease: Lease, delay: Millis, now: Millis) -> Option<Lease> {
+        self.leading(now).0.recall(lease, now + delay)
     }
 }

@@ -46,6 +46,13 @@ impl OffsetSet {
         }
     }
 
+    pub(crate) fn first_after(&self, offset: Offset) -> Option<Offset> {
+        match self {
+            Self::List(list) => list.get(list.partition_point(|&listed| listed <= offset)).copied(),
+            Self::Bitmap(bitmap) => bitmap.select(bitmap.rank(offset)),
+        }
+    }
+
     pub(crate) fn contains(&self, offset: Offset) -> bool {
         match self {
             Self::List(list) => list.binary_search(&offset).is_ok(),

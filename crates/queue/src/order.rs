@@ -1,5 +1,6 @@
 //! The visible messages of a queue, and which of them goes out next. Within a tenant it is
-//! always the oldest; between tenants, the isolation mode decides.
+//! always the oldest; between tenants, the isolation mode decides. A FIFO queue's group has no
+//! turn while an earlier message of it is hidden.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -15,10 +16,24 @@ use crate::{Lease, MessageKey, Millis, Offset, TenantId};
 
 pub(crate) struct Visible {
     /// Only the tenants that have some.
-    by_tenant: BTreeMap<TenantId, OffsetSet>,
+    by_tenant: BTreeMap<TenantId, Waiting>,
     count: u64,
     turns: Turns,
     pub parked: Parked,
+}
+
+#[derive(Default)]
+struct Waiting {
+    offsets: OffsetSet,
+    /// The first of them, if it may go out.
+    head: Option<Offset>,
+}
+
+fn head_of(offsets: &OffsetSet, tenant: TenantId, ledger: &Ledger) -> Option<Offset> {
+    let is_oldest = |&first: &Offset| {
+        ledger.tenants.get(&tenant).and_then(|t| t.messages.first()) == Some(first)
+    };
+    offsets.first().filter(|first| !ledger.settings.is_fifo || is_oldest(first))
 }
 
 enum Turns {
@@ -42,20 +57,21 @@ impl Visible {
             Isolation::Fair => Turns::Fair(Scheduler::default()),
             Isolation::Shared => Turns::Arrival(BTreeSet::new()),
         };
-        for (&tenant, offsets) in &by_tenant {
-            turns.head_moved(ledger, tenant, None, offsets.first(), now);
-        }
-        Self {
-            count: by_tenant.values().map(OffsetSet::len).sum(),
-            by_tenant,
-            turns,
-            parked: Parked::default(),
-        }
+        let count = by_tenant.values().map(OffsetSet::len).sum();
+        let line_up = |(tenant, offsets): (TenantId, OffsetSet)| {
+            let head = head_of(&offsets, tenant, ledger);
+            turns.head_moved(ledger, tenant, None, head, now);
+            (tenant, Waiting { offsets, head })
+        };
+        let by_tenant = by_tenant.into_iter().map(line_up).collect();
+        Self { count, by_tenant, turns, parked: Parked::default() }
     }
 
     /// Starts the turns afresh, under the ledger's policy.
     pub(crate) fn reorder(&mut self, ledger: &Ledger, now: Millis) {
-        *self = Self::new(std::mem::take(&mut self.by_tenant), ledger, now);
+        let by_tenant = std::mem::take(&mut self.by_tenant).into_iter();
+        *self =
+            Self::new(by_tenant.map(|(id, waiting)| (id, waiting.offsets)).collect(), ledger, now);
     }
 
     pub(crate) fn count(&self) -> u64 {
@@ -70,11 +86,11 @@ impl Visible {
         now: Millis,
         edit: impl FnOnce(&mut OffsetSet) -> i64,
     ) -> i64 {
-        let offsets = self.by_tenant.entry(tenant).or_default();
-        let before = offsets.first();
+        let Waiting { offsets, head } = self.by_tenant.entry(tenant).or_default();
         let growth = edit(offsets);
-        let after = offsets.first();
-        if after.is_none() {
+        let after = head_of(offsets, tenant, ledger);
+        let before = std::mem::replace(head, after);
+        if after.is_none() && offsets.first().is_none() {
             self.by_tenant.remove(&tenant);
         }
         self.count = self.count.strict_add_signed(growth);
@@ -97,6 +113,35 @@ impl Visible {
         self.edit(ledger, key.tenant, now, |offsets| -i64::from(offsets.remove(key.offset))) < 0
     }
 
+    /// A hidden message of the tenant is gone, which may free its group.
+    pub(crate) fn review(&mut self, ledger: &Ledger, tenant: TenantId, now: Millis) {
+        if ledger.settings.is_fifo {
+            self.edit(ledger, tenant, now, |_| 0);
+        }
+    }
+
+    /// The message that follows `taken` in its tenant, if it is visible.
+    pub(crate) fn following(&self, ledger: &Ledger, taken: MessageKey) -> Option<MessageKey> {
+        let offset = self.by_tenant.get(&taken.tenant)?.offsets.first()?;
+        let next = ledger.tenants.get(&taken.tenant)?.messages.first_after(taken.offset);
+        (next == Some(offset) || !ledger.settings.is_fifo).then_some(MessageKey { offset, ..taken })
+    }
+
+    /// The first message below `end` that may go out, of the tenants from `tenant` on.
+    pub(crate) fn first_from(&self, tenant: TenantId, end: Offset) -> Option<MessageKey> {
+        let mut heads = self
+            .by_tenant
+            .range(tenant..)
+            .filter_map(|(&tenant, waiting)| Some(MessageKey { offset: waiting.head?, tenant }));
+        heads.find(|key| key.offset < end)
+    }
+
+    /// Takes a message out of its turn. Its work counts as started too.
+    pub(crate) fn take(&mut self, ledger: &Ledger, key: MessageKey, now: Millis) {
+        self.work_resumed(ledger, key.tenant, now);
+        self.remove(ledger, key, now);
+    }
+
     pub(crate) fn remove_below(
         &mut self,
         ledger: &Ledger,
@@ -117,7 +162,7 @@ impl Visible {
     ) -> Option<MessageKey> {
         loop {
             let head =
-                |tenant| self.by_tenant[&tenant].first().expect("a tenant in line has a message");
+                |tenant| self.by_tenant[&tenant].head.expect("a tenant in line has a message");
             let (tenant, is_taken) = match &mut self.turns {
                 Turns::Fair(scheduler) => {
                     scheduler.start_next_if(at(now), |id| is_at_hand(head(id)))?

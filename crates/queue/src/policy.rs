@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use fairtail_fair::Weight;
 
 const PREFIX: &str = "fairtail:";
+const USUAL_LONGEST_DELAY: u32 = 900;
+const TIME_TO_RECEIVE: u32 = 60;
+pub const LONGEST_RETENTION_SECONDS: u32 = 14 * 24 * 3600;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Isolation {
@@ -15,9 +18,10 @@ pub(crate) enum Isolation {
     Shared,
 }
 
-#[derive(Default, PartialEq, Eq)]
+#[derive(Default)]
 pub(crate) struct Policy {
     pub isolation: Isolation,
+    longest_delay_seconds: Option<u32>,
     weight: Option<Weight>,
     tenant_weights: BTreeMap<String, Weight>,
 }
@@ -34,6 +38,18 @@ impl Policy {
 
     pub(crate) fn weight(&self, tenant: &str) -> Weight {
         self.tenant_weights.get(tenant).copied().or(self.weight).unwrap_or(Weight::ONE)
+    }
+
+    /// Past SQS's own limit, a delay must leave time to receive the message before it expires.
+    pub(crate) fn longest_delay_seconds(&self, retention_seconds: u32) -> u32 {
+        let tagged = self.longest_delay_seconds.unwrap_or(USUAL_LONGEST_DELAY);
+        tagged.min(retention_seconds.saturating_sub(TIME_TO_RECEIVE).max(USUAL_LONGEST_DELAY))
+    }
+
+    /// Whether the two give out turns alike.
+    pub(crate) fn orders_like(&self, other: &Self) -> bool {
+        (self.isolation, self.weight, &self.tenant_weights)
+            == (other.isolation, other.weight, &other.tenant_weights)
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), &'static str> {
@@ -59,14 +75,31 @@ impl Policy {
                     _ => return Err("isolation is `fair` or `shared`"),
                 }
             }
+            None if name == "max-delay" => {
+                let seconds =
+                    seconds(value).filter(|&seconds| seconds <= LONGEST_RETENTION_SECONDS);
+                self.longest_delay_seconds =
+                    Some(seconds.ok_or("it is a time of up to 14 days, such as 90m, 12h or 2d")?);
+            }
             None if name == "weight" => self.weight = Some(weight()?),
             Some(("weight", tenant)) if !tenant.is_empty() => {
                 self.tenant_weights.insert(tenant.into(), weight()?);
             }
-            _ => return Err("the known keys are `isolation`, `weight` and `weight:TENANT`"),
+            _ => {
+                return Err(
+                    "the known keys are `isolation`, `max-delay`, `weight` and `weight:TENANT`",
+                );
+            }
         }
         Ok(())
     }
+}
+
+/// A bare number is seconds, as in SQS. In lower case, `M` cannot be taken for months.
+fn seconds(text: &str) -> Option<u32> {
+    let with_unit =
+        || humantime::parse_duration(&text.to_lowercase()).ok()?.as_secs().try_into().ok();
+    text.parse().ok().or_else(with_unit)
 }
 
 pub(crate) fn check(key: &str, value: &str) -> Result<(), &'static str> {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Millis, policy};
+use crate::policy::{self, Policy};
+use crate::{Millis, MoveTask};
 
 pub const MOST_TAGS: usize = 10_000;
 const LONGEST_TAG_KEY: usize = 256;
@@ -20,7 +21,7 @@ pub struct Settings {
     pub retention_seconds: u32,
     #[prost(uint32, tag = "5")]
     pub max_message_bytes: u32,
-    /// Attributes that are kept for their owner to read back, and have no effect.
+    /// Attributes that are kept for their owner to read back, and have no effect here.
     #[prost(btree_map = "string, string", tag = "6")]
     pub notes: BTreeMap<String, String>,
     #[prost(btree_map = "string, string", tag = "7")]
@@ -29,6 +30,29 @@ pub struct Settings {
     pub created: Millis,
     #[prost(uint64, tag = "9")]
     pub modified: Millis,
+    #[prost(bool, tag = "10")]
+    pub is_fifo: bool,
+    /// A message with no deduplication id has the hash of its body for one.
+    #[prost(bool, tag = "11")]
+    pub deduplicates_by_content: bool,
+    /// Each group has its own deduplication ids.
+    #[prost(bool, tag = "12")]
+    pub deduplicates_by_group: bool,
+    #[prost(message, required, tag = "13")]
+    pub dead_letters: DeadLetters,
+    /// Newest first.
+    #[prost(message, repeated, tag = "14")]
+    pub tasks: Vec<MoveTask>,
+}
+
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct DeadLetters {
+    /// A queue's name; empty for none.
+    #[prost(string, tag = "1")]
+    pub target: String,
+    /// The receive after so many moves a message there.
+    #[prost(uint32, tag = "2")]
+    pub receives: u32,
 }
 
 #[derive(Clone, PartialEq, Eq, prost::Message)]
@@ -50,6 +74,18 @@ pub struct SettingsChange {
     pub tags: BTreeMap<String, String>,
     #[prost(string, repeated, tag = "8")]
     pub removed_tags: Vec<String>,
+    #[prost(bool, optional, tag = "9")]
+    pub deduplicates_by_content: Option<bool>,
+    #[prost(bool, optional, tag = "10")]
+    pub deduplicates_by_group: Option<bool>,
+    #[prost(message, optional, tag = "11")]
+    pub dead_letters: Option<DeadLetters>,
+    /// The change is refused unless these notes are as given.
+    #[prost(btree_map = "string, string", tag = "12")]
+    pub expected_notes: BTreeMap<String, String>,
+    /// With a task, nothing else changes.
+    #[prost(message, optional, tag = "13")]
+    pub task: Option<MoveTask>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -62,6 +98,10 @@ pub enum SettingsError {
     TagLength,
     #[error("the tag {key:?} is refused: {reason}")]
     Policy { key: String, reason: &'static str },
+    #[error("a move task of this queue is running already")]
+    TaskRunning,
+    #[error("another change came first")]
+    Overtaken,
 }
 
 impl Settings {
@@ -83,6 +123,9 @@ impl Settings {
         if self.tags.len() + added > MOST_TAGS {
             return Err(SettingsError::TooManyTags);
         }
+        if !self.has_notes(&change.expected_notes) {
+            return Err(SettingsError::Overtaken);
+        }
         self.tags.extend(change.tags.clone());
         for key in &change.removed_tags {
             self.tags.remove(key);
@@ -95,6 +138,13 @@ impl Settings {
         self.wait_seconds = change.wait_seconds.unwrap_or(self.wait_seconds);
         self.retention_seconds = change.retention_seconds.unwrap_or(self.retention_seconds);
         self.max_message_bytes = change.max_message_bytes.unwrap_or(self.max_message_bytes);
+        self.deduplicates_by_content =
+            change.deduplicates_by_content.unwrap_or(self.deduplicates_by_content);
+        self.deduplicates_by_group =
+            change.deduplicates_by_group.unwrap_or(self.deduplicates_by_group);
+        if let Some(dead_letters) = &change.dead_letters {
+            self.dead_letters.clone_from(dead_letters);
+        }
         self.notes.extend(change.notes.clone());
         self.notes.retain(|_, value| !value.is_empty());
         Ok(())
@@ -109,9 +159,26 @@ impl Settings {
             (change.retention_seconds, self.retention_seconds),
             (change.max_message_bytes, self.max_message_bytes),
         ];
-        let note = |name| self.notes.get(name).map_or("", String::as_str);
+        let switches = [
+            (change.deduplicates_by_content, self.deduplicates_by_content),
+            (change.deduplicates_by_group, self.deduplicates_by_group),
+        ];
         numbers.iter().all(|&(wanted, actual)| wanted.is_none_or(|wanted| wanted == actual))
-            && change.notes.iter().all(|(name, value)| note(name) == value)
+            && switches.iter().all(|&(wanted, actual)| wanted.is_none_or(|wanted| wanted == actual))
+            && self.has_notes(&change.notes)
+    }
+
+    fn has_notes(&self, notes: &BTreeMap<String, String>) -> bool {
+        notes.iter().all(|(name, value)| self.note(name) == value)
+    }
+
+    /// Empty if there is none.
+    pub fn note(&self, name: &str) -> &str {
+        self.notes.get(name).map_or("", String::as_str)
+    }
+
+    pub fn longest_delay_seconds(&self) -> u32 {
+        Policy::of(&self.tags).longest_delay_seconds(self.retention_seconds)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fairtail_queue::{
-    Command, Counts, Lease, Queue, Receipt, Settings, SettingsChange, VisibilityError,
+    Ask, Command, Counts, Lease, Queue, Receipt, Settings, SettingsChange, VisibilityError,
 };
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -68,7 +68,7 @@ struct Run {
     leader: Queue,
     follower: Queue,
     unlogged: Vec<Lease>,
-    receipts: Vec<Receipt>,
+    granted: Vec<Lease>,
     model: BTreeMap<u64, Message>,
     /// The model as of the last commit.
     committed: BTreeMap<u64, Message>,
@@ -77,21 +77,25 @@ struct Run {
     evicted: u64,
 }
 
+fn ask(most: usize, timeout: u64) -> Ask {
+    Ask { most, timeout, ..Ask::default() }
+}
+
 const RETENTION: u64 = 60_000;
 
 impl Run {
     fn new() -> Self {
         let settings = Settings { retention_seconds: 60, ..Settings::new(0) };
         let (mut leader, follower) = (Queue::new(settings.clone()), Queue::new(settings));
-        leader.lead(0);
-        let (unlogged, receipts, model, committed) = Default::default();
+        leader.lead(0, 0);
+        let (unlogged, granted, model, committed) = Default::default();
         let (now, next_offset, is_shared) = (1000, 0, false);
         Self {
             now,
             leader,
             follower,
             unlogged,
-            receipts,
+            granted,
             model,
             committed,
             next_offset,
@@ -115,7 +119,7 @@ impl Run {
     fn receive(&mut self, most: usize, timeout: u64) {
         let mut visible: Vec<_> = self.visible().collect();
         let is_at_hand = |offset: u64| offset.checked_rem(self.evicted) != Some(0);
-        let leases = self.leader.receive(most, timeout, self.now, is_at_hand);
+        let leases = self.leader.receive(ask(most, timeout), self.now, is_at_hand);
         // A message that is not at hand holds up those behind it in its line, and no others.
         let mut held_up = Vec::new();
         visible.retain(|&(offset, tenant)| {
@@ -135,7 +139,7 @@ impl Run {
             (message.received, message.hidden_until) = (self.now, self.now + timeout);
             assert_eq!(lease.attempt, message.attempts);
             assert_eq!(lease.first_received, message.first_received);
-            self.receipts.push(lease.receipt());
+            self.granted.push(lease);
             self.unlogged.push(lease);
         }
     }
@@ -162,10 +166,11 @@ impl Run {
         }
     }
 
-    fn take_back(&mut self, receipt: Receipt) {
-        let lease = self.leader.take_back(receipt, self.now);
+    fn take_back(&mut self, granted: Lease) {
+        let (lease, receipt) = (self.leader.take_back(granted, self.now), granted.receipt());
         let message = self.model.get_mut(&receipt.message.offset).filter(|m| {
             m.hidden_until > self.now
+                && m.hidden_until == granted.hidden_until
                 && (m.attempts, m.received) == (receipt.attempt, receipt.received)
         });
         assert_eq!(lease.is_some(), message.is_some());
@@ -198,17 +203,17 @@ impl Run {
                 }
             }
             Step::Receive { most, timeout } => self.receive(most, timeout),
-            Step::Delete(n) if !self.receipts.is_empty() => {
-                let key = n.get(&self.receipts).message;
+            Step::Delete(n) if !self.granted.is_empty() => {
+                let key = n.get(&self.granted).message;
                 self.model.remove(&key.offset);
                 command.deletes.push(key);
             }
-            Step::ChangeVisibility(n, timeout) if !self.receipts.is_empty() => {
-                self.change_visibility(*n.get(&self.receipts), timeout);
+            Step::ChangeVisibility(n, timeout) if !self.granted.is_empty() => {
+                self.change_visibility(n.get(&self.granted).receipt(), timeout);
             }
-            Step::TakeBackLast if !self.receipts.is_empty() => {
-                let receipt = self.receipts.pop().unwrap();
-                self.take_back(receipt);
+            Step::TakeBackLast if !self.granted.is_empty() => {
+                let lease = self.granted.pop().unwrap();
+                self.take_back(lease);
             }
             Step::Delete(_) | Step::ChangeVisibility(..) | Step::TakeBackLast => {}
             Step::Evict(n) => {
@@ -222,7 +227,9 @@ impl Run {
             Step::Wait(time) => {
                 self.now += time;
                 self.model.retain(|_, message| message.sent + RETENTION > now + time);
-                command.drop_below = self.leader.expired_below(self.now);
+                if self.leader.next_expiry().is_some_and(|at| at <= self.now) {
+                    self.leader.expire(&mut command, self.now);
+                }
             }
             Step::SetShared(is_shared) => {
                 self.is_shared = is_shared;
@@ -241,7 +248,7 @@ impl Run {
                 if by_snapshot {
                     self.leader = Queue::restore(&self.leader.snapshot()).unwrap();
                 }
-                self.leader.lead(now);
+                self.leader.lead(0, now);
             }
         }
         if !command.is_empty() {
@@ -295,16 +302,16 @@ fn a_clock_that_goes_back_brings_back_no_deleted_message() {
     let mut send = Command::default();
     (0..3).for_each(|_| send.push_send("", 5000));
     queue.apply(&send, 1000, 1000).unwrap();
-    queue.lead(6000);
-    let leases = queue.receive(2, 30_000, 6000, |_| true);
+    queue.lead(0, 6000);
+    let leases = queue.receive(ask(2, 30_000), 6000, |_| true);
 
     queue.step_down();
-    queue.lead(2000);
+    queue.lead(0, 2000);
     let delete = Command { deletes: vec![leases[1].message], ..Command::default() };
     queue.apply(&delete, 2000, 2000).unwrap();
     assert_eq!(queue.counts(2000), Counts { delayed: 2, ..Counts::default() });
     let offsets: Vec<_> =
-        queue.receive(9, 1, 7000, |_| true).iter().map(|l| l.message.offset).collect();
+        queue.receive(ask(9, 1), 7000, |_| true).iter().map(|l| l.message.offset).collect();
     assert_eq!(offsets, [0, 2]);
 }
 
@@ -314,8 +321,8 @@ fn a_delivery_stays_hidden_for_twelve_hours_at_most() {
     let mut send = Command::default();
     send.push_send("", 0);
     queue.apply(&send, 0, 0).unwrap();
-    queue.lead(0);
-    let receipt = queue.receive(1, 2 * hour, 0, |_| true)[0].receipt();
+    queue.lead(0, 0);
+    let receipt = queue.receive(ask(1, 2 * hour), 0, |_| true)[0].receipt();
     assert!(queue.change_visibility(receipt, 11 * hour, hour).is_ok());
     let longer = queue.change_visibility(receipt, 11 * hour + 1000, hour);
     assert_eq!(longer, Err(VisibilityError::TooLong));

@@ -19,7 +19,9 @@ pub(crate) struct BatchRequest<'a, E> {
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct BatchResult<'a, T> {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     successful: Vec<Success<'a, T>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     failed: Vec<Failure<'a>>,
 }
 

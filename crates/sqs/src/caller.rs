@@ -1,8 +1,10 @@
 //! How one caller names queues: by URL and by ARN.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use fairtail_broker::queue::Queue;
-use hyper::header::{AUTHORIZATION, HOST};
+use hyper::header::{AUTHORIZATION, FORWARDED, HOST};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 
@@ -19,18 +21,50 @@ pub(crate) struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    /// On the host that the caller dialled, which is one that it can reach.
+    /// Where the caller dialled, which is a place that it can reach. What a proxy says of that is
+    /// taken on trust: it shapes only this caller's own answer.
     pub(crate) fn queue_url(&self, name: &str) -> String {
-        let host =
-            self.head.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-        let host = host.as_ref().map_or(self.server.address.as_str(), Authority::as_str);
-        format!("http://{host}/{ACCOUNT}/{name}")
+        if let Some(advertised) = &self.server.advertised {
+            return format!("{advertised}/{ACCOUNT}/{name}");
+        }
+        let is_https =
+            self.forwarded("proto").is_some_and(|scheme| scheme.eq_ignore_ascii_case("https"));
+        let (scheme, usual_port) = if is_https { ("https", 443) } else { ("http", 80) };
+        let hosts = [self.forwarded("host"), self.first(HOST.as_str())].into_iter().flatten();
+        let host = hosts.filter_map(|host| host.parse::<Authority>().ok()).next();
+        let port = self.forwarded("port").and_then(|port| port.parse::<u16>().ok());
+        let host = match (host, port.filter(|&port| port != usual_port)) {
+            (Some(host), Some(port)) if host.port().is_none() => format!("{host}:{port}"),
+            (Some(host), _) => host.to_string(),
+            (None, _) => self.server.address.clone(),
+        };
+        format!("{scheme}://{host}/{ACCOUNT}/{name}")
+    }
+
+    /// Of a chain of proxies, the first is the nearest to the caller.
+    fn first(&self, header: &str) -> Option<&str> {
+        Some(self.head.headers.get(header)?.to_str().ok()?.split(',').next()?.trim())
+    }
+
+    fn forwarded(&self, key: &str) -> Option<&str> {
+        let mut pairs =
+            self.first(FORWARDED.as_str()).into_iter().flat_map(|pairs| pairs.split(';'));
+        let standard = pairs.find_map(|pair| {
+            pair.trim().split_once('=').filter(|pair| pair.0.eq_ignore_ascii_case(key))
+        });
+        standard
+            .map(|(_, value)| value.trim_matches('"'))
+            .or_else(|| self.first(&format!("x-forwarded-{key}")))
     }
 
     /// In the region that the caller signs for.
     pub(crate) fn queue_arn(&self, name: &str) -> String {
         let signature = self.head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let scope = signature.and_then(|signature| signature.split_once("/sqs/aws4_request"));
+        let signature = signature
+            .map(Cow::from)
+            .or_else(|| self.head.uri.query().map(|query| query.replace("%2F", "/").into()));
+        let scope =
+            signature.as_deref().and_then(|signature| signature.split_once("/sqs/aws4_request"));
         let region = scope.and_then(|(before, _)| before.rsplit('/').next()).filter(|r| is_name(r));
         format!("arn:aws:sqs:{}:{ACCOUNT}:{name}", region.unwrap_or("us-east-1"))
     }

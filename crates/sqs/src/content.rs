@@ -12,6 +12,7 @@ use crate::error::{Error, invalid};
 use crate::fields::{Map, RawText, Text};
 
 pub(crate) const MOST_ATTRIBUTES: usize = 10;
+pub(crate) const LONGEST_TRACE_HEADER: usize = 4096;
 pub(crate) const TRACE_HEADER: &str = "AWSTraceHeader";
 
 pub(crate) type Attributes<'a> = Map<Text<'a>, AttributeValue<'a>, MOST_ATTRIBUTES>;
@@ -58,9 +59,12 @@ fn is_binary(attribute: &Attribute) -> bool {
 pub(crate) fn is_allowed_text(bytes: &[u8]) -> bool {
     // With no early exit the compiler checks many bytes at a time.
     let is_plain = |byte: u8| (0x20..0x80).contains(&byte) | matches!(byte, b'\t' | b'\n' | b'\r');
-    let is_allowed = |c| matches!(c, '\t' | '\n' | '\r' | ' '..='\u{FFFD}' | '\u{10000}'..);
     bytes.iter().fold(true, |all, &byte| all & is_plain(byte))
-        || str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_allowed))
+        || str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_allowed_char))
+}
+
+pub(crate) fn is_allowed_char(c: char) -> bool {
+    matches!(c, '\t' | '\n' | '\r' | ' '..='\u{FFFD}' | '\u{10000}'..)
 }
 
 /// Sorted by name.
@@ -85,7 +89,9 @@ pub(crate) fn check_system_attributes(
         let checked = match check_value(name, value) {
             _ if &**name != TRACE_HEADER => Err("only AWSTraceHeader can be sent"),
             Ok(header) if header.data_type != "String" => Err("its type is String"),
-            Ok(header) if header.value.len() > 4096 => Err("it has at most 4096 bytes"),
+            Ok(header) if header.value.len() > LONGEST_TRACE_HEADER => {
+                Err("it has at most 4096 bytes")
+            }
             checked => checked,
         };
         header = Some(checked.map_err(|reason| invalid("MessageSystemAttributes", reason))?);
@@ -94,8 +100,8 @@ pub(crate) fn check_system_attributes(
 }
 
 fn check_name(name: &str) -> Result<(), &'static str> {
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.');
-    if name.len() > 256 || !name.bytes().all(is_allowed) || name.split('.').any(str::is_empty) {
+    let is_allowed = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.');
+    if name.len() > 256 || !name.chars().all(is_allowed) || name.split('.').any(str::is_empty) {
         return Err(
             "a name is 1 to 256 letters, digits, hyphens, underscores or single inner dots",
         );

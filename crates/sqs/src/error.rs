@@ -10,6 +10,7 @@ const LONGEST_MESSAGE: usize = 500;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
+    AccessDenied,
     BatchEntryIdsNotDistinct,
     BatchRequestTooLong,
     EmptyBatchRequest,
@@ -19,23 +20,32 @@ pub(crate) enum Kind {
     InvalidBatchEntryId,
     InvalidMessageContents,
     InvalidParameterValue,
+    MalformedQueryString,
     MessageNotInflight,
     MissingParameter,
     OverLimit,
     QueueDoesNotExist,
     QueueNameExists,
     ReceiptHandleIsInvalid,
+    RequestThrottled,
     RequestTooLarge,
+    ResourceNotFound,
     Serialization,
     TooManyEntriesInBatchRequest,
     Unavailable,
-    UnsupportedOperation,
+    UnknownOperation,
 }
 
 #[derive(Debug)]
-pub(crate) struct Error {
-    pub kind: Kind,
+pub struct Error {
+    pub(crate) kind: Kind,
     pub message: String,
+}
+
+impl Error {
+    pub fn is_worth_retrying(&self) -> bool {
+        self.kind == Kind::Unavailable
+    }
 }
 
 impl Kind {
@@ -54,6 +64,7 @@ impl Kind {
         }
         let plain = |name, status| (name, name, status);
         match self {
+            Self::AccessDenied => ("AccessDeniedException", "AccessDenied", 403),
             Self::BatchEntryIdsNotDistinct => prefixed!("BatchEntryIdsNotDistinct"),
             Self::BatchRequestTooLong => prefixed!("BatchRequestTooLong"),
             Self::EmptyBatchRequest => prefixed!("EmptyBatchRequest"),
@@ -65,6 +76,7 @@ impl Kind {
             Self::InvalidParameterValue => {
                 ("InvalidParameterValueException", "InvalidParameterValue", 400)
             }
+            Self::MalformedQueryString => plain("MalformedQueryString", 404),
             Self::MessageNotInflight => prefixed!("MessageNotInflight"),
             Self::MissingParameter => {
                 ("MissingRequiredParameterException", "MissingParameter", 400)
@@ -75,11 +87,13 @@ impl Kind {
             }
             Self::QueueNameExists => ("QueueNameExists", "QueueAlreadyExists", 400),
             Self::ReceiptHandleIsInvalid => plain("ReceiptHandleIsInvalid", 404),
+            Self::RequestThrottled => plain("RequestThrottled", 403),
+            Self::ResourceNotFound => plain("ResourceNotFoundException", 404),
             Self::RequestTooLarge => plain("RequestEntityTooLarge", 413),
             Self::Serialization => plain("SerializationException", 400),
             Self::TooManyEntriesInBatchRequest => prefixed!("TooManyEntriesInBatchRequest"),
             Self::Unavailable => plain("ServiceUnavailable", 503),
-            Self::UnsupportedOperation => prefixed!("UnsupportedOperation"),
+            Self::UnknownOperation => plain("UnknownOperationException", 404),
         }
     }
 }
@@ -102,6 +116,8 @@ impl From<Refusal> for Error {
         match reason {
             Reason::TooLarge => invalid("MessageBody", cause),
             Reason::TooManyTenants => Kind::OverLimit.with(cause),
+            Reason::DelayedTooLong => invalid("DelaySeconds", cause),
+            Reason::Throttled => Kind::RequestThrottled.with(cause),
             Reason::Gone => invalid("ReceiptHandle", cause),
             Reason::Superseded => Kind::MessageNotInflight.with(cause),
             Reason::HiddenTooLong => invalid("VisibilityTimeout", cause),

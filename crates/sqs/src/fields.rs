@@ -10,9 +10,24 @@ use std::ops::Deref;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+use crate::error::{Error, invalid};
+
+/// Stands for text that is not Unicode. No text in SQS may have this character, so the field's own
+/// check refuses it, and in a batch only its entry fails. A message may have the usual replacement.
+pub(crate) const NOT_TEXT: &str = "\u{FFFF}";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(transparent)]
-pub(crate) struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+pub(crate) struct Text<'a>(Cow<'a, str>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(match RawText::deserialize(deserializer)?.0 {
+            Cow::Borrowed(bytes) => str::from_utf8(bytes).unwrap_or(NOT_TEXT).into(),
+            Cow::Owned(bytes) => String::from_utf8(bytes).map_or(NOT_TEXT.into(), Cow::Owned),
+        }))
+    }
+}
 
 impl Deref for Text<'_> {
     type Target = str;
@@ -134,4 +149,33 @@ where
 pub(crate) fn is_name(text: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
     (1..=80).contains(&text.len()) && text.bytes().all(is_allowed)
+}
+
+pub(crate) fn is_queue_name(text: &str) -> bool {
+    text.len() <= 80 && is_name(text.strip_suffix(".fifo").unwrap_or(text))
+}
+
+pub(crate) fn is_fifo(queue: &str) -> bool {
+    queue.ends_with(".fifo")
+}
+
+/// There is one account, and every region has the same queues.
+pub(crate) fn name_in_arn(arn: &str) -> Option<&str> {
+    match arn.splitn(6, ':').collect::<Vec<_>>()[..] {
+        ["arn", _, "sqs", _, _, name] if is_queue_name(name) => Some(name),
+        _ => None,
+    }
+}
+
+/// Checks a FIFO queue's ids, and a tenant's name.
+pub(crate) fn check_id<'a>(
+    id: &'a Option<Text<'_>>,
+    parameter: &str,
+) -> Result<Option<&'a str>, Error> {
+    let is_valid =
+        |id: &str| (1..=128).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_graphic());
+    if !id.as_deref().is_none_or(is_valid) {
+        return Err(invalid(parameter, "it is 1 to 128 letters, digits or punctuation marks"));
+    }
+    Ok(id.as_deref())
 }

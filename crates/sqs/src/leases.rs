@@ -1,9 +1,8 @@
 //! The actions on a receipt handle: DeleteMessage, ChangeMessageVisibility and their batches.
 
 use fairtail_broker::queue::{Hiding, Queue, Receipt};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::Nothing;
 use crate::batch::{self, BatchRequest, BatchResult};
 use crate::caller::Caller;
 use crate::error::{Error, Kind, in_range, required};
@@ -20,6 +19,10 @@ pub(crate) struct Entry<'a> {
     receipt_handle: Option<Text<'a>>,
     visibility_timeout: Option<i64>,
 }
+
+/// An entry that succeeds has only its id.
+#[derive(Serialize)]
+pub(crate) struct Nothing {}
 
 type Outcomes = Vec<Result<Nothing, Error>>;
 
@@ -53,9 +56,9 @@ pub(crate) async fn change_batch<'a>(
 
 async fn delete_all(queue: &Queue, entries: &[Entry<'_>]) -> Result<Outcomes, Error> {
     let checked = entries.iter().map(|entry| Ok((receipt(queue, entry)?, Nothing {})));
-    let (receipts, outcomes) = batch::split(checked);
+    let (receipts, mut outcomes) = batch::split(checked);
     if !receipts.is_empty() {
-        queue.delete(receipts).await?;
+        batch::refuse(&mut outcomes, queue.delete(receipts).await?);
     }
     Ok(outcomes)
 }

@@ -6,9 +6,10 @@ use fairtail_broker::queue::{MOST_TAGS, SettingsChange};
 use serde::{Deserialize, Serialize};
 
 use crate::caller::Caller;
-use crate::error::{Error, Kind, in_range, invalid, required};
-use crate::fields::{List, Map, Text, is_name};
-use crate::{Nothing, queue_attributes};
+use crate::definition::{Definition, checked_tags, configure};
+use crate::error::{Error, in_range, invalid, required};
+use crate::fields::{List, Map, Text, is_fifo};
+use crate::{queue_attributes, redrive};
 
 const LONGEST_LIST: u32 = 1000;
 /// More than there are names, so a longer map has an unknown one among those kept.
@@ -21,7 +22,7 @@ pub(crate) struct Request<'a> {
     #[serde(borrow)]
     queue_url: Option<Text<'a>>,
     queue_name: Option<Text<'a>>,
-    attributes: Map<Text<'a>, Text<'a>, MOST_ATTRIBUTES>,
+    attributes: Map<String, String, MOST_ATTRIBUTES>,
     attribute_names: List<Text<'a>, MOST_ATTRIBUTES>,
     /// CreateQueue alone spells it in lower case.
     #[serde(alias = "tags")]
@@ -47,6 +48,15 @@ pub(crate) struct Listed {
     next_token: Option<String>,
 }
 
+/// This one result spells its list in lower case, and has it even when it is empty.
+#[derive(Serialize)]
+pub(crate) struct Sources {
+    #[serde(rename = "queueUrls")]
+    queue_urls: Vec<String>,
+    #[serde(rename = "NextToken", skip_serializing_if = "Option::is_none")]
+    next_token: Option<String>,
+}
+
 #[derive(Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Described {
@@ -58,22 +68,14 @@ pub(crate) struct Described {
 
 pub(crate) async fn create(caller: &Caller<'_>, request: Request<'_>) -> Result<Found, Error> {
     let name = required(request.queue_name, "QueueName")?;
-    let wanted =
-        SettingsChange { tags: request.tags.0, ..queue_attributes::parse(&request.attributes.0)? };
-    if !is_name(&name) {
-        return Err(invalid("QueueName", "it is 1 to 80 letters, digits, hyphens or underscores"));
-    }
-    if !caller.server.broker.create_queue(&name, &wanted).await? {
-        return Err(
-            Kind::QueueNameExists.with("A queue of this name exists, with other attributes.")
-        );
-    }
+    Definition::new(&name, &request.attributes.0, request.tags.0)?
+        .create(&caller.server.broker)
+        .await?;
     Ok(Found { queue_url: caller.queue_url(&name) })
 }
 
-pub(crate) async fn delete(caller: &Caller<'_>, request: Request<'_>) -> Result<Nothing, Error> {
-    caller.server.broker.delete_queue(caller.queue_name(request.queue_url.as_ref())?).await?;
-    Ok(Nothing {})
+pub(crate) async fn delete(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
+    Ok(caller.server.broker.delete_queue(caller.queue_name(request.queue_url.as_ref())?).await?)
 }
 
 pub(crate) async fn find(caller: &Caller<'_>, request: Request<'_>) -> Result<Found, Error> {
@@ -82,22 +84,42 @@ pub(crate) async fn find(caller: &Caller<'_>, request: Request<'_>) -> Result<Fo
     Ok(Found { queue_url: caller.queue_url(&name) })
 }
 
-pub(crate) fn list(caller: &Caller<'_>, request: &Request<'_>) -> Result<Listed, Error> {
-    let page = in_range(request.max_results, 1..=LONGEST_LIST, "MaxResults")?;
-    let most = page.unwrap_or(LONGEST_LIST) as usize;
-    let prefix = request.queue_name_prefix.as_deref().unwrap_or_default();
-    // A token is the last name of the page before.
-    let after = request.next_token.as_deref().unwrap_or_default();
-    let mut names = caller.server.broker.list_queues(prefix, after, most + 1);
-    let has_more = names.len() > most;
-    names.truncate(most);
-    let queue_urls = names.iter().map(|name| caller.queue_url(name)).collect();
-    Ok(Listed { queue_urls, next_token: names.pop().filter(|_| has_more && page.is_some()) })
+impl Request<'_> {
+    /// The name to start after, which is the last of the page before, and how many to ask for.
+    fn page(&self) -> Result<(&str, usize), Error> {
+        let most =
+            in_range(self.max_results, 1..=LONGEST_LIST, "MaxResults")?.unwrap_or(LONGEST_LIST);
+        Ok((self.next_token.as_deref().unwrap_or_default(), most as usize + 1))
+    }
+
+    fn listed(&self, caller: &Caller<'_>, mut names: Vec<String>, asked: usize) -> Listed {
+        let has_more = names.len() == asked && self.max_results.is_some();
+        names.truncate(asked - 1);
+        let queue_urls = names.iter().map(|name| caller.queue_url(name)).collect();
+        Listed { queue_urls, next_token: names.pop().filter(|_| has_more) }
+    }
 }
 
-pub(crate) async fn purge(caller: &Caller<'_>, request: Request<'_>) -> Result<Nothing, Error> {
-    caller.queue(request.queue_url.as_ref()).await?.purge().await?;
-    Ok(Nothing {})
+pub(crate) fn list(caller: &Caller<'_>, request: &Request<'_>) -> Result<Listed, Error> {
+    let ((after, most), prefix) =
+        (request.page()?, request.queue_name_prefix.as_deref().unwrap_or_default());
+    Ok(request.listed(caller, caller.server.broker.list_queues(prefix, after, most), most))
+}
+
+pub(crate) async fn list_sources(
+    caller: &Caller<'_>,
+    request: Request<'_>,
+) -> Result<Sources, Error> {
+    let ((after, most), url) = (request.page()?, request.queue_url.as_ref());
+    caller.queue(url).await?;
+    let names =
+        caller.server.broker.dead_letter_sources(caller.queue_name(url)?, after, most).await?;
+    let Listed { queue_urls, next_token } = request.listed(caller, names, most);
+    Ok(Sources { queue_urls, next_token })
+}
+
+pub(crate) async fn purge(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
+    Ok(caller.queue(request.queue_url.as_ref()).await?.purge().await?)
 }
 
 pub(crate) async fn get_attributes(
@@ -124,36 +146,26 @@ pub(crate) async fn list_tags(
     Ok(Described { tags: description.settings.tags, ..Described::default() })
 }
 
-pub(crate) async fn set_attributes(
-    caller: &Caller<'_>,
-    request: Request<'_>,
-) -> Result<Nothing, Error> {
+pub(crate) async fn set_attributes(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
     let attributes =
         required(Some(request.attributes.0).filter(|map| !map.is_empty()), "Attributes")?;
-    configure(caller, request.queue_url, queue_attributes::parse(&attributes)?).await
+    let url = request.queue_url.as_ref();
+    let (queue, name) = (caller.queue(url).await?, caller.queue_name(url)?);
+    let change = queue_attributes::parse(&attributes, is_fifo(name))?;
+    redrive::check_target(&caller.server.broker, name, change.dead_letters.as_ref()).await?;
+    configure(&queue, change).await
 }
 
-pub(crate) async fn tag(caller: &Caller<'_>, request: Request<'_>) -> Result<Nothing, Error> {
-    let tags = required(Some(request.tags.0).filter(|tags| !tags.is_empty()), "Tags")?;
-    configure(caller, request.queue_url, SettingsChange { tags, ..SettingsChange::default() }).await
+pub(crate) async fn tag(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
+    let tags =
+        checked_tags(required(Some(request.tags.0).filter(|tags| !tags.is_empty()), "Tags")?)?;
+    let queue = caller.queue(request.queue_url.as_ref()).await?;
+    configure(&queue, SettingsChange { tags, ..SettingsChange::default() }).await
 }
 
-pub(crate) async fn untag(caller: &Caller<'_>, request: Request<'_>) -> Result<Nothing, Error> {
+pub(crate) async fn untag(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
     let removed_tags =
         required(Some(request.tag_keys.0).filter(|keys| !keys.is_empty()), "TagKeys")?;
-    configure(
-        caller,
-        request.queue_url,
-        SettingsChange { removed_tags, ..SettingsChange::default() },
-    )
-    .await
-}
-
-async fn configure(
-    caller: &Caller<'_>,
-    url: Option<Text<'_>>,
-    change: SettingsChange,
-) -> Result<Nothing, Error> {
-    caller.queue(url.as_ref()).await?.configure(change).await?;
-    Ok(Nothing {})
+    let queue = caller.queue(request.queue_url.as_ref()).await?;
+    configure(&queue, SettingsChange { removed_tags, ..SettingsChange::default() }).await
 }

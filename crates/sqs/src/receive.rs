@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 
 use fairtail_broker::queue::{Delivery, Granted, Poll};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
 use uuid::Uuid;
 
 use crate::caller::{ACCOUNT, Caller};
 use crate::content::{Digest, ReturnedValue, TRACE_HEADER};
 use crate::error::{Error, in_range, invalid};
-use crate::fields::{List, Text};
+use crate::fields::{List, Text, check_id, is_fifo};
+use crate::send::sequence_number;
 
 pub(crate) const LONGEST_VISIBILITY: u32 = 12 * 3600;
 const MOST_NAMES: usize = 256;
@@ -23,6 +25,7 @@ pub(crate) struct Receive<'a> {
     max_number_of_messages: Option<i64>,
     visibility_timeout: Option<i64>,
     wait_time_seconds: Option<i64>,
+    receive_request_attempt_id: Option<Text<'a>>,
     #[serde(default)]
     attribute_names: List<Text<'a>, MOST_NAMES>,
     #[serde(default)]
@@ -68,7 +71,9 @@ pub(crate) async fn poll(
         return Err(invalid("a list of attribute names", format!("it has at most {MOST_NAMES}")));
     }
     let most = in_range(request.max_number_of_messages, 1..=10, "MaxNumberOfMessages")?;
+    let is_fifo = is_fifo(caller.queue_name(request.queue_url.as_ref())?);
     let poll = Poll {
+        request: if is_fifo { attempt(request)? } else { 0 },
         most: most.unwrap_or(1),
         visibility_seconds: in_range(
             request.visibility_timeout,
@@ -80,11 +85,24 @@ pub(crate) async fn poll(
     Ok(queue.receive(poll).await?)
 }
 
-pub(crate) fn result<'a>(request: &Receive<'_>, deliveries: &'a [Delivery]) -> Received<'a> {
-    Received { messages: deliveries.iter().map(|delivery| message(request, delivery)).collect() }
+/// A receive with no id is given one, so that the node can repeat it at another leader.
+fn attempt(request: &Receive<'_>) -> Result<u64, Error> {
+    let given = check_id(&request.receive_request_attempt_id, "ReceiveRequestAttemptId")?;
+    let hash = given.map_or_else(|| Sha256::digest(Uuid::new_v4()), Sha256::digest);
+    Ok(u64::from_be_bytes(*hash.first_chunk().expect("the hash is longer")).max(1))
 }
 
-fn message<'a>(request: &Receive<'_>, delivery: &'a Delivery) -> Message<'a> {
+pub(crate) fn result<'a>(
+    caller: &Caller<'_>,
+    request: &Receive<'_>,
+    deliveries: &'a [Delivery],
+) -> Received<'a> {
+    Received {
+        messages: deliveries.iter().map(|delivery| message(caller, request, delivery)).collect(),
+    }
+}
+
+fn message<'a>(caller: &Caller<'_>, request: &Receive<'_>, delivery: &'a Delivery) -> Message<'a> {
     let stored = &delivery.message;
     let patterns = &request.message_attribute_names.0;
     let wanted =
@@ -96,7 +114,7 @@ fn message<'a>(request: &Receive<'_>, delivery: &'a Delivery) -> Message<'a> {
         // `from_utf8` is several times faster, and a stored body has passed it before.
         body: str::from_utf8(&stored.body)
             .map_or_else(|_| String::from_utf8_lossy(&stored.body), Cow::from),
-        attributes: system_attributes(request, delivery),
+        attributes: system_attributes(caller, request, delivery),
         attributes_digest: Digest::of_attributes(wanted()),
         message_attributes: wanted().map(|a| (a.name.as_str(), a.into())).collect(),
     }
@@ -109,6 +127,7 @@ fn matches(pattern: &str, name: &str) -> bool {
 }
 
 fn system_attributes<'a>(
+    caller: &Caller<'_>,
     request: &Receive<'_>,
     delivery: &'a Delivery,
 ) -> BTreeMap<&'static str, Cow<'a, str>> {
@@ -123,12 +142,22 @@ fn system_attributes<'a>(
     let texts = [
         ("SenderId", ACCOUNT),
         ("MessageGroupId", &delivery.message.tenant),
+        ("MessageDeduplicationId", &delivery.message.deduplication_id),
         (TRACE_HEADER, &delivery.message.trace_header),
     ];
     let numbers = numbers.into_iter().filter(|(name, _)| is_wanted(name));
     let texts = texts.into_iter().filter(|(name, text)| !text.is_empty() && is_wanted(name));
+    let is_fifo = !delivery.message.deduplication_id.is_empty();
+    let sequence = is_fifo.then(|| ("SequenceNumber", sequence_number(delivery.offset)));
+    let source = delivery
+        .message
+        .past
+        .as_ref()
+        .map(|past| ("DeadLetterQueueSourceArn", caller.queue_arn(&past.queue)));
+    let others = sequence.into_iter().chain(source).filter(|(name, _)| is_wanted(name));
     numbers
         .map(|(name, number)| (name, number.to_string().into()))
+        .chain(others.map(|(name, text)| (name, text.into())))
         .chain(texts.map(|(name, text)| (name, text.into())))
         .collect()
 }

@@ -2,16 +2,17 @@
 
 use std::borrow::Cow;
 
-use bytes::{Bytes, BytesMut};
-use fairtail_broker::queue::{Message, Outgoing, Queue};
+use bytes::BytesMut;
+use fairtail_broker::queue::{LONGEST_RETENTION_SECONDS, Message, Outgoing, Queue, Sending};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
 use uuid::Uuid;
 
 use crate::batch::{self, BatchRequest, BatchResult};
 use crate::caller::Caller;
 use crate::content::{self, Attributes, Digest};
 use crate::error::{Error, Kind, in_range, invalid, required};
-use crate::fields::{RawText, Text};
+use crate::fields::{RawText, Text, check_id, is_fifo};
 
 const LARGEST_BATCH: usize = 1 << 20;
 
@@ -42,32 +43,41 @@ pub(crate) struct Sent {
     attributes: Option<Digest>,
     #[serde(rename = "MD5OfMessageSystemAttributes", skip_serializing_if = "Option::is_none")]
     system_attributes: Option<Digest>,
+    #[serde(rename = "SequenceNumber", skip_serializing_if = "Option::is_none")]
+    sequence_number: Option<String>,
 }
 
 pub(crate) async fn one(caller: &Caller<'_>, request: Send<'_>) -> Result<Sent, Error> {
-    let queue = caller.queue(request.queue_url.as_ref()).await?;
-    batch::only(send(caller, &queue, vec![request]).await?)
+    let url = request.queue_url.as_ref();
+    let (queue, is_fifo) = (caller.queue(url).await?, is_fifo(caller.queue_name(url)?));
+    batch::only(send(caller, &queue, is_fifo, vec![request]).await?)
 }
 
 pub(crate) async fn batch<'a>(
     caller: &Caller<'_>,
     mut request: BatchRequest<'a, Send<'a>>,
 ) -> Result<BatchResult<'a, Sent>, Error> {
-    let queue = caller.queue(request.queue_url.as_ref()).await?;
-    let ids = batch::check_ids(request.entries.0.iter_mut().map(|entry| entry.id.take()))?;
-    Ok(BatchResult::new(ids, send(caller, &queue, request.entries.0).await?))
+    let (url, entries) = (request.queue_url.as_ref(), &mut request.entries.0);
+    let (queue, is_fifo) = (caller.queue(url).await?, is_fifo(caller.queue_name(url)?));
+    let ids = batch::check_ids(entries.iter_mut().map(|entry| entry.id.take()))?;
+    if is_fifo && entries.iter().any(|entry| entry.message_group_id.is_none()) {
+        return Err(Kind::InvalidParameterValue
+            .with("Each message of a FIFO queue needs a MessageGroupId."));
+    }
+    Ok(BatchResult::new(ids, send(caller, &queue, is_fifo, request.entries.0).await?))
 }
 
 async fn send(
     caller: &Caller<'_>,
     queue: &Queue,
+    is_fifo: bool,
     entries: Vec<Send<'_>>,
 ) -> Result<Vec<Result<Sent, Error>>, Error> {
     let is_batch = entries.len() > 1;
     let mut scratch = BytesMut::with_capacity(32 * entries.len());
-    let checked = entries.into_iter().map(|entry| check(entry, caller.body, &mut scratch));
+    let checked = entries.into_iter().map(|entry| check(entry, is_fifo, caller, &mut scratch));
     let (messages, mut outcomes) = batch::split(checked);
-    let size: usize = messages.iter().map(|(message, _)| message.size()).sum();
+    let size: usize = messages.iter().map(|sending| sending.message.size()).sum();
     if is_batch && size > LARGEST_BATCH {
         let cause = format!(
             "A batch's messages have at most {LARGEST_BATCH} bytes, and these have {size}."
@@ -75,21 +85,36 @@ async fn send(
         return Err(Kind::BatchRequestTooLong.with(cause));
     }
     if !messages.is_empty() {
-        batch::refuse(&mut outcomes, queue.send(Outgoing::new(messages)).await?);
+        let taken = queue.send(Outgoing::new(messages)).await?;
+        batch::refuse(&mut outcomes, taken.refusals);
+        for (sent, stored) in outcomes.iter_mut().flatten().zip(taken.stored) {
+            sent.id = stored.id.map_or(sent.id, |id| Uuid::from_bytes(id.into()));
+            sent.sequence_number = Some(sequence_number(stored.offset));
+        }
     }
     Ok(outcomes)
 }
 
-type Delayed = (Message, Option<u32>);
+/// All have twenty digits, as in SQS, so they sort alike as numbers and as text.
+pub(crate) fn sequence_number(offset: u64) -> String {
+    (10u128.pow(19) + u128::from(offset)).to_string()
+}
+
+/// X-Ray's SDKs send the trace in a header, and not as a system attribute.
+fn trace_of_request<'a>(caller: &Caller<'a>) -> Option<&'a str> {
+    let trace = caller.head.headers.get("x-amzn-trace-id")?.to_str().ok();
+    trace.filter(|trace| trace.len() <= content::LONGEST_TRACE_HEADER)
+}
 
 fn check(
     entry: Send<'_>,
-    request: &Bytes,
+    is_fifo: bool,
+    caller: &Caller<'_>,
     scratch: &mut BytesMut,
-) -> Result<(Delayed, Sent), Error> {
+) -> Result<(Sending, Sent), Error> {
     let body =
         match required(entry.message_body.filter(|body| !body.0.is_empty()), "MessageBody")?.0 {
-            Cow::Borrowed(body) => request.slice_ref(body),
+            Cow::Borrowed(body) => caller.body.slice_ref(body),
             Cow::Owned(body) => body.into(),
         };
     if !content::is_allowed_text(&body) {
@@ -97,17 +122,21 @@ fn check(
         return Err(Kind::InvalidMessageContents
             .with(format!("A body may have only the characters {allowed}.")));
     }
-    let delay = in_range(entry.delay_seconds, 0..=900, "DelaySeconds")?;
-    if entry.message_deduplication_id.is_some() {
-        return Err(invalid("MessageDeduplicationId", "only FIFO queues take one"));
-    }
-    let is_group =
-        |id: &str| (1..=128).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_graphic());
-    if !entry.message_group_id.as_deref().is_none_or(is_group) {
-        return Err(invalid(
-            "MessageGroupId",
-            "it is 1 to 128 letters, digits or punctuation marks",
-        ));
+    let delay = in_range(entry.delay_seconds, 0..=LONGEST_RETENTION_SECONDS, "DelaySeconds")?;
+    let group = check_id(&entry.message_group_id, "MessageGroupId")?;
+    let deduplication_id =
+        match check_id(&entry.message_deduplication_id, "MessageDeduplicationId")? {
+            Some(_) if !is_fifo => {
+                return Err(invalid("MessageDeduplicationId", "only FIFO queues take one"));
+            }
+            None if is_fifo => const_hex::encode(Sha256::digest(&body)),
+            given => given.unwrap_or_default().into(),
+        };
+    if is_fifo {
+        required(group, "MessageGroupId")?;
+        if delay > Some(0) {
+            return Err(invalid("DelaySeconds", "a FIFO queue has one delay for all its messages"));
+        }
     }
     let attributes = content::check_attributes(&entry.message_attributes)?;
     let trace_header = content::check_system_attributes(&entry.message_system_attributes)?;
@@ -116,6 +145,7 @@ fn check(
         body: Digest::of_body(&body),
         attributes: Digest::of_attributes(&attributes),
         system_attributes: Digest::of_attributes(&trace_header),
+        sequence_number: None,
     };
     let mut keep = |bytes: &[u8]| {
         scratch.extend_from_slice(bytes);
@@ -126,10 +156,14 @@ fn check(
         body_md5: keep(&sent.body.0),
         body,
         attributes,
-        tenant: entry.message_group_id.as_deref().unwrap_or_default().into(),
+        tenant: group.unwrap_or_default().into(),
+        deduplication_id,
+        past: None,
         trace_header: trace_header
             .map(|header| String::from_utf8_lossy(&header.value).into())
-            .unwrap_or_default(),
+            .unwrap_or_else(|| trace_of_request(caller).unwrap_or_default().into()),
     };
-    Ok(((message, delay), sent))
+    let (delay_seconds, is_id_of_content) =
+        (delay.filter(|_| !is_fifo), entry.message_deduplication_id.is_none());
+    Ok((Sending { message, delay_seconds, is_id_of_content, arrival: None }, sent))
 }

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::Millis;
-use fairtail_queue::Lease;
+use fairtail_queue::{Lease, SettingsError};
 use fairtail_tier::LogView;
 use prost::Message as _;
 
 use super::machine::Request;
-use super::{Counts, Granted, Message, Outgoing, Poll, Receipt, Refusal, Settings, SettingsChange};
+use super::{
+    Counts, Granted, Message, Outgoing, Poll, Receipt, Refusal, Sent, Settings, SettingsChange,
+    message,
+};
 use crate::call::{Attempt, Call, NOT_HERE, Output};
 use crate::registry::Log;
 use crate::{Broker, Error};
@@ -22,22 +25,21 @@ pub(crate) struct Refused {
 
 impl Call for Outgoing {
     const NUMBER: u8 = 1;
-    type Output = Refused;
+    type Output = Sent;
 
+    /// A queue drops the repeats of these.
     fn is_repeatable(&self) -> bool {
-        false
+        self.messages.iter().all(|message| message.identity.is_some() || message.arrival.is_some())
     }
 
-    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<Refused> {
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<Sent> {
         let bytes = self.encoded.len();
         broker.admit_write(log, bytes).await?;
-        Ok(Refused {
-            refusals: broker.queues.ask(log.id, bytes, |reply| Request::Send(self, reply)).await?,
-        })
+        Ok(broker.queues.ask(log.id, bytes, |reply| Request::Send(self, reply)).await??)
     }
 }
 
-#[derive(Clone, prost::Message)]
+#[derive(Clone, Copy, prost::Message)]
 pub(crate) struct Receive {
     #[prost(message, required, tag = "1")]
     pub poll: Poll,
@@ -57,6 +59,8 @@ pub struct Delivery {
     pub first_received: Millis,
     #[prost(uint32, tag = "5")]
     pub receive_count: u32,
+    #[prost(uint64, tag = "6")]
+    pub offset: u64,
 }
 
 pub(crate) struct Received(pub Vec<Delivery>, pub Granted);
@@ -72,7 +76,7 @@ struct PackedReceived {
 /// The node that has the consumer takes over the duty of giving the leases back.
 impl Output for Received {
     fn pack(self, bytes: &mut Vec<u8>) {
-        PackedReceived { deliveries: self.0, leases: self.1.leases().to_vec() }.pack(bytes);
+        PackedReceived { deliveries: self.0, leases: self.1.revocable() }.pack(bytes);
         self.1.keep();
     }
 
@@ -100,29 +104,38 @@ impl Call for Receive {
     }
 
     async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<Received> {
-        let request =
-            |reply| Request::Receive(self.poll, self.waited, grant(broker, log, Vec::new()), reply);
-        let granted = broker.queues.ask(log.id, 0, request).await??;
+        let request = |reply| Request::Receive(self, grant(broker, log, Vec::new()), reply);
+        let mut granted = broker.queues.ask(log.id, 0, request).await??;
         let view = log.replica().ok_or(NOT_HERE)?.view;
         let reads = granted.leases().iter().map(|lease| deliver(broker, &view, lease));
         let reads = futures_util::future::join_all(reads).await;
         let (mut deliveries, mut failure) = (Vec::with_capacity(reads.len()), None);
-        for read in reads {
+        let (mut delivered, mut unused) = (Vec::with_capacity(reads.len()), Vec::new());
+        for (read, &lease) in reads.into_iter().zip(granted.leases()) {
             match read {
-                Ok(delivery) => deliveries.extend(delivery),
+                // What follows a failure in a FIFO queue's group must not pass it.
+                _ if failure.is_some() && self.poll.request != 0 => unused.push(lease),
+                Ok(delivery) => {
+                    deliveries.extend(delivery);
+                    delivered.push(lease);
+                }
                 Err(_) if view.is_closed() => return Err(NOT_HERE),
                 Err(error) => {
                     tracing::error!(log = %log.id, %error, "cannot read a message");
+                    // A damaged message keeps its lease, so that it does not block the others.
+                    unused.extend(error.is_passing().then_some(lease));
                     failure = Some(error);
                 }
             }
         }
-        // A message that cannot be read keeps its lease, so that it does not block the others.
-        if let Some(error) = failure.filter(|_| deliveries.is_empty()) {
-            granted.keep();
-            return Err(error.into());
+        if failure.is_some() && !granted.revocable().is_empty() {
+            drop(grant(broker, log, unused));
         }
-        Ok(Received(deliveries, granted))
+        granted.give(delivered);
+        match failure.filter(|_| deliveries.is_empty()) {
+            Some(error) => Err(Error::from(error).into()),
+            None => Ok(Received(deliveries, granted)),
+        }
     }
 }
 
@@ -131,21 +144,22 @@ async fn deliver(
     broker: &Broker,
     view: &LogView,
     lease: &Lease,
-) -> Result<Option<Delivery>, Error> {
+) -> Result<Option<Delivery>, fairtail_tier::Error> {
     let offset = lease.message.offset;
-    let Some(record) = broker.host.tier.record_at(view, offset).await? else {
+    let Some((message, sent)) = message::read(&broker.host.tier, view, offset).await? else {
         return Ok(None);
     };
-    let body = record.payload.body((offset - record.first_offset) as usize);
-    let message = body.and_then(|body| Message::decode(body).ok()).ok_or_else(|| {
-        Error::Unavailable(format!("the message at offset {offset} cannot be decoded"))
-    })?;
+    let (receives, first_received, first_sent) = message
+        .past
+        .as_ref()
+        .map_or((0, 0, 0), |past| (past.receives, past.first_received, past.first_sent));
     Ok(Some(Delivery {
         message,
         receipt_handle: broker.receipts.sign(view.id(), lease.receipt()),
-        sent: record.time,
-        first_received: lease.first_received,
-        receive_count: lease.attempt,
+        sent: if first_sent > 0 { first_sent } else { sent },
+        first_received: if first_received > 0 { first_received } else { lease.first_received },
+        receive_count: lease.attempt.saturating_add(receives),
+        offset,
     }))
 }
 
@@ -172,10 +186,15 @@ pub(crate) struct Delete {
 
 impl Call for Delete {
     const NUMBER: u8 = 4;
-    type Output = ();
+    type Output = Refused;
 
-    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<()> {
-        Ok(broker.queues.ask(log.id, 0, |reply| Request::Delete(self.receipts, reply)).await?)
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<Refused> {
+        Ok(Refused {
+            refusals: broker
+                .queues
+                .ask(log.id, 0, |reply| Request::Delete(self.receipts, reply))
+                .await?,
+        })
     }
 }
 
@@ -242,12 +261,21 @@ impl Call for Describe {
 
 impl Call for SettingsChange {
     const NUMBER: u8 = 8;
-    type Output = ();
+    /// False if the notes were not as expected.
+    type Output = bool;
 
-    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<()> {
-        let configured = broker
+    fn is_repeatable(&self) -> bool {
+        self.expected_notes.is_empty()
+    }
+
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<bool> {
+        match broker
             .queues
-            .ask(log.id, self.encoded_len(), |reply| Request::Configure(self.into(), reply));
-        Ok(configured.await?.map_err(Error::from)?)
+            .ask(log.id, self.encoded_len(), |reply| Request::Configure(self.into(), reply))
+            .await?
+        {
+            Err(SettingsError::Overtaken) => Ok(false),
+            configured => Ok(configured.map(|()| true).map_err(Error::from)?),
+        }
     }
 }

@@ -1,6 +1,9 @@
 //! A queue's message as the log stores it.
 
 use bytes::Bytes;
+use fairtail_log::{Damage, Millis};
+use fairtail_queue::{Arrival, Id};
+use fairtail_tier::{Error, LogView, Tier};
 use prost::Message as _;
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -21,6 +24,43 @@ pub struct Message {
     pub tenant: String,
     #[prost(string, tag = "6")]
     pub trace_header: String,
+    /// In a FIFO queue.
+    #[prost(string, tag = "7")]
+    pub deduplication_id: String,
+    #[prost(message, optional, tag = "8")]
+    pub past: Option<Past>,
+}
+
+/// What a dead letter brings along from the queue that it was in.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Past {
+    #[prost(string, tag = "1")]
+    pub queue: String,
+    #[prost(uint32, tag = "2")]
+    pub receives: u32,
+    #[prost(uint64, tag = "3")]
+    pub first_received: Millis,
+    /// Zero if its time starts again.
+    #[prost(uint64, tag = "4")]
+    pub first_sent: Millis,
+}
+
+/// The message at an offset and when it was written, unless it has been dropped.
+pub(super) async fn read(
+    tier: &Tier,
+    view: &LogView,
+    offset: u64,
+) -> Result<Option<(Message, Millis)>, Error> {
+    let Some(record) = tier.record_at(view, offset).await? else { return Ok(None) };
+    let body = record.payload.body((offset - record.first_offset) as usize);
+    let damage = || {
+        fairtail_log::Error::damaged(
+            view.dir().path(),
+            0,
+            Damage::Invalid("a message cannot be decoded"),
+        )
+    };
+    Ok(Some((body.and_then(|body| Message::decode(body).ok()).ok_or_else(damage)?, record.time)))
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -49,6 +89,8 @@ pub enum Reason {
     Gone = 2,
     Superseded = 3,
     HiddenTooLong = 4,
+    DelayedTooLong = 5,
+    Throttled = 6,
 }
 
 #[derive(Clone, prost::Message)]
@@ -87,19 +129,73 @@ pub(super) struct Encoded {
     pub tenant: String,
     #[prost(uint32, optional, tag = "4")]
     pub delay_seconds: Option<u32>,
+    #[prost(message, optional, tag = "5")]
+    pub identity: Option<Identity>,
+    #[prost(message, optional, tag = "6")]
+    pub arrival: Option<Arrival>,
+    #[prost(uint64, tag = "7")]
+    pub first_sent: Millis,
+}
+
+#[derive(Clone, prost::Message)]
+pub(super) struct Identity {
+    #[prost(string, tag = "1")]
+    pub deduplication_id: String,
+    #[prost(bool, tag = "2")]
+    pub is_of_content: bool,
+    #[prost(message, required, tag = "3")]
+    pub message: Id,
+}
+
+#[derive(Clone, Default)]
+pub struct Sending {
+    pub message: Message,
+    /// It takes the place of the queue's own.
+    pub delay_seconds: Option<u32>,
+    /// The sender gave no deduplication id, and the queue may not allow that.
+    pub is_id_of_content: bool,
+    /// Set if another queue moves it here.
+    pub arrival: Option<Arrival>,
+}
+
+#[derive(prost::Message)]
+pub struct Sent {
+    #[prost(message, repeated, tag = "1")]
+    pub refusals: Vec<Refusal>,
+    /// From a FIFO queue: one for each message that was not refused.
+    #[prost(message, repeated, tag = "2")]
+    pub stored: Vec<Stored>,
+}
+
+/// The message itself, or the original that it repeats.
+#[derive(prost::Message)]
+pub struct Stored {
+    #[prost(message, optional, tag = "1")]
+    pub id: Option<Id>,
+    #[prost(uint64, tag = "2")]
+    pub offset: u64,
 }
 
 impl Outgoing {
-    /// A delay takes the place of the queue's own.
-    pub fn new(messages: Vec<(Message, Option<u32>)>) -> Self {
-        let bytes = messages.iter().map(|(message, _)| message.encoded_len()).sum();
+    pub fn new(messages: Vec<Sending>) -> Self {
+        let bytes = messages.iter().map(|sending| sending.message.encoded_len()).sum();
         let mut encoded = Vec::with_capacity(bytes);
-        let messages = messages.into_iter().map(|(message, delay_seconds)| {
-            let start = encoded.len();
-            message.encode(&mut encoded).expect("a vector grows");
-            let (length, size) = ((encoded.len() - start) as u32, message.size() as u32);
-            Encoded { length, size, tenant: message.tenant, delay_seconds }
-        });
+        let messages = messages.into_iter().map(
+            |Sending { message, delay_seconds, is_id_of_content, arrival }| {
+                let start = encoded.len();
+                message.encode(&mut encoded).expect("a vector grows");
+                let (length, size) = ((encoded.len() - start) as u32, message.size() as u32);
+                let Message { id, tenant, deduplication_id, past, .. } = message;
+                let identity =
+                    (!deduplication_id.is_empty() && arrival.is_none()).then(|| Identity {
+                        deduplication_id,
+                        is_of_content: is_id_of_content,
+                        message: id.first_chunk().copied().unwrap_or_default().into(),
+                    });
+                let first_sent = past.map_or(0, |past| past.first_sent);
+                Encoded { length, size, tenant, delay_seconds, identity, arrival, first_sent }
+            },
+        );
         Self { messages: messages.collect(), encoded: encoded.into() }
     }
 

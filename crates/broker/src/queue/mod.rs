@@ -2,8 +2,10 @@
 
 mod backlog;
 pub(crate) mod calls;
+mod dead_letters;
 mod machine;
 mod message;
+mod mover;
 mod polls;
 mod receipts;
 
@@ -12,9 +14,12 @@ use std::sync::Arc;
 use fairtail_cluster::catalogue::{Listing, LogKind};
 
 pub use calls::{Delivery, Description, Hiding};
-pub use fairtail_queue::{Counts, MOST_TAGS, Receipt, Settings, SettingsChange};
+pub use fairtail_queue::{
+    Counts, DeadLetters, Id, LONGEST_RETENTION_SECONDS, MOST_TAGS, MoveTask, Receipt, Settings,
+    SettingsChange, TaskStatus,
+};
 pub(crate) use machine::QueueMachine;
-pub use message::{Attribute, Message, Outgoing, Reason, Refusal};
+pub use message::{Attribute, Message, Outgoing, Past, Reason, Refusal, Sending, Sent, Stored};
 pub use polls::{Granted, Poll};
 pub(crate) use receipts::Receipts;
 
@@ -28,6 +33,14 @@ pub struct Queue {
     log: Arc<Log>,
 }
 
+/// The settings of a queue that is created with `wanted`.
+pub fn first_settings(is_fifo: bool, wanted: &SettingsChange, now: u64) -> Result<Settings, Error> {
+    wanted.check()?;
+    let mut settings = Settings { is_fifo, ..Settings::new(now) };
+    settings.change(wanted, now)?;
+    Ok(settings)
+}
+
 impl Broker {
     pub async fn queue(self: &Arc<Self>, name: &str) -> Result<Queue, Error> {
         Ok(Queue { log: self.find(LogKind::Queue, name).await?, broker: self.clone() })
@@ -37,15 +50,19 @@ impl Broker {
     pub async fn create_queue(
         self: &Arc<Self>,
         name: &str,
+        is_fifo: bool,
         wanted: &SettingsChange,
     ) -> Result<bool, Error> {
-        wanted.check()?;
-        let now = self.clock.now();
-        let mut settings = Settings::new(now);
-        settings.change(wanted, now)?;
-        let state = fairtail_queue::Queue::new(settings).snapshot();
-        let (log, is_new) =
-            self.create(Listing::new(LogKind::Queue, name, REPLICAS, state.into())).await?;
+        let settings = first_settings(is_fifo, wanted, self.clock.now())?;
+        let links = Some(settings.dead_letters.target.clone()).filter(|target| !target.is_empty());
+        let mut listing = Listing::new(
+            LogKind::Queue,
+            name,
+            REPLICAS,
+            fairtail_queue::Queue::new(settings).snapshot().into(),
+        );
+        listing.links.extend(links);
+        let (log, is_new) = self.create(listing).await?;
         let queue = Queue { log, broker: self.clone() };
         Ok(is_new || queue.describe().await?.settings.has_attributes_of(wanted))
     }
@@ -67,12 +84,24 @@ impl Queue {
 
     pub async fn configure(&self, change: SettingsChange) -> Result<(), Error> {
         change.check()?;
-        self.broker.call(&self.log, change).await
+        if let Some(dead_letters) = change.dead_letters.as_ref().filter(|to| !to.target.is_empty())
+        {
+            self.link_to(&dead_letters.target).await?;
+        }
+        self.broker.call(&self.log, change).await.map(drop)
     }
 
-    /// Returns once the messages are committed, with those that were refused.
-    pub async fn send(&self, messages: Outgoing) -> Result<Vec<Refusal>, Error> {
-        Ok(self.broker.call(&self.log, messages).await?.refusals)
+    /// Replaces a note if it is still as it was read. Returns whether it was.
+    pub async fn replace_note(&self, name: &str, old: &str, new: &str) -> Result<bool, Error> {
+        let [expected_notes, notes] = [old, new].map(|value| [(name.into(), value.into())].into());
+        self.broker
+            .call(&self.log, SettingsChange { expected_notes, notes, ..SettingsChange::default() })
+            .await
+    }
+
+    /// Returns once the messages are committed.
+    pub async fn send(&self, messages: Outgoing) -> Result<Sent, Error> {
+        self.broker.call(&self.log, messages).await
     }
 
     /// The messages become visible again if this future is dropped, or its grant is not kept.
@@ -91,9 +120,10 @@ impl Queue {
         self.broker.receipts.verify(self.log.id, handle)
     }
 
-    /// Returns once the messages are gone for good, whichever delivery each receipt is of.
-    pub async fn delete(&self, receipts: Vec<Receipt>) -> Result<(), Error> {
-        self.broker.call(&self.log, calls::Delete { receipts }).await
+    /// Returns once the messages are gone for good, with the receipts that were refused. In a
+    /// standard queue any delivery's will do.
+    pub async fn delete(&self, receipts: Vec<Receipt>) -> Result<Vec<Refusal>, Error> {
+        Ok(self.broker.call(&self.log, calls::Delete { receipts }).await?.refusals)
     }
 
     /// Returns those that were refused.

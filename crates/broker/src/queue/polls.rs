@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fairtail_cluster::Reply;
+use fairtail_cluster::{Error as LogError, Reply};
 use fairtail_log::Millis;
-use fairtail_queue::Lease;
+use fairtail_queue::{Ask, Lease};
 
 use crate::Error;
 
@@ -17,6 +17,9 @@ pub struct Poll {
     pub visibility_seconds: Option<u32>,
     #[prost(uint32, optional, tag = "3")]
     pub wait_seconds: Option<u32>,
+    /// A FIFO queue gives the same messages again to a receive with this id. Zero is none.
+    #[prost(fixed64, tag = "4")]
+    pub request: u64,
 }
 
 type TakeBack = Box<dyn FnOnce(Vec<Lease>) + Send + Sync>;
@@ -37,6 +40,20 @@ impl Granted {
         &self.leases
     }
 
+    pub(super) fn give(&mut self, leases: Vec<Lease>) {
+        self.leases = leases;
+    }
+
+    /// The consumer may have had them the first time, so they are not taken back.
+    pub(super) fn give_again(&mut self, leases: Vec<Lease>) {
+        (self.leases, self.take_back) = (leases, None);
+    }
+
+    /// The ones to take back if they do not reach the consumer.
+    pub(super) fn revocable(&self) -> Vec<Lease> {
+        self.take_back.as_ref().map_or(Vec::new(), |_| self.leases.clone())
+    }
+
     /// They have been sent to the consumer.
     pub fn keep(mut self) {
         self.take_back = None;
@@ -52,16 +69,25 @@ impl Drop for Granted {
 }
 
 pub(super) struct Waiter {
-    pub poll: Poll,
+    pub ask: Ask,
     pub until: Millis,
+    pub has_lingered: bool,
     pub granted: Granted,
     pub reply: Reply<Result<Granted, Error>>,
 }
 
 impl Waiter {
-    pub(super) fn answer(mut self, leases: Vec<Lease>) {
-        self.granted.leases = leases;
+    pub(super) fn answer(self) {
         self.reply.send(Ok(self.granted));
+    }
+
+    /// Has it wait on at the next leader. One with a request's id gets its messages again there,
+    /// if their leases were committed.
+    pub(super) fn send_on(self) {
+        self.reply.fail(LogError::NotLeader { leader: None });
+        if self.ask.request != 0 {
+            self.granted.keep();
+        }
     }
 }
 
@@ -70,12 +96,22 @@ impl Waiter {
 pub(super) struct Waiters {
     by_arrival: BTreeMap<u64, Waiter>,
     by_deadline: BTreeSet<(Millis, u64)>,
+    by_request: BTreeMap<u64, u64>,
     arrivals: u64,
 }
 
 impl Waiters {
+    /// A retry takes the place of the receive that it repeats, whose connection may be half dead.
     pub(super) fn push(&mut self, waiter: Waiter) {
         self.arrivals += 1;
+        if waiter.ask.request != 0 {
+            if let Some(earlier) =
+                self.by_request.get(&waiter.ask.request).copied().and_then(|at| self.remove(at))
+            {
+                earlier.answer();
+            }
+            self.by_request.insert(waiter.ask.request, self.arrivals);
+        }
         self.by_deadline.insert((waiter.until, self.arrivals));
         self.by_arrival.insert(self.arrivals, waiter);
     }
@@ -89,7 +125,12 @@ impl Waiters {
     }
 
     pub(super) fn pop(&mut self) -> Option<Waiter> {
-        let (arrival, waiter) = self.by_arrival.pop_first()?;
+        self.remove(*self.by_arrival.keys().next()?)
+    }
+
+    fn remove(&mut self, arrival: u64) -> Option<Waiter> {
+        let waiter = self.by_arrival.remove(&arrival)?;
+        self.by_request.remove(&waiter.ask.request);
         self.by_deadline.remove(&(waiter.until, arrival));
         Some(waiter)
     }
@@ -100,6 +141,6 @@ impl Waiters {
 
     pub(super) fn pop_expired(&mut self, now: Millis) -> Option<Waiter> {
         self.deadline().filter(|&until| until <= now)?;
-        self.by_arrival.remove(&self.by_deadline.pop_first()?.1)
+        self.remove(self.by_deadline.first()?.1)
     }
 }

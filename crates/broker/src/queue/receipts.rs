@@ -89,4 +89,18 @@ mod tests {
             assert_eq!(receipts.verify(LogId(1), &changed), None);
         }
     }
+
+    #[test]
+    fn no_other_text_is_a_handle() {
+        let (receipts, mut rng) = (keyed(b"secret", 0), fastrand::Rng::with_seed(1));
+        for _ in 0..20_000 {
+            let bytes: Vec<u8> = (0..rng.usize(..2 * HANDLE_BYTES)).map(|_| rng.u8(..)).collect();
+            let mut text = URL_SAFE_NO_PAD.encode(bytes);
+            for _ in 0..rng.usize(..3) {
+                let odd = rng.choice(['=', '\0', ' ', '+', 'é', '\u{10FFFF}']).unwrap();
+                text.insert(text.floor_char_boundary(rng.usize(..=text.len())), odd);
+            }
+            assert_eq!(receipts.verify(LogId(1), &text), None);
+        }
+    }
 }

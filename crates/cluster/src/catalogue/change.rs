@@ -9,7 +9,7 @@ use crate::NodeId;
 /// With no change it only asks for the index of the last one.
 #[derive(Clone, PartialEq, Message)]
 pub struct Command {
-    #[prost(oneof = "Change", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    #[prost(oneof = "Change", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     pub change: Option<Change>,
 }
 
@@ -48,6 +48,17 @@ pub enum Change {
     /// Removes a member that is leaving and holds nothing.
     #[prost(uint64, tag = "12")]
     Expel(NodeId),
+    #[prost(message, tag = "13")]
+    Link(Link),
+}
+
+/// A queue may send its dead letters to this one.
+#[derive(Clone, PartialEq, Message)]
+pub struct Link {
+    #[prost(uint64, tag = "1")]
+    pub log: u64,
+    #[prost(string, tag = "2")]
+    pub target: String,
 }
 
 /// Takes the name unless it is taken, or there are `limit` logs.

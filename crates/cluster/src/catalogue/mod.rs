@@ -20,7 +20,7 @@ use fairtail_tier::{generation_of, generation_start};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-pub use change::{Assignment, Change, Command, Creation, Mark, Moves, Outcome, Verdict};
+pub use change::{Assignment, Change, Command, Creation, Link, Mark, Moves, Outcome, Verdict};
 pub use listing::{Listing, LogKind, Placed, Placement};
 pub use machine::CatalogueMachine;
 pub use roster::{Member, Role};
@@ -126,6 +126,16 @@ impl Catalogue {
         let names = state.names[kind as usize].range::<str, _>((start, Bound::Unbounded));
         let matching = names.map(|(name, _)| name).take_while(|name| name.starts_with(prefix));
         matching.take(most).cloned().collect()
+    }
+
+    /// The queues that may send their dead letters to `target`.
+    pub fn linked_to(&self, target: &str) -> Vec<String> {
+        let state = self.0.state.read();
+        let linked = state
+            .listings
+            .values()
+            .filter(|l| !l.is_deleted && l.links.iter().any(|link| link == target));
+        linked.map(|listing| listing.name.clone()).collect()
     }
 
     pub fn members(&self) -> Vec<Member> {

@@ -12,10 +12,12 @@ use super::change::Move;
 use super::placement::{self, Loads};
 use super::roster::Roster;
 use super::{
-    Assignment, Change, Changed, Creation, FOUNDER, LOG, Listing, Mark, Member, Placement, Role,
-    Verdict,
+    Assignment, Change, Changed, Creation, FOUNDER, LOG, Link, Listing, Mark, Member, Placement,
+    Role, Verdict,
 };
 use crate::NodeId;
+
+const MOST_LINKS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct State {
@@ -122,8 +124,10 @@ impl State {
 
     /// Returns also the id of the log or node that it concerns.
     pub(super) fn apply(&mut self, change: Change, changed: &mut Changed) -> (u64, Verdict) {
-        changed.may_rebalance |=
-            !matches!(change, Change::Create(_) | Change::Made(_) | Change::Forget(_));
+        changed.may_rebalance |= !matches!(
+            change,
+            Change::Create(_) | Change::Made(_) | Change::Forget(_) | Change::Link(_)
+        );
         match change {
             Change::Create(creation) => self.create(*creation, changed),
             Change::Made(Mark { log, number }) => {
@@ -169,6 +173,15 @@ impl State {
                     }
                 };
                 (node, self.edit_roster(node, changed, assign))
+            }
+            Change::Link(Link { log, target }) => {
+                let link = |Listing { links, .. }: &mut Listing| {
+                    links.retain(|link| *link != target);
+                    links.drain(..links.len().saturating_sub(MOST_LINKS - 1));
+                    links.push(target);
+                    true
+                };
+                (log, self.edit(log, changed, link))
             }
             Change::Expel(node) => {
                 changed.logs.insert(LOG);

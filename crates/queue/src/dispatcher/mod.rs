@@ -3,7 +3,12 @@
 //! It runs ahead of the ledger for leases, which take effect when they are granted. Sends and
 //! deletes reach it when they are committed.
 
-use std::collections::BTreeMap;
+mod departures;
+mod receive;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use receive::Ask;
 
 use crate::ledger::{Ledger, Run, undelay};
 use crate::order::Visible;
@@ -42,6 +47,8 @@ pub enum VisibilityError {
     Superseded,
     #[error("one delivery can stay hidden for 12 hours in all")]
     TooLong,
+    #[error("the receipt handle has expired")]
+    Expired,
 }
 
 pub(crate) struct Dispatcher {
@@ -51,10 +58,13 @@ pub(crate) struct Dispatcher {
     in_flight: Timetable<Lease>,
     /// The last lease of each visible message that has had one.
     returned: BTreeMap<Offset, Lease>,
+    /// The leases in flight that have a request's id, by that.
+    requests: BTreeSet<(u64, Offset)>,
+    last_departure: u64,
 }
 
 impl Dispatcher {
-    pub(crate) fn new(ledger: &Ledger, now: Millis) -> Self {
+    pub(crate) fn new(ledger: &Ledger, least_departure: u64, now: Millis) -> Self {
         let mut visible: BTreeMap<_, _> =
             ledger.tenants.iter().map(|(&id, tenant)| (id, tenant.messages.clone())).collect();
         let mut hide = |run: Run| {
@@ -62,7 +72,7 @@ impl Dispatcher {
             run.offsets().filter(|&offset| offsets.remove(offset)).count() as u64
         };
         let delayed_count = ledger.delayed.iter().map(|(_, run)| hide(run)).sum();
-        let (mut in_flight, mut returned) = (Timetable::default(), BTreeMap::new());
+        let (mut in_flight, mut returned) = (Timetable::<Lease>::default(), BTreeMap::new());
         for (&offset, &lease) in &ledger.leases {
             if lease.hidden_until > now {
                 hide(Run::of(lease.message));
@@ -72,7 +82,11 @@ impl Dispatcher {
             }
         }
         let (delayed, visible) = (ledger.delayed.clone(), Visible::new(visible, ledger, now));
-        let mut dispatcher = Self { delayed, delayed_count, visible, in_flight, returned };
+        let requests = in_flight.iter().filter(|(_, lease)| lease.request != 0);
+        let requests = requests.map(|(_, lease)| (lease.request, lease.message.offset)).collect();
+        let last_departure = ledger.last_departure.max(least_departure);
+        let mut dispatcher =
+            Self { delayed, delayed_count, visible, in_flight, returned, requests, last_departure };
         dispatcher.resume_work(ledger, now);
         dispatcher
     }
@@ -94,7 +108,12 @@ impl Dispatcher {
     }
 
     pub(crate) fn next_reveal(&self) -> Option<Millis> {
-        self.delayed.next_due().into_iter().chain(self.in_flight.next_due()).min()
+        self.delayed
+            .next_due()
+            .into_iter()
+            .chain(self.in_flight.next_due())
+            .min()
+            .filter(|&at| at < Millis::MAX)
     }
 
     pub(crate) fn reveal(&mut self, ledger: &Ledger, now: Millis) {
@@ -105,7 +124,7 @@ impl Dispatcher {
         while let Some(lease) = self.in_flight.pop_due(now) {
             // Visible first, so that the scheduler does not forget the tenant in between.
             self.visible.insert(ledger, Run::of(lease.message), now);
-            self.visible.work_ended(&lease, now);
+            self.lease_ended(&lease, now);
             if lease.attempt > 0 {
                 self.returned.insert(lease.message.offset, lease);
             }
@@ -123,7 +142,11 @@ impl Dispatcher {
 
     pub(crate) fn delete(&mut self, ledger: &Ledger, key: MessageKey, now: Millis) {
         match self.in_flight.remove(key.offset) {
-            Some(lease) => self.visible.work_ended(&lease, now),
+            Some(lease) => {
+                // In this order, so that the scheduler does not forget the tenant in between.
+                self.visible.review(ledger, key.tenant, now);
+                self.lease_ended(&lease, now);
+            }
             None => self.remove_waiting(ledger, key, now),
         }
     }
@@ -149,33 +172,44 @@ impl Dispatcher {
             self.delayed_count -= run.end - run.start;
         }
         while let Some(lease) = self.in_flight.pop_below(bound) {
-            self.visible.work_ended(&lease, now);
+            self.lease_ended(&lease, now);
         }
         self.returned = self.returned.split_off(&bound);
     }
 
-    pub(crate) fn receive(
-        &mut self,
-        ledger: &Ledger,
-        timeout: Millis,
-        is_at_hand: &mut impl FnMut(Offset) -> bool,
-        now: Millis,
-    ) -> Option<Lease> {
-        let message = self.visible.take_next(ledger, now, is_at_hand)?;
-        let last = self.returned.remove(&message.offset);
-        let lease = Lease {
-            message,
-            attempt: last.map_or(1, |last| last.attempt.saturating_add(1)),
-            first_received: last.map_or(now, |last| last.first_received),
-            received: now,
-            hidden_until: now + timeout,
-        };
-        Some(self.hide(lease))
+    fn hide(&mut self, lease: Lease) -> Lease {
+        let offset = lease.message.offset;
+        if let Some(before) = self.in_flight.get(offset) {
+            self.requests.remove(&(before.request, offset));
+        }
+        self.requests.extend((lease.request != 0).then_some((lease.request, offset)));
+        self.in_flight.insert(offset, lease.hidden_until, lease);
+        lease
     }
 
-    fn hide(&mut self, lease: Lease) -> Lease {
-        self.in_flight.insert(lease.message.offset, lease.hidden_until, lease);
-        lease
+    fn lease_ended(&mut self, lease: &Lease, now: Millis) {
+        self.requests.remove(&(lease.request, lease.message.offset));
+        self.visible.work_ended(lease, now);
+    }
+
+    /// Keeps a FIFO queue's message from its next consumer while its delete is committed.
+    pub(crate) fn hold_for_delete(
+        &mut self,
+        ledger: &Ledger,
+        receipt: Receipt,
+    ) -> Result<(), VisibilityError> {
+        if !ledger.settings.is_fifo || !ledger.contains(receipt.message) {
+            return Ok(());
+        }
+        let lease = self.lease_of(receipt).ok_or(VisibilityError::Expired)?;
+        self.hide(Lease { hidden_until: Millis::MAX, request: 0, ..lease });
+        Ok(())
+    }
+
+    fn lease_of(&self, receipt: Receipt) -> Option<Lease> {
+        self.in_flight
+            .get(receipt.message.offset)
+            .filter(|lease| lease.receipt() == receipt && lease.departure == 0)
     }
 
     pub(crate) fn change_visibility(
@@ -186,14 +220,19 @@ impl Dispatcher {
         now: Millis,
     ) -> Result<Lease, VisibilityError> {
         let Receipt { message, attempt, received } = receipt;
-        if !ledger.contains(message) {
+        let in_flight = self.in_flight.get(message.offset);
+        let is_leaving = in_flight.is_some_and(|lease| lease.hidden_until == Millis::MAX);
+        if !ledger.contains(message) || is_leaving {
             return Err(VisibilityError::Gone);
         }
-        let in_flight = self.in_flight.get(message.offset);
         // A receipt can be newer than any lease known: a crash may lose the last ones granted.
         let last = in_flight.or_else(|| self.returned.get(&message.offset).copied());
         if last.is_some_and(|last| (last.attempt, last.received) > (attempt, received)) {
             return Err(VisibilityError::Superseded);
+        }
+        // Its group may have gone to another consumer since.
+        if ledger.settings.is_fifo && in_flight.is_none() {
+            return Err(VisibilityError::Expired);
         }
         // In whole seconds, as clients count, so the longest timeout works right after a receive.
         if now.saturating_sub(received) / 1000 * 1000 + timeout > LONGEST_LEASE {
@@ -210,18 +249,20 @@ impl Dispatcher {
             first_received,
             received,
             hidden_until: now + timeout,
+            ..Lease::default()
         }))
     }
 
+    /// Does nothing if the lease has changed since it was granted.
     pub(crate) fn take_back(
         &mut self,
         ledger: &Ledger,
-        receipt: Receipt,
+        lease: Lease,
         now: Millis,
     ) -> Option<Lease> {
+        self.in_flight.get(lease.message.offset).filter(|current| *current == lease)?;
         let lease =
-            self.in_flight.get(receipt.message.offset).filter(|l| l.receipt() == receipt)?;
-        let lease = self.hide(Lease { attempt: lease.attempt - 1, hidden_until: now, ..lease });
+            self.hide(Lease { attempt: lease.attempt - 1, hidden_until: now, request: 0, ..lease });
         self.reveal(ledger, now);
         Some(lease)
     }

@@ -3,6 +3,8 @@
 //! Every replica applies the same commands and must reach the same state, so time is the
 //! leader's stamp and no hash map's order is read.
 
+mod snapshot;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,11 +12,15 @@ use std::sync::Arc;
 use fairtail_fair::Weight;
 use prost::Message;
 
-use crate::offset_set::{OffsetSet, SavedOffsets};
+pub use snapshot::BadSnapshot;
+
+use crate::offset_set::OffsetSet;
 use crate::policy::Policy;
+use crate::repeats::Repeats;
 use crate::timetable::Timetable;
 use crate::{
-    Lease, MessageKey, Millis, Offset, Sends, Settings, SettingsChange, SettingsError, TenantId,
+    Lease, MessageKey, Millis, MoveTask, Offset, Sends, Settings, SettingsChange, SettingsError,
+    TenantId, move_task,
 };
 
 #[derive(Default)]
@@ -32,6 +38,29 @@ pub(crate) struct Ledger {
     pub leases: BTreeMap<Offset, Lease>,
     /// One for each second in which a message was sent, from the oldest that is left.
     marks: VecDeque<Mark>,
+    pub repeats: Repeats,
+    /// Some may have been deleted.
+    aged: BTreeSet<Aged>,
+    /// The leases that are departures, by their numbers.
+    pub departures: BTreeMap<u64, Offset>,
+    pub last_departure: u64,
+}
+
+/// A dead letter, whose retention counts from before it came here.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Message)]
+struct Aged {
+    #[prost(uint64, tag = "1")]
+    first_sent: Millis,
+    #[prost(uint64, tag = "2")]
+    offset: Offset,
+    #[prost(uint64, tag = "3")]
+    tenant: TenantId,
+}
+
+impl Aged {
+    fn key(&self) -> MessageKey {
+        MessageKey { offset: self.offset, tenant: self.tenant }
+    }
 }
 
 pub(crate) struct Tenant {
@@ -90,9 +119,13 @@ impl Ledger {
         self.heads.first().map(|&(offset, _)| offset)
     }
 
-    pub(crate) fn add(&mut self, sends: &Sends, time: Millis) -> Run {
+    /// None for a repeat.
+    pub(crate) fn add(&mut self, sends: &Sends, time: Millis) -> Option<Run> {
         let start = self.next_offset;
         self.next_offset += u64::from(sends.count);
+        if !self.repeats.admit(sends, start, time) {
+            return None;
+        }
         self.messages += u64::from(sends.count);
         let tenant = self.tenant_id(&sends.tenant).unwrap_or(start);
         let run = Run { tenant, start, end: self.next_offset };
@@ -109,7 +142,10 @@ impl Ledger {
         }
         self.marks.pop_back_if(|mark| mark.time / 1000 == time / 1000);
         self.marks.push_back(Mark { end: run.end, time });
-        run
+        if sends.first_sent > 0 {
+            self.aged.insert(Aged { first_sent: sends.first_sent, offset: start, tenant });
+        }
+        Some(run)
     }
 
     fn insert_tenant(&mut self, id: TenantId, name: &str, messages: OffsetSet) {
@@ -120,8 +156,20 @@ impl Ledger {
         self.tenants.insert(id, Tenant { name, messages });
     }
 
-    pub(crate) fn forget_past_delays(&mut self, time: Millis) {
+    /// Lets go of what no longer matters at `time`.
+    pub(crate) fn tidy(&mut self, time: Millis) {
         while self.delayed.pop_due(time).is_some() {}
+        self.repeats.forget(time, 0);
+        if self.aged.len() as u64 > 2 * self.messages {
+            let mut aged = std::mem::take(&mut self.aged);
+            aged.retain(|aged| self.contains(aged.key()));
+            self.aged = aged;
+        }
+    }
+
+    pub(crate) fn pop_sent_before(&mut self, time: Millis) -> Option<MessageKey> {
+        self.aged.first().filter(|aged| aged.first_sent < time)?;
+        self.aged.pop_first().map(|aged| aged.key())
     }
 
     pub(crate) fn lease(&mut self, lease: &Lease) {
@@ -129,11 +177,18 @@ impl Ledger {
             return;
         }
         undelay(&mut self.delayed, lease.message.offset);
-        if lease.attempt == 0 {
-            self.leases.remove(&lease.message.offset);
-        } else {
+        self.end_lease(lease.message.offset);
+        if lease.departure > 0 {
+            self.departures.insert(lease.departure, lease.message.offset);
+            self.last_departure = self.last_departure.max(lease.departure);
+        }
+        if lease.attempt > 0 || lease.departure > 0 {
             self.leases.insert(lease.message.offset, *lease);
         }
+    }
+
+    fn end_lease(&mut self, offset: Offset) -> Option<Lease> {
+        self.leases.remove(&offset).inspect(|lease| _ = self.departures.remove(&lease.departure))
     }
 
     /// Returns false if there is no such message.
@@ -141,7 +196,11 @@ impl Ledger {
         let is_deleted =
             self.remove_from(key.tenant, |messages| messages.remove(key.offset).into()) > 0;
         if is_deleted {
-            self.leases.remove(&key.offset);
+            if self.end_lease(key.offset).is_some_and(|lease| lease.is_redriven)
+                && let Some(task) = self.settings.tasks.first_mut()
+            {
+                task.moved += 1;
+            }
             undelay(&mut self.delayed, key.offset);
         }
         is_deleted
@@ -154,6 +213,7 @@ impl Ledger {
             self.remove_from(tenant, |messages| messages.remove_below(bound));
         }
         self.leases = self.leases.split_off(&bound);
+        self.departures.retain(|_, offset| *offset >= bound);
         while self.delayed.pop_below(bound).is_some() {}
         tenants
     }
@@ -181,27 +241,35 @@ impl Ledger {
         removed
     }
 
-    /// Returns whether the policy changed.
+    /// Returns whether the order of turns has changed.
     pub(crate) fn configure(
         &mut self,
         change: &SettingsChange,
         time: Millis,
     ) -> Result<bool, SettingsError> {
+        if let Some(task) = change.task.clone() {
+            let task =
+                MoveTask { started: time, end: self.next_offset, to_move: self.messages, ..task };
+            return move_task::change(&mut self.settings.tasks, task).map(|()| false);
+        }
         self.settings.change(change, time)?;
         let before = std::mem::replace(&mut self.policy, Policy::of(&self.settings.tags));
-        Ok(before != self.policy)
+        Ok(!before.orders_like(&self.policy))
     }
 
-    fn expiry(&self, mark: &Mark) -> Millis {
-        mark.time + 1000 * Millis::from(self.settings.retention_seconds)
+    pub(crate) fn retention(&self) -> Millis {
+        1000 * Millis::from(self.settings.retention_seconds)
     }
 
     pub(crate) fn next_expiry(&self) -> Option<Millis> {
-        self.marks.front().map(|mark| self.expiry(mark))
+        let oldest = self.marks.front().map(|mark| mark.time);
+        // Dead letters expire a second's worth at a time, like the others.
+        let aged = self.aged.first().map(|aged| aged.first_sent.saturating_add(1000));
+        Some(oldest.into_iter().chain(aged).min()?.saturating_add(self.retention()))
     }
 
     pub(crate) fn expired_below(&self, now: Millis) -> Offset {
-        let expired = self.marks.partition_point(|mark| self.expiry(mark) <= now);
+        let expired = self.marks.partition_point(|mark| mark.time + self.retention() <= now);
         expired.checked_sub(1).map_or(0, |last| self.marks[last].end)
     }
 }
@@ -218,80 +286,4 @@ pub(crate) fn undelay(delayed: &mut Timetable<Run>, offset: Offset) -> bool {
         }
     }
     true
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("a queue's snapshot cannot be decoded")]
-pub struct BadSnapshot;
-
-#[derive(Message)]
-struct Saved {
-    #[prost(message, required, tag = "1")]
-    settings: Settings,
-    #[prost(uint64, tag = "2")]
-    next_offset: Offset,
-    #[prost(message, repeated, tag = "3")]
-    tenants: Vec<SavedTenant>,
-    #[prost(message, repeated, tag = "4")]
-    delayed: Vec<SavedDelay>,
-    #[prost(message, repeated, tag = "5")]
-    leases: Vec<Lease>,
-    #[prost(message, repeated, tag = "6")]
-    marks: Vec<Mark>,
-}
-
-#[derive(Message)]
-struct SavedTenant {
-    #[prost(uint64, tag = "1")]
-    id: TenantId,
-    #[prost(string, tag = "2")]
-    name: String,
-    #[prost(message, required, tag = "3")]
-    messages: SavedOffsets,
-}
-
-#[derive(Message)]
-struct SavedDelay {
-    #[prost(uint64, tag = "1")]
-    due: Millis,
-    #[prost(message, required, tag = "2")]
-    run: Run,
-}
-
-impl Ledger {
-    pub(crate) fn snapshot(&self) -> Vec<u8> {
-        let tenants = self.tenants.iter().map(|(&id, tenant)| SavedTenant {
-            id,
-            name: tenant.name.to_string(),
-            messages: tenant.messages.save(),
-        });
-        let saved = Saved {
-            settings: self.settings.clone(),
-            next_offset: self.next_offset,
-            tenants: tenants.collect(),
-            delayed: self.delayed.iter().map(|(due, run)| SavedDelay { due, run }).collect(),
-            leases: self.leases.values().copied().collect(),
-            marks: self.marks.iter().copied().collect(),
-        };
-        saved.encode_to_vec()
-    }
-
-    pub(crate) fn restore(snapshot: &[u8]) -> Result<Self, BadSnapshot> {
-        let saved = Saved::decode(snapshot).map_err(|_| BadSnapshot)?;
-        let mut ledger = Self {
-            next_offset: saved.next_offset,
-            leases: saved.leases.into_iter().map(|lease| (lease.message.offset, lease)).collect(),
-            marks: saved.marks.into(),
-            ..Self::new(saved.settings)
-        };
-        for SavedTenant { id, name, messages } in saved.tenants {
-            let messages = OffsetSet::restore(messages).ok_or(BadSnapshot)?;
-            ledger.messages += messages.len();
-            ledger.insert_tenant(id, &name, messages);
-        }
-        for SavedDelay { due, run } in saved.delayed {
-            ledger.delayed.insert(run.start, due, run);
-        }
-        Ok(ledger)
-    }
 }

@@ -1,0 +1,312 @@
+//! Joins a queue's state to its log: gathers requests into commands, and answers them.
+
+mod departures;
+mod intake;
+mod serving;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fairtail_cluster::{Error as LogError, Leader, Machine, Pending, Reply};
+use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
+use fairtail_queue::{
+    Command, Id, Lease, Queue, Receipt, SettingsChange, SettingsError, VisibilityError,
+};
+use fairtail_tier::{LogView, Offsets};
+use prost::Message;
+
+use super::backlog::{Backlog, Fetched};
+use super::calls::Receive;
+use super::mover::Report;
+use super::polls::{Granted, Waiter, Waiters};
+use super::{Description, Hiding, Outgoing, Reason, Refusal, Sent};
+use crate::{Broker, Error};
+
+pub(crate) enum Request {
+    Send(Outgoing, Reply<Result<Sent, Error>>),
+    Receive(Receive, Granted, Reply<Result<Granted, Error>>),
+    TakeBack(Vec<Lease>, Reply<()>),
+    Fetched(u64, Fetched),
+    Moved(Report),
+    Delete(Vec<Receipt>, Reply<Vec<Refusal>>),
+    ChangeVisibility(Vec<Hiding>, Reply<Vec<Refusal>>),
+    Purge(Reply<()>),
+    Describe(Reply<Description>),
+    Configure(Box<SettingsChange>, Reply<Result<(), SettingsError>>),
+}
+
+/// An answer that waits for a command to be applied.
+enum Answer {
+    /// With the deduplication key of each message that a FIFO queue has taken.
+    Sent(Reply<Result<Sent, Error>>, Vec<Refusal>, Vec<Id>),
+    Partly(Reply<Vec<Refusal>>, Vec<Refusal>),
+    Granted(Waiter),
+    Configured(Reply<Result<(), SettingsError>>),
+    Done(Reply<()>),
+    /// The departures that were last moved are deleted now.
+    Moved,
+}
+
+impl Answer {
+    fn fail(self, cause: LogError) {
+        match self {
+            Self::Sent(reply, ..) => reply.fail(cause),
+            Self::Partly(reply, _) => reply.fail(cause),
+            Self::Granted(waiter) => waiter.send_on(),
+            Self::Configured(reply) => reply.fail(cause),
+            Self::Done(reply) => reply.fail(cause),
+            Self::Moved => {}
+        }
+    }
+}
+
+/// The next record, and who waits for it.
+#[derive(Default)]
+struct Draft {
+    command: Command,
+    payload: PayloadBuilder,
+    answers: Vec<Answer>,
+}
+
+pub(crate) struct QueueMachine {
+    broker: Arc<Broker>,
+    queue: Queue,
+    draft: Draft,
+    pending: Pending<Vec<Answer>>,
+    waiters: Waiters,
+    /// Receives that wait for their dead letters to leave, oldest first.
+    lingering: VecDeque<serving::Lingering>,
+    backlog: Backlog,
+    moves: departures::Moves,
+    polled_at: Millis,
+    /// Messages are past retention, and their removal is not yet committed.
+    is_expiring: bool,
+}
+
+impl QueueMachine {
+    pub(crate) fn new(broker: &Arc<Broker>) -> Self {
+        let fetcher = broker.clone();
+        let start_fetch = Box::new(move |view: Arc<LogView>, offset| {
+            let broker = fetcher.clone();
+            fetcher.runtime.spawn(async move {
+                let fetched = broker.host.tier.warm(&view, offset).await;
+                broker.queues.submit(view.id(), Request::Fetched(offset, fetched));
+            });
+        });
+        let (queue, draft, pending, waiters, lingering, moves) = Default::default();
+        let (broker, backlog) =
+            (broker.clone(), Backlog::new(broker.host.tier.clone(), start_fetch));
+        Self {
+            broker,
+            queue,
+            draft,
+            pending,
+            waiters,
+            lingering,
+            backlog,
+            moves,
+            polled_at: 0,
+            is_expiring: false,
+        }
+    }
+
+    fn propose(&mut self, leader: &mut Leader<'_>) {
+        if self.draft.answers.is_empty() && self.draft.command.is_empty() {
+            return;
+        }
+        let Draft { command, payload, answers } = std::mem::take(&mut self.draft);
+        self.pending.push(leader.propose(&command.encode_to_vec(), payload.finish()), answers);
+    }
+
+    fn configure(&mut self, change: Box<SettingsChange>, leader: &mut Leader<'_>) {
+        if self.draft.command.change.is_some() {
+            self.propose(leader);
+        }
+        self.draft.command.change = Some(change);
+    }
+
+    fn delete(&mut self, receipts: Vec<Receipt>, now: Millis) -> Vec<Refusal> {
+        refusals(receipts.into_iter().map(|receipt| {
+            self.queue
+                .allow_delete(receipt, now)
+                .map(|()| self.draft.command.deletes.push(receipt.message))
+        }))
+    }
+
+    fn change_visibility(&mut self, changes: Vec<Hiding>, now: Millis) -> Vec<Refusal> {
+        refusals(changes.into_iter().map(|Hiding { receipt, seconds }| {
+            let changed = self.queue.change_visibility(receipt, millis(seconds), now);
+            changed.map(|lease| self.draft.command.leases.push(lease))
+        }))
+    }
+
+    fn answer(&mut self, answer: Answer, configured: &Result<(), SettingsError>) {
+        match answer {
+            Answer::Sent(reply, refusals, keys) => reply.send(Ok(self.sent(refusals, &keys))),
+            Answer::Partly(reply, refusals) => reply.send(refusals),
+            Answer::Granted(waiter) => waiter.answer(),
+            Answer::Configured(reply) => reply.send(configured.clone()),
+            Answer::Done(reply) => reply.send(()),
+            Answer::Moved => self.moves.finish(),
+        }
+    }
+}
+
+fn refusals(outcomes: impl Iterator<Item = Result<(), VisibilityError>>) -> Vec<Refusal> {
+    let refuse = |(n, outcome): (usize, Result<(), VisibilityError>)| {
+        let error = outcome.err()?;
+        let reason = match error {
+            VisibilityError::Gone | VisibilityError::Expired => Reason::Gone,
+            VisibilityError::Superseded => Reason::Superseded,
+            VisibilityError::TooLong => Reason::HiddenTooLong,
+        };
+        Some(Refusal::new(n, reason, error))
+    };
+    outcomes.enumerate().filter_map(refuse).collect()
+}
+
+fn millis(seconds: u32) -> Millis {
+    1000 * Millis::from(seconds)
+}
+
+impl Machine for QueueMachine {
+    type Request = Request;
+
+    fn restore(&mut self, state: Bytes) -> Result<(), Damage> {
+        self.queue = Queue::restore(&state)
+            .map_err(|_| Damage::Invalid("a queue's snapshot cannot be decoded"))?;
+        Ok(())
+    }
+
+    fn snapshot(&self) -> Bytes {
+        self.queue.snapshot().into()
+    }
+
+    fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage> {
+        let command = Command::decode(&record.command[..])?;
+        let configured = self.queue.apply(&command, record.time, now);
+        if self.queue.next_offset() != record.next_offset() {
+            return Err(Damage::Invalid("a command does not describe its record's messages"));
+        }
+        self.is_expiring &= command.drop_sent_before == 0;
+        for answer in self.pending.pop(record.index).into_iter().flatten() {
+            self.answer(answer, &configured);
+        }
+        Ok(())
+    }
+
+    fn lead(&mut self, now: Millis) {
+        // A restore can bring back an older count here than the queues that it moved to have seen.
+        self.queue.lead(u64::from(self.broker.generation) << 48, now);
+    }
+
+    fn step_down(&mut self, cause: &LogError) {
+        self.queue.step_down();
+        self.backlog.step_down();
+        (self.moves, self.is_expiring) = Default::default();
+        let unproposed = std::mem::take(&mut self.draft).answers;
+        for answer in self.pending.take_all().flatten().chain(unproposed) {
+            answer.fail(cause.clone());
+        }
+        self.lingering.drain(..).for_each(|lingering| lingering.waiter.send_on());
+        while let Some(waiter) = self.waiters.pop() {
+            waiter.send_on();
+        }
+    }
+
+    fn request(&mut self, request: Request, leader: &mut Leader<'_>) {
+        let now = leader.now();
+        let answer = match request {
+            Request::Send(outgoing, reply) => match self.send(&outgoing, leader) {
+                Ok((refusals, keys)) => Answer::Sent(reply, refusals, keys),
+                Err(error) => return reply.send(Err(error)),
+            },
+            Request::Receive(receive, granted, reply) => {
+                return self.receive(receive, granted, reply, now);
+            }
+            Request::TakeBack(leases, reply) => {
+                let undone =
+                    leases.into_iter().filter_map(|lease| self.queue.take_back(lease, now));
+                self.draft.command.leases.extend(undone);
+                return reply.send(());
+            }
+            Request::Fetched(offset, fetched) => {
+                return self.queue.unpark(self.backlog.fetched(offset, fetched, now), now);
+            }
+            Request::Moved(report) => return self.moved(report, leader),
+            Request::Delete(receipts, reply) => Answer::Partly(reply, self.delete(receipts, now)),
+            Request::ChangeVisibility(changes, reply) => {
+                Answer::Partly(reply, self.change_visibility(changes, now))
+            }
+            Request::Purge(reply) => {
+                let (command, end) = (&mut self.draft.command, self.queue.next_offset());
+                (command.drop_below, command.forget_below) = (end, end);
+                Answer::Done(reply)
+            }
+            Request::Describe(reply) => {
+                let (counts, settings) = (self.queue.counts(now), self.queue.settings().clone());
+                return reply.send(Description { settings, counts });
+            }
+            Request::Configure(change, reply) => {
+                self.configure(change, leader);
+                Answer::Configured(reply)
+            }
+        };
+        self.draft.answers.push(answer);
+    }
+
+    fn refuse(request: Request, cause: LogError) {
+        match request {
+            Request::Send(_, reply) => reply.fail(cause),
+            Request::Receive(.., reply) => reply.fail(cause),
+            Request::Fetched(..) | Request::Moved(_) => {}
+            Request::TakeBack(_, reply) | Request::Purge(reply) => reply.fail(cause),
+            Request::Delete(_, reply) | Request::ChangeVisibility(_, reply) => reply.fail(cause),
+            Request::Describe(reply) => reply.fail(cause),
+            Request::Configure(_, reply) => reply.fail(cause),
+        }
+    }
+
+    fn is_read(request: &Request) -> bool {
+        matches!(request, Request::Receive(..) | Request::Describe(_))
+    }
+
+    fn poll(&mut self, leader: &mut Leader<'_>) {
+        let now = leader.now();
+        self.polled_at = now;
+        if !self.is_expiring && self.queue.next_expiry().is_some_and(|at| at <= now) {
+            self.is_expiring = true;
+            self.queue.expire(&mut self.draft.command, now);
+        }
+        if !self.is_expiring {
+            self.serve_waiters(leader.view(), now);
+            self.run_moves(leader);
+        }
+        if !leader.is_syncing() {
+            self.propose(leader);
+        }
+    }
+
+    fn deadline(&self) -> Option<Millis> {
+        let timers = [
+            self.serving_deadline(),
+            self.moves_deadline(),
+            self.queue.next_reveal(),
+            self.queue.next_expiry(),
+        ];
+        timers.into_iter().flatten().min().filter(|_| !self.is_expiring)
+    }
+
+    fn needed(&self) -> Option<Offsets> {
+        Some(self.queue.offsets())
+    }
+
+    fn dead_messages(&self) -> u64 {
+        self.queue.dead_messages()
+    }
+
+    fn rest(&mut self) {
+        self.pending.shrink();
+    }
+}

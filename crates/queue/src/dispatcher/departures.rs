@@ -1,0 +1,65 @@
+//! Messages on their way to another queue. Each is hidden under a lease that does not end, until
+//! it has arrived there and is deleted here.
+
+use super::Dispatcher;
+use crate::ledger::Ledger;
+use crate::{Lease, MessageKey, Millis, Offset, TenantId};
+
+impl Dispatcher {
+    /// For a message that has just been taken.
+    pub(super) fn depart(
+        &mut self,
+        message: MessageKey,
+        to: u64,
+        is_redriven: bool,
+        now: Millis,
+    ) -> Lease {
+        self.last_departure += 1;
+        let Lease { attempt, first_received, .. } =
+            self.returned.remove(&message.offset).unwrap_or_default();
+        let (departure, hidden_until) = (self.last_departure, Millis::MAX);
+        self.hide(Lease {
+            message,
+            attempt,
+            first_received,
+            received: now,
+            hidden_until,
+            departure,
+            to,
+            is_redriven,
+            ..Lease::default()
+        })
+    }
+
+    /// Up to `most` of the visible messages below `end`, tenant by tenant from `tenant` on.
+    pub(crate) fn redrive(
+        &mut self,
+        ledger: &Ledger,
+        tenant: TenantId,
+        end: Offset,
+        most: usize,
+        to: u64,
+        now: Millis,
+    ) -> Vec<Lease> {
+        let (mut leases, mut next) = (Vec::new(), self.visible.first_from(tenant, end));
+        while let Some(message) = next.filter(|_| leases.len() < most) {
+            self.visible.take(ledger, message, now);
+            leases.push(self.depart(message, to, true, now));
+            let following = self.visible.following(ledger, message).filter(|key| key.offset < end);
+            next = following.or_else(|| self.visible.first_from(message.tenant + 1, end));
+        }
+        leases
+    }
+
+    /// Calls a departure off. The message is visible again at `due`.
+    pub(crate) fn recall(&mut self, lease: Lease, due: Millis) -> Option<Lease> {
+        self.in_flight.get(lease.message.offset).filter(|current| *current == lease)?;
+        Some(self.hide(Lease {
+            hidden_until: due,
+            departure: 0,
+            to: 0,
+            is_redriven: false,
+            ..lease
+        }))
+    }
+}

@@ -1,0 +1,243 @@
+//! Holds a FIFO queue with dead letters to its rules, through failovers.
+
+use std::collections::BTreeMap;
+
+use fairtail_queue::{
+    Arrival, Ask, Command, Fingerprint, Lease, Queue, Sends, Settings, VisibilityError,
+};
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+
+const MOST_RECEIVES: u32 = 3;
+const WINDOW: u64 = 300_000;
+
+#[derive(Debug, Clone)]
+enum Step {
+    Send {
+        group: u8,
+        id: u8,
+        delay: u64,
+    },
+    Receive {
+        most: usize,
+        timeout: u64,
+    },
+    RepeatLast,
+    Delete(Index),
+    ChangeVisibility(Index, u64),
+    /// The oldest departure has arrived.
+    Arrive,
+    Wait(u64),
+    Failover,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let seconds = || prop_oneof![Just(0), (1..20u64).prop_map(|s| s * 1000)];
+    prop_oneof![
+        14 => (0..3u8, 0..60u8, prop_oneof![5 => Just(0), 1 => seconds()]).prop_map(|(group, id, delay)| Step::Send { group, id, delay }),
+        12 => (1..6usize, seconds()).prop_map(|(most, timeout)| Step::Receive { most, timeout }),
+        3 => Just(Step::RepeatLast),
+        8 => any::<Index>().prop_map(Step::Delete),
+        4 => (any::<Index>(), seconds()).prop_map(|(n, timeout)| Step::ChangeVisibility(n, timeout)),
+        4 => Just(Step::Arrive),
+        6 => prop_oneof![9 => seconds(), 1 => Just(WINDOW)].prop_map(Step::Wait),
+        2 => Just(Step::Failover),
+    ]
+}
+
+#[derive(Default)]
+struct Message {
+    group: u8,
+    attempts: u32,
+    hidden_until: u64,
+}
+
+#[derive(Default)]
+struct Run {
+    now: u64,
+    queue: Queue,
+    model: BTreeMap<u64, Message>,
+    first_sent: BTreeMap<u8, u64>,
+    granted: Vec<Lease>,
+    /// The last receive's id and messages, while none of them has changed.
+    repeatable: (u64, Vec<Lease>),
+}
+
+impl Run {
+    fn commit(&mut self, command: Command) {
+        self.queue.apply(&command, self.now, self.now).unwrap();
+    }
+
+    fn holds(&self, lease: &Lease) -> Option<bool> {
+        let message = self.model.get(&lease.message.offset)?;
+        Some(
+            message.attempts == lease.attempt
+                && (self.now + 1..u64::MAX).contains(&message.hidden_until),
+        )
+    }
+
+    fn receive(&mut self, most: usize, timeout: u64) {
+        let (now, request) = (self.now, self.repeatable.0 + 1);
+        let leases = self.queue.receive(
+            Ask { most, timeout, request, most_receives: Some(MOST_RECEIVES), dead_letters_to: 9 },
+            now,
+            |_| true,
+        );
+        for (n, lease) in leases.iter().enumerate() {
+            let (offset, message) = (lease.message.offset, &self.model[&lease.message.offset]);
+            assert!(message.hidden_until <= now);
+            assert_eq!(lease.departure > 0, message.attempts == MOST_RECEIVES);
+            for (&earlier, _) in
+                self.model.range(..offset).filter(|(_, m)| m.group == message.group)
+            {
+                let beside = leases[..n].iter().find(|l| l.message.offset == earlier);
+                assert!(
+                    beside.is_some_and(|l| l.departure == 0 || lease.departure > 0),
+                    "{offset} passed {earlier}"
+                );
+            }
+        }
+        let given: Vec<_> = leases.iter().copied().filter(|lease| lease.departure == 0).collect();
+        for group in (0..3).filter(|_| given.len() < most) {
+            let head = self
+                .model
+                .iter()
+                .find(|(_, m)| m.group == group)
+                .filter(|(_, m)| m.hidden_until <= now);
+            assert!(
+                head.is_none_or(|(&at, _)| leases.iter().any(|l| l.message.offset == at)),
+                "a free group was left out"
+            );
+        }
+        self.note(&leases);
+        self.granted.extend(&given);
+        self.repeatable = (request, given);
+    }
+
+    fn note(&mut self, leases: &[Lease]) {
+        for lease in leases {
+            let message = self.model.get_mut(&lease.message.offset).unwrap();
+            (message.attempts, message.hidden_until) = (lease.attempt, lease.hidden_until);
+        }
+        self.commit(Command { leases: leases.to_vec(), ..Command::default() });
+    }
+
+    fn take(&mut self, step: Step) {
+        let now = self.now;
+        match step {
+            Step::Send { group, id, delay } => {
+                let (due, offset) =
+                    (if delay == 0 { 0 } else { now + delay }, self.queue.next_offset());
+                if self.first_sent.get(&id).is_none_or(|first| first + WINDOW <= now) {
+                    self.first_sent.insert(id, now);
+                    self.model.insert(offset, Message { group, attempts: 0, hidden_until: due });
+                }
+                let fingerprint =
+                    Some(Box::new(Fingerprint { key: [id; 16].into(), message: [0; 16].into() }));
+                let sends = Sends {
+                    tenant: group.to_string(),
+                    count: 1,
+                    due,
+                    fingerprint,
+                    ..Sends::default()
+                };
+                self.commit(Command { sends: vec![sends], ..Command::default() });
+                let original = self.queue.original([id; 16].into()).unwrap().offset;
+                assert_eq!(original == offset, self.model.contains_key(&offset));
+            }
+            Step::Receive { most, timeout } => self.receive(most, timeout),
+            Step::RepeatLast => {
+                let (request, before) = self.repeatable.clone();
+                let again =
+                    self.queue.repeat(Ask { request, timeout: 9000, ..Ask::default() }, now);
+                let is_whole = before.iter().all(|lease| self.holds(lease) == Some(true));
+                let expected = before.iter().filter(|_| is_whole).map(Lease::receipt);
+                assert!(again.iter().map(Lease::receipt).eq(expected));
+                self.note(&again);
+            }
+            Step::Delete(n) if !self.granted.is_empty() => {
+                let lease = *n.get(&self.granted[self.granted.len().saturating_sub(8)..]);
+                let allowed = self.queue.allow_delete(lease.receipt(), now);
+                assert_eq!(
+                    allowed == Err(VisibilityError::Expired),
+                    self.holds(&lease) == Some(false)
+                );
+                if allowed.is_ok() {
+                    let released = self.queue.change_visibility(lease.receipt(), 0, now);
+                    assert!(released == Err(VisibilityError::Gone), "a delete was undone");
+                    self.model.remove(&lease.message.offset);
+                    self.commit(Command { deletes: vec![lease.message], ..Command::default() });
+                }
+            }
+            Step::ChangeVisibility(n, timeout) if !self.granted.is_empty() => {
+                let lease = *n.get(&self.granted[self.granted.len().saturating_sub(8)..]);
+                let changed = self.queue.change_visibility(lease.receipt(), timeout, now);
+                assert_eq!(changed.is_ok(), self.holds(&lease) == Some(true));
+                if let Ok(changed) = changed {
+                    self.note(&[changed]);
+                    if self.repeatable.1.contains(&lease) {
+                        self.repeatable.1.clear();
+                    }
+                }
+            }
+            Step::Delete(_) | Step::ChangeVisibility(..) => {}
+            Step::Arrive => {
+                let oldest = self.queue.departures().next().map(|lease| lease.message);
+                oldest.inspect(|key| _ = self.model.remove(&key.offset));
+                self.commit(Command {
+                    deletes: oldest.into_iter().collect(),
+                    ..Command::default()
+                });
+            }
+            Step::Wait(time) => self.now += time,
+            Step::Failover => {
+                self.queue = Queue::restore(&self.queue.snapshot()).unwrap();
+                self.queue.lead(0, now);
+            }
+        }
+        assert!(self.queue.offsets().iter().eq(self.model.keys().copied()));
+        let departing = self.model.values().filter(|message| message.hidden_until == u64::MAX);
+        assert_eq!(self.queue.departures().count(), departing.count());
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 300,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn groups_keep_their_order_and_ids_their_window(steps in prop::collection::vec(step(), 1..200)) {
+        let queue = Queue::new(Settings { is_fifo: true, ..Settings::new(0) });
+        let mut run = Run { now: 1000, queue, ..Run::default() };
+        run.queue.lead(0, 0);
+        steps.into_iter().for_each(|step| run.take(step));
+    }
+}
+
+#[test]
+fn a_moved_message_arrives_once_and_expires_by_its_first_send() {
+    let mut queue = Queue::new(Settings { retention_seconds: 60, ..Settings::new(0) });
+    let mut arrive = |source, departure, first_sent| {
+        let arrival = Some(Arrival { source, departure });
+        let sends = vec![Sends { count: 1, arrival, first_sent, ..Sends::default() }];
+        queue = Queue::restore(&queue.snapshot()).unwrap();
+        queue.apply(&Command { sends, ..Command::default() }, 50_000, 0).unwrap();
+    };
+    for (source, departure, first_sent) in
+        [(7, 1, 40_000), (7, 2, 10_000), (7, 1, 40_000), (8, 1, 0), (7, 2, 10_000)]
+    {
+        arrive(source, departure, first_sent);
+    }
+    for (left, expiry) in [(vec![0, 1, 3], 71_000), (vec![0, 3], 101_000), (vec![3], 110_000)] {
+        assert_eq!((queue.offsets().iter().collect(), queue.next_expiry()), (left, Some(expiry)));
+        let mut command = Command::default();
+        queue.expire(&mut command, expiry);
+        queue.apply(&command, expiry, 0).unwrap();
+    }
+    assert_eq!(queue.next_expiry(), None);
+}

@@ -1,0 +1,117 @@
+//! A queue as a request or the configuration file defines it: its name, attributes and tags.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fairtail_broker::Broker;
+use fairtail_broker::queue::{Queue, SettingsChange, first_settings};
+
+use crate::content::is_allowed_text;
+use crate::error::{Error, Kind, invalid};
+use crate::fields::{is_fifo, is_queue_name};
+use crate::{queue_attributes, redrive};
+
+pub struct Definition {
+    name: String,
+    wanted: SettingsChange,
+}
+
+impl Definition {
+    /// Checks all that needs no other queue.
+    pub fn new(
+        name: &str,
+        attributes: &BTreeMap<String, String>,
+        tags: BTreeMap<String, String>,
+    ) -> Result<Self, Error> {
+        let says_fifo = queue_attributes::says_fifo(attributes)?;
+        if !is_queue_name(name) {
+            return Err(invalid(
+                "QueueName",
+                "it is 1 to 80 letters, digits, hyphens or underscores, and .fifo for a FIFO queue",
+            ));
+        }
+        if says_fifo != is_fifo(name) {
+            return Err(invalid(
+                "QueueName",
+                "it ends in .fifo exactly when the attribute FifoQueue is true",
+            ));
+        }
+        let wanted = SettingsChange {
+            tags: checked_tags(tags)?,
+            ..queue_attributes::parse(attributes, says_fifo)?
+        };
+        queue_attributes::check_together(&first_settings(says_fifo, &wanted, 0)?)?;
+        Ok(Self { name: name.into(), wanted })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A queue that exists is left as it is.
+    pub(crate) async fn create(&self, broker: &Arc<Broker>) -> Result<(), Error> {
+        redrive::check_target(broker, &self.name, self.wanted.dead_letters.as_ref()).await?;
+        if !broker.create_queue(&self.name, is_fifo(&self.name), &self.wanted).await? {
+            return Err(
+                Kind::QueueNameExists.with("A queue of this name exists, with other attributes.")
+            );
+        }
+        Ok(())
+    }
+
+    /// Creates each queue or changes it to match, and leaves alone what is not named. They may
+    /// name each other as dead-letter queues, in any order. An error comes with its queue's name.
+    pub async fn apply_all<'a>(
+        all: &'a [Self],
+        broker: &Arc<Broker>,
+    ) -> Result<(), (&'a str, Error)> {
+        for has_dead_letters in [false, true] {
+            for queue in all {
+                queue
+                    .apply(broker, has_dead_letters)
+                    .await
+                    .map_err(|error| (queue.name(), error))?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn apply(&self, broker: &Arc<Broker>, has_dead_letters: bool) -> Result<(), Error> {
+        let mut wanted = self.wanted.clone();
+        if !has_dead_letters {
+            wanted.dead_letters = None;
+            wanted.notes.remove(redrive::POLICY);
+            broker.create_queue(&self.name, is_fifo(&self.name), &wanted).await?;
+        }
+        let queue = broker.queue(&self.name).await?;
+        let settings = queue.describe().await?.settings;
+        let has_tag = |(key, value)| settings.tags.get(key) == Some(value);
+        if !settings.has_attributes_of(&wanted) || !wanted.tags.iter().all(has_tag) {
+            redrive::check_target(broker, &self.name, wanted.dead_letters.as_ref()).await?;
+            configure(&queue, wanted).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Makes a change, unless it would leave attributes that do not go together.
+pub(crate) async fn configure(queue: &Queue, change: SettingsChange) -> Result<(), Error> {
+    change.check().map_err(fairtail_broker::Error::from)?;
+    let mut settings = queue.describe().await?.settings;
+    settings.change(&change, 0).map_err(fairtail_broker::Error::from)?;
+    queue_attributes::check_together(&settings)?;
+    Ok(queue.configure(change).await?)
+}
+
+/// They must read back over both protocols.
+pub(crate) fn checked_tags(
+    tags: BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>, Error> {
+    if !tags
+        .iter()
+        .all(|(key, value)| is_allowed_text(key.as_bytes()) && is_allowed_text(value.as_bytes()))
+    {
+        return Err(invalid("Tags", "a tag has a character that is not allowed"));
+    }
+    Ok(tags)
+}

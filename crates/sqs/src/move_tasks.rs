@@ -1,0 +1,157 @@
+//! The three actions on the tasks that move a dead-letter queue's messages back.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use fairtail_broker::queue::{MoveTask, Queue, TaskStatus};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::caller::Caller;
+use crate::error::{Error, Kind, in_range, invalid, required};
+use crate::fields::{Text, is_fifo, name_in_arn};
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub(crate) struct Request<'a> {
+    #[serde(borrow)]
+    source_arn: Option<Text<'a>>,
+    destination_arn: Option<Text<'a>>,
+    max_number_of_messages_per_second: Option<i64>,
+    max_results: Option<i64>,
+    task_handle: Option<Text<'a>>,
+}
+
+/// In base64, as SQS has it.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Handle {
+    task_id: String,
+    source_arn: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Started {
+    task_handle: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Cancelled {
+    approximate_number_of_messages_moved: u64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Listed {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    results: Vec<Described>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Described {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task_handle: Option<String>,
+    status: &'static str,
+    source_arn: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    destination_arn: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_number_of_messages_per_second: Option<u32>,
+    approximate_number_of_messages_moved: u64,
+    approximate_number_of_messages_to_move: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failure_reason: Option<String>,
+    started_timestamp: u64,
+}
+
+fn handle(id: Uuid, source_arn: &str) -> String {
+    let handle = Handle { task_id: id.to_string(), source_arn: source_arn.into() };
+    STANDARD.encode(serde_json::to_vec(&handle).expect("it is two strings"))
+}
+
+fn id_of(task: &MoveTask) -> Uuid {
+    Uuid::from_bytes(task.id.into())
+}
+
+async fn find<'a>(
+    caller: &Caller<'_>,
+    arn: &'a str,
+    parameter: &str,
+) -> Result<(&'a str, Queue), Error> {
+    let name = name_in_arn(arn).ok_or_else(|| invalid(parameter, "it is not a queue's ARN"))?;
+    match caller.server.broker.queue(name).await {
+        Err(fairtail_broker::Error::NotFound) => Err(Kind::ResourceNotFound
+            .with(format!("The queue that {parameter} names does not exist."))),
+        found => Ok((name, found?)),
+    }
+}
+
+pub(crate) async fn start(caller: &Caller<'_>, request: Request<'_>) -> Result<Started, Error> {
+    let source_arn = required(request.source_arn.as_deref(), "SourceArn")?;
+    let rate = in_range(
+        request.max_number_of_messages_per_second,
+        1..=500,
+        "MaxNumberOfMessagesPerSecond",
+    )?;
+    let (source, queue) = find(caller, source_arn, "SourceArn").await?;
+    if caller.server.broker.dead_letter_sources(source, "", 1).await?.is_empty() {
+        return Err(invalid("SourceArn", "it is no queue's dead-letter queue"));
+    }
+    let destination = match request.destination_arn.as_deref().filter(|arn| !arn.is_empty()) {
+        Some(arn) => Some(find(caller, arn, "DestinationArn").await?.0),
+        None => None,
+    };
+    if destination.is_some_and(|destination| is_fifo(destination) != is_fifo(source)) {
+        return Err(invalid("DestinationArn", "it and the source are both FIFO, or neither"));
+    }
+    let id = Uuid::new_v4();
+    queue.start_move_task(id.into_bytes().into(), destination.map(String::from), rate).await?;
+    Ok(Started { task_handle: handle(id, &caller.queue_arn(source)) })
+}
+
+pub(crate) async fn list(caller: &Caller<'_>, request: Request<'_>) -> Result<Listed, Error> {
+    let most = in_range(request.max_results, 1..=10, "MaxResults")?.unwrap_or(1);
+    let (source, queue) =
+        find(caller, required(request.source_arn.as_deref(), "SourceArn")?, "SourceArn").await?;
+    let source_arn = caller.queue_arn(source);
+    let describe = |task: MoveTask| Described {
+        task_handle: (task.status() == TaskStatus::Running)
+            .then(|| handle(id_of(&task), &source_arn)),
+        status: match task.status() {
+            TaskStatus::Running => "RUNNING",
+            TaskStatus::Cancelling => "CANCELLING",
+            TaskStatus::Cancelled => "CANCELLED",
+            TaskStatus::Completed => "COMPLETED",
+            TaskStatus::Failed => "FAILED",
+        },
+        source_arn: source_arn.clone(),
+        destination_arn: task.destination.map(|name| caller.queue_arn(&name)),
+        max_number_of_messages_per_second: task.rate,
+        approximate_number_of_messages_moved: task.moved,
+        approximate_number_of_messages_to_move: task.to_move,
+        failure_reason: task.failure,
+        started_timestamp: task.started,
+    };
+    let tasks = queue.describe().await?.settings.tasks;
+    Ok(Listed { results: tasks.into_iter().take(most as usize).map(describe).collect() })
+}
+
+pub(crate) async fn cancel(caller: &Caller<'_>, request: Request<'_>) -> Result<Cancelled, Error> {
+    let decoded = STANDARD.decode(required(request.task_handle.as_deref(), "TaskHandle")?).ok();
+    let handle: Handle = (decoded.and_then(|json| serde_json::from_slice(&json).ok()))
+        .ok_or_else(|| invalid("TaskHandle", "it is not one that StartMessageMoveTask gave"))?;
+    let (_, queue) = find(caller, &handle.source_arn, "SourceArn").await?;
+    let task = async || {
+        let mut tasks = queue.describe().await?.settings.tasks.into_iter();
+        let found = tasks.find(|task| id_of(task).to_string() == handle.task_id);
+        found.ok_or_else(|| Kind::ResourceNotFound.with("There is no such task."))
+    };
+    let before = task().await?;
+    if before.status() != TaskStatus::Running {
+        return Err(invalid("TaskHandle", "its task is not running"));
+    }
+    queue.cancel_move_task(before.id).await?;
+    Ok(Cancelled { approximate_number_of_messages_moved: task().await?.moved })
+}

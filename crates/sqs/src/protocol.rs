@@ -1,0 +1,112 @@
+//! SQS's two protocols. A Query request is turned into the JSON that means the same, and a result
+//! into XML, so no action knows which one its caller speaks.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{CONTENT_TYPE, HeaderName};
+use hyper::http::request::Parts;
+use hyper::{Method, Response};
+use serde::Serialize;
+
+use crate::error::{Error, Kind};
+use crate::{query, xml};
+
+const TARGET: HeaderName = HeaderName::from_static("x-amz-target");
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
+const QUERY_ERROR: HeaderName = HeaderName::from_static("x-amzn-query-error");
+const JSON: &str = "application/x-amz-json-1.0";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Protocol {
+    Json,
+    Query,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Encoder<'a> {
+    pub protocol: Protocol,
+    pub action: &'a str,
+    pub request_id: &'a str,
+}
+
+impl Protocol {
+    pub(crate) fn of(head: &Parts) -> Self {
+        let is_json = || {
+            head.headers
+                .get(CONTENT_TYPE)
+                .is_some_and(|kind| kind.as_bytes().starts_with(JSON.as_bytes()))
+        };
+        if head.headers.contains_key(TARGET) || is_json() { Self::Json } else { Self::Query }
+    }
+
+    /// The action, and its request in JSON.
+    pub(crate) fn decode(self, head: &Parts, body: Bytes) -> Result<(Cow<'_, str>, Bytes), Error> {
+        if self == Self::Query && matches!(head.method, Method::GET | Method::POST) {
+            let (action, request) =
+                query::decode(head.uri.query().unwrap_or_default().as_bytes(), &body)?;
+            return Ok((action.into(), request.to_string().into()));
+        }
+        let target = head.headers.get(TARGET).and_then(|target| target.to_str().ok());
+        let action = target.and_then(|target| target.strip_prefix("AmazonSQS."));
+        let advice =
+            "POST with X-Amz-Target: AmazonSQS.<Action>, or GET or POST with an Action parameter.";
+        let action = action
+            .filter(|_| head.method == Method::POST)
+            .ok_or_else(|| Kind::InvalidAction.with(advice))?;
+        Ok((action.into(), body))
+    }
+
+    pub(crate) fn respond(
+        self,
+        outcome: Result<Vec<u8>, Error>,
+        request_id: &str,
+    ) -> Response<Full<Bytes>> {
+        let content_type = if self == Self::Json { JSON } else { "text/xml" };
+        let response =
+            Response::builder().header(REQUEST_ID, request_id).header(CONTENT_TYPE, content_type);
+        let (response, body) = match outcome {
+            Ok(body) => (response, body),
+            Err(Error { kind, message }) => {
+                let (name, code, status) = kind.names();
+                let (response, fault) =
+                    (response.status(status), if status < 500 { "Sender" } else { "Receiver" });
+                if self == Self::Query {
+                    (response, xml::error(fault, code, &message, request_id))
+                } else {
+                    let body = serde_json::json!({ "__type": format!("com.amazonaws.sqs#{name}"), "message": message });
+                    (
+                        response.header(QUERY_ERROR, format!("{code};{fault}")),
+                        body.to_string().into(),
+                    )
+                }
+            }
+        };
+        response.body(body.into()).expect("the status, the codes and the id are plain")
+    }
+}
+
+impl Encoder<'_> {
+    pub(crate) fn nothing(self) -> Vec<u8> {
+        match self.protocol {
+            Protocol::Json => b"{}".into(),
+            Protocol::Query => xml::response(self.action, None, self.request_id),
+        }
+    }
+
+    pub(crate) fn result(self, result: &impl Serialize) -> Result<Vec<u8>, Error> {
+        self.sized(result, 1024)
+    }
+
+    pub(crate) fn sized(self, result: &impl Serialize, bytes: usize) -> Result<Vec<u8>, Error> {
+        let encoded = if self.protocol == Protocol::Json {
+            let mut body = Vec::with_capacity(bytes);
+            serde_json::to_writer(&mut body, result).map(|()| body)
+        } else {
+            serde_json::to_value(result)
+                .map(|result| xml::response(self.action, Some(&result), self.request_id))
+        };
+        encoded.map_err(|error| Kind::Unavailable.with(error.to_string()))
+    }
+}

@@ -1,0 +1,210 @@
+//! Reads the Query protocol: flat, form-encoded parameters such as `Attribute.1.Name`.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use fairtail_broker::queue::MOST_TAGS;
+use serde_json::{Map, Value};
+
+use crate::error::{Error, Kind, invalid};
+use crate::fields::NOT_TEXT;
+
+const MOST_PARAMETERS: usize = 2 * MOST_TAGS + 100;
+/// Each takes about a kilobyte, however short its name.
+const MOST_PARENTS: usize = MOST_TAGS + 100;
+/// As in `SendMessageBatchRequestEntry.1.MessageAttribute.1.Value.StringListValue.1`.
+const DEEPEST: usize = 7;
+const NUMBERS: [&str; 6] = [
+    "DelaySeconds",
+    "MaxNumberOfMessages",
+    "MaxNumberOfMessagesPerSecond",
+    "MaxResults",
+    "VisibilityTimeout",
+    "WaitTimeSeconds",
+];
+
+/// Each by its name here and in JSON.
+const LISTS: [(&str, &str); 9] = [
+    ("AWSAccountId", "AWSAccountIds"),
+    ("ActionName", "Actions"),
+    ("AttributeName", "AttributeNames"),
+    ("MessageAttributeName", "MessageAttributeNames"),
+    ("MessageSystemAttributeName", "MessageSystemAttributeNames"),
+    ("TagKey", "TagKeys"),
+    ("ChangeMessageVisibilityBatchRequestEntry", "Entries"),
+    ("DeleteMessageBatchRequestEntry", "Entries"),
+    ("SendMessageBatchRequestEntry", "Entries"),
+];
+
+/// The same, with the name of an entry's key.
+pub(crate) const MAPS: [(&str, &str, &str); 4] = [
+    ("Attribute", "Attributes", "Name"),
+    ("MessageAttribute", "MessageAttributes", "Name"),
+    ("MessageSystemAttribute", "MessageSystemAttributes", "Name"),
+    ("Tag", "Tags", "Key"),
+];
+
+#[derive(Default)]
+struct Node {
+    text: Option<String>,
+    children: BTreeMap<String, Node>,
+}
+
+/// Returns the action, and the request as the JSON protocol has it.
+pub(crate) fn decode(query: &[u8], body: &[u8]) -> Result<(String, Value), Error> {
+    let (mut root, mut parents) = (Node::default(), 0);
+    let pairs = [query, body].into_iter().flat_map(|form| form.split(|&byte| byte == b'&'));
+    for (n, pair) in pairs.filter(|pair| !pair.is_empty()).enumerate() {
+        let mut halves = pair.splitn(2, |&byte| byte == b'=').map(unescape);
+        let (name, value) = (halves.next().unwrap_or_default(), halves.next().unwrap_or_default());
+        if n == MOST_PARAMETERS || parents > MOST_PARENTS || name.split('.').nth(DEEPEST).is_some()
+        {
+            let cause = format!(
+                "A request has up to {MOST_PARAMETERS} parameters, in up to {MOST_PARENTS} entries, each with up to {DEEPEST} parts in its name."
+            );
+            return Err(Kind::MalformedQueryString.with(cause));
+        }
+        name.split('.')
+            .fold(&mut root, |node, part| {
+                parents += usize::from(node.children.is_empty());
+                node.children.entry(part.into()).or_default()
+            })
+            .text = Some(value);
+    }
+    let action = root.children.remove("Action").and_then(|action| action.text);
+    let action =
+        action.ok_or_else(|| Kind::UnknownOperation.with("The request names no Action."))?;
+    Ok((action, root.into_structure()?))
+}
+
+fn unescape(escaped: &[u8]) -> String {
+    let spaced: Vec<u8> =
+        escaped.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
+    let bytes = Cow::from(percent_encoding::percent_decode(&spaced)).into_owned();
+    String::from_utf8(bytes).unwrap_or_else(|_| NOT_TEXT.into())
+}
+
+impl Node {
+    fn into_value(self) -> Result<Value, Error> {
+        if self.children.is_empty() { Ok(self.text.into()) } else { self.into_structure() }
+    }
+
+    /// In the order of their numbers. A lone one needs none.
+    fn into_items(self) -> Vec<Self> {
+        let number = |name: &String| name.parse::<u64>().ok();
+        if !self.children.keys().any(|name| number(name).is_some()) {
+            return vec![self];
+        }
+        let items =
+            self.children.into_iter().filter_map(|(name, item)| Some((number(&name)?, item)));
+        items.collect::<BTreeMap<_, _>>().into_values().collect()
+    }
+
+    fn into_map(self, name: &str, key: &str) -> Result<Value, Error> {
+        let entry = |mut item: Self| {
+            let missing = || Kind::MissingParameter.with(format!("Each {name} must have a {key}."));
+            let key = item.children.remove(key).and_then(|key| key.text).ok_or_else(missing)?;
+            let value = match item.children.remove("Value") {
+                Some(value) => value.into_value()?,
+                None if name.starts_with("Message") => Map::new().into(),
+                None => "".into(),
+            };
+            Ok((key, value))
+        };
+        self.into_items().into_iter().map(entry).collect::<Result<Map<_, _>, _>>().map(Value::from)
+    }
+
+    fn into_structure(self) -> Result<Value, Error> {
+        let mut members = Map::new();
+        for (name, node) in self.children {
+            let is_empty = node.children.is_empty() && node.text.as_deref() == Some("");
+            let is_plural = LISTS.iter().any(|list| list.1 == name)
+                || MAPS.iter().any(|map| map.1.eq_ignore_ascii_case(&name));
+            let (name, value) = if let Some(&(_, plural)) = LISTS.iter().find(|list| list.0 == name)
+            {
+                let items =
+                    node.into_items().into_iter().filter(|_| !is_empty).map(Self::into_value);
+                (plural.into(), items.collect::<Result<_, _>>()?)
+            } else if let Some(&(_, plural, key)) =
+                MAPS.iter().find(|map| map.0 == name && !is_empty)
+            {
+                (plural.into(), node.into_map(&name, key)?)
+            } else if NUMBERS.contains(&&*name) {
+                let number = node.text.and_then(|text| text.parse::<i64>().ok());
+                let number = number.ok_or_else(|| invalid(&name, "it is not a whole number"))?;
+                (name, number.into())
+            } else if is_plural {
+                // That is how botocore writes an empty list.
+                continue;
+            } else {
+                (name, node.into_value()?)
+            };
+            members.insert(name, value);
+        }
+        Ok(members.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn lists_are_ordered_by_number_and_maps_nest() {
+        let body = "AttributeName.10=j&AttributeName.9=i&Tag.1.Value=a%2Bb+c&Tag.1.Key=k&AttributeNames=\
+            &SendMessageBatchRequestEntry.1.DelaySeconds=5\
+            &SendMessageBatchRequestEntry.1.MessageAttribute.1.Name=a.b\
+            &SendMessageBatchRequestEntry.1.MessageAttribute.1.Value.DataType=String";
+        let entry =
+            json!({ "DelaySeconds": 5, "MessageAttributes": { "a.b": { "DataType": "String" } } });
+        let request =
+            json!({ "AttributeNames": ["i", "j"], "Tags": { "k": "a+b c" }, "Entries": [entry] });
+        assert_eq!(decode(b"Action=X", body.as_bytes()).unwrap(), ("X".into(), request));
+    }
+
+    #[test]
+    fn many_deep_names_are_refused() {
+        let form = |count| (0..count).map(|n| format!("{n}.a.a.a.a.a.a&")).collect::<String>();
+        assert!(decode(b"Action=X", form(1000).as_bytes()).is_ok());
+        assert!(decode(b"Action=X", form(2000).as_bytes()).is_err());
+    }
+
+    #[test]
+    fn any_form_is_read_or_refused() {
+        let names = LISTS
+            .iter()
+            .flat_map(|list| [list.0, list.1])
+            .chain(MAPS.iter().flat_map(|map| [map.0, map.2]));
+        let odd = [
+            "Value",
+            "1",
+            "2",
+            "0",
+            "-1",
+            "99999999999999999999",
+            "",
+            "%",
+            "%ff",
+            "%2E",
+            "+",
+            "é",
+            "Action",
+        ];
+        let parts: Vec<_> = names.chain(NUMBERS).chain(odd).chain(odd).collect();
+        let (mut rng, mut read) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..50_000 {
+            let mut form = Vec::new();
+            for _ in 0..rng.usize(..12) {
+                form.extend(parts[rng.usize(..parts.len())].bytes());
+                form.push(if rng.u8(..20) == 0 { rng.u8(..) } else { b"....==&&"[rng.usize(..8)] });
+            }
+            if let Ok((_, request)) = decode(b"Action=X", &form) {
+                assert!(request.is_object() && request.to_string().len() <= 10 * form.len() + 2);
+                read += 1;
+            }
+        }
+        assert!((10_000..49_000).contains(&read), "{read} were read");
+    }
+}

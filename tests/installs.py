@@ -1,0 +1,51 @@
+"""Clients that cannot share the tests' own environment. Each is installed under target/."""
+
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from buckets import unavailable
+
+from harness.process import ROOT
+from harness.stores import Unavailable, from_conda_forge
+
+PROGRAMS = Path(__file__).with_name("programs")
+OLD_BOTOCORE = "botocore==1.31.62"
+
+
+def install(command, **options):
+    if subprocess.run(command, **options).returncode != 0:
+        unavailable(f"{command} failed")
+
+
+@cache
+def python_with(folder, *requirements):
+    """Returns the environment's directory of programs."""
+    home = ROOT / "target" / folder
+    if not (home / "bin" / "pip").exists():
+        install([sys.executable, "-m", "venv", home])
+    install([home / "bin" / "pip", "install", "--quiet", *requirements])
+    return home / "bin"
+
+
+@cache
+def javascript():
+    """Returns a function that runs a command among the programs and their packages."""
+    try:
+        node = Path(from_conda_forge("nodejs=22", "nodejs", "bin/node"))
+    except Unavailable as reason:
+        unavailable(str(reason))
+    home = ROOT / "target" / "javascript"
+    shutil.copytree(PROGRAMS, home, dirs_exist_ok=True)
+    options = {"cwd": home, "env": os.environ | {"PATH": f"{node.parent}:{os.environ['PATH']}"}}
+    install(["npm", "install", "--silent", "--no-audit", "--ignore-scripts"], **options)
+    return lambda *command: output_of(command, **options)
+
+
+def output_of(command, **options):
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    return ended.stdout
