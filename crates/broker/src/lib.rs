@@ -74,6 +74,8 @@ pub struct Broker {
     /// A member cannot go on without its catalogue.
     catalogue_failed: CancellationToken,
     generation: u32,
+    /// Differs after each start.
+    process: u64,
     may_rebalance: Notify,
     receipts: queue::Receipts,
     draining: CancellationToken,

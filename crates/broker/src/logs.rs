@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fairtail_cluster::NodeId;
 use fairtail_cluster::catalogue::{
     self, Change, Command, Creation, Listing, LogKind, Outcome, Verdict,
 };
@@ -21,9 +22,17 @@ impl Call for Command {
     const NUMBER: u8 = 1;
     type Output = Outcome;
 
-    /// These two would report that they had nothing to do.
+    /// These would report that they had nothing to do.
     fn is_repeatable(&self) -> bool {
-        !matches!(self.change, Some(Change::Create(_) | Change::Delete(_)))
+        !matches!(
+            self.change,
+            Some(
+                Change::Create(_)
+                    | Change::Delete(_)
+                    | Change::CreateSuper(_)
+                    | Change::DeleteSuper(_)
+            )
+        )
     }
 
     async fn run(self, broker: &Arc<Broker>, _: &Arc<Log>) -> Attempt<Outcome> {
@@ -106,10 +115,11 @@ impl Broker {
         find().ok_or(Error::NotFound)
     }
 
-    /// Returns the log with this name, and whether this call made it.
+    /// Returns the log with this name, and whether this call made it. `leader` is zero for any node.
     pub(crate) async fn create(
         self: &Arc<Self>,
         listing: Listing,
+        leader: NodeId,
     ) -> Result<(Arc<Log>, bool), Error> {
         let (kind, name, limit) = (listing.kind(), listing.name.clone(), self.limits.logs);
         if let Some(log) = self.catalogue.find(kind, &name).and_then(|id| self.log(id)) {
@@ -117,8 +127,9 @@ impl Broker {
         }
         self.space.admit(listing.first_state.len(), self.clock.now()).await?;
         let live = self.network.peers().serving().collect();
-        let outcome =
-            self.change(Change::Create(Box::new(Creation { listing, limit, live }))).await?;
+        let outcome = self
+            .change(Change::Create(Box::new(Creation { listing, limit, live, leader })))
+            .await?;
         let (log, verdict) = (LogId(outcome.id), outcome.verdict());
         if verdict == Verdict::Refused {
             return Err(Error::OverLimit(format!("there are already {limit} queues and streams")));

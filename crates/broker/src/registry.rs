@@ -28,6 +28,8 @@ pub(crate) struct Log {
     pub local: watch::Sender<Option<Replica>>,
     /// The node that last answered for it; zero for none.
     pub hint: AtomicU64,
+    /// One more than the first offset of a stream's newest chunk, as far as this node knows.
+    pub last_chunk: AtomicU64,
     pub deleted: CancellationToken,
 }
 
@@ -47,8 +49,8 @@ impl From<LogKind> for Kind {
 
 impl Log {
     fn new(id: LogId, kind: Kind) -> Arc<Self> {
-        let (local, hint, deleted) = Default::default();
-        Arc::new(Self { id, kind, local, hint, deleted })
+        let (local, hint, last_chunk, deleted) = Default::default();
+        Arc::new(Self { id, kind, local, hint, last_chunk, deleted })
     }
 
     pub(crate) fn replica(&self) -> Option<Replica> {

@@ -177,11 +177,11 @@ impl Broker {
 
     /// One log that cannot be opened refuses its own requests, and the others serve.
     async fn load(self: &Arc<Self>, log: &Arc<Log>) -> bool {
-        let (broker, id, kind) = (self.clone(), log.id, log.kind);
-        let opened = blocking(move || match kind {
+        let (broker, id, handle) = (self.clone(), log.id, log.clone());
+        let opened = blocking(move || match handle.kind {
             Kind::Catalogue => broker.catalogue_log.open(id, broker.catalogue.machine()),
             Kind::Queue => broker.queues.open(id, QueueMachine::new(&broker)),
-            Kind::Stream => broker.streams.open(id, StreamMachine::default()),
+            Kind::Stream => broker.streams.open(id, StreamMachine::new(&broker, handle)),
         });
         let opened = opened.await;
         let is_open = opened.is_ok();

@@ -66,7 +66,7 @@ impl Broker {
             }
             Kind::Stream => {
                 use stream::calls::*;
-                by_number!(Query, Describe, Retain, Seek, Fetch)
+                by_number!(Query, Describe, Retain, Seek, Fetch, stream::Attend)
             }
         }
     }

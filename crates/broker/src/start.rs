@@ -109,6 +109,7 @@ impl Broker {
             is_in_majority: true.into(),
             catalogue_failed: Default::default(),
             generation,
+            process: u64::from_le_bytes(random()),
             may_rebalance: Default::default(),
             draining: Default::default(),
             limits: options.limits,

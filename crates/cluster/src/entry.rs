@@ -2,22 +2,25 @@
 //! and not copied; the rest travels as its context:
 //!
 //! ```text
-//! kind u8 | time u64 | entries u16 | messages u32 | payload checksum u32 | command
+//! kind u8 | time u64 | entries u16 | messages u32 | payload checksum u32 | filter's length u8
+//! | filter | command
 //! ```
 
 use bytes::{Buf, BufMut, Bytes};
 use fairtail_log::{Damage, Kind, Millis, Payload, Position, Record};
 use raft::eraftpb::{Entry, EntryType};
 
-const FIXED_BYTES: usize = 19;
+const FIXED_BYTES: usize = 20;
 
 pub(crate) fn new(kind: Kind, time: Millis, command: &[u8], payload: Payload) -> Entry {
-    let mut context = Vec::with_capacity(FIXED_BYTES + command.len());
+    let mut context = Vec::with_capacity(FIXED_BYTES + payload.filter.len() + command.len());
     context.put_u8(kind as u8);
     context.put_u64(time);
     context.put_u16(payload.entries);
     context.put_u32(payload.messages);
     context.put_u32(payload.checksum);
+    context.put_u8(payload.filter.len() as u8);
+    context.put_slice(&payload.filter);
     context.put_slice(command);
     Entry {
         entry_type: type_of(kind),
@@ -65,13 +68,16 @@ pub(crate) fn to_record(entry: &Entry, before: Position) -> Result<Record, Damag
         let mut fixed = entry.context.get(..FIXED_BYTES).ok_or(Damage::Truncated)?;
         record.kind = fixed.get_u8().try_into()?;
         record.time = fixed.get_u64().max(before.time);
+        let command_at = FIXED_BYTES + usize::from(entry.context[FIXED_BYTES - 1]);
+        let filter = entry.context.get(FIXED_BYTES..command_at).ok_or(Damage::Truncated)?;
         record.payload = Payload {
+            filter: entry.context.slice_ref(filter),
             data: entry.data.clone(),
             entries: fixed.get_u16(),
             messages: fixed.get_u32(),
             checksum: fixed.get_u32(),
         };
-        record.command = entry.context.slice(FIXED_BYTES..);
+        record.command = entry.context.slice(command_at..);
     }
     Ok(record)
 }

@@ -88,7 +88,13 @@ impl Admin {
             }
             ["api", "v1", "streams", name, "retention"] => {
                 let name = percent_encoding::percent_decode_str(name).decode_utf8();
-                let stream = broker()?.stream(&name.map_err(|_| Error::NotFound)?).await?;
+                let mut query =
+                    url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+                let host = query
+                    .find(|(key, _)| key == "virtual-host")
+                    .map_or("/".into(), |(_, host)| host);
+                let host = fairtail_stream::VirtualHost { broker: &broker()?, name: &host };
+                let stream = host.stream(&name.map_err(|_| Error::NotFound)?).await?;
                 match head.method {
                     Method::GET => {}
                     Method::PUT => stream.retain(read_retention(body).await?).await?,

@@ -86,10 +86,13 @@ fn check(key: &str, value: toml::Value, flags: &clap::Command) -> Result<(String
         let nearest = known().chain([QUEUES]).max_by_key(likeness).unwrap_or_default();
         return Err(format!("unknown key {key:?}; the nearest known one is {nearest:?}"));
     }
+    let is_list = flags
+        .get_arguments()
+        .any(|arg| arg.get_long() == Some(&flag) && arg.get_value_delimiter().is_some());
     let value = match value {
         toml::Value::String(text) => text,
         toml::Value::Integer(_) | toml::Value::Boolean(_) => value.to_string(),
-        toml::Value::Array(items) if flag == "join" && items.iter().all(toml::Value::is_str) => {
+        toml::Value::Array(items) if is_list && items.iter().all(toml::Value::is_str) => {
             items.iter().filter_map(toml::Value::as_str).collect::<Vec<_>>().join(",")
         }
         other => return Err(format!("{key:?} takes a string, not this {}", other.type_str())),

@@ -17,6 +17,7 @@ use tracing::level_filters::LevelFilter;
 use url::Url;
 
 use crate::config_file;
+use crate::streams::Streams;
 
 /// Fair SQS queues, and RabbitMQ streams whose history lives in an object store.
 #[derive(Parser)]
@@ -28,6 +29,9 @@ pub(crate) enum Command {
     Verify(Verify),
     /// See and change a cluster, or start one to try
     Cluster(Cluster),
+    /// Work with streams
+    #[command(subcommand)]
+    Streams(Streams),
 }
 
 #[derive(Args)]
@@ -122,6 +126,9 @@ pub(crate) struct Serve {
     /// Where stream clients are told to find this node [default: the address that it listens on]
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     pub stream_advertise: Option<String>,
+    /// The virtual hosts that stream clients may open, with commas; each has its own streams
+    #[arg(long, value_name = "NAMES", default_value = "/", value_delimiter = ',', value_parser = virtual_host)]
+    pub virtual_hosts: Vec<String>,
     /// The address for /healthz, /readyz and the admin API
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9325", value_parser = address)]
     pub admin_listen: SocketAddr,
@@ -195,6 +202,9 @@ pub(crate) struct Limits {
     /// The time to finish a stream handshake or the head of an HTTP request
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
     pub handshake_timeout: Duration,
+    /// The time for a single active consumer to answer a change of its role
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    pub consumer_update_timeout: Duration,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -257,6 +267,11 @@ fn zone(text: &str) -> Result<String, &'static str> {
     is_valid.then_some(zone).ok_or("write up to 64 letters, digits, hyphens, underscores or dots")
 }
 
+fn virtual_host(text: &str) -> Result<String, &'static str> {
+    let name = Some(text.trim()).filter(|name| (1..=255).contains(&name.len()));
+    name.map(String::from).ok_or("write names of 1 to 255 bytes, with commas between them")
+}
+
 fn base_url(text: &str) -> Result<String, &'static str> {
     let is_plain = |url: &Url| {
         matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none()
@@ -297,7 +312,7 @@ pub(crate) fn parse() -> Result<Command, String> {
     let config = match &parsed {
         Command::Serve(flags) => &flags.config,
         Command::Verify(flags) => &flags.config,
-        Command::Cluster(_) => &None,
+        Command::Cluster(_) | Command::Streams(_) => &None,
     };
     let Some(path) = config else { return Ok(parsed) };
     let (defaults, queues) =

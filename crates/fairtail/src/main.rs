@@ -10,6 +10,7 @@ mod listener;
 mod local_cluster;
 mod member;
 mod serve;
+mod streams;
 mod verify;
 
 use std::io::IsTerminal;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
                 serve::run(&flags).map_err(|problem| (problem, 1))
             }
             Command::Verify(flags) => verify::run(&flags),
+            Command::Streams(flags) => streams::run(flags).map_err(|problem| (problem, 1)),
             Command::Cluster(flags) => cluster::run(flags).map_err(|problem| (problem, 1)),
         });
     let Err((problem, code)) = outcome else { return ExitCode::SUCCESS };

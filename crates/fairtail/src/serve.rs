@@ -198,6 +198,8 @@ fn serve_streams(
         broker: broker.clone(),
         max_frame: flags.limits.max_stream_frame,
         handshake_timeout: flags.limits.handshake_timeout,
+        consumer_update_timeout: flags.limits.consumer_update_timeout,
+        virtual_hosts: flags.virtual_hosts.clone(),
         stopping: clients.stopping.clone(),
     });
     listener.serve(clients, move |mut socket| {

@@ -7,6 +7,7 @@ mod dir;
 mod disk;
 pub mod envelope;
 mod error;
+mod filter;
 mod log;
 #[cfg(feature = "simulation")]
 mod memory_disk;
@@ -18,6 +19,7 @@ mod segment;
 pub use dir::{LogDir, LogId};
 pub use disk::{Disk, File, OsDisk};
 pub use error::{Damage, Error};
+pub use filter::{FilterBuilder, Sieve};
 pub use log::{Flush, Log};
 #[cfg(feature = "simulation")]
 pub use memory_disk::MemoryDisk;

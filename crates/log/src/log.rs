@@ -79,13 +79,19 @@ impl Log {
             let position = self.open.span.bytes;
             let header = if position == 0 { segment::header() } else { Vec::new() };
             let heads: Vec<_> = run.iter().map(|r| r.head(self.dir.id(), progress)).collect();
-            let mut parts = Vec::with_capacity(3 * run.len() + 2);
+            let mut parts = Vec::with_capacity(4 * run.len() + 2);
             parts.push(IoSlice::new(&header));
             for (record, head) in run.iter().zip(&heads) {
                 assert!(record.follows(self.end), "an append would leave a gap");
                 self.note(record);
                 parts.extend(
-                    [head.as_bytes(), &record.payload.data, &record.command].map(IoSlice::new),
+                    [
+                        head.as_bytes(),
+                        &record.payload.data,
+                        &record.payload.filter,
+                        &record.command,
+                    ]
+                    .map(IoSlice::new),
                 );
             }
             let seals = run.last().is_some_and(|record| record.kind == Kind::Seal);

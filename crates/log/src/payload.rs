@@ -15,6 +15,8 @@ pub struct Payload {
     pub messages: u32,
     /// zlib's CRC-32 of `data`, which stream clients check too.
     pub checksum: u32,
+    /// Up to 255 bytes: see [`crate::Sieve`].
+    pub filter: Bytes,
 }
 
 impl Payload {
@@ -91,6 +93,7 @@ impl PayloadBuilder {
             self.data = self.data.to_vec();
         }
         let checksum = crc32fast::hash(&self.data);
-        Payload { data: self.data.into(), entries: self.entries, messages: self.messages, checksum }
+        let Self { data, entries, messages } = self;
+        Payload { data: data.into(), entries, messages, checksum, filter: Bytes::new() }
     }
 }

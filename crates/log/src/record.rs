@@ -2,12 +2,12 @@
 //!
 //! ```text
 //!  0  CRC-32 of the log's id and bytes 4..80, u32
-//!  4  kind u8, 3 spare bytes
+//!  4  kind u8, the filter's length u8, 2 spare bytes
 //!  8  index u64
 //! 16  how far before this index the log was synced, u32, and committed, u32
-//! 24  the command's length u32 and CRC-32 u32
+//! 24  the command's length u32, and the CRC-32 of the filter and the command u32
 //! 32  the stream protocol's chunk header; its epoch is the term
-//! 80  the chunk's entries, then the command
+//! 80  the chunk's entries, its filter, then the command
 //! ```
 
 use bytes::Bytes;
@@ -98,7 +98,8 @@ pub(crate) struct ChunkHeader {
 pub(crate) struct Head {
     checksum: U32,
     kind: u8,
-    spare: [u8; 3],
+    filter_length: u8,
+    spare: [u8; 2],
     index: U64,
     since_synced: U32,
     since_committed: U32,
@@ -123,7 +124,7 @@ impl Record {
     }
 
     pub fn size_with(payload: &Payload, command: &[u8]) -> u64 {
-        (HEAD_BYTES + payload.data.len() + command.len()) as u64
+        (HEAD_BYTES + payload.data.len() + payload.filter.len() + command.len()) as u64
     }
 
     /// What precedes the payload's data in a Deliver frame.
@@ -151,15 +152,19 @@ impl Record {
 
     pub(crate) fn head(&self, log: LogId, progress: Progress) -> Head {
         let since = |index| u32::try_from(self.index.saturating_sub(index)).unwrap_or(u32::MAX);
+        let mut trailer_checksum = crc32fast::Hasher::new();
+        trailer_checksum.update(&self.payload.filter);
+        trailer_checksum.update(&self.command);
         let mut head = Head {
             checksum: 0.into(),
             kind: self.kind as u8,
-            spare: [0; 3],
+            filter_length: self.payload.filter.len() as u8,
+            spare: [0; 2],
             index: self.index.into(),
             since_synced: since(progress.synced).into(),
             since_committed: since(progress.committed).into(),
             command_length: (self.command.len() as u32).into(),
-            command_checksum: crc32fast::hash(&self.command).into(),
+            command_checksum: trailer_checksum.finalize().into(),
             chunk: zerocopy::transmute!(self.chunk_header()),
         };
         head.checksum = head.expected_checksum(log).into();
@@ -174,13 +179,14 @@ impl Record {
         }
         let data_end = at + HEAD_BYTES + head.chunk.length.get() as usize;
         let data = bytes.slice(at + HEAD_BYTES..data_end);
-        let command = bytes.slice(data_end..at + head.record_bytes());
+        let mut command = bytes.slice(data_end..at + head.record_bytes());
         let checksum = head.chunk.checksum.get();
         if crc32fast::hash(&data) != checksum
             || crc32fast::hash(&command) != head.command_checksum.get()
         {
             return Err(Damage::Checksum);
         }
+        let filter = command.split_to(head.filter_length.into());
         let (entries, messages) = (head.chunk.entries.get(), head.chunk.messages.get());
         let record = Self {
             index: head.index.get(),
@@ -188,7 +194,7 @@ impl Record {
             kind: head.kind.try_into()?,
             time: head.chunk.time.get(),
             first_offset: head.chunk.first_offset.get(),
-            payload: Payload { data, entries, messages, checksum },
+            payload: Payload { data, entries, messages, checksum, filter },
             command,
         };
         Ok((record, head.progress()))
@@ -214,7 +220,8 @@ impl Head {
     }
 
     pub(crate) fn record_bytes(&self) -> usize {
-        HEAD_BYTES + self.chunk.length.get() as usize + self.command_length.get() as usize
+        let trailer = usize::from(self.filter_length) + self.command_length.get() as usize;
+        HEAD_BYTES + self.chunk.length.get() as usize + trailer
     }
 
     pub(crate) fn progress(&self) -> Progress {

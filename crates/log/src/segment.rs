@@ -13,12 +13,13 @@ use zerocopy::IntoBytes;
 
 use crate::envelope::{self, FORMAT_VERSION, Stored};
 use crate::record::Progress;
-use crate::{Damage, LogId, Millis, Record, decode_records};
+use crate::{Damage, LogId, Millis, Record, Sieve, decode_records, filter};
 
 pub(crate) const HEADER_BYTES: usize = 12;
 const MAGIC: &[u8; 4] = b"FTSG";
 /// The least that a block holds, unless it is a segment's last.
 const BLOCK_BYTES: u64 = 64 * 1024;
+const FILTER_BYTES_A_BLOCK: usize = 512;
 
 pub(crate) fn header() -> Vec<u8> {
     let mut bytes = MAGIC.to_vec();
@@ -89,7 +90,7 @@ impl Span {
 }
 
 /// Where a block, a run of whole records, starts.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+#[derive(Clone, PartialEq, Eq, prost::Message)]
 struct Block {
     #[prost(uint64, tag = "1")]
     position: u64,
@@ -99,6 +100,36 @@ struct Block {
     offset: u64,
     #[prost(uint64, tag = "4")]
     time: Millis,
+    /// The distinct filters of its chunks. Past a few, each stands for several.
+    #[prost(bytes = "vec", repeated, tag = "5")]
+    filters: Vec<Vec<u8>>,
+    /// One of its chunks has no filter.
+    #[prost(bool, tag = "6")]
+    has_unfiltered: bool,
+}
+
+impl Block {
+    fn note(&mut self, record: &Record) {
+        let filter = &record.payload.filter[..];
+        if filter.is_empty() {
+            self.has_unfiltered |= record.payload.messages > 0;
+        } else if self.filters.iter().all(|known| known != filter) {
+            match self.filters.len() {
+                count if count < (FILTER_BYTES_A_BLOCK / filter.len()) => {
+                    self.filters.push(filter.into())
+                }
+                count => {
+                    let shared = &mut self.filters[record.index as usize % count];
+                    *shared = filter::union(shared, filter).into();
+                }
+            }
+        }
+    }
+
+    fn may_match(&self, sieve: &Sieve) -> bool {
+        (self.has_unfiltered && sieve.passes(&[]))
+            || self.filters.iter().any(|filter| sieve.passes(filter))
+    }
 }
 
 /// A segment's sparse index. It follows from the records alone, so every replica has the same.
@@ -127,8 +158,15 @@ impl Outline {
             span.bytes = HEADER_BYTES as u64;
         }
         if self.blocks.last().is_none_or(|last| span.bytes - last.position >= BLOCK_BYTES) {
-            self.blocks.push(Block { position: span.bytes, index, offset, time });
+            self.blocks.push(Block {
+                position: span.bytes,
+                index,
+                offset,
+                time,
+                ..Block::default()
+            });
         }
+        self.blocks.last_mut().expect("one has been added").note(record);
         (span.last_index, span.next_offset, span.last_time) = (index, record.next_offset(), time);
         span.bytes += record.size();
     }
@@ -156,8 +194,37 @@ impl Outline {
         start_of(n)..start_of(n + 1)
     }
 
+    /// The runs of blocks from `offset` on that may pass, until there are `most` or they make
+    /// `bytes`, and the offset after the last block looked at.
+    pub fn sift(
+        &self,
+        offset: u64,
+        sieve: &Sieve,
+        bytes: u64,
+        most: usize,
+    ) -> (Vec<Range<u64>>, u64) {
+        let (mut runs, mut taken) = (Vec::<Range<u64>>::new(), 0);
+        let first = self.blocks.partition_point(|block| block.offset <= offset).saturating_sub(1);
+        for (n, block) in
+            self.blocks.iter().enumerate().skip(first).filter(|(_, b)| b.may_match(sieve))
+        {
+            if taken >= bytes || runs.len() == most {
+                return (runs, block.offset);
+            }
+            let end = self.blocks.get(n + 1).map_or(self.span.bytes, |next| next.position);
+            let start = runs
+                .pop_if(|run| run.end == block.position)
+                .map_or(block.position, |run| run.start);
+            runs.push(start..end);
+            taken += end - block.position;
+        }
+        (runs, self.span.next_offset)
+    }
+
     pub fn memory_bytes(&self) -> usize {
-        size_of::<Self>() + size_of_val(&self.blocks[..])
+        let filters = self.blocks.iter().flat_map(|block| &block.filters);
+        let filter_bytes: usize = filters.map(|filter| size_of_val(filter) + filter.len()).sum();
+        size_of::<Self>() + size_of_val(&self.blocks[..]) + filter_bytes
     }
 
     pub(crate) fn footer(&self) -> Vec<u8> {
@@ -207,6 +274,7 @@ pub fn encode_segment(log: LogId, records: &[Record]) -> Result<(Span, Bytes), D
         let progress = Progress { synced: record.index, committed: record.index };
         bytes.put_slice(record.head(log, progress).as_bytes());
         bytes.put_slice(&record.payload.data);
+        bytes.put_slice(&record.payload.filter);
         bytes.put_slice(&record.command);
         outline.push(record);
     }

@@ -1,11 +1,10 @@
 //! A new stream's name and arguments, checked as RabbitMQ checks them.
 
-use fairtail_broker::stream::Settings;
+use fairtail_broker::stream::{Locator, Settings};
 
 const LARGEST_SEGMENT: u64 = 3_000_000_000;
 const MOST_REPLICAS: u64 = 1000;
 const LONGEST_NAME: usize = 1024;
-const LOCATORS: [&str; 4] = ["client-local", "balanced", "random", "least-leaders"];
 
 pub(crate) fn is_valid_name(name: &str) -> bool {
     (1..=LONGEST_NAME).contains(&name.len()) && !name.starts_with("amq.")
@@ -27,8 +26,12 @@ pub(crate) fn settings<'a>(
             "initial-cluster-size" => {
                 settings.replicas = Some(number(1, u64::MAX)?.min(MOST_REPLICAS) as u32)
             }
-            "stream-filter-size-bytes" => _ = number(16, 255)?,
-            "queue-leader-locator" if !LOCATORS.contains(&value) => return None,
+            "stream-filter-size-bytes" => settings.filter_bytes = Some(number(16, 255)? as u32),
+            "queue-leader-locator" => settings.set_locator(match value {
+                "client-local" => Locator::ClientLocal,
+                "balanced" | "random" | "least-leaders" => Locator::Balanced,
+                _ => return None,
+            }),
             _ => {}
         }
     }

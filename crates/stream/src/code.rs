@@ -26,7 +26,13 @@ pub(crate) mod key {
     pub(crate) const OPEN: u16 = 0x15;
     pub(crate) const CLOSE: u16 = 0x16;
     pub(crate) const HEARTBEAT: u16 = 0x17;
+    pub(crate) const ROUTE: u16 = 0x18;
+    pub(crate) const PARTITIONS: u16 = 0x19;
+    pub(crate) const CONSUMER_UPDATE: u16 = 0x1a;
     pub(crate) const EXCHANGE_VERSIONS: u16 = 0x1b;
+    pub(crate) const STREAM_STATS: u16 = 0x1c;
+    pub(crate) const CREATE_SUPER: u16 = 0x1d;
+    pub(crate) const DELETE_SUPER: u16 = 0x1e;
     /// Set in the key of a response.
     pub(crate) const RESPONSE: u16 = 0x8000;
 }
@@ -49,6 +55,7 @@ pub(crate) enum Code {
     PreconditionFailed = 17,
     NoSuchPublisher = 18,
     NoOffset = 19,
+    CannotChangeMechanism = 20,
 }
 
 impl From<Error> for Code {

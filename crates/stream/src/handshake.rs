@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
-use crate::Address;
 use crate::code::{Code, key};
 use crate::frames::Frames;
 use crate::request::{Call, Request};
 use crate::response::Frame;
+use crate::{Address, Server, VirtualHost};
 
 /// Before Open a client is a stranger, and gets a small buffer.
 const LARGEST_FRAME: u32 = 8192;
 const HEARTBEAT_SECONDS: u32 = 60;
+/// Slows guessing, and clients that retry at once.
+const PAUSE_BEFORE_REFUSAL: Duration = Duration::from_secs(3);
 
 /// Clients switch features on by `version`, so it names the RabbitMQ release that is followed.
 const PROPERTIES: [(&str, &str); 4] = [
@@ -38,12 +40,13 @@ enum Stage {
 }
 
 /// Returns what was agreed, or None if the connection is to be closed.
-pub(crate) async fn greet(
+pub(crate) async fn greet<'a>(
     frames: &mut Frames<impl AsyncRead + Unpin>,
     writer: &mut (impl AsyncWrite + Unpin),
-    offered_frame: u32,
+    server: &'a Server,
     advertised: &Address,
-) -> Option<Tuning> {
+) -> Option<(Tuning, VirtualHost<'a>)> {
+    let offered_frame = server.max_frame;
     let (mut stage, mut follows_moves) = (Stage::Stranger, true);
     let mut send = async |frame: Frame| writer.write_all(&frame.finish()).await.ok();
     loop {
@@ -78,31 +81,39 @@ pub(crate) async fn greet(
                 send(response(Code::Ok).u32(1).string("PLAIN")).await?
             }
             (Call::SaslAuthenticate { mechanism, data }, Stage::Stranger) => {
-                let code = authenticate(mechanism, data);
+                let code = authenticate(mechanism, data).await;
                 send(response(code)).await.filter(|()| code == Code::Ok)?;
                 send(Frame::new(key::TUNE).u32(offered_frame).u32(HEARTBEAT_SECONDS)).await?;
                 stage = Stage::Authenticated;
             }
-            (Call::Open { virtual_host: "/" }, Stage::Tuned(tuning)) => {
+            (Call::Open { virtual_host }, Stage::Tuned(tuning)) => {
+                let Some(name) = server.virtual_hosts.iter().find(|name| *name == virtual_host)
+                else {
+                    let code = after_a_pause(Code::NoSuchVirtualHost).await;
+                    return send(response(code).properties(&[])).await.and(None);
+                };
                 let port = advertised.port.to_string();
                 let address = [("advertised_host", &*advertised.host), ("advertised_port", &*port)];
-                return send(response(Code::Ok).properties(&address)).await.map(|()| tuning);
-            }
-            (Call::Open { .. }, Stage::Tuned(_)) => {
-                return send(response(Code::NoSuchVirtualHost).properties(&[])).await.and(None);
+                send(response(Code::Ok).properties(&address)).await?;
+                return Some((tuning, VirtualHost { broker: &server.broker, name }));
             }
             _ => return None,
         }
     }
 }
 
-fn authenticate(mechanism: &str, data: &[u8]) -> Code {
+pub(crate) async fn authenticate(mechanism: &str, data: &[u8]) -> Code {
     if mechanism != "PLAIN" {
         return Code::UnsupportedMechanism;
     }
     match data.splitn(4, |&byte| byte == 0).collect::<Vec<_>>()[..] {
         [_, b"guest", b"guest"] => Code::Ok,
-        [_, _, _] => Code::AuthenticationFailed,
+        [_, _, _] => after_a_pause(Code::AuthenticationFailed).await,
         _ => Code::SaslError,
     }
+}
+
+async fn after_a_pause(code: Code) -> Code {
+    tokio::time::sleep(PAUSE_BEFORE_REFUSAL).await;
+    code
 }

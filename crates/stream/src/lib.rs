@@ -1,16 +1,23 @@
 //! The RabbitMQ Stream protocol on the wire. It only translates: the broker does the work.
 
 mod arguments;
+mod client;
 mod code;
+mod delivery;
+mod fields;
 mod frames;
 mod handshake;
+mod import;
 mod metadata;
+mod news;
 mod outbox;
 mod publishing;
 mod request;
 mod response;
 mod session;
+mod single_active;
 mod subscription;
+mod topology;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,8 +28,11 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 pub use arguments::age;
+pub use client::Login;
 use frames::Frames;
+pub use import::{Import, Progress};
 use session::Session;
+pub use topology::VirtualHost;
 
 /// How long a client has to take the last frames of a connection that is ending.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -39,6 +49,9 @@ pub struct Server {
     /// The largest frame offered in Tune.
     pub max_frame: u32,
     pub handshake_timeout: Duration,
+    /// How long a member of a group has to answer a change of its role.
+    pub consumer_update_timeout: Duration,
+    pub virtual_hosts: Vec<String>,
     /// Ends every connection.
     pub stopping: CancellationToken,
 }
@@ -52,13 +65,13 @@ impl Server {
         advertised: Address,
     ) {
         let mut frames = Frames::new(reader);
-        let greeting = handshake::greet(&mut frames, &mut writer, self.max_frame, &advertised);
+        let greeting = handshake::greet(&mut frames, &mut writer, self, &advertised);
         let greeting = self.stopping.run_until_cancelled(timeout(self.handshake_timeout, greeting));
-        let Some(Ok(Some(tuning))) = greeting.await else { return };
+        let Some(Ok(Some((tuning, host)))) = greeting.await else { return };
 
         let (outbox, outgoing) = outbox::new();
         let mut writing = std::pin::pin!(outgoing.write_to(writer, tuning.heartbeat));
-        let session = Session::new(self, outbox, advertised);
+        let session = Session::new(self, host, outbox, advertised);
         tokio::select! {
             () = session.run(&mut frames, tuning) => {}
             _ = &mut writing => return,

@@ -1,31 +1,30 @@
 //! Answers Metadata: for each stream its leader and its other replicas, and where those nodes are.
 
-use std::sync::Arc;
-
+use fairtail_broker::Error;
 use fairtail_broker::cluster::NodeId;
-use fairtail_broker::{Broker, Error};
 use futures_util::StreamExt;
 
-use crate::Address;
 use crate::code::{Code, key};
-use crate::request::{Correlation, List};
+use crate::fields::List;
+use crate::request::Correlation;
 use crate::response::Frame;
+use crate::{Address, VirtualHost};
 
 const NO_LEADER: u16 = 0xFFFF;
 const STREAMS_AT_ONCE: usize = 256;
 
 /// `here` is this node's address as Open gave it, which clients compare with these.
 pub(crate) async fn answer(
-    broker: &Arc<Broker>,
+    host: VirtualHost<'_>,
     here: &Address,
     correlation: Correlation,
     streams: &List<'_, &str>,
 ) -> Frame {
     let names: Vec<_> = streams.iter().collect();
     let mut locations = futures_util::stream::iter(0..names.len())
-        .map(|n| locate(broker, names[n]))
+        .map(|n| locate(host, names[n]))
         .buffered(STREAMS_AT_ONCE);
-    let (mut nodes, mut found) = (vec![broker.node()], Vec::new());
+    let (mut nodes, mut found) = (vec![host.broker.node()], Vec::new());
     let mut reference = |node: NodeId| {
         let known = nodes.iter().position(|&known| known == node);
         known.unwrap_or_else(|| {
@@ -46,7 +45,7 @@ pub(crate) async fn answer(
         Frame::new(key::METADATA | key::RESPONSE).u32(correlation).u32(nodes.len() as u32);
     frame = frame.u16(0).string(&here.host).u32(here.port.into());
     for (reference, &node) in (0..).zip(&nodes).skip(1) {
-        let member = broker.member(node).unwrap_or_default();
+        let member = host.broker.member(node).unwrap_or_default();
         frame = frame.u16(reference).string(&member.stream_host).u32(member.stream_port);
     }
     streams.iter().zip(found).fold(
@@ -61,6 +60,6 @@ pub(crate) async fn answer(
     )
 }
 
-async fn locate(broker: &Arc<Broker>, stream: &str) -> Result<(NodeId, Vec<NodeId>), Error> {
-    broker.stream(stream).await?.nodes().await
+async fn locate(host: VirtualHost<'_>, stream: &str) -> Result<(NodeId, Vec<NodeId>), Error> {
+    host.stream(stream).await?.nodes().await
 }

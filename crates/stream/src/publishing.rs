@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use fairtail_broker::stream::{Batch, PayloadBuilder, Writer};
+use fairtail_broker::stream::{Batch, FilterBuilder, Payload, PayloadBuilder, Writer};
 
 use crate::code::{Code, key};
 use crate::outbox::Outbox;
@@ -17,15 +17,21 @@ const CHUNK_BYTES: usize = 256 * 1024;
 const IDS_A_BATCH: usize = 8192;
 
 pub(crate) struct Publisher {
-    pub writer: Writer,
+    writer: Writer,
+    filter_bytes: u8,
     /// One that is not empty turns deduplication on.
-    pub name: String,
+    name: String,
     /// The client has been told that the stream has moved, and may take this one to be gone. It
     /// still works, for the messages on their way, until another takes its id or its name.
-    pub is_released: bool,
+    is_released: bool,
 }
 
 impl Publisher {
+    pub(crate) fn new(writer: Writer, name: &str) -> Self {
+        let filter_bytes = writer.stream().filter_bytes();
+        Self { writer, filter_bytes, name: name.into(), is_released: false }
+    }
+
     fn stream(&self) -> u64 {
         self.writer.stream().id()
     }
@@ -37,13 +43,14 @@ pub(crate) struct Publishers {
     /// Whose messages `payload` and `ids` hold.
     current: u8,
     payload: PayloadBuilder,
+    filter: FilterBuilder,
     ids: Vec<u64>,
 }
 
 impl Publishers {
     pub(crate) fn new(outbox: Outbox) -> Self {
-        let (by_id, payload, ids) = Default::default();
-        Self { by_id, outbox, current: 0, payload, ids }
+        let (by_id, payload, filter, ids) = Default::default();
+        Self { by_id, outbox, current: 0, payload, filter, ids }
     }
 
     pub(crate) fn declare(&mut self, id: u8, new: Publisher) -> Result<(), Code> {
@@ -87,6 +94,7 @@ impl Publishers {
             self.flush().await;
             self.current = publisher;
         }
+        let filter_bytes = self.by_id.get(&publisher).map_or(0, |known| known.filter_bytes);
         for entry in entries {
             let is_sub_batch = entry.bytes[0] >= 0x80;
             if is_sub_batch
@@ -100,6 +108,7 @@ impl Publishers {
             }
             unread_bytes = unread_bytes.saturating_sub(entry.bytes.len());
             self.payload.push_entries(entry.bytes, 1, entry.messages);
+            self.filter.add(entry.filter_value, filter_bytes);
             self.ids.push(entry.id);
             if is_sub_batch {
                 self.flush().await;
@@ -114,7 +123,8 @@ impl Publishers {
         }
         let (id, ids) = (self.current, self.ids.to_vec());
         self.ids.clear();
-        let payload = std::mem::take(&mut self.payload).finish();
+        let filter = std::mem::take(&mut self.filter).finish();
+        let payload = Payload { filter, ..std::mem::take(&mut self.payload).finish() };
         let reserved = self.outbox.reserve(payload.data.len() + 10 * ids.len()).await;
         let Some(publisher) = self.by_id.get(&id) else {
             return reserved.send(report(id, &ids, Err(Code::NoSuchPublisher)));

@@ -1,13 +1,10 @@
-//! Decodes a client's frames. A request borrows from its frame, and a list is checked but not
-//! collected, so no length field causes an allocation.
-
-use std::marker::PhantomData;
+//! Decodes a client's frames.
 
 use fairtail_broker::stream::{Payload, Start};
 
 use crate::code::{Code, Fault, key};
-
-const MALFORMED: Fault = Fault(Code::UnknownFrame, "the frame is malformed");
+use crate::fields::{Field, Fields, List, MALFORMED};
+use crate::single_active::Updated;
 
 pub(crate) type Correlation = u32;
 pub(crate) type Properties<'a> = List<'a, (&'a str, &'a str)>;
@@ -32,6 +29,7 @@ pub(crate) enum Request<'a> {
         max_frame: u32,
         heartbeat: u32,
     },
+    Updated(Updated),
     Heartbeat,
 }
 
@@ -46,7 +44,8 @@ pub(crate) enum Call<'a> {
         virtual_host: &'a str,
     },
     Close,
-    ExchangeVersions,
+    /// Each a key, and its lowest and highest version.
+    ExchangeVersions(List<'a, (u16, (u16, u16))>),
     Create {
         stream: &'a str,
         arguments: Properties<'a>,
@@ -69,12 +68,23 @@ pub(crate) enum Call<'a> {
         publisher: &'a str,
         stream: &'a str,
     },
-    Subscribe {
-        subscription: u8,
+    Subscribe(Subscribe<'a>),
+    Stats {
         stream: &'a str,
-        start: Start,
-        credit: u16,
-        properties: Properties<'a>,
+    },
+    CreateSuper {
+        name: &'a str,
+        partitions: List<'a, &'a str>,
+        keys: List<'a, &'a str>,
+        arguments: Properties<'a>,
+    },
+    DeleteSuper {
+        name: &'a str,
+    },
+    /// With a routing key it is Route.
+    Partitions {
+        key: Option<&'a str>,
+        super_stream: &'a str,
     },
     Unsubscribe {
         subscription: u8,
@@ -83,6 +93,14 @@ pub(crate) enum Call<'a> {
         consumer: &'a str,
         stream: &'a str,
     },
+}
+
+pub(crate) struct Subscribe<'a> {
+    pub subscription: u8,
+    pub stream: &'a str,
+    pub start: Start,
+    pub credit: u16,
+    pub properties: Properties<'a>,
 }
 
 impl<'a> Request<'a> {
@@ -106,6 +124,12 @@ impl<'a> Request<'a> {
             (_, 1) if key & !key::RESPONSE == key::TUNE => {
                 Self::Tune { max_frame: fields.read()?, heartbeat: fields.read()? }
             }
+            (_, 1) if key == key::CONSUMER_UPDATE | key::RESPONSE => {
+                let (correlation, (_code, start)) = fields.read::<(_, (u16, _))>()?;
+                // Some clients send an offset whatever the type.
+                let _ = fields.read::<u64>();
+                Self::Updated(Updated { correlation, start })
+            }
             (key::HEARTBEAT, 1) => Self::Heartbeat,
             (_, 1) => Self::Call(key, fields.read()?, Call::decode(key, &mut fields)?),
             _ => return Err(Fault(Code::UnknownFrame, "the command's version is unknown")),
@@ -124,9 +148,7 @@ impl<'a> Call<'a> {
             }
             key::OPEN => Self::Open { virtual_host: fields.read()? },
             key::CLOSE => fields.read::<(u16, &str)>().map(|_| Self::Close)?,
-            key::EXCHANGE_VERSIONS => {
-                fields.read::<List<(u16, u32)>>().map(|_| Self::ExchangeVersions)?
-            }
+            key::EXCHANGE_VERSIONS => Self::ExchangeVersions(fields.read()?),
             key::CREATE => Self::Create { stream: fields.read()?, arguments: fields.read()? },
             key::DELETE => Self::Delete { stream: fields.read()? },
             key::METADATA => Self::Metadata { streams: fields.read()? },
@@ -139,10 +161,10 @@ impl<'a> Call<'a> {
             key::QUERY_SEQUENCE => {
                 Self::QuerySequence { publisher: fields.read()?, stream: fields.read()? }
             }
-            key::SUBSCRIBE => Self::Subscribe {
+            key::SUBSCRIBE => Self::Subscribe(Subscribe {
                 subscription: fields.read()?,
                 stream: fields.read()?,
-                start: fields.read()?,
+                start: fields.read::<Option<_>>()?.ok_or(MALFORMED)?,
                 credit: fields.read()?,
                 // Some clients leave an empty list out.
                 properties: if fields.0.is_empty() {
@@ -150,7 +172,19 @@ impl<'a> Call<'a> {
                 } else {
                     fields.read()?
                 },
+            }),
+            key::STREAM_STATS => Self::Stats { stream: fields.read()? },
+            key::CREATE_SUPER => Self::CreateSuper {
+                name: fields.read()?,
+                partitions: fields.read()?,
+                keys: fields.read()?,
+                arguments: fields.read()?,
             },
+            key::DELETE_SUPER => Self::DeleteSuper { name: fields.read()? },
+            key::ROUTE => {
+                Self::Partitions { key: Some(fields.read()?), super_stream: fields.read()? }
+            }
+            key::PARTITIONS => Self::Partitions { key: None, super_stream: fields.read()? },
             key::UNSUBSCRIBE => Self::Unsubscribe { subscription: fields.read()? },
             key::QUERY_OFFSET => {
                 Self::QueryOffset { consumer: fields.read()?, stream: fields.read()? }
@@ -160,97 +194,18 @@ impl<'a> Call<'a> {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Fields<'a>(&'a [u8]);
-
-pub(crate) trait Field<'a>: Sized {
-    fn read(fields: &mut Fields<'a>) -> Result<Self, Fault>;
-}
-
-impl<'a> Fields<'a> {
-    fn read<T: Field<'a>>(&mut self) -> Result<T, Fault> {
-        T::read(self)
-    }
-
-    fn take(&mut self, length: usize) -> Result<&'a [u8], Fault> {
-        self.0.split_off(..length).ok_or(MALFORMED)
-    }
-
-    /// A length of -1 is null, which reads as empty.
-    fn take_nullable(&mut self, length: i32) -> Result<&'a [u8], Fault> {
-        self.take(if length == -1 { 0 } else { length.try_into().map_err(|_| MALFORMED)? })
-    }
-}
-
-macro_rules! numbers_are_fields {
-    ($($number:ty),*) => {$(
-        impl Field<'_> for $number {
-            fn read(fields: &mut Fields<'_>) -> Result<Self, Fault> {
-                let (bytes, rest) = fields.0.split_first_chunk().ok_or(MALFORMED)?;
-                fields.0 = rest;
-                Ok(Self::from_be_bytes(*bytes))
-            }
-        }
-    )*};
-}
-numbers_are_fields!(u8, u16, u32, u64, i16, i32, i64);
-
-impl<'a> Field<'a> for &'a str {
-    fn read(fields: &mut Fields<'a>) -> Result<Self, Fault> {
-        let length: i16 = fields.read()?;
-        str::from_utf8(fields.take_nullable(length.into())?).map_err(|_| MALFORMED)
-    }
-}
-
-impl<'a> Field<'a> for &'a [u8] {
-    fn read(fields: &mut Fields<'a>) -> Result<Self, Fault> {
-        let length = fields.read()?;
-        fields.take_nullable(length)
-    }
-}
-
-impl<'a, A: Field<'a>, B: Field<'a>> Field<'a> for (A, B) {
-    fn read(fields: &mut Fields<'a>) -> Result<Self, Fault> {
-        Ok((fields.read()?, fields.read()?))
-    }
-}
-
-impl Field<'_> for Start {
+/// None is the type 0, which only the answer to a ConsumerUpdate may have.
+impl Field<'_> for Option<Start> {
     fn read(fields: &mut Fields<'_>) -> Result<Self, Fault> {
-        Ok(match fields.read::<u16>()? {
-            1 => Self::First,
-            2 => Self::Last,
-            3 => Self::Next,
-            4 => Self::Offset(fields.read()?),
-            5 => Self::Time(fields.read::<i64>()?.try_into().unwrap_or(0)),
+        Ok(Some(match fields.read::<u16>()? {
+            0 => return Ok(None),
+            1 => Start::First,
+            2 => Start::Last,
+            3 => Start::Next,
+            4 => Start::Offset(fields.read()?),
+            5 => Start::Time(fields.read::<i64>()?.try_into().unwrap_or(0)),
             _ => return Err(MALFORMED),
-        })
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct List<'a, T> {
-    fields: Fields<'a>,
-    count: u32,
-    item: PhantomData<T>,
-}
-
-impl<'a, T: Field<'a>> Field<'a> for List<'a, T> {
-    fn read(fields: &mut Fields<'a>) -> Result<Self, Fault> {
-        let list = Self { count: fields.read()?, fields: *fields, item: PhantomData };
-        (0..list.count).try_for_each(|_| fields.read::<T>().map(drop))?;
-        Ok(list)
-    }
-}
-
-impl<'a, T: Field<'a>> List<'a, T> {
-    pub(crate) fn len(&self) -> usize {
-        self.count as usize
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = T> + use<'a, T> {
-        let mut fields = self.fields;
-        (0..self.count).map_while(move |_| fields.read().ok())
+        }))
     }
 }
 
@@ -267,6 +222,8 @@ pub(crate) struct Entry<'a> {
     /// As a chunk holds it.
     pub bytes: &'a [u8],
     pub messages: u32,
+    /// Empty for none.
+    pub filter_value: &'a [u8],
 }
 
 impl Entries<'_> {
@@ -284,13 +241,14 @@ impl<'a> Iterator for Entries<'a> {
     fn next(&mut self) -> Option<Entry<'a>> {
         let left = self.count.checked_sub(1)?;
         let id = self.fields.read().ok()?;
+        let mut filter_value = &[][..];
         if self.has_filters {
             let length: i16 = self.fields.read().ok()?;
-            self.fields.take_nullable(length.into()).ok()?;
+            filter_value = self.fields.take_nullable(length.into()).ok()?;
         }
         let (size, messages) = Payload::measure_entry(self.fields.0).filter(|&(_, n)| n > 0)?;
         self.count = left;
-        Some(Entry { id, bytes: self.fields.take(size).ok()?, messages })
+        Some(Entry { id, bytes: self.fields.take(size).ok()?, messages, filter_value })
     }
 }
 
@@ -326,11 +284,12 @@ mod tests {
 
         #[test]
         fn any_frame_is_decoded_or_refused_as_unknown(
+            response in prop::sample::select(&[0, 0, 0, 0x80u8]),
             key in 0..0x20u8,
             version in 1..3u8,
             rest in prop::collection::vec(prop_oneof![4 => Just(0u8), 2 => 0..4u8, 1 => any::<u8>()], 0..40),
         ) {
-            if let Err(Fault(code, _)) = Request::decode(&[&[0, key, 0, version], &rest[..]].concat()) {
+            if let Err(Fault(code, _)) = Request::decode(&[&[response, key, 0, version], &rest[..]].concat()) {
                 prop_assert_eq!(code, Code::UnknownFrame);
             }
         }

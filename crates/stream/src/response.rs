@@ -45,9 +45,12 @@ impl Frame {
     }
 
     pub(crate) fn string(self, text: &str) -> Self {
-        let mut frame = self.u16(text.len() as u16);
-        frame.0.put_slice(text.as_bytes());
-        frame
+        self.u16(text.len() as u16).bytes(text.as_bytes())
+    }
+
+    pub(crate) fn bytes(mut self, bytes: &[u8]) -> Self {
+        self.0.put_slice(bytes);
+        self
     }
 
     pub(crate) fn list<T>(self, items: &[T], put: impl FnMut(Self, &T) -> Self) -> Self {

@@ -18,6 +18,7 @@ mod name;
 mod reader;
 mod restore;
 mod retention;
+mod sift;
 mod snapshot;
 mod store;
 mod sweep;

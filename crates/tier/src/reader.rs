@@ -84,25 +84,6 @@ impl Tier {
         Ok(records.get(records.partition_point(|record| record.next_offset() <= offset)).cloned())
     }
 
-    /// About `bytes` of records from the one that holds `offset`, once that is committed. It
-    /// starts at the first offset left if retention has passed this one.
-    pub async fn records_from(
-        &self,
-        view: &LogView,
-        offset: u64,
-        bytes: u64,
-    ) -> Result<Vec<Record>, Error> {
-        view.committed(offset).await;
-        if view.is_closed() {
-            return Err(Error::Closed);
-        }
-        let offset = offset.max(view.offsets().start);
-        let records = self.read(view, Target::Offset(offset), Amount::Bytes(bytes)).await?;
-        let is_wanted =
-            |record: &&Record| record.payload.messages > 0 && record.next_offset() > offset;
-        Ok(records.iter().filter(is_wanted).cloned().collect())
-    }
-
     /// The offset of the first message written at or after `time`, or else of the next one.
     pub async fn offset_at(&self, view: &LogView, time: Millis) -> Result<u64, Error> {
         let end = view.offsets().end;

@@ -62,7 +62,7 @@ impl Broker {
             fairtail_queue::Queue::new(settings).snapshot().into(),
         );
         listing.links.extend(links);
-        let (log, is_new) = self.create(listing).await?;
+        let (log, is_new) = self.create(listing, 0).await?;
         let queue = Queue { log, broker: self.clone() };
         Ok(is_new || queue.describe().await?.settings.has_attributes_of(wanted))
     }

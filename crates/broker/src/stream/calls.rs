@@ -1,11 +1,12 @@
 //! A stream's operations as its leader carries them out, for its own node or another.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
 use fairtail_cluster::{NodeId, Reply};
-use fairtail_log::{Kind, Millis, Payload, Record};
+use fairtail_log::{Kind, Millis, Payload, Record, Sieve};
 use fairtail_tier::Retention;
 use prost::Message;
 
@@ -15,7 +16,7 @@ use crate::Broker;
 use crate::call::{Attempt, Call, NOT_HERE};
 use crate::registry::Log;
 
-const FETCH_BYTES: u64 = 2 << 20;
+pub(super) const FETCH_BYTES: u64 = 2 << 20;
 /// The reader then asks again, perhaps of another leader.
 const LONGEST_FETCH: Duration = Duration::from_secs(20);
 
@@ -29,17 +30,19 @@ pub(crate) struct Chunk {
     messages: u32,
     #[prost(fixed32, tag = "4")]
     checksum: u32,
+    #[prost(bytes = "bytes", tag = "5")]
+    filter: Bytes,
 }
 
 impl From<Payload> for Chunk {
-    fn from(Payload { data, entries, messages, checksum }: Payload) -> Self {
-        Self { data, entries: entries.into(), messages, checksum }
+    fn from(Payload { data, entries, messages, checksum, filter }: Payload) -> Self {
+        Self { data, entries: entries.into(), messages, checksum, filter }
     }
 }
 
 impl From<Chunk> for Payload {
-    fn from(Chunk { data, entries, messages, checksum }: Chunk) -> Self {
-        Self { data, entries: entries as u16, messages, checksum }
+    fn from(Chunk { data, entries, messages, checksum, filter }: Chunk) -> Self {
+        Self { data, entries: entries as u16, messages, checksum, filter }
     }
 }
 
@@ -163,6 +166,11 @@ pub(crate) struct Description {
     pub leader: NodeId,
     #[prost(uint64, repeated, tag = "4")]
     pub followers: Vec<NodeId>,
+    #[prost(uint64, tag = "5")]
+    pub first_offset: u64,
+    /// The first offset of the newest chunk.
+    #[prost(uint64, optional, tag = "6")]
+    pub last_chunk: Option<u64>,
 }
 
 impl Call for Describe {
@@ -243,6 +251,8 @@ impl Call for Seek {
 pub(crate) struct Fetch {
     #[prost(uint64, tag = "1")]
     pub offset: u64,
+    #[prost(message, optional, tag = "2")]
+    pub sieve: Option<Sieve>,
 }
 
 #[derive(Message)]
@@ -252,6 +262,12 @@ pub(crate) struct Fetched {
     /// Why trying again will not help.
     #[prost(string, optional, tag = "2")]
     pub damage: Option<String>,
+    /// Where the next fetch starts. A sieve may have let nothing through before it.
+    #[prost(uint64, tag = "3")]
+    pub next_offset: u64,
+    /// As [`Log::last_chunk`] has it.
+    #[prost(uint64, tag = "4")]
+    pub last_chunk: u64,
 }
 
 #[derive(Message)]
@@ -279,20 +295,24 @@ impl Call for Fetch {
 
     async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<Fetched> {
         let view = log.replica().ok_or(NOT_HERE)?.view;
-        let read = broker.host.tier.records_from(&view, self.offset, FETCH_BYTES);
-        let records =
-            match tokio::time::timeout(LONGEST_FETCH, read).await.unwrap_or(Ok(Vec::new())) {
-                Err(error) if !error.is_passing() && !view.is_closed() => {
-                    return Ok(Fetched { records: Vec::new(), damage: Some(error.to_string()) });
-                }
-                read => read?,
-            };
+        let read = broker.host.tier.sift(&view, self.offset, FETCH_BYTES, self.sieve.as_ref());
+        let (records, next_offset) = match tokio::time::timeout(LONGEST_FETCH, read)
+            .await
+            .unwrap_or(Ok((Vec::new(), self.offset)))
+        {
+            Err(error) if !error.is_passing() && !view.is_closed() => {
+                return Ok(Fetched { damage: Some(error.to_string()), ..Fetched::default() });
+            }
+            read => read?,
+        };
         let pack = |Record { payload, first_offset, term, time, .. }| FetchedRecord {
             chunk: payload.into(),
             first_offset,
             term,
             time,
         };
-        Ok(Fetched { records: records.into_iter().map(pack).collect(), damage: None })
+        let (records, last_chunk) =
+            (records.into_iter().map(pack).collect(), log.last_chunk.load(Relaxed));
+        Ok(Fetched { records, damage: None, next_offset, last_chunk })
     }
 }

@@ -1,6 +1,9 @@
-//! A stream's state, which is small: its settings, publishers' sequences and consumers' offsets.
+//! A stream's state, which is small: its settings, publishers' sequences, and consumers' offsets
+//! and groups.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use fairtail_cluster::{Error as LogError, Leader, Machine, Pending, Reply, SEGMENT_BYTES};
@@ -8,9 +11,12 @@ use fairtail_log::{Damage, Millis, Payload, PayloadBuilder, Record};
 use fairtail_tier::Retention;
 use prost::Message;
 
+use super::Settings;
 use super::calls::{Batch, Description, Query, StoredOffset, Write};
+use super::groups::{Attend, Caller, Group, Groups, Member};
 use super::writer::behind_a_failure;
-use crate::Error;
+use crate::registry::Log;
+use crate::{Broker, Error};
 
 /// Small batches are copied together into chunks of up to this size. A larger one is a chunk of
 /// its own, and is not copied.
@@ -19,18 +25,6 @@ const LARGEST_MERGED_BATCH: usize = 8 * 1024;
 const SMALLEST_SEGMENT: u64 = 4096;
 /// For each of the two tables.
 const MOST_NAMES: usize = 100_000;
-
-#[derive(Clone, Copy, PartialEq, Eq, Message)]
-pub struct Settings {
-    #[prost(uint64, optional, tag = "1")]
-    pub max_age: Option<Millis>,
-    #[prost(uint64, optional, tag = "2")]
-    pub max_bytes: Option<u64>,
-    #[prost(uint64, optional, tag = "3")]
-    pub segment_bytes: Option<u64>,
-    #[prost(uint32, optional, tag = "4")]
-    pub replicas: Option<u32>,
-}
 
 /// The snapshot, and also a command, which holds only what changes.
 #[derive(Clone, PartialEq, Message)]
@@ -41,6 +35,11 @@ struct State {
     sequences: BTreeMap<String, u64>,
     #[prost(btree_map = "string, uint64", tag = "3")]
     offsets: BTreeMap<String, u64>,
+    #[prost(btree_map = "string, message", tag = "4")]
+    groups: BTreeMap<String, Group>,
+    /// The first offset of the newest chunk. Only a snapshot has it.
+    #[prost(uint64, optional, tag = "5")]
+    last_chunk: Option<u64>,
 }
 
 pub(crate) enum Request {
@@ -48,6 +47,9 @@ pub(crate) enum Request {
     Query(Query, Reply<Option<u64>>),
     Describe(Reply<Description>),
     Retain(Retention, Reply<Result<(), Error>>),
+    Attend(Attend, Caller),
+    /// A call from a member of this group has been dropped.
+    Review(String),
 }
 
 /// An answer that waits for all that came before it to be applied.
@@ -61,11 +63,15 @@ enum Answer {
 struct Draft {
     changes: State,
     payload: PayloadBuilder,
+    filter: Bytes,
     answers: Vec<Answer>,
 }
 
-#[derive(Default)]
 pub(crate) struct StreamMachine {
+    log: Arc<Log>,
+    /// For its node and process.
+    here: Member,
+    groups: Groups,
     state: State,
     /// The leader's sequences, with what it has only proposed.
     sequences: BTreeMap<String, u64>,
@@ -74,8 +80,28 @@ pub(crate) struct StreamMachine {
 }
 
 impl StreamMachine {
+    pub(crate) fn new(broker: &Broker, log: Arc<Log>) -> Self {
+        let (groups, state, sequences, draft, pending) = Default::default();
+        Self { log, here: broker.as_member(), groups, state, sequences, draft, pending }
+    }
+
     pub(super) fn first_state(settings: Settings) -> Bytes {
         State { settings: Some(settings), ..State::default() }.encode_to_vec().into()
+    }
+
+    pub(super) fn settings_in(state: &[u8]) -> Option<Settings> {
+        State::decode(state).ok()?.settings
+    }
+
+    fn note_last_chunk(&mut self, first_offset: Option<u64>) {
+        self.state.last_chunk = first_offset;
+        self.log.last_chunk.store(first_offset.map_or(0, |offset| offset + 1), Relaxed);
+    }
+
+    /// A member hears of its role only once that is committed.
+    fn draft_groups(&mut self) {
+        self.draft.changes.groups.append(&mut self.groups.changed);
+        self.draft.answers.extend(self.groups.due.drain(..).map(Answer::Stored));
     }
 
     fn settings(&self) -> Settings {
@@ -83,9 +109,9 @@ impl StreamMachine {
     }
 
     fn propose_draft(&mut self, leader: &mut Leader<'_>) {
-        if !self.draft.answers.is_empty() {
+        if !self.draft.answers.is_empty() || !self.draft.changes.groups.is_empty() {
             let payload = std::mem::take(&mut self.draft.payload).finish();
-            self.propose(payload, leader);
+            self.propose(Payload { filter: self.draft.filter.clone(), ..payload }, leader);
         }
     }
 
@@ -124,7 +150,9 @@ impl StreamMachine {
         let stands_alone = is_sub_batch || payload.data.len() > LARGEST_MERGED_BATCH;
         let fits =
             self.draft.payload.has_room(payload.entries, payload.data.len(), MERGED_CHUNK_BYTES);
-        if stands_alone || !fits {
+        // Chunks with different filters stay apart, so that each can be skipped.
+        let is_alike = self.draft.payload.is_empty() || self.draft.filter == payload.filter;
+        if stands_alone || !fits || !is_alike {
             self.propose_draft(leader);
         }
         if let Some(highest) = highest {
@@ -136,6 +164,7 @@ impl StreamMachine {
             self.propose(payload, leader);
         } else {
             self.draft.payload.push_entries(&payload.data, payload.entries, payload.messages);
+            self.draft.filter = payload.filter;
         }
     }
 
@@ -163,7 +192,7 @@ fn without_duplicates(payload: Payload, ids: &[u64], highest: &mut Option<u64>) 
             kept.push_entries(entry, 1, messages);
         }
     }
-    kept.finish()
+    Payload { filter: payload.filter, ..kept.finish() }
 }
 
 impl Machine for StreamMachine {
@@ -171,6 +200,7 @@ impl Machine for StreamMachine {
 
     fn restore(&mut self, state: Bytes) -> Result<(), Damage> {
         self.state = State::decode(state)?;
+        self.note_last_chunk(self.state.last_chunk);
         Ok(())
     }
 
@@ -179,22 +209,37 @@ impl Machine for StreamMachine {
     }
 
     fn apply(&mut self, record: &Record, _: Millis) -> Result<(), Damage> {
-        let State { settings, sequences, offsets } = State::decode(&record.command[..])?;
+        let State { settings, sequences, offsets, groups, .. } =
+            State::decode(&record.command[..])?;
         self.state.settings = settings.or(self.state.settings);
         self.state.sequences.extend(sequences);
         self.state.offsets.extend(offsets);
+        for (name, group) in groups {
+            if group.members.is_empty() {
+                self.state.groups.remove(&name);
+            } else {
+                self.state.groups.insert(name, group);
+            }
+        }
+        if record.payload.messages > 0 {
+            self.note_last_chunk(Some(record.first_offset));
+        }
         for answer in self.pending.pop(record.index).into_iter().flatten() {
             self.answer(answer);
         }
         Ok(())
     }
 
-    fn lead(&mut self, _: Millis) {
+    fn lead(&mut self, now: Millis) {
+        self.groups = Groups::lead(&self.state.groups, self.here, now);
         self.sequences.clone_from(&self.state.sequences);
     }
 
     fn step_down(&mut self, cause: &LogError) {
         self.sequences.clear();
+        for caller in std::mem::take(&mut self.groups).into_callers() {
+            caller.fail(cause.clone());
+        }
         let unproposed = std::mem::take(&mut self.draft).answers;
         for answer in self.pending.take_all().flatten().chain(unproposed) {
             match answer {
@@ -230,7 +275,11 @@ impl Machine for StreamMachine {
                 term: leader.term(),
                 leader: leader.node(),
                 followers: leader.followers(),
+                first_offset: leader.view().offsets().start,
+                last_chunk: self.state.last_chunk,
             }),
+            Request::Attend(attend, caller) => self.groups.attend(attend, caller, leader.now()),
+            Request::Review(group) => self.groups.review_group(&group, leader.now()),
             Request::Retain(Retention { max_age, max_bytes }, reply) => {
                 self.draft.changes.settings =
                     Some(Settings { max_age, max_bytes, ..self.settings() });
@@ -241,7 +290,10 @@ impl Machine for StreamMachine {
 
     fn refuse(request: Request, cause: LogError) {
         match request {
-            Request::Write(_, reply) | Request::Retain(_, reply) => reply.fail(cause),
+            Request::Write(_, reply) | Request::Retain(_, reply) | Request::Attend(_, reply) => {
+                reply.fail(cause)
+            }
+            Request::Review(_) => {}
             Request::Query(_, reply) => reply.fail(cause),
             Request::Describe(reply) => reply.fail(cause),
         }
@@ -252,9 +304,15 @@ impl Machine for StreamMachine {
     }
 
     fn poll(&mut self, leader: &mut Leader<'_>) {
+        self.groups.review(leader.now());
+        self.draft_groups();
         if !leader.is_syncing() {
             self.propose_draft(leader);
         }
+    }
+
+    fn deadline(&self) -> Option<Millis> {
+        self.groups.deadline()
     }
 
     fn retention(&self) -> Retention {

@@ -1,22 +1,29 @@
 //! What can be done with a stream.
 
 pub(crate) mod calls;
+mod groups;
 mod machine;
+mod membership;
 mod reader;
+mod settings;
+mod super_stream;
 mod writer;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fairtail_cluster::catalogue::{Listing, LogKind};
 use fairtail_cluster::{NodeId, Presence, Replica};
 use fairtail_log::Millis;
 
 pub use calls::Batch;
-pub use fairtail_log::{Payload, PayloadBuilder, Record};
+pub use fairtail_log::{FilterBuilder, Payload, PayloadBuilder, Record, Sieve};
 pub use fairtail_tier::Retention;
-pub use machine::Settings;
+pub(crate) use groups::Attend;
 pub(crate) use machine::StreamMachine;
+pub use membership::Membership;
 pub use reader::{ReadError, Reader};
+pub use settings::{Locator, Settings};
 pub use writer::Writer;
 
 use crate::call::Failure;
@@ -27,6 +34,7 @@ use calls::{Describe, Query, Retain, Seek};
 /// The longest name of a publisher or a consumer, in bytes.
 pub const LONGEST_REFERENCE: usize = 255;
 const REPLICAS: u32 = 3;
+const FILTER_BYTES: u8 = 16;
 
 #[derive(Clone)]
 pub struct Stream {
@@ -71,10 +79,9 @@ impl Broker {
         name: &str,
         settings: Settings,
     ) -> Result<Created, Error> {
-        let (replicas, state) =
-            (settings.replicas.unwrap_or(REPLICAS), StreamMachine::first_state(settings));
-        let (log, is_new) =
-            self.create(Listing::new(LogKind::Stream, name, replicas, state)).await?;
+        let is_local = settings.locator == Some(Locator::ClientLocal.into());
+        let leader = if is_local { self.host.node } else { 0 };
+        let (log, is_new) = self.create(listing(name, settings), leader).await?;
         if is_new {
             return Ok(Created::New);
         }
@@ -85,6 +92,11 @@ impl Broker {
     pub async fn delete_stream(self: &Arc<Self>, name: &str) -> Result<(), Error> {
         self.delete(LogKind::Stream, name).await
     }
+}
+
+fn listing(name: &str, settings: Settings) -> Listing {
+    let replicas = settings.replicas.unwrap_or(REPLICAS);
+    Listing::new(LogKind::Stream, name, replicas, StreamMachine::first_state(settings))
 }
 
 impl Stream {
@@ -114,6 +126,31 @@ impl Stream {
         self.broker.call(&self.log, Retain { max_age, max_bytes }).await
     }
 
+    /// The first offsets of its oldest and its newest chunk. None while it is empty.
+    pub async fn chunks(&self) -> Result<Option<(u64, u64)>, Error> {
+        let found = self.broker.call(&self.log, Describe {}).await?;
+        Ok(found
+            .last_chunk
+            .filter(|&last| last >= found.first_offset)
+            .map(|last| (found.first_offset, last)))
+    }
+
+    /// The first offset of the newest chunk that this node has heard of.
+    pub fn last_chunk(&self) -> Option<u64> {
+        self.log.last_chunk.load(Relaxed).checked_sub(1)
+    }
+
+    /// The size of a chunk's filter, which never changes.
+    pub fn filter_bytes(&self) -> u8 {
+        let listing = self.broker.catalogue.listing(self.log.id);
+        let settings = listing.and_then(|listing| StreamMachine::settings_in(&listing.first_state));
+        settings.and_then(|settings| settings.filter_bytes?.try_into().ok()).unwrap_or(FILTER_BYTES)
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.log.deleted.is_cancelled()
+    }
+
     /// The highest publishing id stored under a publisher's name.
     pub async fn sequence(&self, publisher: &str) -> Result<Option<u64>, Error> {
         Ok(self
@@ -133,7 +170,7 @@ impl Stream {
 
     /// The start is settled when this returns: by the leader, or else by this node's replica.
     /// Finding a time may wait for the store.
-    pub async fn subscribe(&self, start: Start) -> Result<Reader, Error> {
+    pub async fn subscribe(&self, start: Start, sieve: Option<Sieve>) -> Result<Reader, Error> {
         let (seek, broker) = (Seek::from(start), &self.broker);
         let is_local =
             self.is_only_here() || (self.log.replica().is_some() && !broker.may_serve(&self.log));
@@ -145,7 +182,7 @@ impl Stream {
         } else {
             broker.call(&self.log, seek).await?
         };
-        Ok(Reader::new(self.clone(), offset))
+        Ok(Reader::new(self.clone(), offset, sieve))
     }
 
     /// Returns with the next news.

@@ -1,12 +1,13 @@
 //! Reads a stream in order: from this node's replica, or through another node while it has none.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 
-use fairtail_log::Record;
+use fairtail_log::{Record, Sieve};
 use fairtail_tier::{Cursor, Error as TierError};
 
 use super::Stream;
-use super::calls::{Fetch, Fetched};
+use super::calls::{FETCH_BYTES, Fetch};
 use crate::Error;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,71 +21,93 @@ pub enum ReadError {
     Unreadable(String),
 }
 
-/// Yields the records that hold messages, with no gap and no repeat.
+/// Yields the records that hold messages and pass its sieve, with no gap and no repeat.
 pub struct Reader {
     stream: Stream,
-    /// The offset after what has been taken.
+    sieve: Option<Sieve>,
+    /// The offset after what has been taken, or is in `fetched`.
     next_offset: u64,
-    local: Option<Cursor>,
+    /// For a reader with no sieve, on a node with a replica.
+    cursor: Option<Cursor>,
     fetched: VecDeque<Record>,
 }
 
 impl Reader {
-    pub(super) fn new(stream: Stream, next_offset: u64) -> Self {
-        Self { stream, next_offset, local: None, fetched: VecDeque::new() }
+    pub(super) fn new(stream: Stream, next_offset: u64, sieve: Option<Sieve>) -> Self {
+        Self { stream, sieve, next_offset, cursor: None, fetched: VecDeque::new() }
     }
 
     /// Waits until there are records to take, and returns the size of those that
     /// [`Self::take`] would give.
     pub async fn fill(&mut self, most: usize) -> Result<u64, ReadError> {
-        let Stream { broker, log } = &self.stream;
         while self.fetched.is_empty() {
+            let Stream { broker, log } = &self.stream;
             if log.deleted.is_cancelled() {
                 return Err(ReadError::Deleted);
             }
-            if self.local.is_none() {
-                let view =
-                    log.replica().map(|replica| replica.view).filter(|view| !view.is_closed());
-                self.local =
-                    view.map(|view| Cursor::new(broker.host.tier.clone(), view, self.next_offset));
+            let tier = &broker.host.tier;
+            let view =
+                || log.replica().map(|replica| replica.view).filter(|view| !view.is_closed());
+            if self.cursor.is_none() && self.sieve.is_none() {
+                self.cursor = view().map(|view| Cursor::new(tier.clone(), view, self.next_offset));
             }
-            let Some(cursor) = &mut self.local else {
-                match broker.call(log, Fetch { offset: self.next_offset }).await {
-                    Ok(Fetched { damage: Some(cause), .. }) => {
-                        return Err(ReadError::Unreadable(cause));
-                    }
-                    Ok(Fetched { records, .. }) => {
-                        self.fetched.extend(records.into_iter().map(Record::from))
-                    }
-                    Err(Error::NotFound) => return Err(ReadError::Deleted),
-                    Err(error) => return Err(ReadError::Passing(error.to_string())),
+            let error = if let Some(cursor) = &mut self.cursor {
+                match cursor.fill(most).await {
+                    Ok(bytes) => return Ok(bytes),
+                    Err(error) => error,
                 }
+            } else if let Some(view) = view() {
+                match tier.sift(&view, self.next_offset, FETCH_BYTES, self.sieve.as_ref()).await {
+                    Ok((records, next_offset)) => {
+                        (self.fetched, self.next_offset) = (records.into(), next_offset);
+                        // A long stretch with no match may never wait for anything.
+                        tokio::task::consume_budget().await;
+                        continue;
+                    }
+                    Err(error) => error,
+                }
+            } else {
+                self.fetch().await?;
                 continue;
             };
-            match cursor.fill(most).await {
-                Ok(bytes) => return Ok(bytes),
-                Err(TierError::Closed) => self.local = None,
-                Err(error) if error.is_passing() => {
-                    return Err(ReadError::Passing(error.to_string()));
-                }
-                Err(error) => return Err(ReadError::Unreadable(error.to_string())),
+            match error {
+                TierError::Closed => self.cursor = None,
+                error if error.is_passing() => return Err(ReadError::Passing(error.to_string())),
+                error => return Err(ReadError::Unreadable(error.to_string())),
             }
         }
         Ok(self.fetched.iter().take(most).map(Record::size).sum())
     }
 
+    async fn fetch(&mut self) -> Result<(), ReadError> {
+        let Stream { broker, log } = &self.stream;
+        let fetch = Fetch { offset: self.next_offset, sieve: self.sieve.clone() };
+        let fetched = broker.call(log, fetch).await.map_err(|error| match error {
+            Error::NotFound => ReadError::Deleted,
+            error => ReadError::Passing(error.to_string()),
+        })?;
+        if let Some(cause) = fetched.damage {
+            return Err(ReadError::Unreadable(cause));
+        }
+        log.last_chunk.fetch_max(fetched.last_chunk, Relaxed);
+        self.fetched.extend(fetched.records.into_iter().map(Record::from));
+        self.next_offset = fetched.next_offset;
+        Ok(())
+    }
+
     /// Up to `most` records, of those that [`Self::fill`] has made ready.
     pub fn take(&mut self, most: usize) -> Vec<Record> {
-        let records = match &mut self.local {
-            Some(cursor) => cursor.take(most),
-            None => self.fetched.drain(..most.min(self.fetched.len())).collect(),
+        let Some(cursor) = &mut self.cursor else {
+            return self.fetched.drain(..most.min(self.fetched.len())).collect();
         };
+        let records = cursor.take(most);
         self.next_offset = records.last().map_or(self.next_offset, Record::next_offset);
         records
     }
 
     /// Gives back all the memory that it holds, because its consumer has stalled.
     pub fn rest(&mut self) {
-        (self.local, self.fetched) = Default::default();
+        self.next_offset = self.fetched.front().map_or(self.next_offset, |next| next.first_offset);
+        (self.cursor, self.fetched) = Default::default();
     }
 }

@@ -3,13 +3,13 @@
 use fairtail_log::LogId;
 use prost::Message;
 
-use super::{Listing, Member, Role};
+use super::{Listing, Member, Role, SuperCreation};
 use crate::NodeId;
 
 /// With no change it only asks for the index of the last one.
 #[derive(Clone, PartialEq, Message)]
 pub struct Command {
-    #[prost(oneof = "Change", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Change", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
     pub change: Option<Change>,
 }
 
@@ -50,6 +50,11 @@ pub enum Change {
     Expel(NodeId),
     #[prost(message, tag = "13")]
     Link(Link),
+    #[prost(message, tag = "14")]
+    CreateSuper(SuperCreation),
+    /// With its partitions.
+    #[prost(string, tag = "15")]
+    DeleteSuper(String),
 }
 
 /// A queue may send its dead letters to this one.
@@ -71,6 +76,9 @@ pub struct Creation {
     /// The nodes that are serving.
     #[prost(uint64, repeated, tag = "3")]
     pub live: Vec<NodeId>,
+    /// The node that is to lead it at first; zero for any.
+    #[prost(uint64, tag = "4")]
+    pub leader: NodeId,
 }
 
 /// A replica of a log, or a version of its placement.

@@ -110,8 +110,12 @@ mod tests {
     fn a_catalogue_that_is_opened_again_never_goes_back() {
         let create = |index: u64| {
             let listing = Listing::new(LogKind::Queue, &index.to_string(), 1, Bytes::new());
-            let change =
-                Some(Change::Create(Box::new(Creation { listing, limit: 9, live: vec![1] })));
+            let change = Some(Change::Create(Box::new(Creation {
+                listing,
+                limit: 9,
+                live: vec![1],
+                leader: 0,
+            })));
             let (command, payload) =
                 (Command { change }.encode_to_vec().into(), Payload::default());
             Record {

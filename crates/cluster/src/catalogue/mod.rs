@@ -9,6 +9,7 @@ mod machine;
 mod placement;
 mod roster;
 mod state;
+mod super_stream;
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -24,6 +25,7 @@ pub use change::{Assignment, Change, Command, Creation, Link, Mark, Moves, Outco
 pub use listing::{Listing, LogKind, Placed, Placement};
 pub use machine::CatalogueMachine;
 pub use roster::{Member, Role};
+pub use super_stream::SuperCreation;
 
 use crate::{Intent, NodeId, Peers};
 use state::State;
@@ -126,6 +128,16 @@ impl Catalogue {
         let names = state.names[kind as usize].range::<str, _>((start, Bound::Unbounded));
         let matching = names.map(|(name, _)| name).take_while(|name| name.starts_with(prefix));
         matching.take(most).cloned().collect()
+    }
+
+    /// The name and the routing key of each partition that is left.
+    pub fn partitions(&self, super_stream: &str) -> Option<Vec<(String, String)>> {
+        let state = self.0.state.read();
+        let partitions = state.super_streams.get(super_stream)?.partitions.iter();
+        let listed = |log| state.listings.get(&LogId(log)).filter(|listing| !listing.is_deleted);
+        Some(
+            partitions.filter_map(|p| Some((listed(p.log)?.name.clone(), p.key.clone()))).collect(),
+        )
     }
 
     /// The queues that may send their dead letters to `target`.

@@ -109,13 +109,17 @@ pub(super) fn found(
     roster: &Roster,
     loads: &Loads,
     live: &[NodeId],
+    first_leader: NodeId,
 ) -> Placement {
     let chooser = Chooser { roster, loads, kind: listing.kind() };
     let (wanted, mut nodes) = (listing.wanted_replicas.max(1) as usize, Vec::new());
-    chooser.grow(&mut nodes, &ids(roster, |m| m.is_active() && live.contains(&m.id)), wanted);
+    let able = ids(roster, |m| m.is_active() && live.contains(&m.id));
+    let first_leader = Some(first_leader).filter(|node| able.contains(node));
+    nodes.extend(first_leader);
+    chooser.grow(&mut nodes, &able, wanted);
     let most = if nodes.is_empty() { wanted } else { wanted.min(2 * nodes.len() - 1) };
     chooser.grow(&mut nodes, &ids(roster, Member::is_active), most);
-    let leader = chooser.leader(&nodes, live).unwrap_or_default();
+    let leader = first_leader.or_else(|| chooser.leader(&nodes, live)).unwrap_or_default();
     Placement::founded_on(nodes, leader)
 }
 

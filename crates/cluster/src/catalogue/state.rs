@@ -11,9 +11,10 @@ use prost::Message;
 use super::change::Move;
 use super::placement::{self, Loads};
 use super::roster::Roster;
+use super::super_stream::{Partition, SuperStream};
 use super::{
-    Assignment, Change, Changed, Creation, FOUNDER, LOG, Link, Listing, Mark, Member, Placement,
-    Role, Verdict,
+    Assignment, Change, Changed, Creation, FOUNDER, LOG, Link, Listing, LogKind, Mark, Member,
+    Placement, Role, SuperCreation, Verdict,
 };
 use crate::NodeId;
 
@@ -27,6 +28,7 @@ pub(super) struct State {
     pub last_id: u64,
     pub listings: BTreeMap<LogId, Arc<Listing>>,
     pub roster: Roster,
+    pub super_streams: BTreeMap<String, SuperStream>,
     /// These two follow from the listings. The names are by kind.
     pub names: [BTreeMap<String, LogId>; 2],
     pub loads: Loads,
@@ -44,6 +46,8 @@ struct Saved {
     roster: Roster,
     #[prost(uint64, tag = "5")]
     changed_at: u64,
+    #[prost(btree_map = "string, message", tag = "6")]
+    super_streams: BTreeMap<String, SuperStream>,
 }
 
 fn verdict(is_changed: bool) -> Verdict {
@@ -59,12 +63,23 @@ impl State {
         let Self { changed_at, last_id, .. } = *self;
         let listings = self.listings.values().map(|listing| Listing::clone(listing)).collect();
         let (secret, roster) = (self.secret.clone(), self.roster.clone());
-        Saved { secret, last_id, listings, roster, changed_at }.encode_to_vec().into()
+        Saved {
+            secret,
+            last_id,
+            listings,
+            roster,
+            changed_at,
+            super_streams: self.super_streams.clone(),
+        }
+        .encode_to_vec()
+        .into()
     }
 
     pub(super) fn restore(saved: &[u8]) -> Result<Self, Damage> {
-        let Saved { secret, last_id, listings, roster, changed_at } = Saved::decode(saved)?;
-        let mut state = Self { changed_at, secret, last_id, roster, ..Self::default() };
+        let Saved { secret, last_id, listings, roster, changed_at, super_streams } =
+            Saved::decode(saved)?;
+        let mut state =
+            Self { changed_at, secret, last_id, roster, super_streams, ..Self::default() };
         listings.into_iter().for_each(|listing| state.insert(listing));
         Ok(state)
     }
@@ -183,6 +198,14 @@ impl State {
                 };
                 (log, self.edit(log, changed, link))
             }
+            Change::CreateSuper(creation) => self.create_super(creation, changed),
+            Change::DeleteSuper(name) => {
+                let deleted = self.super_streams.remove(&name);
+                for partition in deleted.iter().flat_map(|deleted| &deleted.partitions) {
+                    self.apply(Change::Delete(partition.log), changed);
+                }
+                (0, verdict(deleted.is_some()))
+            }
             Change::Expel(node) => {
                 changed.logs.insert(LOG);
                 let expel = |members: &mut Vec<Member>| members.retain(|member| member.id != node);
@@ -192,20 +215,46 @@ impl State {
     }
 
     fn create(&mut self, creation: Creation, changed: &mut Changed) -> (u64, Verdict) {
-        let Creation { listing, limit, live } = creation;
+        let Creation { listing, limit, live, leader } = creation;
         if let Some(id) = self.names[listing.kind() as usize].get(&listing.name) {
             return (id.0, Verdict::Unchanged);
         }
-        if self.names.iter().map(BTreeMap::len).sum::<usize>() as u64 >= limit {
+        if self.count() >= limit {
             return (0, Verdict::Refused);
         }
         self.last_id += 1;
-        let placement = placement::found(&listing, &self.roster, &self.loads, &live);
+        let placement = placement::found(&listing, &self.roster, &self.loads, &live, leader);
         changed.may_rebalance |= placement.replicas.len()
             < (listing.wanted_replicas as usize).min(self.roster.members.len());
         changed.logs.insert(LogId(self.last_id));
         self.insert(Listing { id: self.last_id, placement, is_deleted: false, ..listing });
         (self.last_id, Verdict::Changed)
+    }
+
+    fn count(&self) -> u64 {
+        self.names.iter().map(BTreeMap::len).chain([self.super_streams.len()]).sum::<usize>() as u64
+    }
+
+    /// Returns the id of the first partition.
+    fn create_super(&mut self, creation: SuperCreation, changed: &mut Changed) -> (u64, Verdict) {
+        let SuperCreation { name, partitions, keys } = creation;
+        let exists = |partition: &Creation| {
+            self.names[LogKind::Stream as usize].contains_key(&partition.listing.name)
+        };
+        if self.super_streams.contains_key(&name) || partitions.iter().any(exists) {
+            return (0, Verdict::Unchanged);
+        }
+        if partitions
+            .iter()
+            .any(|partition| self.count() + partitions.len() as u64 >= partition.limit)
+        {
+            return (0, Verdict::Refused);
+        }
+        let first = self.last_id + 1;
+        let create = |(creation, key)| Partition { log: self.create(creation, changed).0, key };
+        let partitions = partitions.into_iter().zip(keys).map(create).collect();
+        self.super_streams.insert(name, SuperStream { partitions });
+        (first, Verdict::Changed)
     }
 
     fn settled(&mut self, Mark { log, number }: Mark, changed: &mut Changed) -> Verdict {

@@ -1,0 +1,102 @@
+//! One consumer's place in a group, from its own node.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Stream;
+use super::groups::{Attend, Member, Stance};
+use super::machine::Request;
+use crate::call::{Attempt, Call};
+use crate::registry::Log;
+use crate::{Broker, Error, random};
+
+const RETRY_AFTER: Duration = Duration::from_millis(200);
+
+impl Call for Attend {
+    const NUMBER: u8 = 7;
+    type Output = ();
+
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<()> {
+        let mut absence = Absence { broker, log, group: Some(self.group.clone()) };
+        let answer = broker.streams.ask(log.id, 0, |reply| Request::Attend(self, reply)).await;
+        absence.group = None;
+        Ok(answer??)
+    }
+}
+
+/// Tells the leader if a call is dropped before its answer.
+struct Absence<'a> {
+    broker: &'a Broker,
+    log: &'a Log,
+    group: Option<String>,
+}
+
+impl Drop for Absence<'_> {
+    fn drop(&mut self) {
+        if let Some(group) = self.group.take() {
+            self.broker.streams.submit(self.log.id, Request::Review(group));
+        }
+    }
+}
+
+/// Dropping it leaves the group, so its consumer must have stopped by then.
+pub struct Membership {
+    stream: Stream,
+    attend: Attend,
+}
+
+impl Stream {
+    /// Of a super stream's partition `partition`, the member with that number is the active one,
+    /// counting round. Otherwise the first is.
+    pub async fn join(&self, group: &str, partition: u32) -> Result<Membership, Error> {
+        let member =
+            Member { id: u64::from_le_bytes(random()), partition, ..self.broker.as_member() };
+        let membership = Membership {
+            stream: self.clone(),
+            attend: Attend { group: group.into(), member, stance: 0 },
+        };
+        membership.attend(Stance::Joining).await.map(|()| membership)
+    }
+}
+
+impl Broker {
+    pub(super) fn as_member(&self) -> Member {
+        Member { node: self.host.node, process: self.process, ..Member::default() }
+    }
+}
+
+impl Membership {
+    async fn attend(&self, stance: Stance) -> Result<(), Error> {
+        let Stream { broker, log } = &self.stream;
+        broker.call(log, Attend { stance: stance.into(), ..self.attend.clone() }).await
+    }
+
+    /// Returns when this member is to be active.
+    pub async fn turn(&self) {
+        while self.attend(Stance::Waiting).await.is_err() {
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+    }
+
+    /// Returns when it is to stop: another's turn has come, or the leader is out of reach.
+    pub async fn end_of_turn(&self) {
+        let _ = self.attend(Stance::Active).await;
+    }
+
+    /// Keeps the next member waiting, until this is dropped for [`Self::turn`].
+    pub async fn yielding(&self) -> std::convert::Infallible {
+        loop {
+            let _ = self.attend(Stance::Yielding).await;
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let Stream { broker, log } = self.stream.clone();
+        let leave = Attend { stance: Stance::Leaving.into(), ..self.attend.clone() };
+        // If this fails, the leader drops it a little later.
+        broker.runtime.clone().spawn(async move { broker.call(&log, leave).await });
+    }
+}

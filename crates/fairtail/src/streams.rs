@@ -1,0 +1,116 @@
+//! `fairtail streams`.
+
+use clap::{Args, Subcommand};
+use fairtail_stream::{Import, Login, Progress};
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::serve;
+
+const USUAL_PORT: u16 = 5552;
+
+#[derive(Subcommand)]
+pub(crate) enum Streams {
+    /// Copy a stream from a running RabbitMQ; run it again to go on where it stopped
+    Import(ImportFlags),
+}
+
+#[derive(Args)]
+pub(crate) struct ImportFlags {
+    /// The stream's name at the source
+    stream: String,
+    /// The source, as rabbitmq-stream://USER:PASSWORD@HOST:PORT/VIRTUAL-HOST, or just HOST
+    #[arg(long, value_name = "URL", env = "FAIRTAIL_IMPORT_FROM", hide_env_values = true)]
+    from: String,
+    /// A fairtail node's stream address, in the same form
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "FAIRTAIL_IMPORT_TO",
+        hide_env_values = true,
+        default_value = "127.0.0.1:5552"
+    )]
+    to: String,
+    /// The copy's name [default: the same]
+    #[arg(long = "as", value_name = "NAME")]
+    name: Option<String>,
+    /// An argument for the copy if it does not exist yet, such as max-age=7D
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    argument: Vec<(String, String)>,
+    /// Go on copying until Ctrl-C, and then up to the source's end
+    #[arg(long)]
+    follow: bool,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or("write a key, = and a value")
+}
+
+/// An error does not quote it, since it may hold a password.
+fn login(flag: &str, text: &str) -> Result<Login, String> {
+    let text = if text.contains("://") { text.into() } else { format!("rabbitmq-stream://{text}") };
+    let url =
+        Url::parse(&text).ok().filter(|url| url.scheme() == "rabbitmq-stream" && url.has_host());
+    let url = url.ok_or_else(|| {
+        format!("write --{flag} as rabbitmq-stream://USER:PASSWORD@HOST:PORT/VIRTUAL-HOST")
+    })?;
+    let part = |text: &str, default: &str| {
+        percent_decode_str(if text.is_empty() { default } else { text }).decode_utf8_lossy().into()
+    };
+    Ok(Login {
+        address: format!(
+            "{}:{}",
+            url.host_str().unwrap_or_default(),
+            url.port().unwrap_or(USUAL_PORT)
+        ),
+        user: part(url.username(), "guest"),
+        password: part(url.password().unwrap_or_default(), "guest"),
+        virtual_host: part(url.path().trim_start_matches('/'), "/"),
+    })
+}
+
+pub(crate) fn run(Streams::Import(flags): Streams) -> Result<(), String> {
+    let import = Import {
+        source: login("from", &flags.from)?,
+        target: login("to", &flags.to)?,
+        target_stream: flags.name.unwrap_or_else(|| flags.stream.clone()),
+        stream: flags.stream,
+        arguments: flags.argument,
+    };
+    let same = |login: &Login| (login.address.clone(), login.virtual_host.clone());
+    if same(&import.source) == same(&import.target) && import.stream == import.target_stream {
+        return Err("the source and the copy are the same stream; give --to or --as".into());
+    }
+    let style = ProgressStyle::with_template(
+        "{wide_bar} {human_pos}/{human_len} offsets, {per_sec:>10}, {eta} left",
+    );
+    let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
+    let report = |Progress { first, next, end, .. }| {
+        bar.set_length(end.saturating_sub(first));
+        bar.set_position(next.saturating_sub(first));
+    };
+    let done = serve::runtime("import", 0)?.block_on(async {
+        let signalled = flags.follow.then(serve::signalled).transpose()?;
+        let cut_over = async {
+            if let Some(signalled) = signalled {
+                signalled.await;
+            }
+        };
+        import.run(cut_over, report).await.map_err(|error| {
+            format!("{error}; what was copied stays, and another run goes on from there")
+        })
+    });
+    bar.finish_and_clear();
+    let Progress { messages, next, missed, .. } = done?;
+    if missed > 0 {
+        eprintln!(
+            "warning: the source had dropped {} offsets that were not copied yet",
+            HumanCount(missed)
+        );
+    }
+    println!("copied {} messages, up to the source's offset {next}", HumanCount(messages));
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! Delivers one subscription's chunks, a chunk for each credit. The messages are not parsed or
+//! copied: a frame's header and the stored bytes go to the socket side by side.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use fairtail_broker::stream::{ReadError, Reader, Record, Stream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use crate::code::{Code, Fault, key};
+use crate::outbox::Outbox;
+use crate::session::close_frame;
+
+const STALLED_AFTER: Duration = Duration::from_secs(5);
+pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub(crate) struct Delivery {
+    pub subscription: u8,
+    pub stream: Stream,
+    pub credit: Arc<Semaphore>,
+    pub outbox: Outbox,
+    /// Of Deliver. The second says which chunk is the stream's newest.
+    pub version: u16,
+}
+
+impl Delivery {
+    /// Returns when the stream is deleted, which the session tells the client, or cannot be read.
+    pub(crate) async fn run(&self, reader: Reader) {
+        if let error @ ReadError::Unreadable(_) = self.deliver(reader).await {
+            // The protocol has no error for one subscription, and skipping would hide a gap.
+            tracing::error!(%error, "closing a consumer whose stream cannot be read");
+            let fault =
+                Fault(Code::InternalError, "the stream cannot be read: see the server's log");
+            self.outbox.close_with(close_frame(fault));
+        }
+    }
+
+    async fn deliver(&self, mut reader: Reader) -> ReadError {
+        let Self { credit, outbox, .. } = self;
+        loop {
+            // Nothing is read until there is credit for it, and a stalled consumer holds no memory.
+            if timeout(STALLED_AFTER, credit.acquire()).await.is_err() {
+                reader.rest();
+                drop(credit.acquire().await);
+            }
+            let most = credit.available_permits();
+            let bytes = match reader.fill(most).await {
+                Ok(bytes) => bytes as usize,
+                Err(ReadError::Passing(error)) => {
+                    tracing::warn!(%error, "a consumer waits for the object store or another node");
+                    tokio::time::sleep(RETRY_AFTER).await;
+                    continue;
+                }
+                Err(error) => return error,
+            };
+            let Ok(reserved) = timeout(STALLED_AFTER, outbox.reserve_delivery(bytes)).await else {
+                reader.rest();
+                outbox.reserve_delivery(bytes).await;
+                continue;
+            };
+            let records = reader.take(most);
+            credit.forget_permits(records.len());
+            reserved.send_parts(self.frames(records));
+        }
+    }
+
+    fn frames(&self, records: Vec<Record>) -> Vec<Bytes> {
+        let (mut headers, last_chunk) =
+            (Vec::with_capacity(72 * records.len()), self.stream.last_chunk());
+        for record in &records {
+            let newest = last_chunk.unwrap_or(0).max(record.first_offset).to_be_bytes();
+            let (newest, chunk_header) =
+                (&newest[..if self.version == 2 { 8 } else { 0 }], record.chunk_header());
+            headers.put_u32(
+                (5 + newest.len() + chunk_header.len() + record.payload.data.len()) as u32,
+            );
+            headers.put_u16(key::DELIVER);
+            headers.put_u16(self.version);
+            headers.put_u8(self.subscription);
+            headers.put_slice(newest);
+            headers.put_slice(&chunk_header);
+        }
+        let header_bytes = headers.len() / records.len();
+        let mut headers = Bytes::from(headers);
+        records
+            .into_iter()
+            .flat_map(|record| [headers.split_to(header_bytes), record.payload.data])
+            .collect()
+    }
+}

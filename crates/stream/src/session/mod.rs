@@ -1,0 +1,202 @@
+//! An open connection: takes each request in order and answers it.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fairtail_broker::stream::News;
+use tokio::io::AsyncRead;
+use tokio::time::Instant;
+
+use crate::code::{Code, Fault, key};
+use crate::frames::Frames;
+use crate::handshake::Tuning;
+use crate::news::UsedStreams;
+use crate::outbox::Outbox;
+use crate::publishing::Publishers;
+use crate::request::Request;
+use crate::response::Frame;
+use crate::subscription::Subscription;
+use crate::{Address, LAST_WORDS, Server, VirtualHost};
+
+mod calls;
+
+/// A client is dead after this many heartbeat intervals of silence.
+const SILENT_INTERVALS: u32 = 3;
+const REST_AFTER: Duration = Duration::from_secs(5);
+
+const OUT_OF_ORDER: Fault = Fault(Code::UnknownFrame, "the handshake is over");
+
+pub(crate) struct Session<'a> {
+    server: &'a Server,
+    host: VirtualHost<'a>,
+    outbox: Outbox,
+    advertised: Address,
+    publishers: Publishers,
+    subscriptions: HashMap<u8, Subscription>,
+    used: UsedStreams,
+    /// Of Deliver.
+    delivery_version: u16,
+}
+
+/// Ends a session with this frame, which may be empty.
+struct End(Bytes);
+
+impl From<Fault> for End {
+    fn from(fault: Fault) -> Self {
+        tracing::info!(code = ?fault.0, reason = fault.1, "closing a stream connection");
+        Self(close_frame(fault))
+    }
+}
+
+pub(crate) fn close_frame(Fault(code, reason): Fault) -> Bytes {
+    Frame::new(key::CLOSE).u32(1).code(code).string(reason).finish()
+}
+
+impl<'a> Session<'a> {
+    pub(crate) fn new(
+        server: &'a Server,
+        host: VirtualHost<'a>,
+        outbox: Outbox,
+        advertised: Address,
+    ) -> Self {
+        let (subscriptions, used) = Default::default();
+        let publishers = Publishers::new(outbox.clone());
+        Self {
+            server,
+            host,
+            outbox,
+            advertised,
+            publishers,
+            subscriptions,
+            used,
+            delivery_version: 1,
+        }
+    }
+
+    pub(crate) async fn run(mut self, frames: &mut Frames<impl AsyncRead + Unpin>, tuning: Tuning) {
+        let Err(End(last_frame)) = self.serve(frames, tuning).await;
+        self.subscriptions.clear();
+        let confirmed = async {
+            self.publishers.flush().await;
+            self.outbox.settled().await;
+        };
+        let _ = tokio::time::timeout(LAST_WORDS, confirmed).await;
+        self.outbox.close_with(last_frame);
+    }
+
+    async fn serve(
+        &mut self,
+        frames: &mut Frames<impl AsyncRead + Unpin>,
+        tuning: Tuning,
+    ) -> Result<std::convert::Infallible, End> {
+        let patience = tuning.heartbeat.map(|interval| interval * SILENT_INTERVALS);
+        let mut stopping = std::pin::pin!(self.server.stopping.cancelled());
+        let mut checks =
+            tokio::time::interval(tuning.heartbeat.map_or(REST_AFTER, |h| h.min(REST_AFTER)));
+        checks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut heard_at = None;
+        loop {
+            loop {
+                let unread_bytes = frames.unread_bytes();
+                let Some(frame) = frames.next(tuning.max_frame)? else { break };
+                self.handle(Request::decode(frame)?, unread_bytes).await?;
+            }
+            self.publishers.flush().await;
+            // Counted from here, so that time spent holding the client back is not its silence.
+            let silent_since = *heard_at.get_or_insert_with(Instant::now);
+            tokio::select! {
+                biased;
+                () = &mut stopping => return Err(End(Bytes::new())),
+                Some((news, stream)) = self.used.next_news() => {
+                    if news == News::Deleted || tuning.follows_moves {
+                        self.tell(news, stream).await;
+                    }
+                }
+                filled = frames.fill() => {
+                    filled.map_err(|_| End(Bytes::new()))?;
+                    heard_at = None;
+                }
+                _ = checks.tick() => {
+                    if patience.is_some_and(|patience| silent_since.elapsed() >= patience) {
+                        tracing::info!("closing a stream connection that missed its heartbeats");
+                        return Err(End(Bytes::new()));
+                    }
+                    if silent_since.elapsed() >= REST_AFTER {
+                        frames.rest();
+                    }
+                }
+            }
+        }
+    }
+
+    async fn handle(&mut self, request: Request<'_>, unread_bytes: usize) -> Result<(), End> {
+        match request {
+            Request::Publish { publisher, entries } => {
+                self.publishers.gather(publisher, entries, unread_bytes).await;
+            }
+            Request::Credit { subscription, credit } => match self.subscriptions.get(&subscription)
+            {
+                Some(known) => known.grant(credit),
+                None => {
+                    let refusal =
+                        Frame::new(key::CREDIT | key::RESPONSE).code(Code::NoSuchSubscription);
+                    self.outbox.send(refusal.u8(subscription)).await;
+                }
+            },
+            Request::StoreOffset { consumer, stream: name, offset } => {
+                if let Ok(stream) = self.stream_for(consumer, name).await {
+                    let used = self.used.add(&stream, name);
+                    used.has_stored_offset = true;
+                    used.writer().store_offset(consumer, offset).await;
+                }
+            }
+            Request::Updated(answer) => {
+                if let Some(member) = self.subscriptions.get(&(answer.correlation as u8)) {
+                    // The next member asks for the offset that this one stored last.
+                    self.used.settle(member.stream).await;
+                    member.updated(answer);
+                }
+            }
+            Request::Heartbeat => {}
+            Request::Tune { .. } => return Err(OUT_OF_ORDER.into()),
+            Request::Call(key, correlation, call) => {
+                self.publishers.flush().await;
+                self.call(key, correlation, call).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Before a response, since the next request may already use the ids that a deletion frees.
+    async fn tell_of_deletions(&mut self) {
+        for stream in self.used.deleted() {
+            self.tell(News::Deleted, stream).await;
+        }
+    }
+
+    async fn tell(&mut self, news: News, stream: u64) {
+        let Some(used) = self.used.get(stream) else { return };
+        let mut is_concerned = if news == News::Deleted {
+            self.publishers.delete_all_of(stream) || used.has_stored_offset
+        } else {
+            self.publishers.release_all_of(stream)
+        };
+        if news != News::LeaderMoved {
+            let ended: Vec<_> = self.subscriptions.extract_if(|_, s| s.stream == stream).collect();
+            for (_, subscription) in ended {
+                subscription.end().await;
+                is_concerned = true;
+            }
+        }
+        if is_concerned {
+            // A client sends again what is unconfirmed when it hears this.
+            self.used.settle(stream).await;
+            let update = Frame::new(key::METADATA_UPDATE).code(Code::StreamUnavailable);
+            self.outbox.send(update.string(&used.name)).await;
+        }
+        if news == News::Deleted {
+            self.used.remove(stream);
+        }
+    }
+}

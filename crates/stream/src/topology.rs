@@ -1,0 +1,98 @@
+//! The commands that create, delete and describe streams and super streams in one virtual host.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use fairtail_broker::Broker;
+use fairtail_broker::stream::{Created, Stream};
+
+use crate::arguments;
+use crate::code::Code;
+use crate::fields::List;
+use crate::request::Properties;
+
+const MOST_PARTITIONS: usize = 1000;
+const LONGEST_KEY: usize = 255;
+
+#[derive(Clone, Copy)]
+pub struct VirtualHost<'a> {
+    pub broker: &'a Arc<Broker>,
+    pub name: &'a str,
+}
+
+impl VirtualHost<'_> {
+    /// The broker has one space of names. No stream's own name can start as these do.
+    fn prefix(self) -> String {
+        format!("amq.{}/{}/", self.name.len(), self.name)
+    }
+
+    fn qualify(self, name: &str) -> String {
+        if self.name == "/" && !name.starts_with("amq.") {
+            name.into()
+        } else {
+            self.prefix() + name
+        }
+    }
+
+    pub async fn stream(self, name: &str) -> Result<Stream, fairtail_broker::Error> {
+        self.broker.stream(&self.qualify(name)).await
+    }
+
+    pub(crate) async fn create(self, name: &str, arguments: &Properties<'_>) -> Result<(), Code> {
+        let settings =
+            arguments::settings(arguments.iter()).filter(|_| arguments::is_valid_name(name));
+        match self
+            .broker
+            .create_stream(&self.qualify(name), settings.ok_or(Code::PreconditionFailed)?)
+            .await?
+        {
+            Created::New => Ok(()),
+            Created::ExistsAlike => Err(Code::StreamExists),
+            Created::ExistsOtherwise => Err(Code::PreconditionFailed),
+        }
+    }
+
+    pub(crate) async fn delete(self, name: &str) -> Result<(), Code> {
+        Ok(self.broker.delete_stream(&self.qualify(name)).await?)
+    }
+
+    pub(crate) async fn create_super(
+        self,
+        name: &str,
+        partitions: &List<'_, &str>,
+        keys: &List<'_, &str>,
+        arguments: &Properties<'_>,
+    ) -> Result<(), Code> {
+        let is_valid = (1..=MOST_PARTITIONS).contains(&partitions.len())
+            && partitions.len() == keys.len()
+            && partitions.iter().collect::<BTreeSet<_>>().len() == keys.len()
+            && partitions.iter().chain([name]).all(arguments::is_valid_name)
+            && keys.iter().all(|key| key.len() <= LONGEST_KEY);
+        let settings = arguments::settings(arguments.iter())
+            .filter(|_| is_valid)
+            .ok_or(Code::PreconditionFailed)?;
+        let partitions: Vec<_> = partitions
+            .iter()
+            .zip(keys.iter())
+            .map(|(name, key)| (self.qualify(name), key.into()))
+            .collect();
+        let is_new =
+            self.broker.create_super_stream(&self.qualify(name), &partitions, settings).await?;
+        is_new.then_some(()).ok_or(Code::StreamExists)
+    }
+
+    pub(crate) async fn delete_super(self, name: &str) -> Result<(), Code> {
+        Ok(self.broker.delete_super_stream(&self.qualify(name)).await?)
+    }
+
+    /// All of them, or those that have a routing key.
+    pub(crate) async fn partitions(
+        self,
+        name: &str,
+        key: Option<&str>,
+    ) -> Result<Vec<String>, Code> {
+        let (all, prefix) = (self.broker.partitions(&self.qualify(name)).await?, self.prefix());
+        let routed = all.iter().filter(|(_, bound)| key.is_none_or(|key| key == bound));
+        Ok(routed.map(|(name, _)| name.strip_prefix(&prefix).unwrap_or(name).into()).collect())
+    }
+}

@@ -1,0 +1,61 @@
+//! Reads for a consumer that filters. A fragment's index has the filters of each block's chunks,
+//! so blocks that cannot match are never fetched.
+
+use fairtail_log::{Record, Sieve, Target};
+
+use crate::reader::Amount;
+use crate::{Error, LogView, Tier};
+
+const RANGES_AT_ONCE: usize = 16;
+
+impl Tier {
+    /// Looks through the next stretch from `offset`, once that is committed. Returns up to about
+    /// `bytes` of the records that pass, which may be none, and the offset to go on from.
+    pub async fn sift(
+        &self,
+        view: &LogView,
+        offset: u64,
+        bytes: u64,
+        sieve: Option<&Sieve>,
+    ) -> Result<(Vec<Record>, u64), Error> {
+        view.committed(offset).await;
+        if view.is_closed() {
+            return Err(Error::Closed);
+        }
+        let offset = offset.max(view.offsets().start);
+        let mut stored = None;
+        if let Some(sieve) = sieve.filter(|_| !view.is_local(offset)) {
+            // If this fails, the plain read finds the way on or reports the cause.
+            stored = self.sift_fragment(view, offset, bytes, sieve).await.ok();
+        }
+        let (mut records, end) = match stored {
+            Some(sifted) => sifted,
+            None => {
+                let records = self.read(view, Target::Offset(offset), Amount::Bytes(bytes)).await?;
+                (records.to_vec(), records.last().map_or(offset, Record::next_offset))
+            }
+        };
+        records.retain(|Record { payload, first_offset, .. }| {
+            let is_new =
+                payload.messages > 0 && first_offset + u64::from(payload.messages) > offset;
+            is_new && sieve.is_none_or(|sieve| sieve.passes(&payload.filter))
+        });
+        Ok((records, end))
+    }
+
+    async fn sift_fragment(
+        &self,
+        view: &LogView,
+        offset: u64,
+        bytes: u64,
+        sieve: &Sieve,
+    ) -> Result<(Vec<Record>, u64), Error> {
+        let (log, store) = (view.id(), self.required_store()?);
+        let fragment = self.fragment(log, &view.manifest().root, Target::Offset(offset)).await?;
+        let (ranges, end) =
+            self.stored_outline(log, fragment).await?.sift(offset, sieve, bytes, RANGES_AT_ONCE);
+        let fetches = ranges.into_iter().map(|range| self.fetch(store, log, fragment, range));
+        let fetched = futures_util::future::try_join_all(fetches).await?;
+        Ok((fetched.iter().flat_map(|fetched| fetched.records().to_vec()).collect(), end))
+    }
+}
