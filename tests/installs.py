@@ -13,6 +13,7 @@ from harness.process import ROOT
 from harness.stores import Unavailable, from_conda_forge
 
 PROGRAMS = Path(__file__).with_name("programs")
+RUST_PROGRAM = PROGRAMS / "rust_stream"
 OLD_BOTOCORE = "botocore==1.31.62"
 
 
@@ -32,8 +33,8 @@ def python_with(folder, *requirements):
 
 
 @cache
-def javascript():
-    """Returns a function that runs a command among the programs and their packages."""
+def among_javascript():
+    """Returns the options that start a process among the programs and their packages."""
     try:
         node = Path(from_conda_forge("nodejs=22", "nodejs", "bin/node"))
     except Unavailable as reason:
@@ -42,7 +43,21 @@ def javascript():
     shutil.copytree(PROGRAMS, home, dirs_exist_ok=True)
     options = {"cwd": home, "env": os.environ | {"PATH": f"{node.parent}:{os.environ['PATH']}"}}
     install(["npm", "install", "--silent", "--no-audit", "--ignore-scripts"], **options)
-    return lambda *command: output_of(command, **options)
+    return options
+
+
+def javascript():
+    """Returns a function that runs a command there."""
+    return lambda *command: output_of(command, **among_javascript())
+
+
+def cargo(verb, *flags):
+    """Runs on the Rust program. Only the download is excused: a failure to compile is a fault."""
+    home = ROOT / "target" / "rust-stream"
+    install(["cargo", "fetch", "--locked"], cwd=RUST_PROGRAM)
+    command = ["cargo", verb, "--locked", f"--target-dir={home}", *flags]
+    subprocess.run(command, cwd=RUST_PROGRAM, check=True)
+    return home / "debug" / "rust-stream"
 
 
 def output_of(command, **options):
