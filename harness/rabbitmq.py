@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from harness.process import ROOT, accepts, free_port, wait_for
+from harness.stores import installed
 
 HOME = Path(os.environ.get("RABBITMQ_PREFIX", ROOT / "target" / "rabbitmq"))
 
@@ -21,9 +22,8 @@ class RabbitMQ:
         self.name = f"bench-{self.stream_port}@localhost"
 
     def __enter__(self) -> Self:
-        if not HOME.exists():
-            install = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", str(HOME)]
-            subprocess.run([*install, "rabbitmq-server=4.2"], check=True)
+        install = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", str(HOME)]
+        installed(HOME / "lib/rabbitmq/sbin/rabbitmq-server", [*install, "rabbitmq-server=4.2"])
         here, seed = self.directory, self.seed
         self.epmd_port: str = seed.epmd_port if seed else str(free_port())
         (here / "plugins").write_text("[rabbitmq_stream].")

@@ -2,6 +2,7 @@
 
 import socket
 import struct
+import time
 import zlib
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,7 @@ DECLARE, PUBLISH, CONFIRM, PUBLISH_ERROR, SEQUENCE, DELETE_PUBLISHER = range(1, 
 SUBSCRIBE, DELIVER, CREDIT, STORE_OFFSET, QUERY_OFFSET, UNSUBSCRIBE = range(7, 13)
 CREATE, DELETE, METADATA, METADATA_UPDATE, PEER_PROPERTIES, SASL_HANDSHAKE = range(13, 19)
 AUTHENTICATE, TUNE, OPEN, CLOSE, HEARTBEAT = range(19, 24)
+ROUTE, PARTITIONS, CONSUMER_UPDATE, VERSIONS, STATS, CREATE_SUPER, DELETE_SUPER = range(24, 31)
 FIRST, LAST, NEXT = (struct.pack(">H", kind) for kind in (1, 2, 3))
 
 
@@ -34,15 +36,23 @@ class Location(NamedTuple):
     replicas: list[int]
 
 
+class Role(NamedTuple):
+    """A ConsumerUpdate."""
+
+    correlation: int
+    subscription: int
+    is_active: bool
+
+
 def parse_chunk(content: bytes) -> Chunk:
-    magic, _, records, time, _, offset, crc, length = struct.unpack_from(">HHIqQQII", content, 1)
+    magic, _, records, stamp, _, offset, crc, length = struct.unpack_from(">HHIqQQII", content, 1)
     data, bodies, at = content[49:], [], 0
     assert (magic, crc, length) == (0x5000, zlib.crc32(data), len(data))
     while at < len(data) and data[at] < 0x80:
         end = at + 4 + struct.unpack_from(">I", data, at)[0]
         bodies.append(data[at + 4 : end])
         at = end
-    return Chunk(offset, time, records, data, bodies)
+    return Chunk(offset, stamp, records, data, bodies)
 
 
 def at_offset(offset: int) -> bytes:
@@ -59,6 +69,14 @@ def string(text: str) -> bytes:
 
 def sized(data: bytes) -> bytes:
     return struct.pack(">I", len(data)) + data
+
+
+def strings(texts: Sequence[str]) -> bytes:
+    return struct.pack(">I", len(texts)) + b"".join(map(string, texts))
+
+
+def sub_batch(count: int, data: bytes, codec: int = 0) -> bytes:
+    return struct.pack(">BHI", 0x80 | codec << 4, count, len(data)) + sized(data)
 
 
 def pairs(mapping: dict[str, str]) -> bytes:
@@ -101,8 +119,8 @@ class Wire:
         self.send(frame(TUNE, struct.pack(">II", max_frame, heartbeat)))
         return self
 
-    def open(self, **tuning: int) -> Self:
-        assert self.tune(**tuning).code(OPEN, string("/")) == 1
+    def open(self, host: str = "/", **tuning: int) -> Self:
+        assert self.tune(**tuning).code(OPEN, string(host)) == 1
         return self
 
     def read(self) -> tuple[int, bytes]:
@@ -144,6 +162,32 @@ class Wire:
     def create(self, stream: str, arguments: dict[str, str] | None = None) -> int:
         return self.code(CREATE, string(stream) + pairs(arguments or {}))
 
+    def create_super(self, name: str, partitions: Sequence[str], keys: Sequence[str]) -> int:
+        return self.code(
+            CREATE_SUPER, string(name) + strings(partitions) + strings(keys) + bytes(4)
+        )
+
+    def has_none(self, key: int) -> bool:
+        """Whether no such frame comes. The pause gives a wrong one time to."""
+        time.sleep(0.2)
+        self.call(METADATA, bytes(4))
+        return all(key != found for found, _ in self.skipped)
+
+    def stats(self, stream: str) -> dict[str, int]:
+        answer, found, at = self.call(STATS, string(stream)), {}, 6
+        while at < len(answer):
+            end = at + 2 + int.from_bytes(answer[at : at + 2])
+            found[answer[at + 2 : end].decode()] = struct.unpack_from(">q", answer, end)[0]
+            at = end + 8
+        return found
+
+    def store_offset(self, stream: str, name: str, offset: int) -> None:
+        self.send(frame(STORE_OFFSET, string(name) + string(stream) + struct.pack(">Q", offset)))
+
+    def number(self, key: int, stream: str, name: str) -> tuple[int, int]:
+        """The code and the value of a sequence or a stored offset."""
+        return struct.unpack(">HQ", self.call(key, string(name) + string(stream)))
+
     def locate(self, stream: str) -> Location:
         answer, ports, at = self.call(METADATA, struct.pack(">I", 1) + string(stream)), {}, 4
         for _ in range(int.from_bytes(answer[:4])):
@@ -174,6 +218,27 @@ class Wire:
     def publish(self, bodies: Sequence[bytes], ids: Iterable[int] | None = None) -> list[int]:
         self.send(publish_frame(bodies, ids))
         return self.confirms(len(bodies))
+
+    def publish_entry(self, entry: bytes, number: int = 0, value: str | None = None) -> None:
+        """With a filter `value` it takes the second version of Publish."""
+        content = struct.pack(">BIQ", 0, 1, number) + (b"" if value is None else string(value))
+        self.send(frame(PUBLISH, content + entry, version=1 if value is None else 2))
+        assert self.confirms(1) == [number]
+
+    def join(self, stream: str, group: str = "g", credit: int = 10, within: str = "") -> Self:
+        """Subscribes as a single active consumer, perhaps `within` a super stream."""
+        properties = {"single-active-consumer": "true", "name": group}
+        properties |= {"super-stream": within} if within else {}
+        assert self.subscribe(stream, credit=credit, properties=properties) == 1
+        return self
+
+    def role(self) -> Role:
+        return Role(*struct.unpack(">IB?", self.expect(CONSUMER_UPDATE)))
+
+    def answer(self, role: Role, start: bytes = bytes(2)) -> bool:
+        """Returns whether it is now active."""
+        self.send(frame(CONSUMER_UPDATE | 0x8000, struct.pack(">IH", role.correlation, 1) + start))
+        return role.is_active
 
     def subscribe(
         self,

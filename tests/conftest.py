@@ -9,6 +9,7 @@ from clients import sqs_client
 from harness.cluster import Cluster
 from harness.node import Node
 from harness.process import DUMMY_KEYS
+from harness.rabbitmq import RabbitMQ
 from harness.stores import Azurite, MinIO, Unavailable
 
 os.environ.update(DUMMY_KEYS)
@@ -85,6 +86,11 @@ def minio(tmp_path_factory):
 @pytest.fixture(scope="session")
 def azurite(tmp_path_factory):
     yield from serving(Azurite(tmp_path_factory.mktemp("azurite")))
+
+
+@pytest.fixture(scope="session")
+def rabbitmq(tmp_path_factory):
+    yield from serving(RabbitMQ(tmp_path_factory.mktemp("rabbitmq")))
 
 
 @pytest.fixture

@@ -286,3 +286,25 @@ def test_the_death_of_a_node_starts_no_election_in_idle_queues(tmp_path):
         for n in range(30):
             assert bodies(sqs.receive(f"q{n}")) == ["waiting"]
         assert sum(leaders()) == 30
+
+
+def test_publishers_that_fill_a_nodes_budget_outlive_their_leader(cluster):
+    client = Wire(cluster.grow(3).nodes[0]).open().publishing("s")
+    cluster.settle()
+    leader = cluster.at_port(client.locate("s").leader)
+    node = next(node for node in cluster.nodes if node is not leader)
+    publishers = [Wire(node, 120).open().publishing("s", name=f"p{n}") for n in range(24)]
+
+    def publish(publisher):
+        for n in range(1, 8):
+            publisher.send(wire.publish_frame([bytes(1_000_000)], [n]))
+        # A busy machine may elect too slowly for some, which then get an error.
+        while (answer := publisher.read())[0] not in (wire.CONFIRM, wire.PUBLISH_ERROR):
+            assert answer[0] == wire.METADATA_UPDATE
+
+    for publisher in publishers:
+        publisher.publish([b"x"])
+    leader.process.send_signal(signal.SIGSTOP)
+    with ThreadPoolExecutor(len(publishers)) as pool:
+        list(pool.map(publish, publishers))
+    assert Wire(node, 120).open().publishing("s").publish([b"after"]) == [0]

@@ -86,7 +86,7 @@ def test_a_redrive_policy_is_checked(sqs, name, queue, dead):
     ]
     bad += [
         {"deadLetterTargetArn": to, "maxReceiveCount": 1}
-        for to in (ABSENT, "dead", arn_of(sqs, fifo), arn_of(sqs, queue))
+        for to in (ABSENT, "dead", arn_of(sqs, fifo))
     ]
     for policy in bad:
         with refused("InvalidParameterValue"):

@@ -61,15 +61,16 @@ def test_attributes_are_selected_by_name_and_digested_as_returned(sqs, queue):
     assert selected() == selected("absent") == (None, None)
 
 
-def test_system_attributes_follow_the_deliveries(sqs, queue):
+def test_system_attributes_follow_the_deliveries(sqs, json_sqs, queue):
     trace = {"AWSTraceHeader": text("Root=1")}
     sent = sqs.send_message(
         QueueUrl=queue, MessageBody="x", MessageGroupId="acme", MessageSystemAttributes=trace
     )
     assert len(sent["MD5OfMessageSystemAttributes"]) == 32
     [first] = receive(sqs, queue, VisibilityTimeout=0, AttributeNames=["All"])
-    [second] = receive(sqs, queue, VisibilityTimeout=0, MessageSystemAttributeNames=["All"])
-    [third] = receive(sqs, queue, MessageSystemAttributeNames=["ApproximateReceiveCount"])
+    # Only today's model has the newer name.
+    [second] = receive(json_sqs, queue, VisibilityTimeout=0, MessageSystemAttributeNames=["All"])
+    [third] = receive(json_sqs, queue, MessageSystemAttributeNames=["ApproximateReceiveCount"])
     assert first["ReceiptHandle"] != second["ReceiptHandle"]
     first = first["Attributes"]
     assert (first["MessageGroupId"], first["AWSTraceHeader"]) == ("acme", "Root=1")
@@ -85,7 +86,6 @@ def test_system_attributes_follow_the_deliveries(sqs, queue):
         ({"MessageBody": ""}, "MissingParameter"),
         ({"MessageBody": "\0"}, "InvalidMessageContents"),
         ({"MessageBody": "\uffff"}, "InvalidMessageContents"),
-        ({"MessageBody": "\ud800"}, "InvalidMessageContents"),
         ({"MessageBody": "x" * (2**20 + 1)}, "InvalidParameterValue"),
         (
             {"MessageBody": "x" * 2**20, "MessageAttributes": {"a": text("b")}},

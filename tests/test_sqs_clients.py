@@ -51,7 +51,7 @@ def test_the_javascript_sdk_with_sqs_consumer(node, name):
             ["slow", 1, "7"],
             ["é <&> \r\n 😀", 1, "7"],
         ],
-        "errors": [],
+        "errors": ["SQS receive message failed: Request aborted"],  # By its own stop.
         "left": ["after the stop"],
         "absent": "QueueDoesNotExist",
     }

@@ -367,9 +367,13 @@ def test_half_a_surrogate_pair_in_any_field_fails_only_its_entry(json_sqs, name)
         {"MessageAttributes": {"\ud800": value}},
         {"MessageAttributes": {"a": value | {"DataType": "String.\ud800"}}},
         {"MessageGroupId": "\ud800"},
+        {"MessageBody": "\ud800"},
     ]
     entries = [{"Id": str(n), "MessageBody": "x"} | field for n, field in enumerate(fields)]
     result = json_sqs.send_message_batch(QueueUrl=queue, Entries=entries)
-    assert [entry["Id"] for entry in result["Failed"]] == ["1", "2", "3"]
+    assert [(entry["Id"], entry["Code"]) for entry in result["Failed"]] == [
+        *((n, "InvalidParameterValue") for n in "123"),
+        ("4", "InvalidMessageContents"),
+    ]
     [message] = receive(json_sqs, queue, MessageAttributeNames=["All"])
     assert message["MessageAttributes"] == {"größe": value}

@@ -1,8 +1,7 @@
-"""The stream protocol frame by frame."""
+"""The stream protocol frame by frame, where RabbitMQ 4.2 has a quirk, a fault or no rule."""
 
 import random
 import struct
-import time
 
 import pytest
 
@@ -23,29 +22,6 @@ def close_codes(client):
     ]
 
 
-def undelivered(client):
-    """Whether no chunk comes. The pause gives a wrong one time to."""
-    time.sleep(0.2)
-    client.call(wire.METADATA, bytes(4))
-    return all(key != wire.DELIVER for key, _ in client.skipped)
-
-
-@pytest.mark.parametrize(
-    ("data", "mechanism", "code"),
-    [(b"\0guest\0wrong", "PLAIN", 8), (b"guest", "PLAIN", 9), (b"", "MAGIC", 7)],
-)
-def test_a_failed_login_gets_its_code_and_is_closed(node, data, mechanism, code):
-    client = Wire(node)
-    assert client.authenticate(data, mechanism) == code
-    assert client.rest() == []
-
-
-def test_an_unknown_virtual_host_is_refused(node):
-    client = Wire(node).tune()
-    assert client.code(wire.OPEN, string("elsewhere")) == 12
-    assert client.rest() == []
-
-
 def test_a_stranger_can_do_nothing(node, client, name):
     create = frame(wire.CREATE, bytes(4) + string(name) + bytes(4))
     for sent in (create, bytes(8), b"GET / HTTP/1.1\r\n\r\n"):
@@ -59,68 +35,20 @@ def test_a_silent_stranger_is_closed(start):
     assert Wire(start("--handshake-timeout=200ms")).rest() == []
 
 
-def test_open_and_metadata_name_the_same_address(node, name):
-    client = Wire(node).tune()
-    address = {"advertised_host": "127.0.0.1", "advertised_port": str(node.stream_port)}
-    assert client.call(wire.OPEN, string("/")) == b"\0\1" + wire.pairs(address)
-    client.create(name)
-    brokers = struct.pack(">IH", 1, 0) + string("127.0.0.1") + struct.pack(">I", node.stream_port)
-    found = string(name) + struct.pack(">HHI", 1, 0, 0)
-    absent = string("absent") + struct.pack(">HHI", 2, 0xFFFF, 0)
-    asked = struct.pack(">I", 2) + string(name) + string("absent")
-    assert client.call(wire.METADATA, asked) == brokers + struct.pack(">I", 2) + found + absent
-
-
-def test_refusals_have_their_codes_and_leave_the_connection_open(client, name):
-    assert (
-        client.create("") == client.create("amq.x") == client.create(name, {"max-age": "D"}) == 17
-    )
-    assert (
-        client.declare(name)
-        == client.subscribe(name)
-        == client.code(wire.DELETE, string(name))
-        == 2
-    )
-    assert [client.create(name, {"max-age": age}) for age in ("1h", "1h", "2h")] == [1, 5, 17]
-    assert client.create(f"../é {name}" * 8) == 1
-    assert [client.declare(name, "é" * 128), client.declare(name), client.declare(name)] == [
-        17,
-        1,
-        17,
-    ]
-    assert [client.subscribe(name), client.subscribe(name)] == [1, 3]
-    assert client.code(wire.UNSUBSCRIBE, b"\x09") == 4
-    assert client.code(wire.DELETE_PUBLISHER, b"\x09") == 18
-    assert client.call(wire.QUERY_OFFSET, string("c") + string(name)) == struct.pack(">HQ", 19, 0)
-    client.credit(subscription=9)
-    assert client.expect(0x8009) == struct.pack(">HB", 4, 9)
-    client.send(publish_frame([b"x"], [7], publisher=9))
-    assert client.expect(wire.PUBLISH_ERROR) == struct.pack(">BIQH", 9, 1, 7, 18)
-    assert client.code(wire.CLOSE, b"\0\1" + string("bye")) == 1
-    assert client.rest() == []
-
-
 def test_credit_counts_chunks(client, name):
     client.publishing(name)
     for n in range(5):
         client.publish([b"%d" % n])
     assert client.subscribe(name, credit=0) == 1
-    assert undelivered(client)
+    assert client.has_none(wire.DELIVER)
     client.credit(2)
     assert [client.chunk().offset for _ in range(2)] == [0, 1]
-    assert undelivered(client)
+    assert client.has_none(wire.DELIVER)
     client.credit(40_000)
     assert [client.chunk().offset for _ in range(3)] == [2, 3, 4]
     assert client.code(wire.UNSUBSCRIBE, b"\0") == 1
     client.publish([b"late"])
-    assert undelivered(client)
-
-
-def test_an_offset_past_the_end_starts_at_the_next_message(client, name):
-    client.publishing(name).publish([b"old"])
-    client.subscribe(name, wire.at_offset(2**64 - 1))
-    client.publish([b"new"])
-    assert client.chunk().bodies == [b"new"]
+    assert client.has_none(wire.DELIVER)
 
 
 def test_frames_may_be_cut_anywhere_and_be_as_large_as_agreed(client, name):
@@ -132,25 +60,6 @@ def test_frames_may_be_cut_anywhere_and_be_as_large_as_agreed(client, name):
     largest = b"x" * (2**20 - 21)
     client.publish([largest])
     assert client.read_until(name, largest) == (0, [b"slow"] + [b""] * 70_001 + [largest])
-
-
-def test_a_named_publisher_is_deduplicated_and_still_confirmed(client, name):
-    client.publishing(name, name="p")
-    assert client.publish([b"a", b"b", b"c", b"d"], [0, 0, 9, 3]) == [0, 0, 9, 3]
-    assert client.publish([b"e"], [9]) == [9]
-    client.publish([b"f"], [2**64 - 1])
-    assert client.call(wire.SEQUENCE, string("p") + string(name)) == struct.pack(
-        ">HQ", 1, 2**64 - 1
-    )
-    assert client.read_until(name, b"f") == (0, [b"a", b"c", b"f"])
-
-
-def test_a_deletion_is_told_to_those_who_use_the_stream(node, client, name):
-    client.publishing(name).publish([b"old"])
-    assert Wire(node).open().code(wire.DELETE, string(name)) == 1
-    assert client.expect(wire.METADATA_UPDATE) == b"\0\6" + string(name)
-    client.publishing(name).publish([b"new"])
-    assert client.read_until(name, b"new") == (0, [b"new"])
 
 
 def test_heartbeats_are_sent_and_required(node):
@@ -201,10 +110,67 @@ def test_random_frames_harm_nobody_else(node, client, name):
     assert client.publish([b"fine"]) == [0]
 
 
-def test_a_reader_that_stops_reading_holds_up_nobody_and_misses_nothing(node, client, name):
-    client.publishing(name)
-    stalled = Wire(node).open()
-    stalled.subscribe(name, credit=1000)
-    for n in range(100):
-        client.publish([bytes([n]) * 500_000])
-    assert [stalled.chunk().bodies[0][0] for _ in range(100)] == list(range(100))
+def test_a_name_is_checked_in_bytes_before_it_is_stored(client, name):
+    client.create(name)
+    assert [client.declare(name, "é" * 128), client.declare(name, "é" * 127 + "x")] == [17, 1]
+    client.publish([b"x"], [4])
+    assert client.number(wire.SEQUENCE, name, "é" * 127 + "x") == (1, 4)
+    member = {"single-active-consumer": "true", "name": "é" * 128}
+    assert client.subscribe(name, properties=member) == 17
+
+
+@pytest.mark.parametrize(
+    "argument",
+    [
+        "max-age",
+        "max-length-bytes",
+        "stream-max-segment-size-bytes",
+        "initial-cluster-size",
+        "stream-filter-size-bytes",
+        "queue-leader-locator",
+    ],
+)
+def test_any_bad_argument_is_refused_and_the_connection_lives(client, name, argument):
+    for value in "", "D", "10GB", "1d", "-1", "é", "9" * 30, "1h30m":
+        assert client.create(name, {argument: value}) == 17
+    assert client.create(name) == 1
+
+
+@pytest.mark.parametrize("last", ["{name}-0", "amq.x", "", "x" * 1025], ids=len)
+def test_a_super_stream_with_one_bad_partition_leaves_nothing(client, name, last):
+    assert client.create_super(name, [f"{name}-0", last.format(name=name)], ["a", "b"]) == 17
+    assert (client.code(wire.PARTITIONS, string(name)), client.locate(f"{name}-0").code) == (2, 2)
+
+
+def test_a_sub_batch_may_have_a_filter_value(client, name):
+    batch = wire.sub_batch(2, wire.sized(b"a") + wire.sized(b"b"))
+    client.publishing(name).publish_entry(batch, value="red")
+    client.subscribe(name, properties={"filter.0": "red"})
+    assert client.chunk().data == batch
+
+
+def test_virtual_hosts_keep_their_streams_apart(start, tmp_path):
+    (tmp_path / "hosts.toml").write_text('virtual-hosts = ["/", "a", "a/b"]')
+    node = start(f"--config={tmp_path}/hosts.toml")
+    streams = [("/", "b/s"), ("a", "b/s"), ("a/b", "s"), ("a", "s")]
+    for n, (host, stream) in enumerate(streams):
+        client = Wire(node).open(host)
+        assert client.create(stream) == 1
+        client.publishing(stream).publish([b"%d" % n])
+    assert client.create_super("all", ["p"], ["k"]) == 1
+    node.restart()
+    for n, (host, stream) in enumerate(streams):
+        assert Wire(node).open(host).read_until(stream, b"%d" % n) == (0, [b"%d" % n])
+    assert Wire(node).open("a").call(wire.PARTITIONS, string("all"))[2:] == wire.strings(["p"])
+    root = Wire(node).open()
+    assert [root.subscribe(stream) for stream in ("s", "p", "amq.1/a/s")] == [2, 2, 2]
+
+
+def test_clients_are_told_the_advertised_address(start):
+    client = Wire(start("--stream-advertise=broker.example:15552")).tune()
+    address = {"advertised_host": "broker.example", "advertised_port": "15552"}
+    assert client.call(wire.OPEN, string("/")) == b"\0\1" + wire.pairs(address)
+    client.create("s")
+    assert string("broker.example") + struct.pack(">I", 15552) in client.call(
+        wire.METADATA, wire.strings(["s"])
+    )

@@ -1,12 +1,16 @@
 """Streams through rstream."""
 
 import asyncio
+import itertools
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing, suppress
+from types import SimpleNamespace
 
 import pytest
 from clients import consumer, producer, subscribe, take
 from rstream import CompressionType, OffsetType, RawMessage, exceptions
+
+from harness.wire import Wire
 
 
 async def send_all(publisher, stream, bodies):
@@ -89,3 +93,30 @@ async def test_sequences_and_stored_offsets_survive_a_kill(start):
         await publisher.send_wait("s", RawMessage(b"again", 5), publisher_name="p")
         await publisher.send_wait("s", RawMessage(b"second", 6), publisher_name="p")
         assert await take(await subscribe(reader, "s"), 2) == [(0, b"first"), (1, b"second")]
+
+
+@pytest.mark.parametrize("nodes", [1, 3], ids=["a mapped port", "a load balancer"])
+async def test_one_setting_serves_clients_that_reach_only_a_proxy(cluster, nodes):
+    async def pump(reader, writer):
+        with closing(writer), suppress(ConnectionError):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def forward(reader, writer):
+        node = cluster.nodes[next(connections) % nodes]
+        answers, requests = await asyncio.open_connection("127.0.0.1", node.stream_port)
+        await asyncio.gather(pump(reader, requests), pump(answers, writer))
+
+    connections = itertools.count()
+    async with await asyncio.start_server(forward, "127.0.0.1", 0) as server:
+        proxy = SimpleNamespace(stream_port=server.sockets[0].getsockname()[1])
+        for _ in range(nodes):
+            node = cluster.add(f"--stream-advertise=127.0.0.1:{proxy.stream_port}")
+        cluster.settle()
+        for stream in "abc":
+            async with producer(proxy) as sender, consumer(proxy) as reader:
+                await sender.create_stream(stream)
+                await sender.send_wait(stream, b"x")
+                assert await take(await subscribe(reader, stream), 1) == [(0, b"x")]
+            _, leader, replicas = Wire(node).open().locate(stream)
+            assert [leader, *replicas] == [proxy.stream_port] * nodes

@@ -18,6 +18,8 @@ use crate::{Broker, Error};
 pub(crate) trait Call: Message + Default + Clone + 'static {
     /// Once released, a number keeps its meaning.
     const NUMBER: u8;
+    /// False for a call that waits for as long as a subscription lasts, and is bounded with those.
+    const TAKES_ROOM: bool = true;
     type Output: Output;
 
     /// Runs on a node that is taken to lead the log.

@@ -26,19 +26,25 @@ const LEAST_CALL_BYTES: usize = 512;
 
 /// The bytes on their way to leaders, for each kind of log. These are apart from the drivers'
 /// budgets, or two nodes could each fill theirs with calls that wait for the other's.
-pub(crate) struct Transit([Arc<Semaphore>; 3]);
+#[derive(Default)]
+pub(crate) struct Transit {
+    calls: [Budget; 3],
+    /// A writer keeps these while it makes the call that finds its leader.
+    pub stream_writes: Budget,
+}
 
-impl Default for Transit {
+pub(crate) struct Budget(Arc<Semaphore>);
+
+impl Default for Budget {
     fn default() -> Self {
-        Self(std::array::from_fn(|_| Arc::new(Semaphore::new(TRANSIT_BYTES))))
+        Self(Arc::new(Semaphore::new(TRANSIT_BYTES)))
     }
 }
 
-impl Transit {
-    pub(crate) async fn admit(&self, kind: Kind, bytes: usize) -> OwnedSemaphorePermit {
+impl Budget {
+    pub(crate) async fn admit(&self, bytes: usize) -> OwnedSemaphorePermit {
         let bytes = bytes.clamp(LEAST_CALL_BYTES, TRANSIT_BYTES) as u32;
-        let permit = self.0[kind as usize].clone().acquire_many_owned(bytes).await;
-        permit.expect("the semaphore is never closed")
+        self.0.clone().acquire_many_owned(bytes).await.expect("the semaphore is never closed")
     }
 }
 
@@ -184,7 +190,8 @@ impl Broker {
         if node == self.host.node {
             return call.run(self, log).await;
         }
-        let _room = self.transit.admit(log.kind, call.encoded_len()).await;
+        let budget = &self.transit.calls[log.kind as usize];
+        let _room = if C::TAKES_ROOM { Some(budget.admit(call.encoded_len()).await) } else { None };
         let line = self.network.line(node).ok_or(NOT_HERE)?;
         self.send(&line, log, &call).await
     }

@@ -208,6 +208,7 @@ fn serve_streams(
             // The address that this client dialled, which `0.0.0.0` is not.
             let Ok(dialled) = socket.local_addr() else { return };
             let advertised = advertised.unwrap_or_else(|| member::address_of(dialled));
+            let _ = fairtail_stream::keep_alive(&socket);
             let (reader, writer) = socket.split();
             server.serve(reader, writer, advertised).await;
         }

@@ -8,6 +8,7 @@ use url::Url;
 
 use crate::serve;
 
+const INTERRUPTED: i32 = 130;
 const USUAL_PORT: u16 = 5552;
 
 #[derive(Subcommand)]
@@ -95,8 +96,13 @@ pub(crate) fn run(Streams::Import(flags): Streams) -> Result<(), String> {
     let done = serve::runtime("import", 0)?.block_on(async {
         let signalled = flags.follow.then(serve::signalled).transpose()?;
         let cut_over = async {
-            if let Some(signalled) = signalled {
-                signalled.await;
+            let Some(signalled) = signalled else { return };
+            signalled.await;
+            if let Ok(again) = serve::signalled() {
+                tokio::spawn(async move {
+                    again.await;
+                    std::process::exit(INTERRUPTED)
+                });
             }
         };
         import.run(cut_over, report).await.map_err(|error| {

@@ -3,6 +3,11 @@
 
 use bytes::Bytes;
 
+/// Stands for a value that is not known, such as an imported message's. It passes every sieve.
+pub const ANY_FILTER_VALUE: &str = "fairtail:any";
+/// With more, nearly every chunk would pass, and testing it would take long.
+const MOST_TESTED: usize = 256;
+
 fn hash(value: &[u8]) -> u64 {
     // A checksum alone would set related bits for values that are alike.
     let mixed = (u64::from(crc32fast::hash(value)) + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
@@ -32,6 +37,9 @@ impl FilterBuilder {
             return;
         }
         self.bits.resize(filter_bytes.max(1).into(), 0);
+        if value == ANY_FILTER_VALUE.as_bytes() {
+            self.bits.fill(0xFF);
+        }
         for (byte, mask) in bits(hash(value), self.bits.len()) {
             self.bits[byte] |= mask;
         }
@@ -65,6 +73,7 @@ impl Sieve {
             |&hash| bits(hash, filter.len()).iter().all(|&(byte, mask)| filter[byte] & mask != 0);
         match filter.first() {
             None => self.wants_unfiltered,
+            Some(_) if self.hashes.len() > MOST_TESTED => true,
             Some(first) => (self.wants_unfiltered && first & 1 == 1) || self.hashes.iter().any(has),
         }
     }

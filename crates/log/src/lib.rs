@@ -19,7 +19,7 @@ mod segment;
 pub use dir::{LogDir, LogId};
 pub use disk::{Disk, File, OsDisk};
 pub use error::{Damage, Error};
-pub use filter::{FilterBuilder, Sieve};
+pub use filter::{ANY_FILTER_VALUE, FilterBuilder, Sieve};
 pub use log::{Flush, Log};
 #[cfg(feature = "simulation")]
 pub use memory_disk::MemoryDisk;

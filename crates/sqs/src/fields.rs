@@ -23,7 +23,8 @@ pub(crate) struct Text<'a>(Cow<'a, str>);
 impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(Self(match RawText::deserialize(deserializer)?.0 {
-            Cow::Borrowed(bytes) => str::from_utf8(bytes).unwrap_or(NOT_TEXT).into(),
+            Cow::Borrowed(bytes) => str::from_utf8(bytes).map_err(serde::de::Error::custom)?.into(),
+            // It had escapes, perhaps of half a surrogate pair.
             Cow::Owned(bytes) => String::from_utf8(bytes).map_or(NOT_TEXT.into(), Cow::Owned),
         }))
     }

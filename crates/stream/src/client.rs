@@ -46,6 +46,7 @@ impl Client {
             io::Error::other(format!("cannot connect to {}: {error}", login.address))
         })?;
         socket.set_nodelay(true)?;
+        crate::keep_alive(&socket)?;
         let (reader, writer) = socket.into_split();
         let mut client = Self {
             frames: Frames::new(reader),
@@ -76,6 +77,10 @@ impl Client {
 
     pub(crate) async fn send(&mut self, frame: Frame) -> io::Result<()> {
         self.writer.write_all(&frame.finish()).await.map_err(|error| self.failure(error))
+    }
+
+    pub(crate) fn is_receiving(&self) -> bool {
+        self.frames.unread_bytes() > 0
     }
 
     /// The next frame's key and content. It can be cancelled.

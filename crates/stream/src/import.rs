@@ -8,7 +8,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use fairtail_broker::stream::Payload;
+use fairtail_broker::stream::{ANY_FILTER_VALUE, Payload};
 
 use crate::client::{Client, Login, OK};
 use crate::code::{Code, key};
@@ -19,7 +19,9 @@ const CREDIT: u16 = 10;
 /// Less than a server takes unconfirmed, so that neither side waits to write.
 const UNCONFIRMED_BYTES: usize = 2 << 20;
 /// A stream that holds only RabbitMQ's own records delivers nothing.
-const WAIT_FOR_LAST: Duration = Duration::from_secs(5);
+const WAIT_FOR_CHUNK: Duration = Duration::from_secs(5);
+/// What a Publish adds to each entry: an id and a filter value.
+const ENTRY_BYTES: usize = 10 + ANY_FILTER_VALUE.len();
 const FIRST: u16 = 1;
 const LAST: u16 = 2;
 const OFFSET: u16 = 4;
@@ -64,7 +66,8 @@ impl Import {
         cut_over: impl Future<Output = ()>,
         mut report: impl FnMut(Progress),
     ) -> io::Result<Progress> {
-        let (first, end) = self.offsets().await?;
+        let mut asked = Client::connect(&self.source).await?;
+        let (first, end) = self.offsets(&mut asked).await?;
         let (mut target, copied) = self.open_target().await?;
         // An id of zero is also what a target with no copy says.
         let resume = Some(copied + 1).filter(|_| copied > 0);
@@ -83,10 +86,15 @@ impl Import {
             report(progress);
             tokio::select! {
                 biased;
-                () = &mut cut_over, if is_following => (is_following, progress.end) = (false, self.offsets().await?.1),
+                () = &mut cut_over, if is_following => (is_following, progress.end) = (false, self.offsets(&mut asked).await?.1),
                 confirmed = target.take_confirms() => confirmed?,
                 chunk = next_chunk(&mut source) => {
                     let chunk = chunk?;
+                    // RabbitMQ's own records leave gaps too.
+                    if chunk.first_offset > progress.next {
+                        let kept_from = self.first_offset(&mut asked).await?.unwrap_or(0);
+                        progress.missed += kept_from.min(chunk.first_offset).saturating_sub(progress.next);
+                    }
                     progress.messages += target.publish(&chunk, progress.next).await?;
                     (progress.next, progress.end) = (chunk.next_offset, progress.end.max(chunk.next_offset));
                     source.send(Frame::new(key::CREDIT).u8(0).u16(1)).await?;
@@ -119,24 +127,38 @@ impl Import {
         if code == OK { Ok(client) } else { Err(refusal(&client, &self.stream, code)) }
     }
 
-    /// The source's first offset, and the one after its last message.
-    async fn offsets(&self) -> io::Result<(u64, u64)> {
-        let mut client = Client::connect(&self.source).await?;
+    /// None while the source is empty.
+    async fn first_offset(&self, source: &mut Client) -> io::Result<Option<u64>> {
         let (code, stats) =
-            client.call(key::STREAM_STATS, |frame| frame.string(&self.stream)).await?;
+            source.call(key::STREAM_STATS, |frame| frame.string(&self.stream)).await?;
         let stats = Fields(&stats).read::<List<(&str, i64)>>().ok().filter(|_| code == OK);
-        let stats = stats.ok_or_else(|| refusal(&client, &self.stream, code))?;
-        let first = stats
+        let stats = stats.ok_or_else(|| refusal(source, &self.stream, code))?;
+        Ok(stats
             .iter()
             .find(|stat| stat.0 == "first_chunk_id")
-            .and_then(|stat| stat.1.try_into().ok());
-        let Some(first) = first else { return Ok((0, 0)) };
-        let last = tokio::time::timeout(
-            WAIT_FOR_LAST,
-            next_chunk(&mut self.subscribe((LAST, None)).await?),
-        )
-        .await;
-        Ok((first, last.ok().transpose()?.map_or(first, |chunk| chunk.next_offset)))
+            .and_then(|stat| stat.1.try_into().ok()))
+    }
+
+    /// None if nothing even starts to arrive.
+    async fn chunk_at(&self, start: u16) -> io::Result<Option<Chunk>> {
+        let mut source = self.subscribe((start, None)).await?;
+        loop {
+            match tokio::time::timeout(WAIT_FOR_CHUNK, next_chunk(&mut source)).await {
+                Ok(chunk) => return chunk.map(Some),
+                Err(_) if source.is_receiving() => {}
+                Err(_) => return Ok(None),
+            }
+        }
+    }
+
+    /// The source's first offset, and the one after its last message.
+    async fn offsets(&self, source: &mut Client) -> io::Result<(u64, u64)> {
+        let Some(first) = self.first_offset(source).await? else { return Ok((0, 0)) };
+        match self.chunk_at(LAST).await? {
+            Some(last) => Ok((first, last.next_offset)),
+            None if self.chunk_at(FIRST).await?.is_none() => Ok((first, first)),
+            None => Err(source.failure("it does not deliver the stream's last chunk")),
+        }
     }
 
     /// Returns also the highest offset that has been copied.
@@ -223,7 +245,7 @@ impl Target {
             if next <= from {
                 continue;
             }
-            if entry.len() + 8 > most {
+            if entry.len() + ENTRY_BYTES > most {
                 let cause = format!(
                     "the message at offset {} has {} bytes; raise --max-stream-frame",
                     next - 1,
@@ -231,11 +253,11 @@ impl Target {
                 );
                 return Err(self.client.failure(cause));
             }
-            if bytes + entry.len() + 8 > most.min(UNCONFIRMED_BYTES) {
+            if bytes + entry.len() + ENTRY_BYTES > most.min(UNCONFIRMED_BYTES) {
                 self.send(&std::mem::take(&mut batch)).await?;
                 bytes = 0;
             }
-            bytes += entry.len() + 8;
+            bytes += entry.len() + ENTRY_BYTES;
             batch.push((next - 1, entry));
         }
         self.send(&batch).await?;
@@ -251,11 +273,9 @@ impl Target {
             self.unconfirmed_bytes += entry.len() + 64;
         }
         self.client
-            .send(
-                Frame::new(key::PUBLISH)
-                    .u8(0)
-                    .list(entries, |frame, (id, entry)| frame.u64(*id).bytes(entry)),
-            )
+            .send(Frame::new(key::PUBLISH).version(2).u8(0).list(entries, |frame, (id, entry)| {
+                frame.u64(*id).string(ANY_FILTER_VALUE).bytes(entry)
+            }))
             .await
     }
 

@@ -37,6 +37,13 @@ pub use topology::VirtualHost;
 /// How long a client has to take the last frames of a connection that is ending.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
+/// Has the system find out that a silent peer has gone, also one that agreed to no heartbeats.
+pub fn keep_alive(socket: &tokio::net::TcpStream) -> std::io::Result<()> {
+    let (idle, between_probes) = (Duration::from_secs(60), Duration::from_secs(10));
+    let probes = socket2::TcpKeepalive::new().with_time(idle).with_interval(between_probes);
+    socket2::SockRef::from(socket).set_tcp_keepalive(&probes)
+}
+
 /// Where clients are told to find a node.
 #[derive(Clone)]
 pub struct Address {

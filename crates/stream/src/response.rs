@@ -20,6 +20,11 @@ impl Frame {
         Self::new(key | key::RESPONSE).u32(correlation).code(code)
     }
 
+    pub(crate) fn version(mut self, version: u16) -> Self {
+        self.0[6..8].copy_from_slice(&version.to_be_bytes());
+        self
+    }
+
     pub(crate) fn u8(mut self, value: u8) -> Self {
         self.0.put_u8(value);
         self

@@ -35,11 +35,20 @@ impl Tier {
                 (records.to_vec(), records.last().map_or(offset, Record::next_offset))
             }
         };
+        let read = records.len();
         records.retain(|Record { payload, first_offset, .. }| {
             let is_new =
                 payload.messages > 0 && first_offset + u64::from(payload.messages) > offset;
             is_new && sieve.is_none_or(|sieve| sieve.passes(&payload.filter))
         });
+        if sieve.is_some() && records.len() < read {
+            // Or each would keep alive all that was read with it.
+            for Record { payload, command, .. } in &mut records {
+                for part in [&mut payload.data, &mut payload.filter, command] {
+                    *part = part.to_vec().into();
+                }
+            }
+        }
         Ok((records, end))
     }
 

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fairtail_cluster::Reply;
+
 use super::Stream;
 use super::groups::{Attend, Member, Stance};
 use super::machine::Request;
@@ -14,11 +16,14 @@ const RETRY_AFTER: Duration = Duration::from_millis(200);
 
 impl Call for Attend {
     const NUMBER: u8 = 7;
+    const TAKES_ROOM: bool = false;
     type Output = ();
 
     async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<()> {
         let mut absence = Absence { broker, log, group: Some(self.group.clone()) };
-        let answer = broker.streams.ask(log.id, 0, |reply| Request::Attend(self, reply)).await;
+        let (reply, answer) = Reply::new(None);
+        broker.streams.submit(log.id, Request::Attend(self, reply));
+        let answer = answer.await;
         absence.group = None;
         Ok(answer??)
     }
@@ -68,7 +73,13 @@ impl Broker {
 impl Membership {
     async fn attend(&self, stance: Stance) -> Result<(), Error> {
         let Stream { broker, log } = &self.stream;
-        broker.call(log, Attend { stance: stance.into(), ..self.attend.clone() }).await
+        loop {
+            tokio::select! {
+                answer = broker.call(log, Attend { stance: stance.into(), ..self.attend.clone() }) => return answer,
+                // A leader that is stuck on its disk does not say that it has been deposed.
+                Some(()) = leader_changes(log) => {}
+            }
+        }
     }
 
     /// Returns when this member is to be active.
@@ -90,6 +101,12 @@ impl Membership {
             tokio::time::sleep(RETRY_AFTER).await;
         }
     }
+}
+
+async fn leader_changes(log: &Log) -> Option<()> {
+    let mut leader = log.replica()?.leader;
+    let before = *leader.wait_for(Option::is_some).await.ok()?;
+    leader.wait_for(|now| now.is_some() && *now != before).await.ok().map(drop)
 }
 
 impl Drop for Membership {

@@ -17,7 +17,7 @@ use fairtail_cluster::{NodeId, Presence, Replica};
 use fairtail_log::Millis;
 
 pub use calls::Batch;
-pub use fairtail_log::{FilterBuilder, Payload, PayloadBuilder, Record, Sieve};
+pub use fairtail_log::{ANY_FILTER_VALUE, FilterBuilder, Payload, PayloadBuilder, Record, Sieve};
 pub use fairtail_tier::Retention;
 pub(crate) use groups::Attend;
 pub(crate) use machine::StreamMachine;

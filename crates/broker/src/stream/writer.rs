@@ -17,7 +17,6 @@ use super::calls::{Describe, StoredOffset, Write};
 use super::{Batch, Stream};
 use crate::Error;
 use crate::call::{Attempt, Call, Failure};
-use crate::registry::Kind;
 
 /// A leader that is found and then turns a write away, so often, is not worth a client's wait.
 const MOST_ATTEMPTS: u32 = 8;
@@ -105,7 +104,7 @@ impl Writer {
 
     async fn push(&self, write: Option<Write>, on_done: OnDone) {
         let bytes = write.as_ref().map_or(0, Write::bytes);
-        let _room = self.stream.broker.transit.admit(Kind::Stream, bytes).await;
+        let _room = self.stream.broker.transit.stream_writes.admit(bytes).await;
         let _ = self.items.send(Item { write, on_done, attempts: 0, _room });
     }
 }
