@@ -1,17 +1,20 @@
 """What starting and measuring any server takes."""
 
 import contextlib
+import fcntl
 import itertools
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
 T = TypeVar("T")
-LASTING_PORTS = (20_000 + n % 12_000 for n in itertools.count(os.getpid() * 997))
+# Tests run in two processes, and each has its own ports.
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+LASTING_PORTS = (20_000 + (2 * n + WORKER) % 12_000 for n in itertools.count(os.getpid() * 997))
 
 # With no keys, a cloud client would look for an instance metadata service.
 DUMMY_KEYS = {
@@ -24,6 +27,15 @@ DUMMY_KEYS = {
 
 def built(program: str) -> Path:
     return Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "release" / program
+
+
+@contextlib.contextmanager
+def installing() -> Iterator[None]:
+    """Keeps other processes from installing, or from using what is half installed."""
+    (ROOT / "target").mkdir(exist_ok=True)
+    with (ROOT / "target" / "install.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def free_port() -> int:

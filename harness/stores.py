@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.request import urlopen
 
-from harness.process import DUMMY_KEYS, ROOT, accepts, built, free_port, wait_for
+from harness.process import DUMMY_KEYS, ROOT, accepts, built, free_port, installing, wait_for
 
 
 class Unavailable(Exception):
@@ -16,7 +16,9 @@ class Unavailable(Exception):
 
 
 def installed(program: Path, command: list[str]) -> str:
-    if not program.exists():
+    with installing():
+        if program.exists():
+            return str(program)
         if not shutil.which(command[0]):
             raise Unavailable(f"installing {program.name} needs {command[0]}")
         if subprocess.run(command).returncode != 0:

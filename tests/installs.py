@@ -9,7 +9,7 @@ from pathlib import Path
 
 from buckets import unavailable
 
-from harness.process import ROOT
+from harness.process import ROOT, WORKER, installing
 from harness.stores import Unavailable, from_conda_forge
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -26,9 +26,10 @@ def install(command, **options):
 def python_with(folder, *requirements):
     """Returns the environment's directory of programs."""
     home = ROOT / "target" / folder
-    if not (home / "bin" / "pip").exists():
-        install([sys.executable, "-m", "venv", home])
-    install([home / "bin" / "pip", "install", "--quiet", *requirements])
+    with installing():
+        if not (home / "bin" / "pip").exists():
+            install([sys.executable, "-m", "venv", home])
+        install([home / "bin" / "pip", "install", "--quiet", *requirements])
     return home / "bin"
 
 
@@ -39,7 +40,7 @@ def among_javascript():
         node = Path(from_conda_forge("nodejs=22", "nodejs", "bin/node"))
     except Unavailable as reason:
         unavailable(str(reason))
-    home = ROOT / "target" / "javascript"
+    home = ROOT / "target" / f"javascript-{WORKER}"
     shutil.copytree(PROGRAMS, home, dirs_exist_ok=True)
     options = {"cwd": home, "env": os.environ | {"PATH": f"{node.parent}:{os.environ['PATH']}"}}
     install(["npm", "install", "--silent", "--no-audit", "--ignore-scripts"], **options)

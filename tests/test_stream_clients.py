@@ -17,6 +17,8 @@ from installs import PROGRAMS, RUST_PROGRAM, among_javascript, cargo, output_of
 
 from harness.wire import Wire
 
+# The first to use the Rust client builds it.
+pytestmark = pytest.mark.timeout(900)
 # The second half of the "confirmed" lines overfills a pipe, so no program can outrun the kill.
 COUNT = 20_000
 PROGRAM_OF = {
