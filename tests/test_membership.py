@@ -309,7 +309,7 @@ def test_a_node_whose_clock_has_jumped_expires_nothing(cluster):
 
 
 def test_one_command_runs_a_local_cluster(tmp_path):
-    offset = lasting_port() - 5552
+    offset = 6000 + os.getpid() % 4000  # Below the ports of every other test.
     command = [
         built("fairtail"),
         "cluster",

@@ -201,7 +201,9 @@ mod tests {
                 form.push(if rng.u8(..20) == 0 { rng.u8(..) } else { b"....==&&"[rng.usize(..8)] });
             }
             if let Ok((_, request)) = decode(b"Action=X", &form) {
-                assert!(request.is_object() && request.to_string().len() <= 10 * form.len() + 2);
+                // At worst one byte is a name that JSON escapes, with an empty value.
+                let json = request.to_string();
+                assert!(request.is_object() && json.len() <= 11 * form.len() + 2, "{json}");
                 read += 1;
             }
         }
