@@ -81,16 +81,19 @@ def test_the_active_members_node_stops(cluster, whose, how):
         assert waiting(first) and waiting(second)
 
 
-def test_a_new_leader_keeps_the_active_member_and_the_order(cluster):
+def test_a_new_leader_keeps_the_active_member_the_order_and_stored_offsets(cluster):
     leader, here, there = by_role(cluster.grow(3), "s")
     first, second, third = (Wire(node).open().join("s") for node in (here, there, here))
     assert active(first)
+    first.store_offset("s", "g", 7)
+    assert first.number(wire.QUERY_OFFSET, "s", "g") == (1, 7)
     leader.kill()
     Wire(there).open().publishing("s").publish([b"y"])
     assert first.chunk().bodies == [b"y"]
     assert waiting(first) and waiting(second)
     first.close()
     assert active(second) and waiting(third)
+    assert second.number(wire.QUERY_OFFSET, "s", "g") == (1, 7)
 
 
 @pytest.mark.parametrize("whose", ["the leader's", "a follower's"])

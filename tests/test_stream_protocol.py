@@ -174,3 +174,21 @@ def test_clients_are_told_the_advertised_address(start):
     assert string("broker.example") + struct.pack(">I", 15552) in client.call(
         wire.METADATA, wire.strings(["s"])
     )
+
+
+def test_a_raised_limit_takes_a_frame_over_the_agreed_size(start):
+    client = Wire(start("--max-stream-frame=4MiB"))
+    assert client.authenticate() == 1
+    client.send(frame(wire.TUNE, struct.pack(">II", 1 << 20, 0)))
+    assert client.code(wire.OPEN, string("/")) == 1
+    assert client.publishing("s").publish([bytes(1000)] * 3000) == list(range(3000))
+
+
+def test_next_is_past_messages_that_are_not_confirmed_yet(client, name):
+    client.publishing(name)
+    for n in range(20):
+        client.send(publish_frame([b"before"]))
+        client.subscribe(name, wire.NEXT)
+        client.send(publish_frame([b"after"]))
+        assert client.chunk().offset == 2 * n + 1
+        client.code(wire.UNSUBSCRIBE, b"\0")

@@ -29,7 +29,10 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         let mut rest = &self.buffer[self.start..];
         let Ok(length) = rest.try_get_u32() else { return Ok(None) };
         if length > limit {
-            return Err(Fault(Code::FrameTooLarge, "the frame is larger than agreed"));
+            return Err(Fault(
+                Code::FrameTooLarge,
+                "the frame is larger than the server's --max-stream-frame",
+            ));
         }
         let frame = rest.get(..length as usize);
         self.start += frame.map_or(0, |frame| 4 + frame.len());

@@ -26,7 +26,6 @@ const PROPERTIES: [(&str, &str); 4] = [
 
 #[derive(Clone, Copy)]
 pub(crate) struct Tuning {
-    pub max_frame: u32,
     pub heartbeat: Option<Duration>,
     /// The client acts on a MetadataUpdate. One that does not is served where it is.
     pub follows_moves: bool,
@@ -56,13 +55,8 @@ pub(crate) async fn greet<'a>(
         };
         let (key, correlation, call) = match (Request::decode(frame).ok()?, stage) {
             (Request::Call(key, correlation, call), _) => (key, correlation, call),
-            (Request::Tune { max_frame, heartbeat }, Stage::Authenticated) => {
+            (Request::Tune { heartbeat }, Stage::Authenticated) => {
                 stage = Stage::Tuned(Tuning {
-                    max_frame: if max_frame == 0 {
-                        offered_frame
-                    } else {
-                        max_frame.min(offered_frame)
-                    },
                     heartbeat: (heartbeat > 0).then(|| Duration::from_secs(heartbeat.into())),
                     follows_moves,
                 });

@@ -53,7 +53,7 @@ pub struct Address {
 
 pub struct Server {
     pub broker: Arc<Broker>,
-    /// The largest frame offered in Tune.
+    /// The largest frame that is taken, and offered in Tune.
     pub max_frame: u32,
     pub handshake_timeout: Duration,
     /// How long a member of a group has to answer a change of its role.

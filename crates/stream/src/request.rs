@@ -26,7 +26,6 @@ pub(crate) enum Request<'a> {
         offset: u64,
     },
     Tune {
-        max_frame: u32,
         heartbeat: u32,
     },
     Updated(Updated),
@@ -122,7 +121,8 @@ impl<'a> Request<'a> {
                 offset: fields.read()?,
             },
             (_, 1) if key & !key::RESPONSE == key::TUNE => {
-                Self::Tune { max_frame: fields.read()?, heartbeat: fields.read()? }
+                let (_max_frame, heartbeat): (u32, _) = fields.read()?;
+                Self::Tune { heartbeat }
             }
             (_, 1) if key == key::CONSUMER_UPDATE | key::RESPONSE => {
                 let (correlation, (_code, start)) = fields.read::<(_, (u16, _))>()?;

@@ -16,6 +16,9 @@ use crate::single_active::{Seat, Updated};
 
 const MOST_CREDIT: usize = 1 << 28;
 const MOST_FILTERS: usize = 10_000;
+/// The JavaScript client calls a handler before `declareConsumer` has returned if the response and
+/// the first chunk come in one read.
+const TIME_TO_SEE_THE_RESPONSE: Duration = Duration::from_millis(1);
 const SEEK_PATIENCE: Duration = Duration::from_millis(2);
 
 /// What a Subscribe's properties ask for.
@@ -72,6 +75,7 @@ impl Subscription {
             delivery.outbox.send(Frame::response(key::SUBSCRIBE, correlation, code)).await;
             drop(answered);
             if let Ok(reader) = reader {
+                tokio::time::sleep(TIME_TO_SEE_THE_RESPONSE).await;
                 delivery.run(reader).await;
             }
         });

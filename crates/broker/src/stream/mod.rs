@@ -172,6 +172,10 @@ impl Stream {
     /// Finding a time may wait for the store.
     pub async fn subscribe(&self, start: Start, sieve: Option<Sieve>) -> Result<Reader, Error> {
         let (seek, broker) = (Seek::from(start), &self.broker);
+        if start == Start::Next && broker.may_serve(&self.log) {
+            // A query waits for the messages that the leader has taken and not yet committed.
+            let _ = self.sequence("").await;
+        }
         let is_local =
             self.is_only_here() || (self.log.replica().is_some() && !broker.may_serve(&self.log));
         let offset = if is_local {

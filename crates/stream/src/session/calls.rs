@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fairtail_broker::stream::{LONGEST_REFERENCE, Stream};
+use fairtail_broker::stream::{LONGEST_REFERENCE, Start, Stream};
 use tokio::sync::Semaphore;
 
 use super::{End, OUT_OF_ORDER, Session};
@@ -175,6 +175,9 @@ impl Session<'_> {
         }
         let Wishes { sieve, group, super_stream } = Wishes::of(&properties)?;
         self.used.add(&stream, name);
+        if start == Start::Next {
+            self.used.settle(stream.id()).await;
+        }
         let (credit, outbox) = (Arc::new(Semaphore::new(credit.into())), self.outbox.clone());
         let delivery =
             Delivery { subscription: id, stream, credit, outbox, version: self.delivery_version };

@@ -99,7 +99,8 @@ impl<'a> Session<'a> {
         loop {
             loop {
                 let unread_bytes = frames.unread_bytes();
-                let Some(frame) = frames.next(tuning.max_frame)? else { break };
+                // Not the agreed size, which rstream exceeds with a large batch.
+                let Some(frame) = frames.next(self.server.max_frame)? else { break };
                 self.handle(Request::decode(frame)?, unread_bytes).await?;
             }
             self.publishers.flush().await;
