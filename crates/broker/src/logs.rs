@@ -14,26 +14,13 @@ use tokio::time::timeout;
 
 use crate::call::{Attempt, Call};
 use crate::registry::Log;
-use crate::{Broker, Error};
+use crate::{Broker, Error, random};
 
 const LONGEST_LAG: Duration = Duration::from_secs(3);
 
 impl Call for Command {
     const NUMBER: u8 = 1;
     type Output = Outcome;
-
-    /// These would report that they had nothing to do.
-    fn is_repeatable(&self) -> bool {
-        !matches!(
-            self.change,
-            Some(
-                Change::Create(_)
-                    | Change::Delete(_)
-                    | Change::CreateSuper(_)
-                    | Change::DeleteSuper(_)
-            )
-        )
-    }
 
     async fn run(self, broker: &Arc<Broker>, _: &Arc<Log>) -> Attempt<Outcome> {
         Ok(broker
@@ -72,7 +59,18 @@ impl Broker {
     }
 
     async fn command(self: &Arc<Self>, change: Option<Change>) -> Result<Outcome, Error> {
-        let outcome = self.call(&self.registry.catalogue, Command { change }).await?;
+        // Made twice, these would report that they had nothing to do.
+        let needs_token = matches!(
+            change,
+            Some(
+                Change::Create(_)
+                    | Change::Delete(_)
+                    | Change::CreateSuper(_)
+                    | Change::DeleteSuper(_)
+            )
+        );
+        let token = if needs_token { u64::from_le_bytes(random()) } else { 0 };
+        let outcome = self.call(&self.registry.catalogue, Command { change, token }).await?;
         self.reach(outcome.index).await.map(|()| outcome)
     }
 

@@ -69,7 +69,7 @@ impl Broker {
         let unopened = |error| StartError::Data(format!("cannot open the catalogue: {error}"));
         let replica = catalogue_log.open(catalogue::LOG, catalogue.machine()).map_err(unopened)?;
         if host.node == FOUNDER && catalogue.generation() < generation {
-            let restored = Command { change: Some(Change::Restored(generation)) };
+            let restored = Command { change: Some(Change::Restored(generation)), token: 0 };
             catalogue_log
                 .ask(catalogue::LOG, 0, |reply| (restored, reply))
                 .await

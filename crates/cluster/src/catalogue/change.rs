@@ -11,6 +11,9 @@ use crate::NodeId;
 pub struct Command {
     #[prost(oneof = "Change", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
     pub change: Option<Change>,
+    /// A command that repeats a recent one's token gets that one's outcome. Zero is none.
+    #[prost(fixed64, tag = "100")]
+    pub token: u64,
 }
 
 /// Each may be repeated.

@@ -48,18 +48,18 @@ impl Machine for CatalogueMachine {
 
     fn apply(&mut self, record: &Record, _: Millis) -> Result<(), Damage> {
         let (shared, index) = (&self.catalogue.0, record.index);
-        let change = Command::decode(&record.command[..])?.change;
+        let Command { change, token } = Command::decode(&record.command[..])?;
         let change = change.ok_or(Damage::Invalid("a command is of an unknown kind"))?;
         if let Some(mut state) = self.behind.take() {
             state.changed_at = index;
-            state.apply(change, &mut Changed::default());
+            state.apply_once(change, token, &mut Changed::default());
             self.behind = (index < self.catalogue.last_change()).then_some(state);
             return Ok(());
         }
         let (id, verdict) = {
             let mut state = shared.state.write();
             state.changed_at = index;
-            state.apply(change, &mut shared.changed.lock())
+            state.apply_once(change, token, &mut shared.changed.lock())
         };
         shared.applied.send_replace(index);
         if let Some(reply) = self.pending.pop(index) {
@@ -103,8 +103,24 @@ impl Machine for CatalogueMachine {
 mod tests {
     use fairtail_log::Kind;
 
-    use super::super::{Change, Creation, Listing, LogKind};
+    use super::super::{Change, Creation, Listing, LogKind, Verdict};
     use super::*;
+
+    #[test]
+    fn a_repeated_command_gets_its_first_outcome_also_after_a_snapshot() {
+        let listing = Listing::new(LogKind::Queue, "jobs", 1, Bytes::new());
+        let create =
+            Change::Create(Box::new(Creation { listing, limit: 9, live: vec![1], leader: 0 }));
+        let (mut state, changed) = (State::first(Bytes::new()), &mut Changed::default());
+        for (change, token) in
+            [(&create, 7), (&Change::Delete(1), 8), (&create, 7), (&Change::Delete(1), 8)]
+        {
+            assert_eq!(state.apply_once(change.clone(), token, changed), (1, Verdict::Changed));
+            state = State::restore(&state.save()).unwrap();
+        }
+        assert_eq!(state.apply_once(Change::Delete(1), 9, changed), (1, Verdict::Unchanged));
+        assert!(state.names[0].is_empty());
+    }
 
     #[test]
     fn a_catalogue_that_is_opened_again_never_goes_back() {
@@ -117,7 +133,7 @@ mod tests {
                 leader: 0,
             })));
             let (command, payload) =
-                (Command { change }.encode_to_vec().into(), Payload::default());
+                (Command { change, token: index }.encode_to_vec().into(), Payload::default());
             Record {
                 index,
                 term: 2,

@@ -1,6 +1,6 @@
 //! The catalogue's replicated state, and how each change applies to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -19,6 +19,8 @@ use super::{
 use crate::NodeId;
 
 const MOST_LINKS: usize = 8;
+/// A call is repeated for a few seconds at most.
+const REMEMBERED_OUTCOMES: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct State {
@@ -29,6 +31,8 @@ pub(super) struct State {
     pub listings: BTreeMap<LogId, Arc<Listing>>,
     pub roster: Roster,
     pub super_streams: BTreeMap<String, SuperStream>,
+    /// Oldest first.
+    outcomes: VecDeque<Remembered>,
     /// These two follow from the listings. The names are by kind.
     pub names: [BTreeMap<String, LogId>; 2],
     pub loads: Loads,
@@ -48,6 +52,18 @@ struct Saved {
     changed_at: u64,
     #[prost(btree_map = "string, message", tag = "6")]
     super_streams: BTreeMap<String, SuperStream>,
+    #[prost(message, repeated, tag = "7")]
+    outcomes: Vec<Remembered>,
+}
+
+#[derive(Clone, Copy, Message)]
+struct Remembered {
+    #[prost(fixed64, tag = "1")]
+    token: u64,
+    #[prost(uint64, tag = "2")]
+    id: u64,
+    #[prost(enumeration = "Verdict", tag = "3")]
+    verdict: i32,
 }
 
 fn verdict(is_changed: bool) -> Verdict {
@@ -70,16 +86,18 @@ impl State {
             roster,
             changed_at,
             super_streams: self.super_streams.clone(),
+            outcomes: self.outcomes.iter().copied().collect(),
         }
         .encode_to_vec()
         .into()
     }
 
     pub(super) fn restore(saved: &[u8]) -> Result<Self, Damage> {
-        let Saved { secret, last_id, listings, roster, changed_at, super_streams } =
+        let Saved { secret, last_id, listings, roster, changed_at, super_streams, outcomes } =
             Saved::decode(saved)?;
         let mut state =
             Self { changed_at, secret, last_id, roster, super_streams, ..Self::default() };
+        state.outcomes = outcomes.into();
         listings.into_iter().for_each(|listing| state.insert(listing));
         Ok(state)
     }
@@ -135,6 +153,24 @@ impl State {
         self.roster.get(node).is_some_and(|member| member.role() == Role::Leaving)
             && !self.roster.is_moving
             && !self.listings.values().any(holds)
+    }
+
+    pub(super) fn apply_once(
+        &mut self,
+        change: Change,
+        token: u64,
+        changed: &mut Changed,
+    ) -> (u64, Verdict) {
+        if token == 0 {
+            return self.apply(change, changed);
+        }
+        if let Some(first) = self.outcomes.iter().find(|outcome| outcome.token == token) {
+            return (first.id, first.verdict());
+        }
+        let (id, verdict) = self.apply(change, changed);
+        self.outcomes.drain(..self.outcomes.len().saturating_sub(REMEMBERED_OUTCOMES - 1));
+        self.outcomes.push_back(Remembered { token, id, verdict: verdict.into() });
+        (id, verdict)
     }
 
     /// Returns also the id of the log or node that it concerns.
