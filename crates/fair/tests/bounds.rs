@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use fairtail_fair::{Scheduler, Weight};
+use fairtail_fair::{Line, Scheduler, Turn, Weight};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -31,6 +31,10 @@ struct Tenant {
     longest_wait: u64,
 }
 
+fn start_next(scheduler: &mut Scheduler, now: Duration) -> Option<u64> {
+    scheduler.start_next(Turn::default(), now, |_| true).map(|(id, _)| id)
+}
+
 fn flood(weight: f64, jobs: &[u64]) -> Tenant {
     Tenant { weight, jobs: jobs.to_vec(), ..Tenant::default() }
 }
@@ -53,11 +57,16 @@ fn run(mut tenants: Vec<Tenant>, workers: usize, from: u64, until: u64) -> Vec<T
             free += 1;
         }
         if took.is_none() || tenants[n].one_at_a_time {
-            scheduler.backlogged(n as u64, Weight::new(tenants[n].weight).unwrap(), at(now));
+            scheduler.backlogged(
+                n as u64,
+                Weight::new(tenants[n].weight).unwrap(),
+                Some(Line::Common),
+                at(now),
+            );
             tenants[n].waiting_since = now;
         }
         while free > 0
-            && let Some(id) = scheduler.start_next(at(now))
+            && let Some(id) = start_next(&mut scheduler, at(now))
         {
             let tenant = &mut tenants[id as usize];
             let job = tenant.jobs[tenant.started % tenant.jobs.len()];
@@ -152,13 +161,13 @@ fn jobs_that_have_not_ended_already_count() {
 fn an_old_debt_fades() {
     let at = Duration::from_secs;
     let mut scheduler = Scheduler::default();
-    scheduler.backlogged(1, Weight::ONE, at(0));
-    assert_eq!(scheduler.start_next(at(0)), Some(1));
+    scheduler.backlogged(1, Weight::ONE, Some(Line::Common), at(0));
+    assert_eq!(start_next(&mut scheduler, at(0)), Some(1));
     scheduler.drained(1, at(0));
     // Its job has run for an hour, while nobody else wanted a worker.
-    scheduler.backlogged(2, Weight::ONE, at(3600));
-    scheduler.backlogged(1, Weight::ONE, at(3600));
-    let turns: Vec<_> = (0..2).map(|_| scheduler.start_next(at(3600)).unwrap()).collect();
+    scheduler.backlogged(2, Weight::ONE, Some(Line::Common), at(3600));
+    scheduler.backlogged(1, Weight::ONE, Some(Line::Common), at(3600));
+    let turns: Vec<_> = (0..2).map(|_| start_next(&mut scheduler, at(3600)).unwrap()).collect();
     assert_eq!(turns, [2, 1]);
 }
 
@@ -167,9 +176,9 @@ fn a_tenant_with_nothing_left_is_forgotten() {
     let now = Duration::ZERO;
     let mut scheduler = Scheduler::default();
     for id in 0..100 {
-        scheduler.backlogged(id, Weight::ONE, now);
+        scheduler.backlogged(id, Weight::ONE, Some(Line::Common), now);
     }
-    while let Some(id) = scheduler.start_next(now) {
+    while let Some(id) = start_next(&mut scheduler, now) {
         scheduler.drained(id, now);
     }
     assert_eq!(scheduler.tenants(), 100);
@@ -183,13 +192,14 @@ fn a_tenant_with_nothing_left_is_forgotten() {
 fn a_fleet_that_dies_holding_jobs_does_not_shut_their_tenant_out_for_hours() {
     let at = Duration::from_secs;
     let mut scheduler = Scheduler::default();
-    scheduler.backlogged(1, Weight::ONE, at(0));
-    (0..160).for_each(|_| assert_eq!(scheduler.start_next(at(0)), Some(1)));
-    scheduler.backlogged(2, Weight::ONE, at(1));
+    scheduler.backlogged(1, Weight::ONE, Some(Line::Common), at(0));
+    (0..160).for_each(|_| assert_eq!(start_next(&mut scheduler, at(0)), Some(1)));
+    scheduler.backlogged(2, Weight::ONE, Some(Line::Common), at(1));
     (0..160).for_each(|_| scheduler.finish(1, at(1800), at(1800)));
     // Sixteen new workers take jobs of a second, for five minutes at most.
     let is_served = (1800..2100).any(|now| {
-        let started: Vec<_> = (0..16).map(|_| scheduler.start_next(at(now)).unwrap()).collect();
+        let started: Vec<_> =
+            (0..16).map(|_| start_next(&mut scheduler, at(now)).unwrap()).collect();
         started.iter().for_each(|&id| scheduler.finish(id, at(1), at(now + 1)));
         started.contains(&1)
     });

@@ -23,6 +23,9 @@ pub struct Command {
     /// Forgets the deduplication ids of the messages below this offset: a purge.
     #[prost(uint64, tag = "7")]
     pub forget_below: Offset,
+    /// Deletes messages that are past their `max-age`, and counts them.
+    #[prost(message, repeated, tag = "8")]
+    pub shed: Vec<MessageKey>,
 }
 
 /// Consecutive messages of one tenant.
@@ -131,6 +134,15 @@ pub struct Lease {
     /// Zero for the queue that it came from.
     #[prost(uint64, tag = "11")]
     pub to: u64,
+    /// It departs because it is past its `max-age`.
+    #[prost(bool, tag = "12")]
+    pub is_shed: bool,
+    /// The same for all the messages of one receive. Zero if no worker has it.
+    #[prost(uint32, tag = "13")]
+    pub receive: u32,
+    /// The lane that it was received from.
+    #[prost(uint32, tag = "14")]
+    pub lane: u32,
 }
 
 impl Command {

@@ -8,25 +8,31 @@
 
 mod command;
 mod dispatcher;
+mod lane;
 mod ledger;
 mod move_task;
 mod offset_set;
 mod order;
 mod parked;
 mod policy;
+mod rates;
 mod repeats;
 mod settings;
 mod timetable;
 
 pub use command::{Arrival, Command, Fingerprint, Id, Lease, MessageKey, Sends};
-pub use dispatcher::{Ask, Counts, Receipt, VisibilityError};
+pub use dispatcher::{Ask, Counts, Receipt, ShedTo, Throttled, VisibilityError};
 pub use fairtail_fair::TenantId;
+pub use lane::{Lane, Source, cell_of, shards_of};
 pub use ledger::BadSnapshot;
 pub use move_task::{MoveTask, TaskStatus};
 pub use parked::Parked;
-pub use policy::LONGEST_RETENTION_SECONDS;
+pub use policy::{LONGEST_RETENTION_SECONDS, SHED_TO};
 pub use repeats::Original;
 pub use settings::{DeadLetters, MOST_TAGS, Settings, SettingsChange, SettingsError};
+
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use dispatcher::Dispatcher;
 use ledger::Ledger;
@@ -79,6 +85,20 @@ impl Queue {
     /// How many messages have been deleted or dropped.
     pub fn dead_messages(&self) -> u64 {
         self.ledger.next_offset - self.ledger.messages
+    }
+
+    /// How many messages have been shed since the queue was created.
+    pub fn shed_messages(&self) -> u64 {
+        self.ledger.shed
+    }
+
+    /// Whether any tenant has a `max-age`.
+    pub fn sheds(&self) -> bool {
+        self.ledger.policy.sheds
+    }
+
+    pub fn max_age(&self, tenant: &str) -> Option<Millis> {
+        self.ledger.policy.rules(tenant).max_age
     }
 
     /// How many tenants have messages.
@@ -136,14 +156,16 @@ impl Queue {
         let Self { ledger, dispatcher } = self;
         ledger.tidy(time);
         for sends in &command.sends {
-            if let Some((run, dispatcher)) = ledger.add(sends, time).zip(dispatcher.as_mut()) {
-                dispatcher.add(ledger, run, sends.due, now);
+            let run = ledger.add(sends, time);
+            if let Some(dispatcher) = dispatcher {
+                dispatcher.add(ledger, sends, run, time, now);
             }
         }
         for lease in &command.leases {
             ledger.lease(lease);
         }
-        let mut deletes = command.deletes.iter().copied();
+        ledger.shed += command.shed.iter().filter(|&&key| ledger.contains(key)).count() as u64;
+        let mut deletes = command.shed.iter().chain(&command.deletes).copied();
         while let Some(key) =
             deletes.next().or_else(|| ledger.pop_sent_before(command.drop_sent_before))
         {
@@ -185,14 +207,40 @@ impl Queue {
         (dispatcher, &self.ledger)
     }
 
-    /// On the leader: when a hidden message next becomes visible.
+    /// On the leader: when time alone next changes what can be received.
     pub fn next_reveal(&self) -> Option<Millis> {
         self.dispatcher.as_ref()?.next_reveal()
     }
 
     /// On the leader.
-    pub fn counts(&mut self, now: Millis) -> Counts {
-        self.leading(now).0.counts()
+    pub fn counts(&mut self, source: &Source, now: Millis) -> Counts {
+        let (dispatcher, ledger) = self.leading(now);
+        dispatcher.counts(ledger, source)
+    }
+
+    /// On the leader: whether a tenant may send one more message. If so, that must be logged.
+    pub fn admit(&mut self, tenant: &str, now: Millis) -> Result<(), Throttled> {
+        let dispatcher = self.dispatcher.as_mut().expect("only a leader serves requests");
+        dispatcher.admit(&self.ledger, tenant, now)
+    }
+
+    /// On the leader: has a command shed messages that are too old. A tenant that has any gets no
+    /// turn, so this comes before receives.
+    pub fn shed(&mut self, to: ShedTo, command: &mut Command, now: Millis) {
+        let (dispatcher, ledger) = self.leading(now);
+        dispatcher.shed(ledger, to, command, now);
+    }
+
+    /// On the leader, before receives: so many polls of [common](Source::is_common) sources wait.
+    pub fn polls_waiting(&mut self, polls: u64, now: Millis) {
+        self.leading(now).0.visible.fleet.polls_waiting(polls, Duration::from_millis(now));
+    }
+
+    /// On the leader: the lanes and the tenants that have come to have a message since the last
+    /// call that said to `keep_watching`.
+    pub fn woken(&mut self, keep_watching: bool, now: Millis) -> BTreeSet<Source> {
+        let woken = &mut self.leading(now).0.visible.woken;
+        std::mem::replace(woken, keep_watching.then(BTreeSet::new)).unwrap_or_default()
     }
 
     /// On the leader: hands out messages, each in its turn, and hides them. A tenant whose next
@@ -200,11 +248,12 @@ impl Queue {
     pub fn receive(
         &mut self,
         ask: Ask,
+        source: &Source,
         now: Millis,
         mut is_at_hand: impl FnMut(Offset) -> bool,
     ) -> Vec<Lease> {
         let (dispatcher, ledger) = self.leading(now);
-        dispatcher.receive(ledger, ask, &mut is_at_hand, now)
+        dispatcher.receive(ledger, ask, source, &mut is_at_hand, now)
     }
 
     /// On the leader: what an earlier receive with this request's id was given, hidden afresh.

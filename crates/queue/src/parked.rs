@@ -22,6 +22,10 @@ impl Parked {
         self.by_arrival.values().copied()
     }
 
+    pub(crate) fn contains(&self, offset: Offset) -> bool {
+        self.by_offset.contains_key(&offset)
+    }
+
     pub(crate) fn insert(&mut self, key: MessageKey) {
         self.arrivals += 1;
         self.by_offset.insert(key.offset, (key.tenant, self.arrivals));

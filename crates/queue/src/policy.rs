@@ -1,55 +1,116 @@
 //! A queue's policy, which its `fairtail:` tags set.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use fairtail_fair::Weight;
+use fairtail_fair::{Headroom, Weight};
+
+use crate::Millis;
+use crate::lane::{MOST_LANES, is_tenant};
+use crate::rates::Rate;
 
 const PREFIX: &str = "fairtail:";
+pub const SHED_TO: &str = "fairtail:shed-to";
 const USUAL_LONGEST_DELAY: u32 = 900;
 const TIME_TO_RECEIVE: u32 = 60;
+const MOST_SHARDS_EACH: u32 = 32;
 pub const LONGEST_RETENTION_SECONDS: u32 = 14 * 24 * 3600;
+
+const UNKNOWN: &str = "the known keys are isolation, cells, shards, shards-per-tenant, dedicated, headroom, max-delay, shed-to, and, each also as KEY:TENANT, weight, max-age, send-rate, max-backlog, receive-rate and max-in-flight";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Isolation {
-    /// Equal worker time for each tenant.
     #[default]
     Fair,
-    /// Arrival order.
     Shared,
+    PerTenant,
+    Cells,
+    Shuffle,
+    Overflow,
 }
 
-#[derive(Default)]
+/// What can be set for all tenants, or for one.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Rules {
+    pub weight: Weight,
+    pub max_age: Option<Millis>,
+    pub send_rate: Option<Rate>,
+    pub max_backlog: Option<u32>,
+    pub receive_rate: Option<Rate>,
+    pub max_in_flight: Option<u32>,
+}
+
 pub(crate) struct Policy {
     pub isolation: Isolation,
-    longest_delay_seconds: Option<u32>,
-    weight: Option<Weight>,
-    tenant_weights: BTreeMap<String, Weight>,
+    pub cells: u32,
+    pub shards: u32,
+    pub shards_each: u32,
+    pub dedicated: BTreeSet<String>,
+    pub headroom: Headroom,
+    longest_delay_seconds: u32,
+    pub usual: Rules,
+    pub by_tenant: BTreeMap<String, Rules>,
+    /// Some tenant has a `max_age`.
+    pub sheds: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            isolation: Isolation::Fair,
+            cells: 4,
+            shards: 100,
+            shards_each: 5,
+            dedicated: BTreeSet::new(),
+            headroom: Headroom::Auto,
+            longest_delay_seconds: USUAL_LONGEST_DELAY,
+            usual: Rules {
+                weight: Weight::ONE,
+                max_age: None,
+                send_rate: None,
+                max_backlog: None,
+                receive_rate: None,
+                max_in_flight: None,
+            },
+            by_tenant: BTreeMap::new(),
+            sheds: false,
+        }
+    }
 }
 
 impl Policy {
     /// From tags that have passed [`check`].
     pub(crate) fn of(tags: &BTreeMap<String, String>) -> Self {
         let mut policy = Self::default();
-        for (key, value) in tags {
-            let _ = policy.set(key, value);
+        // A tenant's own rules start as the usual ones.
+        for is_for_one in [false, true] {
+            let keys = tags.iter().filter(|(key, _)| (key.matches(':').count() > 1) == is_for_one);
+            keys.for_each(|(key, value)| _ = policy.set(key, value));
         }
+        policy.sheds =
+            policy.by_tenant.values().chain([&policy.usual]).any(|rules| rules.max_age.is_some());
         policy
     }
 
-    pub(crate) fn weight(&self, tenant: &str) -> Weight {
-        self.tenant_weights.get(tenant).copied().or(self.weight).unwrap_or(Weight::ONE)
+    pub(crate) fn rules(&self, tenant: &str) -> &Rules {
+        self.by_tenant.get(tenant).unwrap_or(&self.usual)
     }
 
     /// Past SQS's own limit, a delay must leave time to receive the message before it expires.
     pub(crate) fn longest_delay_seconds(&self, retention_seconds: u32) -> u32 {
-        let tagged = self.longest_delay_seconds.unwrap_or(USUAL_LONGEST_DELAY);
-        tagged.min(retention_seconds.saturating_sub(TIME_TO_RECEIVE).max(USUAL_LONGEST_DELAY))
+        let receivable = retention_seconds.saturating_sub(TIME_TO_RECEIVE);
+        self.longest_delay_seconds.min(receivable.max(USUAL_LONGEST_DELAY))
     }
 
     /// Whether the two give out turns alike.
     pub(crate) fn orders_like(&self, other: &Self) -> bool {
-        (self.isolation, self.weight, &self.tenant_weights)
-            == (other.isolation, other.weight, &other.tenant_weights)
+        let lanes = |p: &Self| (p.isolation, p.cells, p.shards, p.shards_each);
+        let turns = |r: &Rules| (r.weight, r.max_age, r.receive_rate, r.max_in_flight);
+        let mut named = self.by_tenant.keys().chain(other.by_tenant.keys());
+        lanes(self) == lanes(other)
+            && self.dedicated == other.dedicated
+            && turns(&self.usual) == turns(&other.usual)
+            && named.all(|name| turns(self.rules(name)) == turns(other.rules(name)))
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), &'static str> {
@@ -62,46 +123,120 @@ impl Policy {
                 Ok(())
             };
         };
-        let value = value.trim();
-        let weight = || {
-            let weight = value.parse().ok().and_then(Weight::new);
-            weight.ok_or("a weight is a number from 0.001 to 1000000")
-        };
-        match name.split_once(':') {
-            None if name == "isolation" => {
-                self.isolation = match value.to_ascii_lowercase().as_str() {
-                    "fair" => Isolation::Fair,
-                    "shared" => Isolation::Shared,
-                    _ => return Err("isolation is `fair` or `shared`"),
+        let (value, word) = (value.trim(), value.trim().to_ascii_lowercase());
+        let lanes = || count(value, MOST_LANES).ok_or("it is a whole number from 1 to 10000");
+        match name {
+            "isolation" => self.isolation = isolation(&word)?,
+            "cells" => self.cells = lanes()?,
+            "shards" => self.shards = lanes()?,
+            "shards-per-tenant" => {
+                self.shards_each =
+                    count(value, MOST_SHARDS_EACH).ok_or("it is a whole number from 1 to 32")?;
+            }
+            "dedicated" => {
+                self.dedicated = value.split_whitespace().map(String::from).collect();
+                if value.contains(',') || !self.dedicated.iter().all(|name| is_tenant(name)) {
+                    return Err("it lists tenants with spaces between them, and no commas");
                 }
             }
-            None if name == "max-delay" => {
-                let seconds =
-                    seconds(value).filter(|&seconds| seconds <= LONGEST_RETENTION_SECONDS);
-                self.longest_delay_seconds =
-                    Some(seconds.ok_or("it is a time of up to 14 days, such as 90m, 12h or 2d")?);
+            "headroom" => {
+                self.headroom = match word.as_str() {
+                    "auto" => Headroom::Auto,
+                    "off" => Headroom::Off,
+                    _ => Headroom::Workers(
+                        value.parse().map_err(|_| "it is `auto`, `off` or a number of workers")?,
+                    ),
+                }
             }
-            None if name == "weight" => self.weight = Some(weight()?),
-            Some(("weight", tenant)) if !tenant.is_empty() => {
-                self.tenant_weights.insert(tenant.into(), weight()?);
+            "max-delay" => {
+                let time = time(&word).ok_or("it is a time of up to 14 days, such as 90m or 2d")?;
+                self.longest_delay_seconds = time.as_secs() as u32;
             }
-            _ => {
-                return Err(
-                    "the known keys are `isolation`, `max-delay`, `weight` and `weight:TENANT`",
-                );
-            }
+            "shed-to" if value.is_empty() => return Err("it is a queue's name"),
+            "shed-to" => {}
+            _ => match name.split_once(':') {
+                None => self.usual.set(name, &word)?,
+                Some((name, tenant)) => {
+                    self.by_tenant.entry(tenant.into()).or_insert(self.usual).set(name, &word)?;
+                    if !is_tenant(tenant) {
+                        return Err("a tenant's name is 1 to 128 ASCII characters, with no space");
+                    }
+                }
+            },
         }
         Ok(())
     }
 }
 
+impl Rules {
+    fn set(&mut self, name: &str, value: &str) -> Result<(), &'static str> {
+        let rate = || {
+            let rate = value.trim_end_matches("/s").trim().parse().ok().and_then(Rate::new);
+            or_off(value, rate, "it is `off`, or messages a second from 0.001 to 10000000")
+        };
+        let messages =
+            || or_off(value, count(value, u32::MAX), "it is `off`, or a whole number of 1 or more");
+        match name {
+            "weight" => {
+                let weight = value.parse().ok().and_then(Weight::new);
+                self.weight = weight.ok_or("a weight is a number from 0.001 to 1000000")?;
+            }
+            "max-age" => {
+                let age = time(value).map(|age| age.as_millis() as Millis).filter(|&age| age > 0);
+                let rule = "it is `off`, or a time from 1ms to 14 days, such as 3s or 5m";
+                self.max_age = or_off(value, age, rule)?;
+            }
+            "send-rate" => self.send_rate = rate()?,
+            "receive-rate" => self.receive_rate = rate()?,
+            "max-backlog" => self.max_backlog = messages()?,
+            "max-in-flight" => self.max_in_flight = messages()?,
+            _ => return Err(UNKNOWN),
+        }
+        Ok(())
+    }
+}
+
+fn isolation(word: &str) -> Result<Isolation, &'static str> {
+    Ok(match word {
+        "fair" => Isolation::Fair,
+        "shared" => Isolation::Shared,
+        "per-tenant" => Isolation::PerTenant,
+        "cells" => Isolation::Cells,
+        "shuffle" => Isolation::Shuffle,
+        "overflow" => Isolation::Overflow,
+        _ => return Err("isolation is fair, shared, per-tenant, cells, shuffle or overflow"),
+    })
+}
+
+fn or_off<T>(text: &str, limit: Option<T>, rule: &'static str) -> Result<Option<T>, &'static str> {
+    if limit.is_some() || text == "off" { Ok(limit) } else { Err(rule) }
+}
+
+fn count(text: &str, most: u32) -> Option<u32> {
+    text.parse().ok().filter(|count| (1..=most).contains(count))
+}
+
 /// A bare number is seconds, as in SQS. In lower case, `M` cannot be taken for months.
-fn seconds(text: &str) -> Option<u32> {
-    let with_unit =
-        || humantime::parse_duration(&text.to_lowercase()).ok()?.as_secs().try_into().ok();
-    text.parse().ok().or_else(with_unit)
+fn time(word: &str) -> Option<Duration> {
+    let seconds = word.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time = seconds.or_else(|| humantime::parse_duration(word).ok());
+    time.filter(|time| time.as_secs() <= LONGEST_RETENTION_SECONDS.into())
 }
 
 pub(crate) fn check(key: &str, value: &str) -> Result<(), &'static str> {
     Policy::default().set(key, value)
+}
+
+/// Checks the tags that depend on each other. `tag` gives a key's value.
+pub(crate) fn check_together<'a>(
+    tag: impl Fn(&str) -> Option<&'a String>,
+) -> Result<(), (&'static str, &'static str)> {
+    const EACH: &str = "fairtail:shards-per-tenant";
+    let number = |key| tag(key)?.trim().parse().ok();
+    let shards = number("fairtail:shards").unwrap_or(Policy::default().shards);
+    if number(EACH) > Some(shards) {
+        Err((EACH, "it is more than fairtail:shards"))
+    } else {
+        Ok(())
+    }
 }

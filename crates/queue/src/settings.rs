@@ -126,6 +126,11 @@ impl Settings {
         if !self.has_notes(&change.expected_notes) {
             return Err(SettingsError::Overtaken);
         }
+        let kept = |key: &str| !change.removed_tags.iter().any(|removed| removed == key);
+        policy::check_together(|key| {
+            change.tags.get(key).or(self.tags.get(key)).filter(|_| kept(key))
+        })
+        .map_err(|(key, reason)| SettingsError::Policy { key: key.into(), reason })?;
         self.tags.extend(change.tags.clone());
         for key in &change.removed_tags {
             self.tags.remove(key);
@@ -175,6 +180,11 @@ impl Settings {
     /// Empty if there is none.
     pub fn note(&self, name: &str) -> &str {
         self.notes.get(name).map_or("", String::as_str)
+    }
+
+    /// The queue that shed messages go to.
+    pub fn shed_to(&self) -> Option<&str> {
+        self.tags.get(policy::SHED_TO).map(|name| name.trim())
     }
 
     pub fn longest_delay_seconds(&self) -> u32 {

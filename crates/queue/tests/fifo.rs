@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fairtail_queue::{
-    Arrival, Ask, Command, Fingerprint, Lease, Queue, Sends, Settings, VisibilityError,
+    Arrival, Ask, Command, Fingerprint, Lease, Queue, Sends, Settings, Source, VisibilityError,
 };
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -80,7 +80,15 @@ impl Run {
     fn receive(&mut self, most: usize, timeout: u64) {
         let (now, request) = (self.now, self.repeatable.0 + 1);
         let leases = self.queue.receive(
-            Ask { most, timeout, request, most_receives: Some(MOST_RECEIVES), dead_letters_to: 9 },
+            Ask {
+                most,
+                timeout,
+                request,
+                most_receives: Some(MOST_RECEIVES),
+                dead_letters_to: 9,
+                ..Ask::default()
+            },
+            &Source::default(),
             now,
             |_| true,
         );

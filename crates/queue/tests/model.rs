@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fairtail_queue::{
-    Ask, Command, Counts, Lease, Queue, Receipt, Settings, SettingsChange, VisibilityError,
+    Ask, Command, Counts, Lease, Queue, Receipt, Settings, SettingsChange, Source, VisibilityError,
 };
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -119,7 +119,8 @@ impl Run {
     fn receive(&mut self, most: usize, timeout: u64) {
         let mut visible: Vec<_> = self.visible().collect();
         let is_at_hand = |offset: u64| offset.checked_rem(self.evicted) != Some(0);
-        let leases = self.leader.receive(ask(most, timeout), self.now, is_at_hand);
+        let leases =
+            self.leader.receive(ask(most, timeout), &Source::default(), self.now, is_at_hand);
         // A message that is not at hand holds up those behind it in its line, and no others.
         let mut held_up = Vec::new();
         visible.retain(|&(offset, tenant)| {
@@ -264,7 +265,7 @@ impl Run {
             in_flight: count(&|message| message.hidden_until > self.now),
             delayed: count(&|message| message.due > self.now),
         };
-        assert_eq!(self.leader.counts(self.now), counts);
+        assert_eq!(self.leader.counts(&Source::default(), self.now), counts);
         let hidden = self.model.values().map(|message| message.due.max(message.hidden_until));
         assert_eq!(self.leader.next_reveal(), hidden.filter(|&until| until > self.now).min());
         let oldest = self.model.first_key_value();
@@ -303,15 +304,18 @@ fn a_clock_that_goes_back_brings_back_no_deleted_message() {
     (0..3).for_each(|_| send.push_send("", 5000));
     queue.apply(&send, 1000, 1000).unwrap();
     queue.lead(0, 6000);
-    let leases = queue.receive(ask(2, 30_000), 6000, |_| true);
+    let leases = queue.receive(ask(2, 30_000), &Source::default(), 6000, |_| true);
 
     queue.step_down();
     queue.lead(0, 2000);
     let delete = Command { deletes: vec![leases[1].message], ..Command::default() };
     queue.apply(&delete, 2000, 2000).unwrap();
-    assert_eq!(queue.counts(2000), Counts { delayed: 2, ..Counts::default() });
-    let offsets: Vec<_> =
-        queue.receive(ask(9, 1), 7000, |_| true).iter().map(|l| l.message.offset).collect();
+    assert_eq!(queue.counts(&Source::default(), 2000), Counts { delayed: 2, ..Counts::default() });
+    let offsets: Vec<_> = queue
+        .receive(ask(9, 1), &Source::default(), 7000, |_| true)
+        .iter()
+        .map(|l| l.message.offset)
+        .collect();
     assert_eq!(offsets, [0, 2]);
 }
 
@@ -322,7 +326,7 @@ fn a_delivery_stays_hidden_for_twelve_hours_at_most() {
     send.push_send("", 0);
     queue.apply(&send, 0, 0).unwrap();
     queue.lead(0, 0);
-    let receipt = queue.receive(ask(1, 2 * hour), 0, |_| true)[0].receipt();
+    let receipt = queue.receive(ask(1, 2 * hour), &Source::default(), 0, |_| true)[0].receipt();
     assert!(queue.change_visibility(receipt, 11 * hour, hour).is_ok());
     let longer = queue.change_visibility(receipt, 11 * hour + 1000, hour);
     assert_eq!(longer, Err(VisibilityError::TooLong));

@@ -51,6 +51,7 @@ impl Definition {
     /// A queue that exists is left as it is.
     pub(crate) async fn create(&self, broker: &Arc<Broker>) -> Result<(), Error> {
         redrive::check_target(broker, &self.name, self.wanted.dead_letters.as_ref()).await?;
+        redrive::check_shed_target(broker, &self.name, &self.wanted.tags).await?;
         if !broker.create_queue(&self.name, is_fifo(&self.name), &self.wanted).await? {
             return Err(
                 Kind::QueueNameExists.with("A queue of this name exists, with other attributes.")
@@ -65,30 +66,27 @@ impl Definition {
         all: &'a [Self],
         broker: &Arc<Broker>,
     ) -> Result<(), (&'a str, Error)> {
-        for has_dead_letters in [false, true] {
-            for queue in all {
-                queue
-                    .apply(broker, has_dead_letters)
-                    .await
-                    .map_err(|error| (queue.name(), error))?;
-            }
+        for queue in all {
+            let mut wanted = queue.wanted.clone();
+            wanted.dead_letters = None;
+            wanted.notes.remove(redrive::POLICY);
+            let created = broker.create_queue(&queue.name, is_fifo(&queue.name), &wanted).await;
+            created.map_err(|error| (queue.name(), error.into()))?;
+        }
+        for queue in all {
+            queue.apply(broker).await.map_err(|error| (queue.name(), error))?;
         }
         Ok(())
     }
 
-    async fn apply(&self, broker: &Arc<Broker>, has_dead_letters: bool) -> Result<(), Error> {
-        let mut wanted = self.wanted.clone();
-        if !has_dead_letters {
-            wanted.dead_letters = None;
-            wanted.notes.remove(redrive::POLICY);
-            broker.create_queue(&self.name, is_fifo(&self.name), &wanted).await?;
-        }
-        let queue = broker.queue(&self.name).await?;
+    async fn apply(&self, broker: &Arc<Broker>) -> Result<(), Error> {
+        let (queue, wanted) = (broker.queue(&self.name).await?, &self.wanted);
+        redrive::check_shed_target(broker, &self.name, &wanted.tags).await?;
         let settings = queue.describe().await?.settings;
         let has_tag = |(key, value)| settings.tags.get(key) == Some(value);
-        if !settings.has_attributes_of(&wanted) || !wanted.tags.iter().all(has_tag) {
+        if !settings.has_attributes_of(wanted) || !wanted.tags.iter().all(has_tag) {
             redrive::check_target(broker, &self.name, wanted.dead_letters.as_ref()).await?;
-            configure(&queue, wanted).await?;
+            configure(&queue, wanted.clone()).await?;
         }
         Ok(())
     }

@@ -172,7 +172,7 @@ fn unknown(name: &str) -> Error {
 }
 
 pub(crate) fn select(
-    Description { settings, counts }: Description,
+    Description { settings, counts, .. }: Description,
     arn: String,
     names: &[Text<'_>],
 ) -> Result<BTreeMap<String, String>, Error> {

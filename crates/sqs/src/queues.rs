@@ -160,6 +160,8 @@ pub(crate) async fn tag(caller: &Caller<'_>, request: Request<'_>) -> Result<(),
     let tags =
         checked_tags(required(Some(request.tags.0).filter(|tags| !tags.is_empty()), "Tags")?)?;
     let queue = caller.queue(request.queue_url.as_ref()).await?;
+    let name = caller.queue_name(request.queue_url.as_ref())?;
+    redrive::check_shed_target(&caller.server.broker, name, &tags).await?;
     configure(&queue, SettingsChange { tags, ..SettingsChange::default() }).await
 }
 

@@ -1,9 +1,10 @@
 //! The two attributes about dead letters. Both read back as they were written.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fairtail_broker::Broker;
-use fairtail_broker::queue::DeadLetters;
+use fairtail_broker::queue::{DeadLetters, SHED_TO};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -69,6 +70,24 @@ impl AllowPolicy {
     fn allows(&self, source: &str) -> bool {
         self.redrive_permission == Permission::AllowAll
             || self.source_queue_arns.iter().flatten().any(|arn| name_in_arn(arn) == Some(source))
+    }
+}
+
+/// Checks that the queue `source` may shed messages to the queue that these tags name.
+pub(crate) async fn check_shed_target(
+    broker: &Arc<Broker>,
+    source: &str,
+    tags: &BTreeMap<String, String>,
+) -> Result<(), Error> {
+    let Some(target) = tags.get(SHED_TO).map(|name| name.trim()) else { return Ok(()) };
+    if target == source || is_fifo(target) != is_fifo(source) {
+        return Err(invalid(SHED_TO, "it names another queue; both are FIFO, or neither"));
+    }
+    match broker.queue(target).await {
+        Err(fairtail_broker::Error::NotFound) => {
+            Err(invalid(SHED_TO, format!("the queue {target:?} does not exist")))
+        }
+        found => Ok(found.map(drop)?),
     }
 }
 

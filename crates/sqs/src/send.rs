@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 
 use bytes::BytesMut;
-use fairtail_broker::queue::{LONGEST_RETENTION_SECONDS, Message, Outgoing, Queue, Sending};
+use fairtail_broker::queue::{
+    LONGEST_RETENTION_SECONDS, Message, Outgoing, Queue, Reason, Sending,
+};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use uuid::Uuid;
@@ -86,6 +88,11 @@ async fn send(
     }
     if !messages.is_empty() {
         let taken = queue.send(Outgoing::new(messages)).await?;
+        // SDKs back off and try again for a call that fails, and not for an entry that does.
+        let throttled = taken.refusals.iter().filter(|r| r.reason() == Reason::Throttled);
+        if throttled.count() == outcomes.len() {
+            return Err(taken.refusals[0].clone().into());
+        }
         batch::refuse(&mut outcomes, taken.refusals);
         for (sent, stored) in outcomes.iter_mut().flatten().zip(taken.stored) {
             sent.id = stored.id.map_or(sent.id, |id| Uuid::from_bytes(id.into()));

@@ -9,6 +9,7 @@ use fairtail_tier::LogView;
 use prost::Message as _;
 
 use super::machine::Request;
+use super::polls::Scope;
 use super::{
     Counts, Granted, Message, Outgoing, Poll, Receipt, Refusal, Sent, Settings, SettingsChange,
     message,
@@ -39,12 +40,14 @@ impl Call for Outgoing {
     }
 }
 
-#[derive(Clone, Copy, prost::Message)]
+#[derive(Clone, prost::Message)]
 pub(crate) struct Receive {
     #[prost(message, required, tag = "1")]
     pub poll: Poll,
     #[prost(uint64, tag = "2")]
     pub waited: Millis,
+    #[prost(message, required, tag = "3")]
+    pub scope: Scope,
 }
 
 #[derive(Clone, prost::Message)]
@@ -100,10 +103,11 @@ impl Call for Receive {
     type Output = Received;
 
     fn after(&self, waited: Millis) -> Self {
-        Self { waited, poll: self.poll }
+        Self { waited, ..self.clone() }
     }
 
     async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<Received> {
+        let is_fifo = self.poll.request != 0;
         let request = |reply| Request::Receive(self, grant(broker, log, Vec::new()), reply);
         let mut granted = broker.queues.ask(log.id, 0, request).await??;
         let view = log.replica().ok_or(NOT_HERE)?.view;
@@ -114,7 +118,7 @@ impl Call for Receive {
         for (read, &lease) in reads.into_iter().zip(granted.leases()) {
             match read {
                 // What follows a failure in a FIFO queue's group must not pass it.
-                _ if failure.is_some() && self.poll.request != 0 => unused.push(lease),
+                _ if failure.is_some() && is_fifo => unused.push(lease),
                 Ok(delivery) => {
                     deliveries.extend(delivery);
                     delivered.push(lease);
@@ -154,8 +158,8 @@ async fn deliver(
         .as_ref()
         .map_or((0, 0, 0), |past| (past.receives, past.first_received, past.first_sent));
     Ok(Some(Delivery {
+        receipt_handle: broker.receipts.sign(view.id(), lease.receipt(), &message.tenant),
         message,
-        receipt_handle: broker.receipts.sign(view.id(), lease.receipt()),
         sent: if first_sent > 0 { first_sent } else { sent },
         first_received: if first_received > 0 { first_received } else { lease.first_received },
         receive_count: lease.attempt.saturating_add(receives),
@@ -240,7 +244,10 @@ impl Call for Purge {
 }
 
 #[derive(Clone, prost::Message)]
-pub(crate) struct Describe {}
+pub(crate) struct Describe {
+    #[prost(message, required, tag = "1")]
+    pub scope: Scope,
+}
 
 #[derive(prost::Message)]
 pub struct Description {
@@ -248,6 +255,12 @@ pub struct Description {
     pub settings: Settings,
     #[prost(message, required, tag = "2")]
     pub counts: Counts,
+    /// Of the whole queue, since it was created.
+    #[prost(uint64, tag = "3")]
+    pub shed: u64,
+    /// Of the whole queue, by its leader since that node started.
+    #[prost(uint64, tag = "4")]
+    pub throttled: u64,
 }
 
 impl Call for Describe {
@@ -255,7 +268,10 @@ impl Call for Describe {
     type Output = Description;
 
     async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<Description> {
-        Ok(broker.queues.ask(log.id, 0, Request::Describe).await?)
+        Ok(broker
+            .queues
+            .ask(log.id, 0, |reply| Request::Describe(self.scope.source(), reply))
+            .await?)
     }
 }
 

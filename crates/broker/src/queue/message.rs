@@ -116,6 +116,9 @@ pub struct Outgoing {
     pub(super) encoded: Bytes,
     #[prost(message, repeated, tag = "2")]
     pub(super) messages: Vec<Encoded>,
+    /// Its sender is bound to a tenant, so no other tenant's message counts as its duplicate.
+    #[prost(bool, tag = "3")]
+    pub(super) is_bound: bool,
 }
 
 #[derive(Clone, prost::Message)]
@@ -196,7 +199,7 @@ impl Outgoing {
                 Encoded { length, size, tenant, delay_seconds, identity, arrival, first_sent }
             },
         );
-        Self { messages: messages.collect(), encoded: encoded.into() }
+        Self { messages: messages.collect(), encoded: encoded.into(), is_bound: false }
     }
 
     /// Each message with its encoding.

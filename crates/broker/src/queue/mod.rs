@@ -8,15 +8,17 @@ mod message;
 mod mover;
 mod polls;
 mod receipts;
+mod waiters;
 
 use std::sync::Arc;
 
 use fairtail_cluster::catalogue::{Listing, LogKind};
+use sha2::{Digest, Sha256};
 
 pub use calls::{Delivery, Description, Hiding};
 pub use fairtail_queue::{
-    Counts, DeadLetters, Id, LONGEST_RETENTION_SECONDS, MOST_TAGS, MoveTask, Receipt, Settings,
-    SettingsChange, TaskStatus,
+    Counts, DeadLetters, Id, LONGEST_RETENTION_SECONDS, Lane, MOST_TAGS, MoveTask, Receipt,
+    SHED_TO, Settings, SettingsChange, TaskStatus,
 };
 pub(crate) use machine::QueueMachine;
 pub use message::{Attribute, Message, Outgoing, Past, Reason, Refusal, Sending, Sent, Stored};
@@ -31,6 +33,7 @@ const REPLICAS: u32 = 3;
 pub struct Queue {
     broker: Arc<Broker>,
     log: Arc<Log>,
+    scope: polls::Scope,
 }
 
 /// The settings of a queue that is created with `wanted`.
@@ -43,7 +46,7 @@ pub fn first_settings(is_fifo: bool, wanted: &SettingsChange, now: u64) -> Resul
 
 impl Broker {
     pub async fn queue(self: &Arc<Self>, name: &str) -> Result<Queue, Error> {
-        Ok(Queue { log: self.find(LogKind::Queue, name).await?, broker: self.clone() })
+        Ok(Queue::new(self, self.find(LogKind::Queue, name).await?))
     }
 
     /// Returns false, and changes nothing, if the queue exists with other attributes.
@@ -63,7 +66,7 @@ impl Broker {
         );
         listing.links.extend(links);
         let (log, is_new) = self.create(listing, 0).await?;
-        let queue = Queue { log, broker: self.clone() };
+        let queue = Queue::new(self, log);
         Ok(is_new || queue.describe().await?.settings.has_attributes_of(wanted))
     }
 
@@ -78,8 +81,19 @@ impl Broker {
 }
 
 impl Queue {
+    fn new(broker: &Arc<Broker>, log: Arc<Log>) -> Self {
+        Self { broker: broker.clone(), log, scope: polls::Scope::default() }
+    }
+
+    /// The queue as one lane shows it, and as a caller sees it who is bound to a tenant. That
+    /// holds for receives, counts, receipt handles and deduplication.
+    pub fn narrowed(self, lane: Option<Lane>, tenant: Option<&str>) -> Self {
+        let (lane, tenant) = (lane.map(|lane| lane.to_string()), tenant.map(String::from));
+        Self { scope: polls::Scope { lane, tenant }, ..self }
+    }
+
     pub async fn describe(&self) -> Result<Description, Error> {
-        self.broker.call(&self.log, calls::Describe {}).await
+        self.broker.call(&self.log, calls::Describe { scope: self.scope.clone() }).await
     }
 
     pub async fn configure(&self, change: SettingsChange) -> Result<(), Error> {
@@ -101,12 +115,20 @@ impl Queue {
 
     /// Returns once the messages are committed.
     pub async fn send(&self, messages: Outgoing) -> Result<Sent, Error> {
-        self.broker.call(&self.log, messages).await
+        self.broker
+            .call(&self.log, Outgoing { is_bound: self.scope.tenant.is_some(), ..messages })
+            .await
     }
 
     /// The messages become visible again if this future is dropped, or its grant is not kept.
-    pub async fn receive(&self, poll: Poll) -> Result<(Vec<Delivery>, Granted), Error> {
-        let received = self.broker.call(&self.log, calls::Receive { poll, waited: 0 });
+    pub async fn receive(&self, mut poll: Poll) -> Result<(Vec<Delivery>, Granted), Error> {
+        let scope = self.scope.clone();
+        if let Some(tenant) = scope.tenant.as_ref().filter(|_| poll.request != 0) {
+            // Otherwise it could repeat another's receive, and get that one's messages.
+            let hash = Sha256::new().chain_update(poll.request.to_be_bytes()).chain_update(tenant);
+            poll.request = u64::from_be_bytes(hash.finalize().as_chunks().0[0]).max(1);
+        }
+        let received = self.broker.call(&self.log, calls::Receive { poll, waited: 0, scope });
         match self.broker.draining.run_until_cancelled(received).await {
             Some(received) => {
                 received.map(|calls::Received(deliveries, granted)| (deliveries, granted))
@@ -117,7 +139,7 @@ impl Queue {
 
     /// None unless this queue gave the handle out.
     pub fn receipt(&self, handle: &str) -> Option<Receipt> {
-        self.broker.receipts.verify(self.log.id, handle)
+        self.broker.receipts.verify(self.log.id, handle, self.scope.tenant.as_deref())
     }
 
     /// Returns once the messages are gone for good, with the receipts that were refused. In a

@@ -38,7 +38,7 @@ impl Destination {
                 if broker.log(id).is_none() {
                     broker.refresh().await?;
                 }
-                Ok(Queue { log: broker.log(id).ok_or(Error::NotFound)?, broker: broker.clone() })
+                Ok(Queue::new(broker, broker.log(id).ok_or(Error::NotFound)?))
             }
         }
     }

@@ -1,12 +1,6 @@
-//! Receives that wait for a message, and the leases that they are granted.
+//! What a receive asks for, and the leases that it is granted.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use fairtail_cluster::{Error as LogError, Reply};
-use fairtail_log::Millis;
-use fairtail_queue::{Ask, Lease};
-
-use crate::Error;
+use fairtail_queue::{Lease, Source};
 
 /// A time that is not given is the queue's own.
 #[derive(Clone, Copy, prost::Message)]
@@ -20,6 +14,23 @@ pub struct Poll {
     /// A FIFO queue gives the same messages again to a receive with this id. Zero is none.
     #[prost(fixed64, tag = "4")]
     pub request: u64,
+}
+
+/// A [`Source`] as it goes between nodes.
+#[derive(Clone, prost::Message)]
+pub(crate) struct Scope {
+    #[prost(string, optional, tag = "1")]
+    pub lane: Option<String>,
+    /// The tenant that the caller is bound to.
+    #[prost(string, optional, tag = "2")]
+    pub tenant: Option<String>,
+}
+
+impl Scope {
+    pub(super) fn source(&self) -> Source {
+        let lane = self.lane.as_ref().and_then(|lane| lane.parse().ok());
+        Source::new(lane, self.tenant.as_deref().map(Into::into))
+    }
 }
 
 type TakeBack = Box<dyn FnOnce(Vec<Lease>) + Send + Sync>;
@@ -65,82 +76,5 @@ impl Drop for Granted {
         if let Some(take_back) = self.take_back.take().filter(|_| !self.leases.is_empty()) {
             take_back(std::mem::take(&mut self.leases));
         }
-    }
-}
-
-pub(super) struct Waiter {
-    pub ask: Ask,
-    pub until: Millis,
-    pub has_lingered: bool,
-    pub granted: Granted,
-    pub reply: Reply<Result<Granted, Error>>,
-}
-
-impl Waiter {
-    pub(super) fn answer(self) {
-        self.reply.send(Ok(self.granted));
-    }
-
-    /// Has it wait on at the next leader. One with a request's id gets its messages again there,
-    /// if their leases were committed.
-    pub(super) fn send_on(self) {
-        self.reply.fail(LogError::NotLeader { leader: None });
-        if self.ask.request != 0 {
-            self.granted.keep();
-        }
-    }
-}
-
-/// Served in the order of arrival, so that no worker starves.
-#[derive(Default)]
-pub(super) struct Waiters {
-    by_arrival: BTreeMap<u64, Waiter>,
-    by_deadline: BTreeSet<(Millis, u64)>,
-    by_request: BTreeMap<u64, u64>,
-    arrivals: u64,
-}
-
-impl Waiters {
-    /// A retry takes the place of the receive that it repeats, whose connection may be half dead.
-    pub(super) fn push(&mut self, waiter: Waiter) {
-        self.arrivals += 1;
-        if waiter.ask.request != 0 {
-            if let Some(earlier) =
-                self.by_request.get(&waiter.ask.request).copied().and_then(|at| self.remove(at))
-            {
-                earlier.answer();
-            }
-            self.by_request.insert(waiter.ask.request, self.arrivals);
-        }
-        self.by_deadline.insert((waiter.until, self.arrivals));
-        self.by_arrival.insert(self.arrivals, waiter);
-    }
-
-    /// The longest waiting whose client is still there.
-    pub(super) fn first(&mut self) -> Option<&Waiter> {
-        while self.by_arrival.first_key_value()?.1.reply.is_abandoned() {
-            self.pop();
-        }
-        self.by_arrival.values().next()
-    }
-
-    pub(super) fn pop(&mut self) -> Option<Waiter> {
-        self.remove(*self.by_arrival.keys().next()?)
-    }
-
-    fn remove(&mut self, arrival: u64) -> Option<Waiter> {
-        let waiter = self.by_arrival.remove(&arrival)?;
-        self.by_request.remove(&waiter.ask.request);
-        self.by_deadline.remove(&(waiter.until, arrival));
-        Some(waiter)
-    }
-
-    pub(super) fn deadline(&self) -> Option<Millis> {
-        self.by_deadline.first().map(|&(until, _)| until)
-    }
-
-    pub(super) fn pop_expired(&mut self, now: Millis) -> Option<Waiter> {
-        self.deadline().filter(|&until| until <= now)?;
-        self.remove(self.by_deadline.first()?.1)
     }
 }

@@ -2,7 +2,8 @@
 //! and it is recognised after its message is gone, after a restart, and on any node.
 //!
 //! ```text
-//! base64url of: version u8 | offset u64 | tenant u64 | attempt u32 | received u64 | 16 of HMAC
+//! base64url of: version u8 | offset u64 | tenant u64 | attempt u32 | received u64 |
+//!               the tenant's name | 16 of HMAC
 //! ```
 
 use std::sync::OnceLock;
@@ -16,8 +17,9 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 const VERSION: u8 = 1;
-const SIGNED_BYTES: usize = 29;
-const HANDLE_BYTES: usize = SIGNED_BYTES + 16;
+const FIXED_BYTES: usize = 29;
+const SIGNATURE_BYTES: usize = 16;
+const HANDLE_BYTES: usize = FIXED_BYTES + 128 + SIGNATURE_BYTES;
 
 /// A node that joins learns the key with the catalogue.
 #[derive(Default)]
@@ -35,24 +37,28 @@ impl Receipts {
         keyed.clone().chain_update(log.0.to_be_bytes()).chain_update(signed)
     }
 
-    pub(crate) fn sign(&self, log: LogId, receipt: Receipt) -> String {
-        let mut handle = [0; HANDLE_BYTES];
-        let (signed, signature) = handle.split_at_mut(SIGNED_BYTES);
-        let mut fields = &mut *signed;
-        fields.put_u8(VERSION);
-        fields.put_u64(receipt.message.offset);
-        fields.put_u64(receipt.message.tenant);
-        fields.put_u32(receipt.attempt);
-        fields.put_u64(receipt.received);
-        signature.copy_from_slice(&self.mac(log, signed).finalize().into_bytes()[..16]);
+    pub(crate) fn sign(&self, log: LogId, receipt: Receipt, tenant: &str) -> String {
+        let mut handle = Vec::with_capacity(FIXED_BYTES + tenant.len() + SIGNATURE_BYTES);
+        handle.put_u8(VERSION);
+        handle.put_u64(receipt.message.offset);
+        handle.put_u64(receipt.message.tenant);
+        handle.put_u32(receipt.attempt);
+        handle.put_u64(receipt.received);
+        handle.put_slice(tenant.as_bytes());
+        handle.put_slice(&self.mac(log, &handle).finalize().into_bytes()[..SIGNATURE_BYTES]);
         URL_SAFE_NO_PAD.encode(handle)
     }
 
-    pub(crate) fn verify(&self, log: LogId, text: &str) -> Option<Receipt> {
+    /// With a `tenant`, only a handle of its messages passes.
+    pub(crate) fn verify(&self, log: LogId, text: &str, tenant: Option<&str>) -> Option<Receipt> {
         let mut handle = [0; HANDLE_BYTES];
-        URL_SAFE_NO_PAD.decode_slice(text, &mut handle).ok().filter(|&n| n == HANDLE_BYTES)?;
-        let (mut fields, signature) = handle.split_at(SIGNED_BYTES);
-        self.mac(log, fields).verify_truncated_left(signature).ok()?;
+        let length = URL_SAFE_NO_PAD.decode_slice(text, &mut handle).ok()?;
+        let (signed, signature) = handle[..length].split_last_chunk::<SIGNATURE_BYTES>()?;
+        self.mac(log, signed).verify_truncated_left(signature).ok()?;
+        let (mut fields, name) = signed.split_at_checked(FIXED_BYTES)?;
+        if tenant.is_some_and(|tenant| tenant.as_bytes() != name) {
+            return None;
+        }
         (fields.get_u8() == VERSION).then(|| Receipt {
             message: MessageKey { offset: fields.get_u64(), tenant: fields.get_u64() },
             attempt: fields.get_u32(),
@@ -76,17 +82,21 @@ mod tests {
         let receipts = keyed(b"secret", 0);
         let message = MessageKey { offset: 9, tenant: 4 };
         let receipt = Receipt { message, attempt: 2, received: 77 };
-        let handle = receipts.sign(LogId(1), receipt);
-        assert_eq!(receipts.verify(LogId(1), &handle), Some(receipt));
-        assert_eq!(receipts.verify(LogId(2), &handle), None);
-        assert_eq!(keyed(b"another", 0).verify(LogId(1), &handle), None);
-        assert_eq!(keyed(b"secret", 1).verify(LogId(1), &handle), None);
-        assert_eq!(receipts.verify(LogId(1), &format!("{handle}AAAA")), None);
+        let handle = receipts.sign(LogId(1), receipt, "acme");
+        assert_eq!(receipts.verify(LogId(1), &handle, Some("acme")), Some(receipt));
+        assert_eq!(receipts.verify(LogId(1), &handle, Some("acm")), None);
+        let longest = receipts.sign(LogId(1), receipt, &"x".repeat(128));
+        assert_eq!(receipts.verify(LogId(1), &longest, None), Some(receipt));
+        assert_eq!(receipts.verify(LogId(1), &handle, None), Some(receipt));
+        assert_eq!(receipts.verify(LogId(2), &handle, None), None);
+        assert_eq!(keyed(b"another", 0).verify(LogId(1), &handle, None), None);
+        assert_eq!(keyed(b"secret", 1).verify(LogId(1), &handle, None), None);
+        assert_eq!(receipts.verify(LogId(1), &format!("{handle}AAAA"), None), None);
         for at in 0..handle.len() {
-            assert_eq!(receipts.verify(LogId(1), &handle[..at]), None);
+            assert_eq!(receipts.verify(LogId(1), &handle[..at], None), None);
             let mut changed = handle.clone();
             changed.replace_range(at..=at, if &handle[at..=at] == "A" { "B" } else { "A" });
-            assert_eq!(receipts.verify(LogId(1), &changed), None);
+            assert_eq!(receipts.verify(LogId(1), &changed, None), None);
         }
     }
 
@@ -100,7 +110,7 @@ mod tests {
                 let odd = rng.choice(['=', '\0', ' ', '+', 'é', '\u{10FFFF}']).unwrap();
                 text.insert(text.floor_char_boundary(rng.usize(..=text.len())), odd);
             }
-            assert_eq!(receipts.verify(LogId(1), &text), None);
+            assert_eq!(receipts.verify(LogId(1), &text, None), None);
         }
     }
 }

@@ -3,32 +3,16 @@
 
 use super::Dispatcher;
 use crate::ledger::Ledger;
-use crate::{Lease, MessageKey, Millis, Offset, TenantId};
+use crate::{Lease, Millis, Offset, TenantId};
 
 impl Dispatcher {
-    /// For a message that has just been taken.
-    pub(super) fn depart(
-        &mut self,
-        message: MessageKey,
-        to: u64,
-        is_redriven: bool,
-        now: Millis,
-    ) -> Lease {
+    /// For a message that has just been taken. `why` says which it is, and where it goes.
+    pub(super) fn depart(&mut self, why: Lease, now: Millis) -> Lease {
         self.last_departure += 1;
         let Lease { attempt, first_received, .. } =
-            self.returned.remove(&message.offset).unwrap_or_default();
+            self.returned.remove(&why.message.offset).unwrap_or_default();
         let (departure, hidden_until) = (self.last_departure, Millis::MAX);
-        self.hide(Lease {
-            message,
-            attempt,
-            first_received,
-            received: now,
-            hidden_until,
-            departure,
-            to,
-            is_redriven,
-            ..Lease::default()
-        })
+        self.hide(Lease { attempt, first_received, received: now, hidden_until, departure, ..why })
     }
 
     /// Up to `most` of the visible messages below `end`, tenant by tenant from `tenant` on.
@@ -43,8 +27,10 @@ impl Dispatcher {
     ) -> Vec<Lease> {
         let (mut leases, mut next) = (Vec::new(), self.visible.first_from(tenant, end));
         while let Some(message) = next.filter(|_| leases.len() < most) {
-            self.visible.take(ledger, message, now);
-            leases.push(self.depart(message, to, true, now));
+            self.visible.remove(ledger, message, now);
+            leases.push(
+                self.depart(Lease { message, to, is_redriven: true, ..Lease::default() }, now),
+            );
             let following = self.visible.following(ledger, message).filter(|key| key.offset < end);
             next = following.or_else(|| self.visible.first_from(message.tenant + 1, end));
         }
@@ -59,6 +45,7 @@ impl Dispatcher {
             departure: 0,
             to: 0,
             is_redriven: false,
+            is_shed: false,
             ..lease
         }))
     }

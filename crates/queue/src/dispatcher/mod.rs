@@ -3,17 +3,22 @@
 //! It runs ahead of the ledger for leases, which take effect when they are granted. Sends and
 //! deletes reach it when they are committed.
 
+mod admission;
 mod departures;
 mod receive;
+mod shedding;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use admission::Throttled;
 pub use receive::Ask;
+pub use shedding::ShedTo;
 
 use crate::ledger::{Ledger, Run, undelay};
-use crate::order::Visible;
+use crate::order::{Visible, resolve};
 use crate::timetable::Timetable;
-use crate::{Lease, MessageKey, Millis, Offset, TenantId};
+use crate::{Lease, MessageKey, Millis, Offset, Sends, Source, TenantId};
+use admission::Admission;
 
 /// One delivery stays hidden this long at most, in all.
 const LONGEST_LEASE: Millis = 12 * 3600 * 1000;
@@ -51,6 +56,7 @@ pub enum VisibilityError {
     Expired,
 }
 
+#[derive(Default)]
 pub(crate) struct Dispatcher {
     delayed: Timetable<Run>,
     delayed_count: u64,
@@ -61,6 +67,13 @@ pub(crate) struct Dispatcher {
     /// The leases in flight that have a request's id, by that.
     requests: BTreeSet<(u64, Offset)>,
     last_departure: u64,
+    last_receive: u32,
+    /// How many leases that workers hold came from each lane.
+    by_lane: BTreeMap<u32, u64>,
+    being_shed: usize,
+    admission: Admission,
+    /// Headroom has held a poll, and may end then.
+    review_at: Option<Millis>,
 }
 
 impl Dispatcher {
@@ -72,48 +85,73 @@ impl Dispatcher {
             run.offsets().filter(|&offset| offsets.remove(offset)).count() as u64
         };
         let delayed_count = ledger.delayed.iter().map(|(_, run)| hide(run)).sum();
-        let (mut in_flight, mut returned) = (Timetable::<Lease>::default(), BTreeMap::new());
+        let mut dispatcher =
+            Self { delayed: ledger.delayed.clone(), delayed_count, ..Self::default() };
+        dispatcher.last_departure = ledger.last_departure.max(least_departure);
         for (&offset, &lease) in &ledger.leases {
+            dispatcher.last_receive = dispatcher.last_receive.max(lease.receive);
             if lease.hidden_until > now {
                 hide(Run::of(lease.message));
-                in_flight.insert(offset, lease.hidden_until, lease);
+                dispatcher.hide(lease);
             } else {
-                returned.insert(offset, lease);
+                dispatcher.returned.insert(offset, lease);
             }
         }
-        let (delayed, visible) = (ledger.delayed.clone(), Visible::new(visible, ledger, now));
-        let requests = in_flight.iter().filter(|(_, lease)| lease.request != 0);
-        let requests = requests.map(|(_, lease)| (lease.request, lease.message.offset)).collect();
-        let last_departure = ledger.last_departure.max(least_departure);
-        let mut dispatcher =
-            Self { delayed, delayed_count, visible, in_flight, returned, requests, last_departure };
+        for (_, lease) in dispatcher.in_flight.iter().filter(|(_, lease)| lease.receive != 0) {
+            dispatcher.visible.fleet.start(lease.receive);
+        }
         dispatcher.resume_work(ledger, now);
+        dispatcher.visible.fill(ledger, visible, now);
         dispatcher
     }
 
     pub(crate) fn reorder(&mut self, ledger: &Ledger, now: Millis) {
-        self.visible.reorder(ledger, now);
+        let messages = self.visible.clear();
         self.resume_work(ledger, now);
+        self.visible.fill(ledger, messages, now);
     }
 
     fn resume_work(&mut self, ledger: &Ledger, now: Millis) {
-        for (_, lease) in self.in_flight.iter() {
+        for (_, lease) in self.in_flight.iter().filter(|(_, lease)| lease.receive != 0) {
             self.visible.work_resumed(ledger, lease.message.tenant, now);
         }
     }
 
-    pub(crate) fn counts(&self) -> Counts {
-        let in_flight = self.in_flight.len() as u64;
-        Counts { visible: self.visible.count(), in_flight, delayed: self.delayed_count }
+    fn next_receive(&mut self) -> u32 {
+        self.last_receive = self.last_receive.checked_add(1).unwrap_or(1);
+        self.last_receive
+    }
+
+    /// A delayed message is in no lane yet, unless that is its tenant's own.
+    pub(crate) fn counts(&self, ledger: &Ledger, source: &Source) -> Counts {
+        match resolve(ledger, source) {
+            None => Counts::default(),
+            Some((None, None)) => {
+                let in_flight = self.in_flight.len() as u64;
+                Counts { visible: self.visible.count(), in_flight, delayed: self.delayed_count }
+            }
+            Some((None, Some(lane))) => {
+                let in_flight = self.by_lane.get(&lane.number()).copied().unwrap_or(0);
+                Counts { visible: self.visible.count_in(lane), in_flight, delayed: 0 }
+            }
+            Some((Some(tenant), lane)) => {
+                let in_flight = self.visible.running(tenant);
+                let hidden = ledger.count_of(tenant) - self.visible.count_of(tenant, None);
+                let delayed = hidden.saturating_sub(in_flight);
+                Counts { visible: self.visible.count_of(tenant, lane), in_flight, delayed }
+            }
+        }
     }
 
     pub(crate) fn next_reveal(&self) -> Option<Millis> {
-        self.delayed
-            .next_due()
-            .into_iter()
-            .chain(self.in_flight.next_due())
-            .min()
-            .filter(|&at| at < Millis::MAX)
+        let timers = [
+            self.delayed.next_due(),
+            self.in_flight.next_due(),
+            self.visible.next_review(),
+            self.admission.rates.next_sweep(),
+            self.review_at,
+        ];
+        timers.into_iter().flatten().min().filter(|&at| at < Millis::MAX)
     }
 
     pub(crate) fn reveal(&mut self, ledger: &Ledger, now: Millis) {
@@ -124,17 +162,33 @@ impl Dispatcher {
         while let Some(lease) = self.in_flight.pop_due(now) {
             // Visible first, so that the scheduler does not forget the tenant in between.
             self.visible.insert(ledger, Run::of(lease.message), now);
-            self.lease_ended(&lease, now);
+            self.lease_ended(ledger, &lease, now);
             if lease.attempt > 0 {
                 self.returned.insert(lease.message.offset, lease);
             }
         }
+        self.visible.review_due(ledger, now);
+        self.admission.rates.sweep(now);
+        self.review_at.take_if(|at| *at <= now);
     }
 
-    pub(crate) fn add(&mut self, ledger: &Ledger, run: Run, due: Millis, now: Millis) {
-        if due > now {
+    /// `run` is None for a repeat.
+    pub(crate) fn add(
+        &mut self,
+        ledger: &Ledger,
+        sends: &Sends,
+        run: Option<Run>,
+        time: Millis,
+        now: Millis,
+    ) {
+        self.admission.committed(sends);
+        let Some(run) = run else { return };
+        if ledger.policy.sheds {
+            self.visible.ages.note_sent(run.start, run.end, time);
+        }
+        if sends.due > now {
             self.delayed_count += run.end - run.start;
-            self.delayed.insert(run.start, due, run);
+            self.delayed.insert(run.start, sends.due, run);
         } else {
             self.visible.insert(ledger, run, now);
         }
@@ -143,9 +197,10 @@ impl Dispatcher {
     pub(crate) fn delete(&mut self, ledger: &Ledger, key: MessageKey, now: Millis) {
         match self.in_flight.remove(key.offset) {
             Some(lease) => {
-                // In this order, so that the scheduler does not forget the tenant in between.
-                self.visible.review(ledger, key.tenant, now);
-                self.lease_ended(&lease, now);
+                if ledger.settings.is_fifo {
+                    self.visible.review(ledger, key.tenant, now);
+                }
+                self.lease_ended(ledger, &lease, now);
             }
             None => self.remove_waiting(ledger, key, now),
         }
@@ -172,7 +227,7 @@ impl Dispatcher {
             self.delayed_count -= run.end - run.start;
         }
         while let Some(lease) = self.in_flight.pop_below(bound) {
-            self.lease_ended(&lease, now);
+            self.lease_ended(ledger, &lease, now);
         }
         self.returned = self.returned.split_off(&bound);
     }
@@ -180,16 +235,26 @@ impl Dispatcher {
     fn hide(&mut self, lease: Lease) -> Lease {
         let offset = lease.message.offset;
         if let Some(before) = self.in_flight.get(offset) {
-            self.requests.remove(&(before.request, offset));
+            self.unlist(&before);
         }
         self.requests.extend((lease.request != 0).then_some((lease.request, offset)));
+        *self.by_lane.entry(lease.lane).or_default() += u64::from(lease.receive != 0);
+        self.being_shed += usize::from(lease.is_shed);
         self.in_flight.insert(offset, lease.hidden_until, lease);
         lease
     }
 
-    fn lease_ended(&mut self, lease: &Lease, now: Millis) {
+    fn unlist(&mut self, lease: &Lease) {
         self.requests.remove(&(lease.request, lease.message.offset));
-        self.visible.work_ended(lease, now);
+        *self.by_lane.entry(lease.lane).or_default() -= u64::from(lease.receive != 0);
+        self.being_shed -= usize::from(lease.is_shed);
+    }
+
+    fn lease_ended(&mut self, ledger: &Ledger, lease: &Lease, now: Millis) {
+        self.unlist(lease);
+        if lease.receive != 0 {
+            self.visible.work_ended(ledger, lease, now);
+        }
     }
 
     /// Keeps a FIFO queue's message from its next consumer while its delete is committed.
@@ -209,7 +274,7 @@ impl Dispatcher {
     fn lease_of(&self, receipt: Receipt) -> Option<Lease> {
         self.in_flight
             .get(receipt.message.offset)
-            .filter(|lease| lease.receipt() == receipt && lease.departure == 0)
+            .filter(|lease| lease.receipt() == receipt && lease.departure == 0 && !lease.is_shed)
     }
 
     pub(crate) fn change_visibility(
@@ -238,8 +303,12 @@ impl Dispatcher {
         if now.saturating_sub(received) / 1000 * 1000 + timeout > LONGEST_LEASE {
             return Err(VisibilityError::TooLong);
         }
-        if in_flight.is_none() {
+        let mut receive = in_flight.map_or(0, |lease| lease.receive);
+        if receive == 0 {
+            receive = self.next_receive();
             self.visible.work_resumed(ledger, message.tenant, now);
+        }
+        if in_flight.is_none() {
             self.remove_waiting(ledger, message, now);
         }
         let first_received = last.map_or(received, |last| last.first_received);
@@ -249,6 +318,8 @@ impl Dispatcher {
             first_received,
             received,
             hidden_until: now + timeout,
+            receive,
+            lane: last.map_or(0, |last| last.lane),
             ..Lease::default()
         }))
     }

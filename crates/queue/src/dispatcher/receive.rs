@@ -1,8 +1,13 @@
 //! Chooses the messages of one receive.
 
+use std::time::Duration;
+
+use fairtail_fair::Fleet;
+
 use super::Dispatcher;
 use crate::ledger::Ledger;
-use crate::{Lease, MessageKey, Millis, Offset};
+use crate::order::{Choice, resolve};
+use crate::{Lease, MessageKey, Millis, Offset, Source};
 
 const REPEATABLE_FOR: Millis = 5 * 60 * 1000;
 const MOST_DEAD_LETTERS: usize = 1000;
@@ -16,6 +21,8 @@ pub struct Ask {
     /// A message that has been received this often departs instead.
     pub most_receives: Option<u32>,
     pub dead_letters_to: u64,
+    /// Its time is up, so automatic headroom does not hold it.
+    pub is_last_chance: bool,
 }
 
 impl Dispatcher {
@@ -24,9 +31,18 @@ impl Dispatcher {
         &mut self,
         ledger: &Ledger,
         ask: Ask,
+        source: &Source,
         is_at_hand: &mut impl FnMut(Offset) -> bool,
         now: Millis,
     ) -> Vec<Lease> {
+        let Some((tenant, lane)) = resolve(ledger, source) else { return Vec::new() };
+        let is_quiet_only =
+            source.is_common() && self.visible.is_reserved(ledger, ask.is_last_chance, now);
+        if is_quiet_only {
+            self.review_at =
+                Some(Fleet::next_review(Duration::from_millis(now)).as_millis() as Millis);
+        }
+        let (choice, receive) = (Choice { tenant, lane, is_quiet_only }, self.next_receive());
         let (mut leases, mut given) = (Vec::<Lease>::new(), 0);
         while given < ask.most && leases.len() - given < MOST_DEAD_LETTERS {
             // A FIFO queue gives as much of one group as it can, since the group is then locked.
@@ -35,16 +51,18 @@ impl Dispatcher {
             let following = last.and_then(|last| {
                 let next = self.visible.following(ledger, last.message)?;
                 ((last.departure == 0 || self.is_dead(next, ask)) && is_at_hand(next.offset))
-                    .then_some(next)
+                    .then(|| self.visible.take_along(ledger, next, choice, now))?
             });
-            following.inspect(|&key| self.visible.take(ledger, key, now));
-            let Some(message) =
-                following.or_else(|| self.visible.take_next(ledger, now, is_at_hand))
+            let Some((message, lane)) =
+                following.or_else(|| self.visible.take_next(ledger, choice, now, is_at_hand))
             else {
                 break;
             };
             if self.is_dead(message, ask) {
-                leases.push(self.depart(message, ask.dead_letters_to, false, now));
+                let lease = self
+                    .depart(Lease { message, to: ask.dead_letters_to, ..Lease::default() }, now);
+                self.visible.work_ended(ledger, &lease, now);
+                leases.push(lease);
                 continue;
             }
             let last = self.returned.remove(&message.offset);
@@ -54,6 +72,8 @@ impl Dispatcher {
                 first_received: last.map_or(now, |last| last.first_received),
                 received: now,
                 hidden_until: now + ask.timeout,
+                receive,
+                lane: lane.number(),
                 ..Lease::default()
             });
             given += 1;
@@ -61,6 +81,9 @@ impl Dispatcher {
         for (place, lease) in (0..).zip(leases.iter_mut().filter(|lease| lease.departure == 0)) {
             if ask.request != 0 {
                 (lease.request, lease.place, lease.places) = (ask.request, place, given as u32);
+            }
+            if source.is_common() {
+                self.visible.fleet.start(receive);
             }
             self.hide(*lease);
         }

@@ -9,13 +9,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use fairtail_fair::Weight;
 use prost::Message;
 
 pub use snapshot::BadSnapshot;
 
 use crate::offset_set::OffsetSet;
-use crate::policy::Policy;
+use crate::policy::{Policy, Rules};
 use crate::repeats::Repeats;
 use crate::timetable::Timetable;
 use crate::{
@@ -44,6 +43,8 @@ pub(crate) struct Ledger {
     /// The leases that are departures, by their numbers.
     pub departures: BTreeMap<u64, Offset>,
     pub last_departure: u64,
+    /// How many messages have been shed, to nowhere or to another queue.
+    pub shed: u64,
 }
 
 /// A dead letter, whose retention counts from before it came here.
@@ -64,7 +65,7 @@ impl Aged {
 }
 
 pub(crate) struct Tenant {
-    name: Arc<str>,
+    pub name: Arc<str>,
     pub messages: OffsetSet,
 }
 
@@ -107,8 +108,22 @@ impl Ledger {
         self.ids.get(name).copied()
     }
 
-    pub(crate) fn weight(&self, tenant: TenantId) -> Weight {
-        self.tenants.get(&tenant).map_or(Weight::ONE, |tenant| self.policy.weight(&tenant.name))
+    /// Empty for one whose last message has just gone.
+    pub(crate) fn name(&self, tenant: TenantId) -> &str {
+        self.tenants.get(&tenant).map_or("", |tenant| &tenant.name)
+    }
+
+    pub(crate) fn rules(&self, tenant: TenantId) -> &Rules {
+        // Most queues name no tenant, and are spared the search for this one's name.
+        if self.policy.by_tenant.is_empty() {
+            &self.policy.usual
+        } else {
+            self.policy.rules(self.name(tenant))
+        }
+    }
+
+    pub(crate) fn count_of(&self, tenant: TenantId) -> u64 {
+        self.tenants.get(&tenant).map_or(0, |tenant| tenant.messages.len())
     }
 
     pub(crate) fn contains(&self, key: MessageKey) -> bool {
@@ -196,7 +211,9 @@ impl Ledger {
         let is_deleted =
             self.remove_from(key.tenant, |messages| messages.remove(key.offset).into()) > 0;
         if is_deleted {
-            if self.end_lease(key.offset).is_some_and(|lease| lease.is_redriven)
+            let lease = self.end_lease(key.offset).unwrap_or_default();
+            self.shed += u64::from(lease.is_shed);
+            if lease.is_redriven
                 && let Some(task) = self.settings.tasks.first_mut()
             {
                 task.moved += 1;
@@ -266,6 +283,12 @@ impl Ledger {
         // Dead letters expire a second's worth at a time, like the others.
         let aged = self.aged.first().map(|aged| aged.first_sent.saturating_add(1000));
         Some(oldest.into_iter().chain(aged).min()?.saturating_add(self.retention()))
+    }
+
+    /// Up to a second later than the message was sent.
+    pub(crate) fn sent_by(&self, offset: Offset) -> Millis {
+        let mark = self.marks.get(self.marks.partition_point(|mark| mark.end <= offset));
+        mark.map_or(0, |mark| mark.time)
     }
 
     pub(crate) fn expired_below(&self, now: Millis) -> Offset {

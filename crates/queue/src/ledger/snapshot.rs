@@ -31,6 +31,8 @@ struct Saved {
     aged: Vec<Aged>,
     #[prost(uint64, tag = "9")]
     last_departure: u64,
+    #[prost(uint64, tag = "10")]
+    shed: u64,
 }
 
 #[derive(Message)]
@@ -68,6 +70,7 @@ impl Ledger {
             repeats: self.repeats.save(),
             aged: self.aged.iter().copied().collect(),
             last_departure: self.last_departure,
+            shed: self.shed,
         };
         saved.encode_to_vec()
     }
@@ -87,6 +90,7 @@ impl Ledger {
             repeats: Repeats::restore(saved.repeats),
             aged: saved.aged.into_iter().collect(),
             last_departure: saved.last_departure,
+            shed: saved.shed,
             ..Self::new(saved.settings)
         };
         for SavedTenant { id, name, messages } in saved.tenants {

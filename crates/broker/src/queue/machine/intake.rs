@@ -32,7 +32,10 @@ impl QueueMachine {
         }
         let (mut refused, mut keys, mut rest) = (Vec::new(), Vec::new(), outgoing.encoded.len());
         for (n, (message, encoded)) in outgoing.iter().enumerate() {
-            if let Some((reason, cause)) = self.objection(message, leader.now()) {
+            if let Some((reason, cause)) = self
+                .objection(message, leader.now())
+                .or_else(|| self.throttle(message, leader.now()))
+            {
                 refused.push(Refusal::new(n, reason, cause));
             } else {
                 if !self.draft.payload.has_room(1, encoded.len(), CHUNK_BYTES) {
@@ -44,7 +47,7 @@ impl QueueMachine {
                         .reserve((rest + 4 * outgoing.messages.len()).min(CHUNK_BYTES));
                 }
                 self.draft.payload.push_body(encoded);
-                keys.extend(self.describe(message, leader.now()));
+                keys.extend(self.describe(message, outgoing.is_bound, leader.now()));
             }
             rest -= encoded.len();
         }
@@ -65,6 +68,11 @@ impl QueueMachine {
             ))
         } else if let Some(delay) = message.delay_seconds.filter(|&delay| delay > longest_delay) {
             Some((Reason::DelayedTooLong, format!("{delay} is not between 0 and {longest_delay}")))
+        } else if let Some(max_age) = queue.max_age(&message.tenant).filter(|&max_age| {
+            millis(message.delay_seconds.unwrap_or(queue.settings().delay_seconds)) >= max_age
+        }) {
+            let cause = format!("the message would be shed first, at its max-age of {max_age} ms");
+            Some((Reason::DelayedTooLong, cause))
         } else if queue.tenants() as u64 >= most_tenants && !queue.has_tenant(&message.tenant) {
             Some((
                 Reason::TooManyTenants,
@@ -82,8 +90,15 @@ impl QueueMachine {
         }
     }
 
+    fn throttle(&mut self, message: &Encoded, now: Millis) -> Option<(Reason, String)> {
+        let cause =
+            message.arrival.is_none().then(|| self.queue.admit(&message.tenant, now))?.err()?;
+        self.throttled += 1;
+        Some((Reason::Throttled, cause.to_string()))
+    }
+
     /// Adds the message to the command. Returns its deduplication key, if it has one.
-    fn describe(&mut self, message: &Encoded, now: Millis) -> Option<Id> {
+    fn describe(&mut self, message: &Encoded, is_bound: bool, now: Millis) -> Option<Id> {
         let (Encoded { tenant, arrival, first_sent, identity, .. }, settings) =
             (message, self.queue.settings());
         let delay = message.delay_seconds.unwrap_or(settings.delay_seconds);
@@ -94,7 +109,8 @@ impl QueueMachine {
         }
         let fingerprint = identity.as_ref().map(|identity| {
             // Neither a group nor an id has a space in it.
-            let scope = if settings.deduplicates_by_group { tenant.as_str() } else { "" };
+            let scope =
+                if settings.deduplicates_by_group || is_bound { tenant.as_str() } else { "" };
             let hash = Sha256::new()
                 .chain_update(scope)
                 .chain_update(" ")

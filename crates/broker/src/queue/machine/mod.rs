@@ -11,7 +11,7 @@ use bytes::Bytes;
 use fairtail_cluster::{Error as LogError, Leader, Machine, Pending, Reply};
 use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
 use fairtail_queue::{
-    Command, Id, Lease, Queue, Receipt, SettingsChange, SettingsError, VisibilityError,
+    Command, Id, Lease, Queue, Receipt, SettingsChange, SettingsError, Source, VisibilityError,
 };
 use fairtail_tier::{LogView, Offsets};
 use prost::Message;
@@ -19,7 +19,8 @@ use prost::Message;
 use super::backlog::{Backlog, Fetched};
 use super::calls::Receive;
 use super::mover::Report;
-use super::polls::{Granted, Waiter, Waiters};
+use super::polls::Granted;
+use super::waiters::{Waiter, Waiters};
 use super::{Description, Hiding, Outgoing, Reason, Refusal, Sent};
 use crate::{Broker, Error};
 
@@ -32,7 +33,7 @@ pub(crate) enum Request {
     Delete(Vec<Receipt>, Reply<Vec<Refusal>>),
     ChangeVisibility(Vec<Hiding>, Reply<Vec<Refusal>>),
     Purge(Reply<()>),
-    Describe(Reply<Description>),
+    Describe(Source, Reply<Description>),
     Configure(Box<SettingsChange>, Reply<Result<(), SettingsError>>),
 }
 
@@ -80,6 +81,10 @@ pub(crate) struct QueueMachine {
     backlog: Backlog,
     moves: departures::Moves,
     polled_at: Millis,
+    /// The queue that messages are shed to does not exist.
+    look_for_target_at: Option<Millis>,
+    /// Messages that this replica has refused for a tenant's limits, since the node started.
+    throttled: u64,
     /// Messages are past retention, and their removal is not yet committed.
     is_expiring: bool,
 }
@@ -107,6 +112,8 @@ impl QueueMachine {
             backlog,
             moves,
             polled_at: 0,
+            look_for_target_at: None,
+            throttled: 0,
             is_expiring: false,
         }
     }
@@ -210,7 +217,7 @@ impl Machine for QueueMachine {
             answer.fail(cause.clone());
         }
         self.lingering.drain(..).for_each(|lingering| lingering.waiter.send_on());
-        while let Some(waiter) = self.waiters.pop() {
+        while let Some(waiter) = self.waiters.pop_expired(Millis::MAX) {
             waiter.send_on();
         }
     }
@@ -244,9 +251,13 @@ impl Machine for QueueMachine {
                 (command.drop_below, command.forget_below) = (end, end);
                 Answer::Done(reply)
             }
-            Request::Describe(reply) => {
-                let (counts, settings) = (self.queue.counts(now), self.queue.settings().clone());
-                return reply.send(Description { settings, counts });
+            Request::Describe(source, reply) => {
+                return reply.send(Description {
+                    counts: self.queue.counts(&source, now),
+                    settings: self.queue.settings().clone(),
+                    shed: self.queue.shed_messages(),
+                    throttled: self.throttled,
+                });
             }
             Request::Configure(change, reply) => {
                 self.configure(change, leader);
@@ -263,13 +274,13 @@ impl Machine for QueueMachine {
             Request::Fetched(..) | Request::Moved(_) => {}
             Request::TakeBack(_, reply) | Request::Purge(reply) => reply.fail(cause),
             Request::Delete(_, reply) | Request::ChangeVisibility(_, reply) => reply.fail(cause),
-            Request::Describe(reply) => reply.fail(cause),
+            Request::Describe(_, reply) => reply.fail(cause),
             Request::Configure(_, reply) => reply.fail(cause),
         }
     }
 
     fn is_read(request: &Request) -> bool {
-        matches!(request, Request::Receive(..) | Request::Describe(_))
+        matches!(request, Request::Receive(..) | Request::Describe(..))
     }
 
     fn poll(&mut self, leader: &mut Leader<'_>) {
@@ -280,6 +291,7 @@ impl Machine for QueueMachine {
             self.queue.expire(&mut self.draft.command, now);
         }
         if !self.is_expiring {
+            self.shed(leader.view().id(), now);
             self.serve_waiters(leader.view(), now);
             self.run_moves(leader);
         }

@@ -8,15 +8,20 @@ use std::sync::Arc;
 use fairtail_cluster::Reply;
 use fairtail_cluster::catalogue::LogKind;
 use fairtail_log::{LogId, Millis};
-use fairtail_queue::{Ask, DeadLetters, Lease};
+use fairtail_queue::{Ask, DeadLetters, Lane, Lease, ShedTo, Source};
 use fairtail_tier::LogView;
 
 use super::{Answer, QueueMachine, millis};
 use crate::Error;
 use crate::queue::calls::Receive;
-use crate::queue::polls::{Granted, Waiter};
+use crate::queue::polls::Granted;
+use crate::queue::waiters::Waiter;
 
+/// A poll outstays its time while its messages are on their way from the store, since an empty
+/// answer would say that there are none.
 const FETCH_GRACE: Millis = 10_000;
+const GRACE_STEP: Millis = 100;
+const LOOK_FOR_TARGET_EVERY: Millis = 1000;
 const LONGEST_LINGER: Millis = 1000;
 
 /// A receive that has found dead letters waits for them to leave, so that its caller finds them in
@@ -35,7 +40,7 @@ impl QueueMachine {
         reply: Reply<Result<Granted, Error>>,
         now: Millis,
     ) {
-        let (Receive { poll, waited }, settings) = (receive, self.queue.settings());
+        let (Receive { poll, waited, scope }, settings) = (receive, self.queue.settings());
         let (is_fifo, most_in_flight) = (settings.is_fifo, self.broker.limits.in_flight);
         let wait = millis(poll.wait_seconds.unwrap_or(settings.wait_seconds));
         let timeout = millis(poll.visibility_seconds.unwrap_or(settings.visibility_seconds));
@@ -43,12 +48,14 @@ impl QueueMachine {
             Ask { most: poll.most as usize, timeout, request: poll.request, ..Ask::default() };
         let mut waiter = Waiter {
             ask,
+            source: scope.source(),
+            outstayed: 0,
             until: now + wait.saturating_sub(waited),
             has_lingered: false,
             granted,
             reply,
         };
-        if !is_fifo && wait == 0 && self.queue.counts(now).in_flight >= most_in_flight {
+        if !is_fifo && wait == 0 && self.room(now) == 0 {
             let cause = format!("{most_in_flight} messages of this queue are in flight");
             return waiter.reply.send(Err(Error::OverLimit(cause)));
         }
@@ -80,31 +87,84 @@ impl QueueMachine {
         })
     }
 
+    /// How many more messages may be in flight.
+    fn room(&mut self, now: Millis) -> u64 {
+        let in_flight = self.queue.counts(&Source::default(), now).in_flight;
+        self.broker.limits.in_flight.saturating_sub(in_flight)
+    }
+
+    pub(super) fn shed(&mut self, here: LogId, now: Millis) {
+        self.look_for_target_at = None;
+        if !self.queue.sheds() {
+            return;
+        }
+        let to = self.queue.settings().shed_to().map_or(ShedTo::Nowhere, |name| {
+            let to = self.broker.catalogue.find(LogKind::Queue, name).filter(|&to| to != here);
+            to.map_or(ShedTo::Missing, |to| ShedTo::Queue(to.0))
+        });
+        if to == ShedTo::Missing && self.queue.counts(&Source::default(), now).visible > 0 {
+            self.look_for_target_at = Some(now + LOOK_FOR_TARGET_EVERY);
+        }
+        self.queue.shed(to, &mut self.draft.command, now);
+    }
+
     pub(super) fn serve_waiters(&mut self, view: &Arc<LogView>, now: Millis) {
         self.end_lingering(now);
-        let mut is_starved = false;
-        loop {
-            let counts = self.queue.counts(now);
-            let room =
-                self.broker.limits.in_flight.saturating_sub(counts.in_flight).min(counts.visible);
-            let Some(&Waiter { ask, .. }) = self.waiters.first().filter(|_| room > 0) else {
+        self.queue.polls_waiting(self.waiters.common(), now);
+        for source in self.queue.woken(self.waiters.has_narrow(), now) {
+            self.waiters.wake(&source);
+        }
+        // A lane's own fleet comes before the one that serves all.
+        while let Some(source) = self.waiters.next_awake() {
+            self.serve(&source, view, now);
+            if self.room(now) == 0 {
                 break;
-            };
-            let ask =
-                self.with_dead_letters(Ask { most: ask.most.min(room as usize), ..ask }, view.id());
-            let leases = self.queue.receive(ask, now, |offset| self.backlog.serves(view, offset));
-            is_starved = leases.is_empty();
-            let Some(waiter) = (!is_starved).then(|| self.waiters.pop()).flatten() else { break };
-            self.grant(waiter, leases, now);
+            }
+            self.waiters.put_to_sleep(&source);
+        }
+        self.serve(&Source::new(Some(Lane::Main), None), view, now);
+        self.serve(&Source::default(), view, now);
+        let is_starved = !self.waiters.is_empty() && self.room(now) > 0;
+        while let Some(waiter) = self.waiters.pop_expired(now) {
+            self.end_wait(waiter, view, now);
         }
         self.backlog.fetch(view, self.queue.parked(), is_starved, now);
-        while let Some(waiter) = self.waiters.pop_expired(now.saturating_sub(self.grace())) {
-            if self.queue.parked().is_some() && is_starved {
-                let cause = self.backlog.outage().unwrap_or("the object store is slow to answer");
-                waiter.reply.send(Err(Error::Unavailable(cause.into())));
-            } else {
-                waiter.answer();
-            }
+    }
+
+    fn serve(&mut self, source: &Source, view: &Arc<LogView>, now: Millis) {
+        while let Some(&Waiter { ask, .. }) = self.waiters.first(source) {
+            let leases = self.take(ask, source, view, now);
+            let Some(waiter) = leases.first().and_then(|_| self.waiters.pop(source)) else { break };
+            self.grant(waiter, leases, now);
+        }
+    }
+
+    fn take(&mut self, ask: Ask, source: &Source, view: &Arc<LogView>, now: Millis) -> Vec<Lease> {
+        let most = ask.most.min(self.room(now) as usize);
+        let ask = self.with_dead_letters(Ask { most, ..ask }, view.id());
+        self.queue.receive(ask, source, now, |offset| self.backlog.serves(view, offset))
+    }
+
+    fn end_wait(&mut self, mut waiter: Waiter, view: &Arc<LogView>, now: Millis) {
+        if waiter.reply.is_abandoned() {
+            return;
+        }
+        let leases =
+            self.take(Ask { is_last_chance: true, ..waiter.ask }, &waiter.source, view, now);
+        if !leases.is_empty() {
+            return self.grant(waiter, leases, now);
+        }
+        let is_fetching = self.queue.parked().is_some()
+            && self.queue.counts(&waiter.source, now).visible > 0
+            && self.room(now) > 0;
+        if !is_fetching {
+            waiter.answer();
+        } else if self.backlog.outage().is_none() && waiter.outstayed < FETCH_GRACE {
+            (waiter.until, waiter.outstayed) = (now + GRACE_STEP, waiter.outstayed + GRACE_STEP);
+            self.waiters.push(waiter);
+        } else {
+            let cause = self.backlog.outage().unwrap_or("the object store is slow to answer");
+            waiter.reply.send(Err(Error::Unavailable(cause.into())));
         }
     }
 
@@ -114,7 +174,8 @@ impl QueueMachine {
         leases.retain(|lease| lease.departure == 0);
         waiter.granted.give(leases);
         // A second round could go on for as long as there are dead letters.
-        let is_overdue = std::mem::replace(&mut waiter.has_lingered, true) && waiter.until <= now;
+        let is_overdue = std::mem::replace(&mut waiter.has_lingered, true)
+            && waiter.until - waiter.outstayed <= now;
         if departure == 0 || is_overdue {
             self.reply_to(waiter);
         } else {
@@ -135,19 +196,12 @@ impl QueueMachine {
         }
     }
 
-    /// A poll outstays its time while messages are on their way from the store, since an empty
-    /// answer would say that there are none.
-    fn grace(&self) -> Millis {
-        if self.queue.parked().is_some() && self.backlog.outage().is_none() {
-            FETCH_GRACE
-        } else {
-            0
-        }
-    }
-
     pub(super) fn serving_deadline(&self) -> Option<Millis> {
-        let polls = self.waiters.deadline().map(|until| until + self.grace());
+        let polls = self.waiters.deadline();
         let retry = self.backlog.retry_at().filter(|&at| polls.is_some() && at > self.polled_at);
-        [polls, retry, self.lingering.front().map(|first| first.until)].into_iter().flatten().min()
+        [polls, retry, self.look_for_target_at, self.lingering.front().map(|first| first.until)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }

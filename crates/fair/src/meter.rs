@@ -1,0 +1,82 @@
+//! Figures about the recent past: this window of five seconds, and the one before. Windows start
+//! at the same times everywhere, so one figure can be taken out of another exactly.
+
+use crate::Micros;
+
+pub(crate) const WINDOW: Micros = 5_000_000;
+
+/// Jobs that are running, and the worker time of recent ones.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Meter {
+    pub running: u64,
+    pub at: Micros,
+    current: Micros,
+    previous: Micros,
+}
+
+impl Meter {
+    pub(crate) fn advance(&mut self, now: Micros) {
+        let start = now - now % WINDOW;
+        if self.at < start {
+            let before = if start - self.at <= WINDOW { self.current } else { 0 };
+            self.previous = before + self.running * (start - self.at).min(WINDOW);
+            (self.current, self.at) = (0, start);
+        }
+        self.current += self.running * (now - self.at);
+        self.at = now;
+    }
+
+    pub(crate) fn start(&mut self, cost: Micros) {
+        self.running += 1;
+        self.current += cost;
+    }
+
+    pub(crate) fn recent(&self) -> Micros {
+        self.previous + self.current
+    }
+
+    /// How many workers it has kept busy, rounded up.
+    pub(crate) fn workers(&self) -> u64 {
+        self.recent().div_ceil(WINDOW + self.at % WINDOW)
+    }
+
+    /// Both have been advanced to the same time.
+    pub(crate) fn add(&mut self, part: &Self) {
+        self.running += part.running;
+        self.current += part.current;
+        self.previous += part.previous;
+    }
+
+    pub(crate) fn remove(&mut self, part: &Self) {
+        self.running -= part.running;
+        self.current -= part.current;
+        self.previous -= part.previous;
+    }
+}
+
+/// The highest that a level has recently been.
+#[derive(Default)]
+pub(crate) struct Peak {
+    window: u64,
+    level: u64,
+    current: u64,
+    previous: u64,
+}
+
+impl Peak {
+    pub(crate) fn get(&self) -> u64 {
+        self.current.max(self.previous)
+    }
+
+    /// Returns whether it is a new peak.
+    pub(crate) fn set(&mut self, level: u64, now: Micros) -> bool {
+        let window = now / WINDOW;
+        if window > self.window {
+            self.previous = if window == self.window + 1 { self.current } else { self.level };
+            (self.current, self.window) = (self.level, window);
+        }
+        let is_new = level > self.get();
+        (self.level, self.current) = (level, self.current.max(level));
+        is_new
+    }
+}

@@ -1,0 +1,111 @@
+//! Lanes: labels on a queue's visible messages, by which a poll can choose among them.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+/// Cells or shards.
+pub(crate) const MOST_LANES: u32 = 10_000;
+
+/// A lane as a queue's URL names it. One that the queue's mode does not use is empty.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    Main,
+    Overflow,
+    Cell(u32),
+    Shard(u32),
+    Tenant(Arc<str>),
+}
+
+/// Which messages a poll may have. By default, all.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Source {
+    tenant: Option<Arc<str>>,
+    lane: Option<Lane>,
+}
+
+impl Source {
+    pub fn new(lane: Option<Lane>, tenant: Option<Arc<str>>) -> Self {
+        match (tenant, &lane) {
+            (None, Some(Lane::Tenant(name))) => Self { tenant: Some(name.clone()), lane },
+            (tenant, _) => Self { tenant, lane },
+        }
+    }
+
+    pub fn lane(&self) -> Option<&Lane> {
+        self.lane.as_ref()
+    }
+
+    /// The one tenant whose messages it has.
+    pub fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
+    /// Whether its polls are of the fleet that tenants share, which is the one with headroom.
+    pub fn is_common(&self) -> bool {
+        self.tenant.is_none() && matches!(self.lane, None | Some(Lane::Main))
+    }
+}
+
+impl FromStr for Lane {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = |text: &str| text.parse().ok().filter(|&number| number < MOST_LANES);
+        let lane = match text.split_once('-') {
+            None if text == "main" => Some(Self::Main),
+            None if text == "overflow" => Some(Self::Overflow),
+            Some(("cell", n)) => number(n).map(Self::Cell),
+            Some(("shard", n)) => number(n).map(Self::Shard),
+            Some(("tenant", name)) if name.is_empty() || is_tenant(name) => {
+                Some(Self::Tenant(name.into()))
+            }
+            _ => None,
+        };
+        lane.ok_or("a lane is main, overflow, cell-N, shard-N or tenant-NAME")
+    }
+}
+
+impl std::fmt::Display for Lane {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Main => write!(out, "main"),
+            Self::Overflow => write!(out, "overflow"),
+            Self::Cell(n) => write!(out, "cell-{n}"),
+            Self::Shard(n) => write!(out, "shard-{n}"),
+            Self::Tenant(name) => write!(out, "tenant-{name}"),
+        }
+    }
+}
+
+/// Whether it could be a `MessageGroupId`.
+pub(crate) fn is_tenant(name: &str) -> bool {
+    (1..=128).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+/// Fleets are sized by where tenants fall, so these must stay the same in every release.
+fn draws(tenant: &str) -> impl Iterator<Item = u32> {
+    (0u32..).flat_map(move |round| {
+        let hash = Sha256::new().chain_update(tenant).chain_update(round.to_be_bytes()).finalize();
+        std::array::from_fn::<_, 8, _>(|n| u32::from_be_bytes(hash.as_chunks().0[n]))
+    })
+}
+
+pub fn cell_of(tenant: &str, cells: u32) -> u32 {
+    draws(tenant).next().unwrap_or_default() % cells
+}
+
+/// `each` different ones, or all if there are no more.
+pub fn shards_of(tenant: &str, shards: u32, each: u32) -> Vec<u32> {
+    let (wanted, mut own) = (each.min(shards) as usize, Vec::new());
+    for shard in draws(tenant).map(|draw| draw % shards) {
+        if own.len() == wanted {
+            break;
+        }
+        if !own.contains(&shard) {
+            own.push(shard);
+        }
+    }
+    own
+}

@@ -1,0 +1,86 @@
+//! Which lanes a tenant's visible messages are in.
+//!
+//! A tenant in several shards has a count in each, and each gives out its oldest message. So a
+//! lane costs no memory for each message, and a tenant's order holds across lanes.
+
+use foldhash::HashMap;
+
+use super::lanes::LaneId;
+use crate::ledger::Ledger;
+use crate::policy::Isolation;
+use crate::{TenantId, cell_of, shards_of};
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Seat {
+    Whole(LaneId),
+    /// Each of its shards, with how many of its messages are there.
+    Spread(Box<[(u32, u64)]>),
+}
+
+impl Seat {
+    pub(super) fn of(ledger: &Ledger, tenant: TenantId) -> Self {
+        let (policy, name) = (&ledger.policy, || ledger.name(tenant));
+        if !policy.dedicated.is_empty() && policy.dedicated.contains(name()) {
+            return Self::Whole(LaneId::Own(tenant));
+        }
+        match policy.isolation {
+            Isolation::Fair | Isolation::Shared | Isolation::Overflow => Self::Whole(LaneId::Main),
+            Isolation::PerTenant => Self::Whole(LaneId::Own(tenant)),
+            Isolation::Cells => Self::Whole(LaneId::Cell(cell_of(name(), policy.cells))),
+            Isolation::Shuffle => {
+                let shards = shards_of(name(), policy.shards, policy.shards_each);
+                Self::Spread(shards.into_iter().map(|shard| (shard, 0)).collect())
+            }
+        }
+    }
+
+    /// The lanes that have some of its `count` messages, and how many.
+    pub(super) fn shares(&self, count: u64) -> impl Iterator<Item = (LaneId, u64)> {
+        let (whole, shards) = match self {
+            Self::Whole(lane) => (Some((*lane, count)), &[][..]),
+            Self::Spread(shards) => (None, &shards[..]),
+        };
+        let shards = shards.iter().map(|&(shard, count)| (LaneId::Shard(shard), count));
+        whole.into_iter().chain(shards).filter(|&(_, count)| count > 0)
+    }
+}
+
+/// The visible messages of each lane that is not a tenant's own.
+#[derive(Default)]
+pub(super) struct Depths(HashMap<LaneId, u64>);
+
+impl Depths {
+    pub(super) fn get(&self, lane: LaneId) -> u64 {
+        self.0.get(&lane).copied().unwrap_or(0)
+    }
+
+    pub(super) fn change(&mut self, lane: LaneId, growth: i64) {
+        if growth != 0 && !matches!(lane, LaneId::Own(_)) {
+            let depth = self.0.entry(lane).or_default();
+            *depth = depth.strict_add_signed(growth);
+        }
+    }
+
+    /// Messages join the shallowest shard. They leave `from`, or else the tenant's fullest.
+    pub(super) fn resize(&mut self, seat: &mut Seat, mut growth: i64, from: Option<LaneId>) {
+        let shards = match seat {
+            Seat::Whole(lane) => return self.change(*lane, growth),
+            Seat::Spread(shards) => shards,
+        };
+        while growth != 0 {
+            // A large change goes in steps that shrink, so its time does not follow its size.
+            let step = (growth.unsigned_abs() / (2 * shards.len() as u64)).max(1);
+            let lane = LaneId::Shard;
+            let chosen = if growth > 0 {
+                shards.iter_mut().min_by_key(|share| self.get(lane(share.0)))
+            } else {
+                shards.iter_mut().max_by_key(|share| (Some(lane(share.0)) == from, share.1))
+            };
+            let (shard, count) = chosen.expect("a tenant has shards");
+            let step = step as i64 * growth.signum();
+            *count = count.strict_add_signed(step);
+            self.change(lane(*shard), step);
+            growth -= step;
+        }
+    }
+}
