@@ -1,0 +1,74 @@
+//! What one scheduling decision costs, by the number of tenants that have a backlog.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use fairtail_fair::{Line, Scheduler, Turn, Weight};
+use fairtail_queue::{Ask, Command, Queue, Settings, Source};
+
+const ROUNDS: u64 = 2_000_000;
+const WORKERS: usize = 64;
+
+/// Jobs take 1 to 100 ms by their tenant, so that the line does not keep its first order.
+fn job(tenant: u64) -> Duration {
+    Duration::from_millis(1 + (tenant.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) % 100)
+}
+
+/// The start and the end of a job, in the scheduler alone.
+fn scheduler(tenants: u64) -> Duration {
+    let (mut scheduler, mut running) = (Scheduler::default(), VecDeque::new());
+    let mut now = Duration::ZERO;
+    (0..tenants).for_each(|id| scheduler.backlogged(id, Weight::ONE, Some(Line::Common), now));
+    let began = Instant::now();
+    for _ in 0..ROUNDS {
+        let (id, _) = scheduler.start_next(Turn::default(), now, |_| true).expect("all have jobs");
+        running.push_back(id);
+        if running.len() > WORKERS {
+            let id = running.pop_front().expect("some are running");
+            now += job(id) / WORKERS as u32;
+            scheduler.finish(id, job(id), now);
+        }
+    }
+    began.elapsed() / ROUNDS as u32
+}
+
+/// A receive of one message from a whole queue, and apart from it that message's delete.
+fn queue(tenants: u64, isolation: &str) -> (Duration, Duration) {
+    let tags = [("fairtail:isolation".into(), isolation.into())].into();
+    let (mut queue, mut now) = (Queue::new(Settings { tags, ..Settings::new(0) }), 1);
+    queue.lead(0, now);
+    for _ in 0..=ROUNDS.div_ceil(tenants) {
+        let mut sends = Command::default();
+        (0..tenants).for_each(|tenant| sends.push_send(&format!("tenant-{tenant}"), 0));
+        queue.apply(&sends, now, now).expect("it changes no settings");
+    }
+    let (ask, all) = (Ask { most: 1, timeout: 30_000, ..Ask::default() }, Source::default());
+    let (mut receiving, mut deleting) = (Duration::ZERO, Duration::ZERO);
+    for round in 0..ROUNDS / WORKERS as u64 {
+        let (began, mut command) = (Instant::now(), Command::default());
+        for _ in 0..WORKERS {
+            command.deletes.push(queue.receive(ask, &all, now, |_| true)[0].message);
+        }
+        let received = Instant::now();
+        now += job(round).as_millis() as u64;
+        queue.apply(&command, now, now).expect("it changes no settings");
+        receiving += received - began;
+        deleting += received.elapsed();
+    }
+    (receiving / ROUNDS as u32, deleting / ROUNDS as u32)
+}
+
+fn main() {
+    println!(
+        "| tenants | scheduler: start and end | `fair`: receive, delete | `shared`: receive, delete |"
+    );
+    println!("|---|---|---|---|");
+    for tenants in [100, 10_000, 1_000_000] {
+        let micros = |time: Duration| format!("{:.2}", time.as_secs_f64() * 1e6);
+        let [fair, shared] = ["fair", "shared"].map(|isolation| {
+            let (receive, delete) = queue(tenants, isolation);
+            format!("{}, {}", micros(receive), micros(delete))
+        });
+        println!("| {tenants} | {} | {fair} | {shared} |", micros(scheduler(tenants)));
+    }
+}
