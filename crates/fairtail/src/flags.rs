@@ -17,6 +17,7 @@ use tracing::level_filters::LevelFilter;
 use url::Url;
 
 use crate::config_file;
+use crate::simulate::Simulate;
 use crate::streams::Streams;
 
 /// Fair SQS queues, and RabbitMQ streams whose history lives in an object store.
@@ -27,6 +28,8 @@ pub(crate) enum Command {
     Serve(Box<Serve>),
     /// Check every manifest and fragment in an object store
     Verify(Verify),
+    /// Compare the isolation modes on a scenario or your own trace, in virtual time
+    Simulate(Box<Simulate>),
     /// See and change a cluster, or start one to try
     Cluster(Cluster),
     /// Work with streams
@@ -312,7 +315,7 @@ pub(crate) fn parse() -> Result<Command, String> {
     let config = match &parsed {
         Command::Serve(flags) => &flags.config,
         Command::Verify(flags) => &flags.config,
-        Command::Cluster(_) | Command::Streams(_) => &None,
+        Command::Cluster(_) | Command::Simulate(_) | Command::Streams(_) => &None,
     };
     let Some(path) = config else { return Ok(parsed) };
     let (defaults, queues) =

@@ -10,6 +10,7 @@ mod listener;
 mod local_cluster;
 mod member;
 mod serve;
+mod simulate;
 mod streams;
 mod verify;
 
@@ -32,6 +33,7 @@ fn main() -> ExitCode {
                 serve::run(&flags).map_err(|problem| (problem, 1))
             }
             Command::Verify(flags) => verify::run(&flags),
+            Command::Simulate(flags) => simulate::run(*flags),
             Command::Streams(flags) => streams::run(flags).map_err(|problem| (problem, 1)),
             Command::Cluster(flags) => cluster::run(flags).map_err(|problem| (problem, 1)),
         });

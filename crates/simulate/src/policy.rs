@@ -1,0 +1,139 @@
+//! The modes that are compared, and the tags that a workload adds to each.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use fairtail_queue::{Settings, SettingsChange};
+
+use crate::text::{nearest, quoted};
+
+const PREFIX: &str = "fairtail:";
+const ISOLATION: &str = "fairtail:isolation";
+/// Only for a hint after a typo: the queue decides what is valid.
+const KEYS: [&str; 14] = [
+    "isolation",
+    "cells",
+    "shards",
+    "shards-per-tenant",
+    "dedicated",
+    "headroom",
+    "weight",
+    "max-age",
+    "max-delay",
+    "shed-to",
+    "send-rate",
+    "max-backlog",
+    "receive-rate",
+    "max-in-flight",
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Shared,
+    PerTenant,
+    Cells,
+    Shuffle,
+    Overflow,
+    FairNoHeadroom,
+    Fair,
+}
+
+impl Mode {
+    pub const ALL: [Self; 7] = [
+        Self::Shared,
+        Self::PerTenant,
+        Self::Cells,
+        Self::Shuffle,
+        Self::Overflow,
+        Self::FairNoHeadroom,
+        Self::Fair,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shared => "shared",
+            Self::PerTenant => "per-tenant",
+            Self::Cells => "cells",
+            Self::Shuffle => "shuffle",
+            Self::Overflow => "overflow",
+            Self::FairNoHeadroom => "fair-no-headroom",
+            Self::Fair => "fair",
+        }
+    }
+}
+
+impl FromStr for Mode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mode = Self::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(text.trim()));
+        mode.ok_or_else(|| format!("the modes are {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+/// Tags that a queue accepts.
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize)]
+pub struct Tags(BTreeMap<String, String>);
+
+impl Tags {
+    /// A later value for a key replaces an earlier one.
+    pub(crate) fn new(tags: impl IntoIterator<Item = (String, String)>) -> Result<Self, String> {
+        let tags = Self(tags.into_iter().collect());
+        tags.0.iter().try_for_each(|(key, value)| Self::check(key, value))?;
+        tags.settings(Mode::FairNoHeadroom)?;
+        Ok(tags)
+    }
+
+    pub fn check(key: &str, value: &str) -> Result<(), String> {
+        let rest = key.strip_prefix(PREFIX).unwrap_or(key);
+        let name = rest.split(':').next().unwrap_or_default();
+        // A queue would keep a tag without the prefix, and do nothing with it.
+        if !key.starts_with(PREFIX) || !KEYS.contains(&name) && accept(key, value).is_err() {
+            let name = if key.starts_with(PREFIX) || KEYS.contains(&name) {
+                name
+            } else {
+                key.split(':').nth(1).unwrap_or(name)
+            };
+            let nearest = nearest(name, KEYS);
+            return Err(format!(
+                "unknown tag {}; the nearest known one is \"{PREFIX}{nearest}\"",
+                quoted(key)
+            ));
+        }
+        if key == ISOLATION {
+            return Err(format!(
+                "leave out {ISOLATION:?}: every mode is run, or those that --mode names"
+            ));
+        }
+        accept(key, value)
+    }
+
+    pub(crate) fn settings(&self, mode: Mode) -> Result<Settings, String> {
+        let mut tags = self.0.clone();
+        if mode == Mode::FairNoHeadroom {
+            tags.insert(format!("{PREFIX}headroom"), "off".into());
+        }
+        let isolation = if mode == Mode::FairNoHeadroom { Mode::Fair } else { mode };
+        tags.insert(ISOLATION.into(), isolation.name().into());
+        let mut settings = Settings::new(0);
+        let change = SettingsChange { tags, ..SettingsChange::default() };
+        settings.change(&change, 0).map_err(|error| error.to_string())?;
+        Ok(settings)
+    }
+
+    /// How many shards there are, and how many each tenant has.
+    pub(crate) fn shards(&self) -> (u32, u32) {
+        let number = |key| self.0.get(key)?.trim().parse().ok();
+        let shards = number("fairtail:shards").unwrap_or(100);
+        (shards, number("fairtail:shards-per-tenant").unwrap_or(5).min(shards))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.0.iter()
+    }
+}
+
+fn accept(key: &str, value: &str) -> Result<(), String> {
+    let tags = [(key.into(), value.into())].into();
+    SettingsChange { tags, ..SettingsChange::default() }.check().map_err(|error| error.to_string())
+}

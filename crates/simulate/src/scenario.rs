@@ -1,0 +1,220 @@
+//! Makes a workload from a scenario: a TOML file that describes a fleet and groups of tenants.
+
+use std::collections::BTreeSet;
+
+use fairtail_queue::Millis;
+use fastrand::Rng;
+use toml::de::{DeTable, DeValue};
+
+use crate::fields::{Fields, scalar};
+use crate::text::{decode, grouped, place, quoted};
+use crate::values::{self, LONGEST_NAME, MOST_JOBS, MOST_TENANTS, number, whole};
+use crate::workload::{BATCH, Job, Tenant, usual_tolerance};
+use crate::{Consumer, Options, Tags, Workload};
+
+pub const LARGEST_FILE: u64 = 1_000_000;
+const MOST_DELIVERIES: usize = 5_000_000;
+
+/// Each one's name and file.
+pub const BUILT_IN: [(&str, &str); 4] = [
+    ("flood", include_str!("../scenarios/flood.toml")),
+    ("slow-dependency", include_str!("../scenarios/slow-dependency.toml")),
+    ("failing-jobs", include_str!("../scenarios/failing-jobs.toml")),
+    ("many-noisy", include_str!("../scenarios/many-noisy.toml")),
+];
+
+const KEYS: [&str; 12] = [
+    "name",
+    "about",
+    "workers",
+    "consumer",
+    "duration",
+    "deadline",
+    "tolerance",
+    "visibility-timeout",
+    "attempts",
+    "seed",
+    "tags",
+    "tenants",
+];
+const GROUP_KEYS: [&str; 10] =
+    ["name", "count", "noisy", "rate", "burst", "start", "end", "job-time", "spread", "failing"];
+
+/// Tenants that behave alike. The rate and the burst are each one's.
+struct Group {
+    name: String,
+    count: usize,
+    is_noisy: bool,
+    rate: f64,
+    burst: usize,
+    start: Millis,
+    end: Millis,
+    job_time: Millis,
+    spread: f64,
+    failing: f64,
+}
+
+/// `name` is for a scenario that gives none.
+pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, String> {
+    let file = decode(bytes)?;
+    let table = DeTable::parse(file).map_err(|error| {
+        let position = error.span().map_or(0, |span| span.start);
+        format!("{}: {}", place(file.as_bytes(), position), error.message())
+    })?;
+    let top = Fields::new(file, None, table.get_ref(), &KEYS)?;
+    let period = |key| top.get(key, values::period);
+    let workers = options.workers.or(top.get("workers", values::workers)?);
+    let deadline =
+        options.deadline.or(period("deadline")?).ok_or_else(|| top.missing("deadline"))?;
+    let seed = options.seed.or(top.get("seed", |text| whole(text, 0..=u64::MAX))?).unwrap_or(1);
+    let mut workload = Workload {
+        name: top.get("name", words)?.unwrap_or(name.into()),
+        about: top.get("about", words)?.unwrap_or_default(),
+        workers: workers.ok_or_else(|| top.missing("workers"))?,
+        consumer: options.consumer.or(top.get("consumer", str::parse)?).unwrap_or_default(),
+        deadline,
+        tolerance: options.tolerance.or(period("tolerance")?).unwrap_or(usual_tolerance(deadline)),
+        visibility: top.get("visibility-timeout", values::visibility)?.unwrap_or(30_000),
+        attempts: top.get("attempts", |text| whole(text, 1..=1000))?.unwrap_or(3) as u32,
+        duration: period("duration")?.ok_or_else(|| top.missing("duration"))?,
+        tags: Tags::new(tags(&top)?.into_iter().chain(options.tags.iter().cloned()))?,
+        tenants: Vec::new(),
+        quiet_means: "a tenant that the scenario does not mark as noisy".into(),
+        jobs: Vec::new(),
+    };
+    let groups = top.value("tenants").ok_or("there are no tenants; add a [[tenants]] table")?;
+    let not_tables = || top.about("tenants", "takes tables, each under [[tenants]]");
+    let (mut seeds, mut names) = (Rng::with_seed(seed), BTreeSet::new());
+    for table in groups.as_array().ok_or_else(not_tables)? {
+        let keys = table.get_ref().as_table().ok_or_else(not_tables)?;
+        let fields = Fields::new(file, Some(table.span().start), keys, &GROUP_KEYS)?;
+        let group = Group::read(&fields, workload.duration)?;
+        let first = workload.tenants.len();
+        if first + group.count > MOST_TENANTS {
+            let most = grouped(MOST_TENANTS as u64);
+            return Err(fields.about("count", &format!("makes more than {most} tenants in all")));
+        }
+        for name in group.names() {
+            if !names.insert(name.clone()) {
+                return Err(
+                    fields.about("name", &format!("makes a second tenant {}", quoted(&name)))
+                );
+            }
+            workload.tenants.push(Tenant { name, is_noisy: group.is_noisy });
+        }
+        // With its own draws, a change to one group leaves the others' jobs as they were.
+        let room = MOST_JOBS - workload.jobs.len();
+        workload.jobs.extend(group.jobs(first, room, seeds.fork()).ok_or_else(|| {
+            let key = if group.count * group.burst > room { "burst" } else { "rate" };
+            fields.about(key, &format!("makes more than {} jobs in all", grouped(MOST_JOBS as u64)))
+        })?);
+    }
+    if workload.jobs.is_empty() {
+        return Err("no job is sent; raise a \"rate\" or a \"burst\"".into());
+    }
+    if most_deliveries(&workload) > MOST_DELIVERIES {
+        let most = grouped(MOST_DELIVERIES as u64);
+        let problem =
+            format!("allows more than {most} deliveries of jobs that fail or time out; lower it");
+        return Err(top.about("attempts", &problem));
+    }
+    workload.jobs.sort_by_key(|job| job.sent);
+    Ok(workload)
+}
+
+fn words(text: &str) -> Result<String, String> {
+    Ok(text.into())
+}
+
+fn tags(top: &Fields) -> Result<Vec<(String, String)>, String> {
+    let table = match top.value("tags") {
+        None => return Ok(Vec::new()),
+        Some(DeValue::Table(table)) => table,
+        Some(_) => return Err(top.about("tags", "takes a table, under [tags]")),
+    };
+    let mut tags = Vec::new();
+    for (key, value) in table {
+        let (here, key) = (|problem: String| top.at(key.span().start, &problem), key.get_ref());
+        let value =
+            scalar(value.get_ref()).map_err(|rule| here(format!("{} {rule}", quoted(key))))?;
+        Tags::check(key, &value).map_err(here)?;
+        tags.push((key.to_string(), value));
+    }
+    Ok(tags)
+}
+
+fn most_deliveries(workload: &Workload) -> usize {
+    let in_a_row = if workload.consumer == Consumer::Batch { BATCH as u64 } else { 1 };
+    let may_return = |job: &Job| job.fails || job.takes * in_a_row >= workload.visibility;
+    let deliveries = |job| if may_return(job) { workload.attempts as usize } else { 1 };
+    workload.jobs.iter().map(deliveries).sum()
+}
+
+impl Group {
+    fn read(fields: &Fields, duration: Millis) -> Result<Self, String> {
+        let name = |text: &str| match text.chars().count() {
+            1..=LONGEST_NAME => words(text),
+            _ => Err(format!("give 1 to {LONGEST_NAME} characters")),
+        };
+        let flag =
+            |text: &str| text.to_lowercase().parse().map_err(|_| "give true or false".into());
+        let share = |key| fields.get(key, |text| number(text, 1));
+        let rate = fields.get("rate", |text| number(text.trim_end_matches("/s"), 10_000_000))?;
+        let burst = fields.get("burst", |text| whole(text, 0..=MOST_JOBS as u64))?;
+        let group = Self {
+            name: fields.get("name", name)?.ok_or_else(|| fields.missing("name"))?,
+            count: fields.get("count", |text| whole(text, 1..=MOST_TENANTS as u64))?.unwrap_or(1)
+                as usize,
+            is_noisy: fields.get("noisy", flag)?.unwrap_or(false),
+            rate: rate.unwrap_or(0.0),
+            burst: burst.unwrap_or(0) as usize,
+            start: fields.get("start", values::moment)?.unwrap_or(0),
+            end: fields.get("end", values::moment)?.unwrap_or(duration),
+            job_time: fields
+                .get("job-time", values::job_time)?
+                .ok_or_else(|| fields.missing("job-time"))?,
+            spread: share("spread")?.unwrap_or(0.0),
+            failing: share("failing")?.unwrap_or(0.0),
+        };
+        if rate.is_none() && burst.is_none() {
+            Err(fields.about("rate", "or \"burst\" is needed"))
+        } else if group.end > duration {
+            Err(fields.about("end", "is after the scenario's \"duration\""))
+        } else if group.start >= group.end {
+            Err(fields.about("start", "must be before \"end\" and the scenario's \"duration\""))
+        } else {
+            Ok(group)
+        }
+    }
+
+    fn names(&self) -> impl Iterator<Item = String> {
+        (1..=self.count).map(|n| match self.count {
+            1 => self.name.clone(),
+            _ => format!("{}-{n}", self.name),
+        })
+    }
+
+    /// For the tenants from `first` on. None if they are more than `room`.
+    fn jobs(&self, first: usize, room: usize, mut random: Rng) -> Option<Vec<Job>> {
+        let (length, bursts) = ((self.end - self.start) as f64, self.count * self.burst);
+        let per_milli = self.rate * self.count as f64 / 1000.0;
+        if bursts as f64 + per_milli * length > room as f64 {
+            return None;
+        }
+        let job = |after: Millis, tenant: usize, random: &mut Rng| {
+            let takes = self.job_time as f64 * (1.0 + self.spread * (2.0 * random.f64() - 1.0));
+            let (takes, fails) = (takes.round() as Millis, random.f64() < self.failing);
+            Job { sent: self.start + after, tenant: first + tenant, takes, fails }
+        };
+        let mut jobs: Vec<_> = (0..bursts).map(|n| job(0, n % self.count, &mut random)).collect();
+        // One Poisson process for the whole group, so that a silent tenant costs no time.
+        let gap = |random: &mut Rng| -(1.0 - random.f64()).ln() / per_milli;
+        let mut after = gap(&mut random);
+        while per_milli > 0.0 && after < length {
+            let tenant = random.u32(..self.count as u32) as usize;
+            jobs.push(job(after as Millis, tenant, &mut random));
+            after += gap(&mut random);
+        }
+        (jobs.len() <= room).then_some(jobs)
+    }
+}

@@ -1,0 +1,119 @@
+//! Reads a trace's times and durations. A column keeps to one notation, since a mixture usually
+//! means that some of it would be misread.
+
+use std::borrow::Cow;
+
+use fairtail_queue::Millis;
+use jiff::{Timestamp, civil, tz::Offset};
+
+use super::header::Header;
+use crate::values;
+
+/// As seconds since 1970 this is in the year 5138, so a larger number is milliseconds.
+const EPOCH_MILLIS_FROM: f64 = 1e11;
+const LATEST: f64 = 1e14;
+
+/// Turns a column's decimal commas into points.
+struct Decimals {
+    /// Spreadsheets choose semicolons where the comma is the decimal mark.
+    expects_commas: bool,
+    mark: Option<char>,
+}
+
+impl Decimals {
+    fn new(header: &Header) -> Self {
+        Self { expects_commas: header.delimiter == b';', mark: None }
+    }
+
+    fn with_point<'a>(&mut self, cell: &'a str) -> Result<Cow<'a, str>, String> {
+        let Some((whole, fraction)) = cell.split_once(['.', ',']) else { return Ok(cell.into()) };
+        let mark = char::from(cell.as_bytes()[whole.len()]);
+        let may_be_thousands = (1..=3).contains(&whole.len())
+            && !whole.starts_with('0')
+            && fraction.bytes().take_while(u8::is_ascii_digit).count() == 3;
+        let is_unclear =
+            mark == ',' && may_be_thousands && !self.expects_commas && self.mark.is_none();
+        if is_unclear || fraction.contains(['.', ',']) {
+            return Err(
+                "it may have a thousands separator; write it with none, and a decimal point".into(),
+            );
+        }
+        if *self.mark.get_or_insert(mark) != mark {
+            return Err("the column has both decimal points and decimal commas; keep to one".into());
+        }
+        Ok(if mark == ',' { cell.replace(',', ".").into() } else { cell.into() })
+    }
+}
+
+pub(super) struct Times {
+    decimals: Decimals,
+    is_in_millis: bool,
+    notation: Option<&'static str>,
+}
+
+impl Times {
+    pub(super) fn new(header: &Header) -> Self {
+        Self {
+            decimals: Decimals::new(header),
+            is_in_millis: header.time.is_in_millis,
+            notation: None,
+        }
+    }
+
+    pub(super) fn read(&mut self, cell: &str) -> Result<Millis, String> {
+        let is_numeric = cell.bytes().all(|byte| b"0123456789.,eE+-".contains(&byte));
+        let is_date = cell.matches('.').count() == 2 && cell.len() <= 10;
+        let text =
+            if is_numeric && !is_date { self.decimals.with_point(cell)? } else { cell.into() };
+        let (notation, millis) = self.parse(&text).ok_or(
+            "give seconds from 0 up, or the year first as in ISO 8601, such as 2026-03-01 09:30:00.250",
+        )?;
+        match *self.notation.get_or_insert(notation) {
+            earlier if earlier == notation => Ok(millis),
+            earlier => Err(format!("it is {notation}, and earlier rows have {earlier}")),
+        }
+    }
+
+    fn parse(&self, text: &str) -> Option<(&'static str, Millis)> {
+        if let Ok(number) = text.parse::<f64>() {
+            let is_in_millis = self.is_in_millis || number >= EPOCH_MILLIS_FROM;
+            let (notation, millis) =
+                if is_in_millis { ("milliseconds", number) } else { ("seconds", number * 1000.0) };
+            return (0.0..LATEST).contains(&millis).then_some((notation, millis.round() as Millis));
+        }
+        let since_1970 =
+            |time: Timestamp| Millis::try_from((time.as_microsecond() + 500) / 1000).ok();
+        // Databases put a space before the zone, and some exports have slashes in the date.
+        let text =
+            text.replace(" UTC", "Z").replace(" +", "+").replace(" -", "-").replacen('/', "-", 2);
+        if let Ok(time) = text.parse() {
+            return Some(("a time with a zone", since_1970(time)?));
+        }
+        if let Ok(time) = text.parse::<civil::DateTime>() {
+            return Some((
+                "a time with no zone",
+                since_1970(Offset::UTC.to_timestamp(time).ok()?)?,
+            ));
+        }
+        Some(("a time from the start", values::moment(&text).ok()?))
+    }
+}
+
+pub(super) struct Durations {
+    decimals: Decimals,
+    is_in_millis: bool,
+}
+
+impl Durations {
+    pub(super) fn new(header: &Header) -> Self {
+        Self { decimals: Decimals::new(header), is_in_millis: header.duration.is_in_millis }
+    }
+
+    pub(super) fn read(&mut self, cell: &str) -> Result<Millis, String> {
+        let text = self.decimals.with_point(cell)?;
+        match text.parse::<f64>() {
+            Ok(millis) if self.is_in_millis => values::job_time(&(millis / 1000.0).to_string()),
+            _ => values::job_time(&text),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The values that scenarios, traces and flags share, and their limits. An error says what the
+//! value should have been.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use fairtail_queue::Millis;
+
+use crate::text::grouped;
+
+pub(crate) const MOST_JOBS: usize = 2_000_000;
+pub(crate) const MOST_TENANTS: usize = 200_000;
+pub(crate) const LONGEST_NAME: usize = 128;
+const MOST_WORKERS: u64 = 100_000;
+/// As long as one delivery can stay hidden.
+pub(crate) const LONGEST_JOB: Millis = 12 * 3600 * 1000;
+pub(crate) const LONGEST_RUN: Millis = 3650 * 24 * 3600 * 1000;
+
+pub fn workers(text: &str) -> Result<u32, String> {
+    whole(text, 1..=MOST_WORKERS).map(|workers| workers as u32)
+}
+
+/// A time above zero.
+pub fn period(text: &str) -> Result<Millis, String> {
+    time(text, 1..=LONGEST_RUN, "1ms to 3650 days")
+}
+
+pub(crate) fn moment(text: &str) -> Result<Millis, String> {
+    time(text, 0..=LONGEST_RUN, "0 to 3650 days")
+}
+
+pub(crate) fn job_time(text: &str) -> Result<Millis, String> {
+    time(text, 0..=LONGEST_JOB, "0 to 12 hours")
+}
+
+pub(crate) fn visibility(text: &str) -> Result<Millis, String> {
+    time(text, 1000..=LONGEST_JOB, "1 second to 12 hours")
+}
+
+pub(crate) fn whole(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+    text.trim().parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+        format!("give a whole number from {} to {}", range.start(), grouped(*range.end()))
+    })
+}
+
+pub(crate) fn number(text: &str, most: u64) -> Result<f64, String> {
+    let number = text.trim().parse().ok().filter(|number| (0.0..=most as f64).contains(number));
+    number.ok_or_else(|| format!("give a number from 0 to {}", grouped(most)))
+}
+
+/// A bare number is seconds. In lower case, `M` cannot be taken for months.
+fn time(text: &str, range: RangeInclusive<Millis>, limits: &str) -> Result<Millis, String> {
+    let text = text.trim();
+    let time = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => match text.to_lowercase().parse::<jiff::SignedDuration>() {
+            Ok(time) => time.try_into().ok(),
+            Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+        },
+    };
+    let millis = time.and_then(|time| Millis::try_from((time.as_micros() + 500) / 1000).ok());
+    millis
+        .filter(|millis| range.contains(millis))
+        .ok_or_else(|| format!("give a time from {limits}, such as 2.5 (seconds), 1500ms or 5m"))
+}
