@@ -72,7 +72,7 @@ impl Canvas {
             "faint end",
             WIDTH - MARGIN,
             y,
-            "Harmed: a quiet tenant's job waited longer than the tolerance",
+            "Quiet tenants only. Harmed: a job waited past the tolerance",
         );
     }
 
@@ -86,7 +86,7 @@ impl Canvas {
         let last = first + ROW * report.modes.len() as f64;
         self.text("faint", AXIS_START, headings, "wait (log scale)");
         self.text("faint end", P90_END, headings, "p90");
-        for (n, label) in (0..).zip(["tenants harmed", "quiet jobs missed", "fleet use"]) {
+        for (n, label) in (0..).zip(["tenants harmed", "jobs missed", "fleet use"]) {
             self.text("faint", BARS_START + BAR_COLUMN * f64::from(n), headings, label);
         }
         for n in (0..report.modes.len()).step_by(2) {

@@ -12,7 +12,6 @@ use crate::{Consumer, Mode, Outcome, Workload};
 
 /// The queue's time at the workload's start. To a queue, zero means none.
 const START: Millis = 1_000_000;
-const LONG_POLL: Millis = 20_000;
 /// Headroom looks back ten seconds, so after this long with no event it decides as before.
 const SETTLED_AFTER: Millis = 30_000;
 
@@ -170,7 +169,8 @@ impl Engine<'_> {
             self.queue.polls_waiting(self.polls.len() as u64, self.now);
             let Some(&Poll { since, most }) = self.polls.front() else { return };
             // A poll that ends empty is made again at once.
-            let is_last_chance = self.now > since && (self.now - since).is_multiple_of(LONG_POLL);
+            let is_last_chance =
+                self.now > since && (self.now - since).is_multiple_of(self.workload.long_poll);
             let (timeout, most_receives) = (self.workload.visibility, Some(self.workload.attempts));
             let ask = Ask { most, timeout, most_receives, is_last_chance, ..Ask::default() };
             let mut leases = self.queue.receive(ask, &Source::default(), self.now, |_| true);
@@ -211,7 +211,8 @@ impl Engine<'_> {
     /// It matters only while messages are held back from the poll.
     fn next_poll_end(&mut self) -> Option<Millis> {
         let poll = self.polls.front().filter(|_| !self.is_poll_end_futile)?;
-        let end = self.now + LONG_POLL - (self.now - poll.since) % LONG_POLL;
+        let length = self.workload.long_poll;
+        let end = self.now + length - (self.now - poll.since) % length;
         (self.queue.counts(&Source::default(), self.now).visible > 0).then_some(end)
     }
 }

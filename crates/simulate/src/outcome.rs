@@ -18,6 +18,7 @@ pub struct Outcome {
     pub quiet_never_served: u64,
     /// Of the quiet tenants that sent anything.
     pub harmed_share: Option<f64>,
+    pub harmed_tenants: Vec<String>,
     pub quiet_missed_share: Option<f64>,
     pub noisy_missed_share: Option<f64>,
     pub fleet_use: f64,
@@ -34,7 +35,7 @@ pub struct TenantOutcome {
     pub jobs: u64,
     pub missed: u64,
     pub is_harmed: bool,
-    /// Within the workload's duration.
+    /// From the warm-up to the end of the workload's duration.
     pub worker_time: Millis,
 }
 
@@ -57,7 +58,8 @@ impl<'a> Tally<'a> {
     pub(crate) fn attempt(&mut self, number: usize, start: Millis) {
         let job = self.workload.jobs[number];
         self.waits[number] = self.waits[number].min(start - job.sent);
-        self.worker_time[job.tenant] += job.takes.min(self.workload.duration.saturating_sub(start));
+        let end = (start + job.takes).min(self.workload.duration);
+        self.worker_time[job.tenant] += end.saturating_sub(start.max(self.workload.warm_up));
     }
 
     pub(crate) fn outcome(self) -> Outcome {
@@ -71,7 +73,9 @@ impl<'a> Tally<'a> {
             });
         }
         let mut quiet_waits = Vec::new();
-        for (job, wait) in workload.jobs.iter().zip(waits) {
+        for (job, wait) in
+            workload.jobs.iter().zip(waits).filter(|(job, _)| job.sent >= workload.warm_up)
+        {
             let tenant = &mut tenants[job.tenant];
             tenant.jobs += 1;
             tenant.missed +=
@@ -91,15 +95,17 @@ impl<'a> Tally<'a> {
         };
         let share = |part: u64, all: u64| (all > 0).then(|| part as f64 / all as f64);
         let missed = |is_noisy| share(sum(is_noisy, |t| t.missed), sum(is_noisy, |t| t.jobs));
-        let capacity = workload.duration as f64 * f64::from(workload.workers);
+        let capacity = (workload.duration - workload.warm_up) as f64 * f64::from(workload.workers);
         let (quiet_work, noisy_work) =
             (sum(false, |t| t.worker_time), sum(true, |t| t.worker_time));
+        let harmed = tenants.iter().zip(&workload.tenants).filter(|(own, _)| own.is_harmed);
         Outcome {
             quiet_p50_ms: percentile(50),
             quiet_p90_ms: percentile(90),
             quiet_p99_ms: percentile(99),
             quiet_never_served: quiet_waits.iter().filter(|&&wait| wait == NEVER).count() as u64,
             harmed_share: share(sum(false, |t| t.is_harmed.into()), sum(false, |t| t.jobs.min(1))),
+            harmed_tenants: harmed.map(|(_, tenant)| tenant.name.clone()).collect(),
             quiet_missed_share: missed(false),
             noisy_missed_share: missed(true),
             fleet_use: (quiet_work + noisy_work) as f64 / capacity,

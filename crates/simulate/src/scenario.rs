@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 use crate::fields::{Fields, scalar};
 use crate::text::{decode, grouped, place, quoted};
 use crate::values::{self, LONGEST_NAME, MOST_JOBS, MOST_TENANTS, number, whole};
-use crate::workload::{BATCH, Job, Tenant, usual_tolerance};
+use crate::workload::{BATCH, Job, LONGEST_POLL, Tenant, usual_tolerance};
 use crate::{Consumer, Options, Tags, Workload};
 
 pub const LARGEST_FILE: u64 = 1_000_000;
@@ -23,7 +23,7 @@ pub const BUILT_IN: [(&str, &str); 4] = [
     ("many-noisy", include_str!("../scenarios/many-noisy.toml")),
 ];
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 14] = [
     "name",
     "about",
     "workers",
@@ -33,6 +33,8 @@ const KEYS: [&str; 12] = [
     "tolerance",
     "visibility-timeout",
     "attempts",
+    "warm-up",
+    "long-poll",
     "seed",
     "tags",
     "tenants",
@@ -77,11 +79,16 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
         visibility: top.get("visibility-timeout", values::visibility)?.unwrap_or(30_000),
         attempts: top.get("attempts", |text| whole(text, 1..=1000))?.unwrap_or(3) as u32,
         duration: period("duration")?.ok_or_else(|| top.missing("duration"))?,
+        warm_up: top.get("warm-up", values::moment)?.unwrap_or(0),
+        long_poll: top.get("long-poll", values::long_poll)?.unwrap_or(LONGEST_POLL),
         tags: Tags::new(tags(&top)?.into_iter().chain(options.tags.iter().cloned()))?,
         tenants: Vec::new(),
         quiet_means: "a tenant that the scenario does not mark as noisy".into(),
         jobs: Vec::new(),
     };
+    if workload.warm_up >= workload.duration {
+        return Err(top.about("warm-up", "must be shorter than \"duration\""));
+    }
     let groups = top.value("tenants").ok_or("there are no tenants; add a [[tenants]] table")?;
     let not_tables = || top.about("tenants", "takes tables, each under [[tenants]]");
     let (mut seeds, mut names) = (Rng::with_seed(seed), BTreeSet::new());

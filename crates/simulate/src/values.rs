@@ -7,6 +7,7 @@ use std::time::Duration;
 use fairtail_queue::Millis;
 
 use crate::text::grouped;
+use crate::workload::LONGEST_POLL;
 
 pub(crate) const MOST_JOBS: usize = 2_000_000;
 pub(crate) const MOST_TENANTS: usize = 200_000;
@@ -35,6 +36,10 @@ pub(crate) fn job_time(text: &str) -> Result<Millis, String> {
 
 pub(crate) fn visibility(text: &str) -> Result<Millis, String> {
     time(text, 1000..=LONGEST_JOB, "1 second to 12 hours")
+}
+
+pub(crate) fn long_poll(text: &str) -> Result<Millis, String> {
+    time(text, 1000..=LONGEST_POLL, "1 to 20 seconds")
 }
 
 pub(crate) fn whole(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {

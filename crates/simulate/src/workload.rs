@@ -8,6 +8,7 @@ use crate::Tags;
 
 /// The most that one receive returns.
 pub(crate) const BATCH: usize = 10;
+pub(crate) const LONGEST_POLL: Millis = 20_000;
 
 /// How workers get their messages.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
@@ -62,6 +63,10 @@ pub struct Workload {
     pub(crate) attempts: u32,
     /// The fleet's use is measured up to here. The run goes on until no job is left.
     pub(crate) duration: Millis,
+    /// Jobs sent before this, and work done, are not measured.
+    pub(crate) warm_up: Millis,
+    /// How long a poll waits.
+    pub(crate) long_poll: Millis,
     pub(crate) tags: Tags,
     pub(crate) tenants: Vec<Tenant>,
     /// How the noisy ones were told from the quiet, as a sentence.

@@ -10,7 +10,7 @@ use fairtail_queue::Millis;
 
 use crate::text::{decode, grouped, line_of, nearest, quoted};
 use crate::values::{LONGEST_JOB, LONGEST_NAME, LONGEST_RUN, MOST_JOBS, MOST_TENANTS};
-use crate::workload::{Job, Tenant, usual_tolerance};
+use crate::workload::{Job, LONGEST_POLL, Tenant, usual_tolerance};
 use crate::{Options, Tags, Workload, noise};
 use cells::{Durations, Times};
 use header::{Column, Header};
@@ -49,6 +49,8 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
         // The jobs of a trace were done, so none is to time out.
         visibility: LONGEST_JOB,
         attempts: 1,
+        warm_up: 0,
+        long_poll: LONGEST_POLL,
         duration: jobs.iter().map(|job| job.sent + job.takes).fold(1, Millis::max),
         tags: Tags::new(options.tags.iter().cloned())?,
         tenants: names.into_keys().map(tenant).collect(),
