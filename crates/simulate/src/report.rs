@@ -102,7 +102,9 @@ impl Report {
     fn lines(&self) -> Vec<String> {
         let colon = if self.about.is_empty() { "" } else { ": " };
         let mut lines = vec![format!("{}{colon}{}", self.name, self.about), self.setting()];
-        lines.extend(listed("noisy", self.noisy_tenants.iter().map(|name| shortened(name, 40))));
+        let shown =
+            |name: &String| if name.is_empty() { "(no name)".into() } else { shortened(name, 40) };
+        lines.extend(listed("noisy", self.noisy_tenants.iter().map(shown)));
         lines.extend(listed("tags", self.tags.iter().map(|(key, value)| format!("{key}={value}"))));
         lines.push(String::new());
         lines.push(format!(

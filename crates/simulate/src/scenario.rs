@@ -70,7 +70,7 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
         options.deadline.or(period("deadline")?).ok_or_else(|| top.missing("deadline"))?;
     let seed = options.seed.or(top.get("seed", |text| whole(text, 0..=u64::MAX))?).unwrap_or(1);
     let mut workload = Workload {
-        name: top.get("name", words)?.unwrap_or(name.into()),
+        name: top.get("name", words)?.filter(|name| !name.is_empty()).unwrap_or(name.into()),
         about: top.get("about", words)?.unwrap_or_default(),
         workers: workers.ok_or_else(|| top.missing("workers"))?,
         consumer: options.consumer.or(top.get("consumer", str::parse)?).unwrap_or_default(),

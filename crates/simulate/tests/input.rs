@@ -15,6 +15,7 @@ fn read(file: impl AsRef<[u8]>) -> Result<Workload, String> {
 fn a_trace_is_the_same_however_it_is_saved() {
     for file in [
         "\u{feff}Time;Tenant;Duration\r\n0;a;0,25\r\n;;\r\n\r\n1,5;b;2\r\n61;a;1,500\r\n",
+        "time_s,tenant,duration\n46095.0000,a,0.25\n46096.5000,b,2\n46156.0000,a,1.5",
         "Jobs in March\n\nDURATION\tnote\tTENANT\tTIME\n1.5\tx,y\ta\t61\n250ms\t\t a \t0\n2s\t\tb\t1.5",
         "timestamp,tenant,Duration (ms)\r1772357400,a,250\r1772357401.5,b,2000\r1772357461,a,1500\r",
         "time,tenant,duration\n1772357400000,a,\"0,25\"\n1772357401500,b,0:00:02\n1772357461000,a,\"1,5\"",
@@ -55,6 +56,7 @@ fn a_bad_trace_is_refused_with_its_place_and_cause() {
         (b"time,tenant,duration\n", "no jobs"),
         (b"time,tenant,duration\n0,caf\xe9,1", "line 2, column 6: this is not UTF-8"),
         (b"\xff\xfet\0i\0", "UTF-16"),
+        (b"time,tenant,duration\n46095.395833,a,1", "day numbers"),
         (b"", "no header"),
     ] {
         let problem = read(file).unwrap_err();

@@ -6,12 +6,14 @@ use std::borrow::Cow;
 use fairtail_queue::Millis;
 use jiff::{Timestamp, civil, tz::Offset};
 
-use super::header::Header;
+use super::header::{Header, Unit};
 use crate::values;
 
 /// As seconds since 1970 this is in the year 5138, so a larger number is milliseconds.
 const EPOCH_MILLIS_FROM: f64 = 1e11;
 const LATEST: f64 = 1e14;
+/// Spreadsheets count days from 1900. These are the years 2009 to 2064.
+const DAYS: std::ops::Range<u64> = 40_000..60_000;
 
 /// Turns a column's decimal commas into points.
 struct Decimals {
@@ -47,7 +49,9 @@ impl Decimals {
 
 pub(super) struct Times {
     decimals: Decimals,
-    is_in_millis: bool,
+    unit: Option<Unit>,
+    /// Some number has had more decimals than milliseconds need.
+    is_fine: bool,
     notation: Option<&'static str>,
 }
 
@@ -55,7 +59,8 @@ impl Times {
     pub(super) fn new(header: &Header) -> Self {
         Self {
             decimals: Decimals::new(header),
-            is_in_millis: header.time.is_in_millis,
+            unit: header.time.unit,
+            is_fine: false,
             notation: None,
         }
     }
@@ -68,15 +73,22 @@ impl Times {
         let (notation, millis) = self.parse(&text).ok_or(
             "give seconds from 0 up, or the year first as in ISO 8601, such as 2026-03-01 09:30:00.250",
         )?;
+        self.is_fine |= is_numeric && text.split_once('.').is_some_and(|parts| parts.1.len() > 3);
         match *self.notation.get_or_insert(notation) {
             earlier if earlier == notation => Ok(millis),
             earlier => Err(format!("it is {notation}, and earlier rows have {earlier}")),
         }
     }
 
+    /// Whether the times that were read may be a spreadsheet's dates, saved as plain numbers.
+    pub(super) fn may_be_days(&self, earliest: Millis, latest: Millis) -> bool {
+        let (first, last) = (earliest / 1000, latest / 1000);
+        self.unit.is_none() && self.is_fine && DAYS.contains(&first) && last - first < 366
+    }
+
     fn parse(&self, text: &str) -> Option<(&'static str, Millis)> {
         if let Ok(number) = text.parse::<f64>() {
-            let is_in_millis = self.is_in_millis || number >= EPOCH_MILLIS_FROM;
+            let is_in_millis = self.unit == Some(Unit::Millis) || number >= EPOCH_MILLIS_FROM;
             let (notation, millis) =
                 if is_in_millis { ("milliseconds", number) } else { ("seconds", number * 1000.0) };
             return (0.0..LATEST).contains(&millis).then_some((notation, millis.round() as Millis));
@@ -106,7 +118,10 @@ pub(super) struct Durations {
 
 impl Durations {
     pub(super) fn new(header: &Header) -> Self {
-        Self { decimals: Decimals::new(header), is_in_millis: header.duration.is_in_millis }
+        Self {
+            decimals: Decimals::new(header),
+            is_in_millis: header.duration.unit == Some(Unit::Millis),
+        }
     }
 
     pub(super) fn read(&mut self, cell: &str) -> Result<Millis, String> {

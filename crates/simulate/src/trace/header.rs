@@ -14,8 +14,14 @@ const NAMES: [&[&str]; 3] =
 pub(super) struct Column {
     pub name: &'static str,
     pub index: usize,
-    /// Its heading says that bare numbers are milliseconds.
-    pub is_in_millis: bool,
+    /// Of its bare numbers, if the heading gives one.
+    pub unit: Option<Unit>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unit {
+    Seconds,
+    Millis,
 }
 
 pub(super) struct Header {
@@ -68,12 +74,13 @@ fn columns(cells: &StringRecord, names: &[&'static str]) -> Vec<Column> {
     let column = |(index, cell): (usize, &str)| {
         let letters = cell.chars().filter(|letter| letter.is_alphanumeric());
         let heading = letters.take(40).collect::<String>().to_lowercase();
-        let is_in_millis = names.iter().find_map(|name| match heading.strip_prefix(name)? {
-            "" | "s" | "sec" | "secs" | "seconds" | "utc" => Some(false),
-            "ms" | "millis" | "milliseconds" => Some(true),
+        let unit = names.iter().find_map(|name| match heading.strip_prefix(name)? {
+            "" | "utc" => Some(None),
+            "s" | "sec" | "secs" | "seconds" => Some(Some(Unit::Seconds)),
+            "ms" | "millis" | "milliseconds" => Some(Some(Unit::Millis)),
             _ => None,
         })?;
-        Some(Column { name: names[0], index, is_in_millis })
+        Some(Column { name: names[0], index, unit })
     };
     cells.iter().enumerate().filter_map(column).collect()
 }

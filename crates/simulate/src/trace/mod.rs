@@ -115,6 +115,13 @@ fn rows(file: &str) -> Result<(BTreeMap<String, usize>, Vec<Job>), String> {
         }
         jobs.push(Job { sent, tenant, takes, fails: false });
     }
+    if times.may_be_days(earliest, latest) {
+        let number = header.time.index + 1;
+        return Err(format!(
+            "column {number}: the times look like a spreadsheet's day numbers; format them as \
+             2026-03-01 09:30:00.250, or, if they are seconds, name the column time_s"
+        ));
+    }
     Ok((names, jobs))
 }
 
@@ -124,6 +131,9 @@ fn number_of(name: &str, names: &mut BTreeMap<String, usize>) -> Result<usize, S
     }
     if name.chars().count() > LONGEST_NAME {
         return Err(format!("a name has at most {LONGEST_NAME} characters"));
+    }
+    if name.contains(['\r', '\n']) {
+        return Err("a name has no line break; look for a stray quote".into());
     }
     if names.len() == MOST_TENANTS {
         return Err(format!("a trace has at most {} tenants", grouped(MOST_TENANTS as u64)));
