@@ -23,7 +23,8 @@ from harness.sqs import Sqs
 WORKERS = 16
 NOISY_JOBS, NOISY_JOB = 1000, 2.0
 QUIET_TENANTS, QUIET_RATE, QUIET_JOB = 50, 40, 0.02
-WARM_UP, SECONDS = 10, 60
+# Every worker starts with a batch of slow jobs, before their tenant can be known as noisy.
+WARM_UP, SECONDS = 25, 60
 VISIBILITY = 60
 
 

@@ -82,6 +82,16 @@ class Cluster:
     def at_port(self, stream_port: int | None) -> Member:
         return next(node for node in self.nodes if node.stream_port == stream_port)
 
+    def lose(self, node: Member) -> None:
+        """Kills a node, and waits until the others know. Till then a write's outcome is unknown."""
+        node.kill()
+
+        def is_known() -> bool:
+            seen = [one for other in self.running() for one in self.status(other)["nodes"]]
+            return all(one["state"] != "up" for one in seen if one["id"] == node.id)
+
+        wait_for(is_known, pause=0.02)
+
     def wipe(self, node: Member) -> None:
         """Kills a node and empties its disk. It joins when it is started again."""
         node.kill()

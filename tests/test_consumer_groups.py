@@ -87,7 +87,7 @@ def test_a_new_leader_keeps_the_active_member_the_order_and_stored_offsets(clust
     assert active(first)
     first.store_offset("s", "g", 7)
     assert first.number(wire.QUERY_OFFSET, "s", "g") == (1, 7)
-    leader.kill()
+    cluster.lose(leader)
     Wire(there).open().publishing("s").publish([b"y"])
     assert first.chunk().bodies == [b"y"]
     assert waiting(first) and waiting(second)

@@ -163,7 +163,7 @@ def test_each_node_in_turn_comes_back_with_an_empty_disk(cluster):
 def test_a_wiped_node_does_not_make_a_majority_that_lacks_a_write(cluster):
     fill(cluster.grow(3), 1)
     holder, wiped, behind = cluster.nodes
-    behind.kill()
+    cluster.lose(behind)
     Sqs(holder.sqs_address).send("q0", [("tenant", "on two disks")])
     holder.kill()
     cluster.wipe(wiped)

@@ -5,16 +5,20 @@
 //! holding it could starve the pool. Two rules prevent that: no more is kept free than polls have
 //! been seen waiting at once, and a poll that shows the fleet to be larger than was thought is
 //! never held.
+//!
+//! A worker may also drop a job and poll again, which leaves a receive in flight that nobody works
+//! on. So one stops counting when it has taken twice as long as any that was finished of late.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use foldhash::HashMap;
-
 use crate::meter::{Peak, WINDOW};
-use crate::{micros, trim};
+use crate::{Micros, micros};
 
 /// Headroom takes this part of a fleet at most.
 const LARGEST_PART: u64 = 8;
+/// A receive counts for at least this long.
+const LEAST_PATIENCE: Micros = 3_000_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Headroom {
@@ -27,8 +31,10 @@ pub enum Headroom {
 
 #[derive(Default)]
 pub struct Fleet {
-    /// How many messages of each receive are in flight.
-    unfinished: HashMap<u32, u32>,
+    /// By their rising numbers: how many messages of each receive are in flight, and since when.
+    unfinished: BTreeMap<u32, (u32, Micros)>,
+    /// The longest that a consumer has lately taken to finish a message, and when that was.
+    longest: (Micros, Micros),
     size: Peak,
     polls: Peak,
     is_growing: bool,
@@ -40,24 +46,35 @@ impl Fleet {
     }
 
     pub fn polls_waiting(&mut self, polls: u64, now: Duration) {
-        let has_grown = self.size.set(self.unfinished.len() as u64 + polls, micros(now));
+        let (now, patience) = (micros(now), LEAST_PATIENCE.max(2 * self.longest.0));
+        while self.unfinished.first_entry().is_some_and(|first| first.get().1 + patience < now) {
+            self.unfinished.pop_first();
+        }
+        let has_grown = self.size.set(self.unfinished.len() as u64 + polls, now);
         self.is_growing = polls > 0 && (self.is_growing || has_grown);
-        self.polls.set(polls, micros(now));
+        self.polls.set(polls, now);
     }
 
     /// A message has gone out with this receive.
-    pub fn start(&mut self, receive: u32) {
-        *self.unfinished.entry(receive).or_default() += 1;
+    pub fn start(&mut self, receive: u32, now: Duration) {
+        self.unfinished.entry(receive).or_insert((0, micros(now))).0 += 1;
         self.is_growing = false;
     }
 
-    /// A receive that it does not know is ignored.
-    pub fn finish(&mut self, receive: u32) {
-        let Some(left) = self.unfinished.get_mut(&receive) else { return };
+    /// `took` is None if the message's time ran out.
+    pub fn finish(&mut self, receive: u32, took: Option<Duration>, now: Duration) {
+        let ((longest, seen_at), now) = (self.longest, micros(now));
+        match took.map(micros) {
+            Some(took) if took >= longest => self.longest = (took, now),
+            Some(took) if seen_at + 4 * longest < now => {
+                self.longest = (took.max(longest / 2), now)
+            }
+            _ => {}
+        }
+        let Some((left, _)) = self.unfinished.get_mut(&receive) else { return };
         *left -= 1;
         if *left == 0 {
             self.unfinished.remove(&receive);
-            trim(&mut self.unfinished);
         }
     }
 

@@ -94,6 +94,9 @@ impl Scheduler {
     pub fn backlogged(&mut self, id: TenantId, weight: Weight, line: Option<Line>, now: Duration) {
         let (tenant, totals) = self.enter(id, weight, now);
         tenant.backlog_since.get_or_insert(totals.now);
+        if tenant.is_noisy {
+            totals.take_place(id, tenant);
+        }
         totals.change_line(id, tenant, line);
     }
 

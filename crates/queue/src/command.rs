@@ -143,6 +143,9 @@ pub struct Lease {
     /// The lane that it was received from.
     #[prost(uint32, tag = "14")]
     pub lane: u32,
+    /// One of its tenant's own workers has it.
+    #[prost(bool, tag = "15")]
+    pub is_aside: bool,
 }
 
 impl Command {

@@ -224,8 +224,8 @@ impl Queue {
         dispatcher.admit(&self.ledger, tenant, now)
     }
 
-    /// On the leader: has a command shed messages that are too old. A tenant that has any gets no
-    /// turn, so this comes before receives.
+    /// On the leader: has a command shed messages that are too old. They are delivered only if it has
+    /// last been told that their queue is missing.
     pub fn shed(&mut self, to: ShedTo, command: &mut Command, now: Millis) {
         let (dispatcher, ledger) = self.leading(now);
         dispatcher.shed(ledger, to, command, now);
@@ -264,6 +264,12 @@ impl Queue {
     /// On the leader: the messages that tenants are waiting for.
     pub fn parked(&self) -> Option<&Parked> {
         Some(&self.dispatcher.as_ref()?.visible.parked).filter(|parked| parked.lowest().is_some())
+    }
+
+    /// On the leader: whether a poll would get a message, were that at hand.
+    pub fn awaits_fetch(&mut self, source: &Source, is_last_chance: bool, now: Millis) -> bool {
+        let (dispatcher, ledger) = self.leading(now);
+        dispatcher.awaits_fetch(ledger, source, is_last_chance, now)
     }
 
     /// On the leader: these offsets are at hand now.

@@ -81,6 +81,13 @@ impl OffsetSet {
         }
     }
 
+    pub(crate) fn iter(&self) -> Box<dyn Iterator<Item = Offset> + '_> {
+        match self {
+            Self::List(list) => Box::new(list.iter().copied()),
+            Self::Bitmap(bitmap) => Box::new(bitmap.iter()),
+        }
+    }
+
     pub(crate) fn add_to(&self, all: &mut RoaringTreemap) {
         match self {
             Self::List(list) => all.extend(list),

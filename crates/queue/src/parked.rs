@@ -22,6 +22,11 @@ impl Parked {
         self.by_arrival.values().copied()
     }
 
+    /// The lowest offset first.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = MessageKey> {
+        self.by_offset.iter().map(|(&offset, &(tenant, _))| MessageKey { offset, tenant })
+    }
+
     pub(crate) fn contains(&self, offset: Offset) -> bool {
         self.by_offset.contains_key(&offset)
     }

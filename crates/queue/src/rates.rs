@@ -24,8 +24,8 @@ impl Rate {
 
 #[derive(Default)]
 pub(crate) struct Rates {
-    /// When each tenant has its whole burst again, in nanoseconds.
-    rested_at: HashMap<Box<str>, u128>,
+    /// When each tenant has its whole burst again, in nanoseconds. That ends with a change of rate.
+    rested_at: HashMap<Box<str>, (u128, Rate)>,
     sweep_at: Millis,
 }
 
@@ -33,15 +33,16 @@ impl Rates {
     /// From when the tenant may have its next message.
     pub(crate) fn allows_at(&self, tenant: &str, rate: Rate) -> Millis {
         let slack = BURST.saturating_sub(rate.nanos_between.into());
-        let at = self.rested_at.get(tenant).map_or(0, |at| at.saturating_sub(slack));
+        let known = self.rested_at.get(tenant).filter(|known| known.1 == rate);
+        let at = known.map_or(0, |known| known.0.saturating_sub(slack));
         at.div_ceil(NANOS_A_MILLI) as Millis
     }
 
     pub(crate) fn spend(&mut self, tenant: &str, rate: Rate, now: Millis) {
         let (now, cost) = (u128::from(now) * NANOS_A_MILLI, u128::from(rate.nanos_between));
         match self.rested_at.get_mut(tenant) {
-            Some(at) => *at = now.max(*at) + cost,
-            None => drop(self.rested_at.insert(tenant.into(), now + cost)),
+            Some((at, known)) if *known == rate => *at = now.max(*at) + cost,
+            _ => drop(self.rested_at.insert(tenant.into(), (now + cost, rate))),
         }
     }
 
@@ -53,7 +54,7 @@ impl Rates {
     pub(crate) fn sweep(&mut self, now: Millis) {
         if self.sweep_at <= now {
             self.sweep_at = now + SWEEP_EVERY;
-            self.rested_at.retain(|_, at| *at > u128::from(now) * NANOS_A_MILLI);
+            self.rested_at.retain(|_, (at, _)| *at > u128::from(now) * NANOS_A_MILLI);
             fairtail_fair::trim(&mut self.rested_at);
         }
     }

@@ -295,3 +295,85 @@ fn a_backlog_counts_what_is_not_yet_committed_and_not_what_is_in_flight() {
     run.receive(&Source::default(), 1);
     assert_eq!(admit(&mut run, "a"), [Ok(()), full, full]);
 }
+
+#[test]
+fn a_new_rate_applies_at_once() {
+    let mut run = Run::new(false, &[("send-rate", "0.001")]);
+    assert_eq!([(); 2].map(|()| run.queue.admit("a", run.now)), [Ok(()), Err(Throttled::Rate)]);
+    run.tag(("send-rate", "1"));
+    assert_eq!([(); 2].map(|()| run.queue.admit("a", run.now)), [Ok(()), Err(Throttled::Rate)]);
+}
+
+#[test]
+fn fresh_messages_are_served_while_stale_ones_cannot_leave() {
+    let mut run = Run::new(false, &[("max-age", "9s")]);
+    run.send("a", 5000);
+    run.now += 10_000;
+    run.send("a", 1);
+    let mut departures = Command::default();
+    run.queue.shed(ShedTo::Queue(7), &mut departures, run.now);
+    assert!((1..5000).contains(&departures.leases.len()));
+    let ask = Ask { most: 10, timeout: 1000, ..Ask::default() };
+    let served = run.queue.receive(ask, &Source::default(), run.now, |_| true);
+    assert_eq!(served.iter().map(|lease| lease.message.offset).collect::<Vec<_>>(), [5000]);
+}
+
+#[test]
+fn tenants_that_are_alike_stay_in_main_after_a_failover() {
+    let mut run = Run::new(false, &[("isolation", "overflow")]);
+    (0..60).for_each(|_| TENANTS.into_iter().for_each(|tenant| run.send(tenant, 1)));
+    run.take(Step::Failover);
+    assert_eq!(run.queue.counts(&of(Lane::Main), run.now).visible, 240);
+}
+
+#[test]
+fn a_poll_waits_for_the_store_only_for_its_own_lane() {
+    let mut run = Run::new(false, &[("isolation", "shared"), ("dedicated", "vip")]);
+    run.send("vip", 1);
+    run.send("a", 1);
+    let (ask, all) = (Ask { most: 10, timeout: 1000, ..Ask::default() }, Source::default());
+    assert_eq!(run.queue.receive(ask, &all, run.now, |offset| offset != 0).len(), 1);
+    let sources = [all, of(Lane::Tenant("vip".into())), of(Lane::Main)];
+    assert_eq!(sources.map(|s| run.queue.awaits_fetch(&s, true, run.now)), [true, true, false]);
+}
+
+/// Serves so many long polls, and returns how many are held.
+fn held_of(run: &mut Run, polls: u64) -> u64 {
+    let ask = Ask { most: 1, timeout: 600_000, ..Ask::default() };
+    let is_held = |&waiting: &u64| {
+        run.queue.polls_waiting(waiting, run.now);
+        let leases = run.queue.receive(ask, &Source::default(), run.now, |_| true);
+        run.held.extend(&leases);
+        leases.is_empty()
+    };
+    (1..=polls).rev().find(is_held).unwrap_or(0)
+}
+
+#[test]
+fn jobs_that_workers_have_dropped_are_not_taken_for_a_fleet() {
+    let mut run = Run::new(false, &[]);
+    run.send("b", 40);
+    (0..10).for_each(|_| assert_eq!(held_of(&mut run, 4), 0));
+    run.held.clear();
+    run.send("a", 1000);
+    for second in 0..60 {
+        run.now += 1000;
+        (0..run.held.len()).for_each(|_| run.delete(0));
+        let held = held_of(&mut run, 4);
+        assert!(held == 0 || second < 4, "{held} of 4 workers are held after {second} s");
+    }
+}
+
+#[test]
+fn a_dedicated_fleet_is_no_quiet_traffic_for_the_common_one() {
+    let mut run = Run::new(false, &[("dedicated", "vip")]);
+    run.send("a", 1000);
+    for _ in 0..20 {
+        run.now += 1000;
+        (0..run.held.len()).for_each(|_| run.delete(0));
+        run.send("vip", 10);
+        run.receive(&of(Lane::Tenant("vip".into())), 10);
+        // The flood counts as quiet itself for its first second.
+        assert!(held_of(&mut run, 16) == 0 || run.now <= 3000);
+    }
+}

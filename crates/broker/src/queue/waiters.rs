@@ -53,10 +53,6 @@ impl Waiters {
         self.common
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.by_deadline.is_empty()
-    }
-
     pub(super) fn has_narrow(&self) -> bool {
         self.by_deadline.len() as u64 > self.common
     }

@@ -9,6 +9,7 @@ mod receive;
 mod shedding;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 pub use admission::Throttled;
 pub use receive::Ask;
@@ -97,8 +98,10 @@ impl Dispatcher {
                 dispatcher.returned.insert(offset, lease);
             }
         }
-        for (_, lease) in dispatcher.in_flight.iter().filter(|(_, lease)| lease.receive != 0) {
-            dispatcher.visible.fleet.start(lease.receive);
+        for (_, lease) in
+            dispatcher.in_flight.iter().filter(|(_, lease)| lease.receive != 0 && !lease.is_aside)
+        {
+            dispatcher.visible.fleet.start(lease.receive, Duration::from_millis(now));
         }
         dispatcher.resume_work(ledger, now);
         dispatcher.visible.fill(ledger, visible, now);
@@ -113,7 +116,7 @@ impl Dispatcher {
 
     fn resume_work(&mut self, ledger: &Ledger, now: Millis) {
         for (_, lease) in self.in_flight.iter().filter(|(_, lease)| lease.receive != 0) {
-            self.visible.work_resumed(ledger, lease.message.tenant, now);
+            self.visible.work_resumed(ledger, lease.message.tenant, lease.is_aside, now);
         }
     }
 
@@ -122,13 +125,15 @@ impl Dispatcher {
         self.last_receive
     }
 
-    /// A delayed message is in no lane yet, unless that is its tenant's own.
+    /// A delayed message is in no lane yet, unless that is its tenant's own. One that waits to be
+    /// shed counts as delayed.
     pub(crate) fn counts(&self, ledger: &Ledger, source: &Source) -> Counts {
         match resolve(ledger, source) {
             None => Counts::default(),
             Some((None, None)) => {
                 let in_flight = self.in_flight.len() as u64;
-                Counts { visible: self.visible.count(), in_flight, delayed: self.delayed_count }
+                let delayed = self.delayed_count + self.visible.ages.stale_count();
+                Counts { visible: self.visible.count(), in_flight, delayed }
             }
             Some((None, Some(lane))) => {
                 let in_flight = self.by_lane.get(&lane.number()).copied().unwrap_or(0);
@@ -304,9 +309,10 @@ impl Dispatcher {
             return Err(VisibilityError::TooLong);
         }
         let mut receive = in_flight.map_or(0, |lease| lease.receive);
+        let is_aside = last.is_some_and(|last| last.is_aside);
         if receive == 0 {
             receive = self.next_receive();
-            self.visible.work_resumed(ledger, message.tenant, now);
+            self.visible.work_resumed(ledger, message.tenant, is_aside, now);
         }
         if in_flight.is_none() {
             self.remove_waiting(ledger, message, now);
@@ -319,6 +325,7 @@ impl Dispatcher {
             received,
             hidden_until: now + timeout,
             receive,
+            is_aside,
             lane: last.map_or(0, |last| last.lane),
             ..Lease::default()
         }))

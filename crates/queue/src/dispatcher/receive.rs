@@ -26,6 +26,36 @@ pub struct Ask {
 }
 
 impl Dispatcher {
+    fn choice(
+        &mut self,
+        ledger: &Ledger,
+        source: &Source,
+        is_last_chance: bool,
+        now: Millis,
+    ) -> Option<Choice> {
+        let (tenant, lane) = resolve(ledger, source)?;
+        let is_quiet_only =
+            source.is_common() && self.visible.is_reserved(ledger, is_last_chance, now);
+        if is_quiet_only {
+            self.review_at =
+                Some(Fleet::next_review(Duration::from_millis(now)).as_millis() as Millis);
+        }
+        Some(Choice { tenant, lane, is_quiet_only })
+    }
+
+    pub(crate) fn awaits_fetch(
+        &mut self,
+        ledger: &Ledger,
+        source: &Source,
+        is_last_chance: bool,
+        now: Millis,
+    ) -> bool {
+        self.visible.parked.lowest().is_some()
+            && self.choice(ledger, source, is_last_chance, now).is_some_and(|choice| {
+                !choice.is_quiet_only && self.visible.first_parked(choice).is_some()
+            })
+    }
+
     /// The departures come among the leases, and do not count towards `most`.
     pub(crate) fn receive(
         &mut self,
@@ -35,14 +65,10 @@ impl Dispatcher {
         is_at_hand: &mut impl FnMut(Offset) -> bool,
         now: Millis,
     ) -> Vec<Lease> {
-        let Some((tenant, lane)) = resolve(ledger, source) else { return Vec::new() };
-        let is_quiet_only =
-            source.is_common() && self.visible.is_reserved(ledger, ask.is_last_chance, now);
-        if is_quiet_only {
-            self.review_at =
-                Some(Fleet::next_review(Duration::from_millis(now)).as_millis() as Millis);
-        }
-        let (choice, receive) = (Choice { tenant, lane, is_quiet_only }, self.next_receive());
+        let Some(choice) = self.choice(ledger, source, ask.is_last_chance, now) else {
+            return Vec::new();
+        };
+        let (receive, is_aside) = (self.next_receive(), choice.tenant.is_some());
         let (mut leases, mut given) = (Vec::<Lease>::new(), 0);
         while given < ask.most && leases.len() - given < MOST_DEAD_LETTERS {
             // A FIFO queue gives as much of one group as it can, since the group is then locked.
@@ -61,7 +87,7 @@ impl Dispatcher {
             if self.is_dead(message, ask) {
                 let lease = self
                     .depart(Lease { message, to: ask.dead_letters_to, ..Lease::default() }, now);
-                self.visible.work_ended(ledger, &lease, now);
+                self.visible.work_ended(ledger, &Lease { is_aside, ..lease }, now);
                 leases.push(lease);
                 continue;
             }
@@ -74,6 +100,7 @@ impl Dispatcher {
                 hidden_until: now + ask.timeout,
                 receive,
                 lane: lane.number(),
+                is_aside,
                 ..Lease::default()
             });
             given += 1;
@@ -83,7 +110,7 @@ impl Dispatcher {
                 (lease.request, lease.place, lease.places) = (ask.request, place, given as u32);
             }
             if source.is_common() {
-                self.visible.fleet.start(receive);
+                self.visible.fleet.start(receive, Duration::from_millis(now));
             }
             self.hide(*lease);
         }

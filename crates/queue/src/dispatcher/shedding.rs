@@ -21,16 +21,11 @@ impl Dispatcher {
     pub(crate) fn shed(&mut self, ledger: &Ledger, to: ShedTo, command: &mut Command, now: Millis) {
         let is_missing = to == ShedTo::Missing;
         if std::mem::replace(&mut self.visible.ages.is_suspended, is_missing) != is_missing {
-            for tenant in self.visible.ages.overdue().collect::<Vec<_>>() {
-                self.visible.review(ledger, tenant, now);
-            }
+            self.reorder(ledger, now);
         }
-        while !is_missing
-            && self.being_shed < MOST_AT_ONCE
-            && let Some(tenant) = self.visible.ages.next_to_shed()
+        while self.being_shed < MOST_AT_ONCE
+            && let Some(message) = self.visible.ages.pop_stale()
         {
-            let message = self.visible.oldest(tenant).expect("an overdue tenant has a message");
-            self.visible.remove(ledger, message, now);
             if let ShedTo::Queue(to) = to {
                 command.leases.push(
                     self.depart(Lease { message, to, is_shed: true, ..Lease::default() }, now),

@@ -1,10 +1,12 @@
-//! Finds the tenants whose oldest visible message is past their `max-age`.
+//! Sets aside the visible messages that are past their tenant's `max-age`, so that fresh ones are
+//! served however long those take to shed.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::ledger::Ledger;
+use crate::offset_set::OffsetSet;
 use crate::timetable::Timetable;
-use crate::{Millis, Offset, TenantId};
+use crate::{MessageKey, Millis, Offset, TenantId};
 
 /// The ledger knows a message's age to a second. The leader knows a recent one's to this.
 const GRAIN: Millis = 10;
@@ -16,7 +18,8 @@ pub(crate) struct Ages {
     recent: VecDeque<(Offset, Offset, Millis)>,
     /// When each tenant's oldest may be too old.
     due: Timetable<TenantId>,
-    overdue: BTreeSet<TenantId>,
+    stale: BTreeMap<TenantId, OffsetSet>,
+    stale_count: u64,
     /// Messages have nowhere to be shed to, and are delivered.
     pub is_suspended: bool,
     /// The tenant whose turn it is to be shed.
@@ -24,8 +27,14 @@ pub(crate) struct Ages {
 }
 
 impl Ages {
-    pub(super) fn cleared(self) -> Self {
-        Self { recent: self.recent, is_suspended: self.is_suspended, ..Self::default() }
+    /// Forgets all but when messages were sent, and returns those that it had set aside.
+    pub(super) fn clear(&mut self) -> BTreeMap<TenantId, OffsetSet> {
+        (self.due, self.stale_count) = Default::default();
+        std::mem::take(&mut self.stale)
+    }
+
+    pub(crate) fn stale_count(&self) -> u64 {
+        self.stale_count
     }
 
     pub(crate) fn note_sent(&mut self, start: Offset, end: Offset, time: Millis) {
@@ -40,22 +49,32 @@ impl Ages {
         run.filter(|run| run.0 <= offset).map_or_else(|| ledger.sent_by(offset), |run| run.2)
     }
 
-    /// The tenant's oldest visible message is now `first`.
-    pub(super) fn watch(
+    /// Takes what is too old out of a tenant's visible messages, and returns how many.
+    pub(super) fn set_aside(
         &mut self,
         ledger: &Ledger,
         tenant: TenantId,
-        first: Option<Offset>,
-        max_age: Option<Millis>,
+        visible: &mut OffsetSet,
         now: Millis,
-    ) {
-        self.due.remove(tenant);
-        self.overdue.remove(&tenant);
-        let Some((first, max_age)) = first.zip(max_age) else { return };
-        match self.sent_by(ledger, first).saturating_add(max_age + 1) {
-            due if due > now => self.due.insert(tenant, due, tenant),
-            _ => drop(self.overdue.insert(tenant)),
+    ) -> u64 {
+        let Some(max_age) = ledger.rules(tenant).max_age.filter(|_| !self.is_suspended) else {
+            self.due.remove(tenant);
+            return 0;
+        };
+        let stale_at = |offset| self.sent_by(ledger, offset) + max_age + 1;
+        let old: Vec<_> = visible.iter().take_while(|&offset| stale_at(offset) <= now).collect();
+        if let Some(last) = old.last() {
+            visible.remove_below(last + 1);
         }
+        match visible.first().map(stale_at) {
+            Some(due) => self.due.insert(tenant, due, tenant),
+            None => drop(self.due.remove(tenant)),
+        }
+        for run in old.chunk_by(|a, b| a + 1 == *b) {
+            self.stale.entry(tenant).or_default().insert(run[0]..run[0] + run.len() as u64);
+        }
+        self.stale_count += old.len() as u64;
+        old.len() as u64
     }
 
     pub(super) fn next_due(&self) -> Option<Millis> {
@@ -66,19 +85,28 @@ impl Ages {
         self.due.pop_due(now)
     }
 
-    /// If so, it gets no turn until what is too old has been shed.
-    pub(super) fn is_overdue(&self, tenant: TenantId) -> bool {
-        !self.is_suspended && self.overdue.contains(&tenant)
+    /// Returns what `remove` does: how many of the tenant's stale messages it removed.
+    pub(super) fn remove(
+        &mut self,
+        tenant: TenantId,
+        remove: impl FnOnce(&mut OffsetSet) -> u64,
+    ) -> u64 {
+        let Some(stale) = self.stale.get_mut(&tenant) else { return 0 };
+        let removed = remove(stale);
+        if stale.first().is_none() {
+            self.stale.remove(&tenant);
+        }
+        self.stale_count -= removed;
+        removed
     }
 
-    pub(crate) fn overdue(&self) -> impl Iterator<Item = TenantId> {
-        self.overdue.iter().copied()
-    }
-
-    /// They take turns, so that one with much to shed holds up no other.
-    pub(crate) fn next_to_shed(&mut self) -> Option<TenantId> {
-        let tenant = *self.overdue.range(self.cursor..).next().or(self.overdue.first())?;
+    /// Tenants take turns, so that one with much to shed holds up no other.
+    pub(crate) fn pop_stale(&mut self) -> Option<MessageKey> {
+        let (&tenant, stale) =
+            self.stale.range(self.cursor..).next().or(self.stale.first_key_value())?;
+        let offset = stale.first()?;
         self.cursor = tenant + 1;
-        Some(tenant)
+        self.remove(tenant, |stale| stale.remove(offset).into());
+        Some(MessageKey { offset, tenant })
     }
 }

@@ -5,6 +5,7 @@
 
 mod ages;
 mod lanes;
+mod placing;
 mod seats;
 mod turns;
 
@@ -12,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
-use fairtail_fair::{Fleet, Line, Scheduler, Weight};
+use fairtail_fair::{Fleet, Scheduler};
 
 pub(crate) use lanes::LaneId;
 pub(crate) use turns::Choice;
@@ -28,10 +29,6 @@ use ages::Ages;
 use lanes::Lanes;
 use seats::{Depths, Seat};
 
-/// A backlog is a flood from this many messages, and this many for each worker.
-const LEAST_FLOOD: u64 = 50;
-const FLOOD_A_WORKER: u64 = 10;
-
 #[derive(Default)]
 pub(crate) struct Visible {
     /// Only the tenants that have some.
@@ -39,8 +36,12 @@ pub(crate) struct Visible {
     count: u64,
     depths: Depths,
     tenants_in_main: u64,
+    /// No tenant is judged against a lane that is half there.
+    is_filling: bool,
     /// It counts every tenant's work, and has in line those whose lanes are in fair order.
     scheduler: Scheduler,
+    /// How many messages each tenant's own workers have.
+    aside: BTreeMap<TenantId, u64>,
     lanes: Lanes,
     pub fleet: Fleet,
     pub parked: Parked,
@@ -65,36 +66,40 @@ fn at(time: Millis) -> Duration {
     Duration::from_millis(time)
 }
 
-/// None for a lane in arrival order.
-fn fair_line(ledger: &Ledger, seat: &Seat) -> Option<Line> {
-    match (ledger.policy.isolation, seat) {
-        (Isolation::Fair, Seat::Whole(LaneId::Own(_))) => Some(Line::Apart),
-        (Isolation::Fair, _) | (_, Seat::Whole(LaneId::Overflow)) => Some(Line::Common),
-        _ => None,
-    }
-}
-
 impl Visible {
     /// For one that has no messages yet.
     pub(crate) fn fill(
         &mut self,
         ledger: &Ledger,
-        by_tenant: impl IntoIterator<Item = (TenantId, OffsetSet)>,
+        by_tenant: BTreeMap<TenantId, OffsetSet>,
         now: Millis,
     ) {
+        self.is_filling = true;
         for (tenant, all) in by_tenant {
             self.edit(ledger, tenant, None, now, |offsets| {
                 *offsets = all;
                 offsets.len() as i64
             });
         }
+        self.is_filling = false;
+        if ledger.policy.isolation == Isolation::Overflow {
+            for tenant in self.by_tenant.keys().copied().collect::<Vec<_>>() {
+                self.review(ledger, tenant, now);
+            }
+        }
     }
 
     /// Starts the turns afresh. Returns the messages, to [`Self::fill`] it with again.
-    pub(crate) fn clear(&mut self) -> impl Iterator<Item = (TenantId, OffsetSet)> + use<> {
-        let Self { by_tenant, fleet, ages, receive_rates, woken, .. } = std::mem::take(self);
-        *self = Self { fleet, ages: ages.cleared(), receive_rates, woken, ..Self::default() };
-        by_tenant.into_iter().map(|(tenant, waiting)| (tenant, waiting.offsets))
+    pub(crate) fn clear(&mut self) -> BTreeMap<TenantId, OffsetSet> {
+        let Self { by_tenant, fleet, mut ages, receive_rates, woken, .. } = std::mem::take(self);
+        let mut all: BTreeMap<_, _> =
+            by_tenant.into_iter().map(|(id, w)| (id, w.offsets)).collect();
+        for (tenant, stale) in ages.clear() {
+            let own = all.entry(tenant).or_default();
+            stale.iter().for_each(|offset| own.insert(offset..offset + 1));
+        }
+        *self = Self { fleet, ages, receive_rates, woken, ..Self::default() };
+        all
     }
 
     pub(crate) fn count(&self) -> u64 {
@@ -112,100 +117,7 @@ impl Visible {
     }
 
     pub(crate) fn running(&self, tenant: TenantId) -> u64 {
-        self.scheduler.running(tenant)
-    }
-
-    /// Changes a tenant's messages, and puts it where it then belongs. `edit` returns by how many
-    /// they grew; `from` is the lane that one leaves.
-    fn edit(
-        &mut self,
-        ledger: &Ledger,
-        tenant: TenantId,
-        from: Option<LaneId>,
-        now: Millis,
-        edit: impl FnOnce(&mut OffsetSet) -> i64,
-    ) -> i64 {
-        let (rules, main) = (ledger.rules(tenant), Seat::Whole(LaneId::Main));
-        let is_within_limits = self.is_within_limits(ledger, tenant, now);
-        let waiting = self.by_tenant.entry(tenant).or_insert_with(|| {
-            let (seat, offsets) = (Seat::of(ledger, tenant), OffsetSet::default());
-            self.tenants_in_main += u64::from(seat == main);
-            Waiting { offsets, count: 0, seat, head: None, is_in_line: false }
-        });
-        let (old_seat, old_count) = (waiting.seat.clone(), waiting.count);
-        let (old_first, old_head) = (waiting.offsets.first(), waiting.head);
-        let old_place = old_head.filter(|_| waiting.is_in_line);
-
-        let growth = edit(&mut waiting.offsets);
-        waiting.count = old_count.strict_add_signed(growth);
-        self.count = self.count.strict_add_signed(growth);
-        self.depths.resize(&mut waiting.seat, growth, from);
-        if ledger.policy.isolation == Isolation::Overflow && waiting.seat == main {
-            let (count, depth) = (waiting.count, self.depths.get(LaneId::Main));
-            let floods = count >= LEAST_FLOOD.max(FLOOD_A_WORKER * self.fleet.size())
-                && count * self.tenants_in_main.max(4) >= 2 * depth;
-            if floods || self.scheduler.stands_out(tenant, at(now)) {
-                waiting.seat = Seat::Whole(LaneId::Overflow);
-                self.tenants_in_main -= 1;
-                self.depths.change(LaneId::Main, -(count as i64));
-                self.depths.change(LaneId::Overflow, count as i64);
-            }
-        }
-
-        let first = waiting.offsets.first();
-        let is_oldest = |&first: &Offset| {
-            ledger.tenants.get(&tenant).and_then(|t| t.messages.first()) == Some(first)
-        };
-        waiting.head = first.filter(|first| !ledger.settings.is_fifo || is_oldest(first));
-        if let Some(old_head) = old_head.filter(|&old| Some(old) != waiting.head) {
-            self.parked.remove(old_head);
-        }
-        if first != old_first && ledger.policy.sheds {
-            self.ages.watch(ledger, tenant, first, rules.max_age, now);
-        }
-        let place = waiting.head.filter(|&head| {
-            is_within_limits && !self.parked.contains(head) && !self.ages.is_overdue(tenant)
-        });
-        waiting.is_in_line = place.is_some();
-
-        let line_of = |seat, place: Option<Offset>| place.and(fair_line(ledger, seat));
-        let line = line_of(&waiting.seat, place);
-        if waiting.count > 0 && (old_count == 0 || line != line_of(&old_seat, old_place)) {
-            self.scheduler.backlogged(tenant, rules.weight, line, at(now));
-        }
-        if (place, &waiting.seat) != (old_place, &old_seat) {
-            let heads = |seat: &Seat, count, place: Option<Offset>| -> Vec<_> {
-                let Some(offset) = place.filter(|_| fair_line(ledger, seat).is_none()) else {
-                    return Vec::new();
-                };
-                seat.shares(count).map(|(lane, _)| (lane, MessageKey { offset, tenant })).collect()
-            };
-            let new = heads(&waiting.seat, waiting.count, place);
-            for &(lane, head) in &new {
-                let weight = if lane == LaneId::Own(tenant) { rules.weight } else { Weight::ONE };
-                self.lanes.enter(lane, head, weight);
-            }
-            let old = heads(&old_seat, old_count, old_place).into_iter();
-            old.filter(|old| !new.contains(old))
-                .for_each(|(lane, key)| self.lanes.leave(lane, key));
-        }
-        if let Some(woken) = &mut self.woken
-            && place.is_some()
-            && (old_place.is_none() || waiting.seat != old_seat)
-        {
-            let lanes = waiting.seat.shares(waiting.count).filter_map(|(lane, _)| lane.named());
-            woken.extend(lanes.map(|lane| Source::new(Some(lane), None)));
-            woken.extend(
-                ledger.tenants.get(&tenant).map(|t| Source::new(None, Some(t.name.clone()))),
-            );
-        }
-        if waiting.count == 0 {
-            self.tenants_in_main -= u64::from(waiting.seat == main);
-            self.by_tenant.remove(&tenant);
-            self.paused.remove(tenant);
-            self.scheduler.drained(tenant, at(now));
-        }
-        growth
+        self.scheduler.running(tenant) + self.aside.get(&tenant).unwrap_or(&0)
     }
 
     /// Whether the tenant may have another message now. If only time stands in the way, it is
@@ -230,8 +142,9 @@ impl Visible {
     /// Returns false if the message was not visible.
     pub(crate) fn remove(&mut self, ledger: &Ledger, key: MessageKey, now: Millis) -> bool {
         let remove = |offsets: &mut OffsetSet| -i64::from(offsets.remove(key.offset));
-        self.by_tenant.contains_key(&key.tenant)
-            && self.edit(ledger, key.tenant, None, now, remove) < 0
+        self.ages.remove(key.tenant, |stale| stale.remove(key.offset).into()) > 0
+            || self.by_tenant.contains_key(&key.tenant)
+                && self.edit(ledger, key.tenant, None, now, remove) < 0
     }
 
     pub(crate) fn remove_below(
@@ -241,6 +154,7 @@ impl Visible {
         bound: Offset,
         now: Millis,
     ) {
+        self.ages.remove(tenant, |stale| stale.remove_below(bound));
         self.edit(ledger, tenant, None, now, |offsets| -(offsets.remove_below(bound) as i64));
     }
 
@@ -263,13 +177,11 @@ impl Visible {
         }
         self.receive_rates.sweep(now);
         while let Some(tenant) = self.ages.pop_due(now) {
-            let (first, max_age) = (self.oldest(tenant), ledger.rules(tenant).max_age);
-            self.ages.watch(ledger, tenant, first.map(|key| key.offset), max_age, now);
             self.review(ledger, tenant, now);
         }
     }
 
-    pub(crate) fn oldest(&self, tenant: TenantId) -> Option<MessageKey> {
+    fn oldest(&self, tenant: TenantId) -> Option<MessageKey> {
         Some(MessageKey { offset: self.by_tenant.get(&tenant)?.offsets.first()?, tenant })
     }
 
@@ -294,15 +206,30 @@ impl Visible {
         }
     }
 
-    /// Counts work that no turn started.
-    pub(crate) fn work_resumed(&mut self, ledger: &Ledger, tenant: TenantId, now: Millis) {
-        self.scheduler.resume(tenant, ledger.rules(tenant).weight, at(now));
+    /// Counts work that no turn started. What a tenant's own workers do is no part of its share.
+    pub(crate) fn work_resumed(
+        &mut self,
+        ledger: &Ledger,
+        tenant: TenantId,
+        is_aside: bool,
+        now: Millis,
+    ) {
+        if is_aside {
+            *self.aside.entry(tenant).or_default() += 1;
+        } else {
+            self.scheduler.resume(tenant, ledger.rules(tenant).weight, at(now));
+        }
     }
 
     pub(crate) fn work_ended(&mut self, ledger: &Ledger, lease: &Lease, now: Millis) {
-        let (tenant, took) = (lease.message.tenant, now.min(lease.hidden_until));
-        self.scheduler.finish(tenant, at(took.saturating_sub(lease.received)), at(now));
-        self.fleet.finish(lease.receive);
+        let tenant = lease.message.tenant;
+        if !lease.is_aside {
+            let took = at(now.min(lease.hidden_until).saturating_sub(lease.received));
+            self.scheduler.finish(tenant, took, at(now));
+            self.fleet.finish(lease.receive, (now < lease.hidden_until).then_some(took), at(now));
+        } else if let Some(left @ 1..) = self.aside.remove(&tenant).map(|held| held - 1) {
+            self.aside.insert(tenant, left);
+        }
         if ledger.rules(tenant).max_in_flight.is_some()
             || ledger.policy.isolation == Isolation::Overflow
         {
@@ -321,7 +248,10 @@ pub(crate) fn resolve(
         None => None,
     };
     match source.lane() {
-        Some(Lane::Tenant(name)) => Some((tenant, Some(LaneId::Own(ledger.tenant_id(name)?)))),
+        Some(Lane::Tenant(name)) => {
+            let own = tenant.filter(|_| source.tenant() == Some(name)).map(LaneId::Own)?;
+            (Seat::of(ledger, tenant?) == Seat::Whole(own)).then_some((tenant, Some(own)))
+        }
         lane => Some((tenant, lane.and_then(LaneId::of))),
     }
 }

@@ -8,6 +8,8 @@ use crate::ledger::Ledger;
 use crate::policy::Isolation;
 use crate::{MessageKey, Millis, Offset, TenantId};
 
+const MOST_PARKED_LOOKED_AT: usize = 1000;
+
 /// Which messages a poll may have.
 #[derive(Clone, Copy)]
 pub(crate) struct Choice {
@@ -16,7 +18,24 @@ pub(crate) struct Choice {
     pub is_quiet_only: bool,
 }
 
+impl Choice {
+    fn within(self, lane: LaneId) -> Self {
+        Self { lane: Some(lane), ..self }
+    }
+}
+
 impl Visible {
+    /// The lowest offset that these polls could have, were it not being fetched.
+    pub(crate) fn first_parked(&self, choice: Choice) -> Option<Offset> {
+        let is_chosen = |tenant| self.lane_of(tenant, choice).is_some();
+        if let Some(tenant) = choice.tenant {
+            let head = self.by_tenant.get(&tenant)?.head;
+            return head.filter(|&head| self.parked.contains(head) && is_chosen(tenant));
+        }
+        let mut parked = self.parked.keys().take(MOST_PARKED_LOOKED_AT);
+        parked.find(|key| is_chosen(key.tenant)).map(|key| key.offset)
+    }
+
     /// Whether the common fleet's next poll is kept for quiet tenants.
     pub(crate) fn is_reserved(
         &mut self,
@@ -45,7 +64,7 @@ impl Visible {
                 Some((key, lane)) => {
                     let is_taken = is_at_hand(key.offset);
                     if is_taken {
-                        self.work_resumed(ledger, key.tenant, now);
+                        self.work_resumed(ledger, key.tenant, choice.tenant.is_some(), now);
                     }
                     if is_taken && choice.lane.is_none() && choice.tenant.is_none() {
                         self.lanes.end_turn(lane);
@@ -72,10 +91,10 @@ impl Visible {
         now: Millis,
     ) -> Option<(MessageKey, LaneId)> {
         let lane = self.lane_of(key.tenant, choice)?;
-        if self.ages.is_overdue(key.tenant) || !self.is_within_limits(ledger, key.tenant, now) {
+        if !self.is_within_limits(ledger, key.tenant, now) {
             return None;
         }
-        self.work_resumed(ledger, key.tenant, now);
+        self.work_resumed(ledger, key.tenant, choice.tenant.is_some(), now);
         self.hand_out(ledger, key, lane, now);
         Some((key, lane))
     }
@@ -102,7 +121,7 @@ impl Visible {
             let key = self.lanes.first(lane)?;
             // Plain arrival order lets nothing pass a message that is being fetched.
             let passes = (ledger.policy.isolation, lane) == (Isolation::Shared, LaneId::Main)
-                && self.parked.lowest().is_some_and(|parked| parked < key.offset);
+                && self.first_parked(choice.within(lane)).is_some_and(|parked| parked < key.offset);
             (!passes).then_some((key, lane))
         };
         choice.lane.map_or_else(|| self.lanes.in_turn().find_map(first), first)

@@ -114,29 +114,33 @@ impl QueueMachine {
         for source in self.queue.woken(self.waiters.has_narrow(), now) {
             self.waiters.wake(&source);
         }
+        let mut is_starved = false;
         // A lane's own fleet comes before the one that serves all.
         while let Some(source) = self.waiters.next_awake() {
-            self.serve(&source, view, now);
+            is_starved |= self.serve(&source, view, now);
             if self.room(now) == 0 {
                 break;
             }
             self.waiters.put_to_sleep(&source);
         }
-        self.serve(&Source::new(Some(Lane::Main), None), view, now);
-        self.serve(&Source::default(), view, now);
-        let is_starved = !self.waiters.is_empty() && self.room(now) > 0;
+        is_starved |= self.serve(&Source::new(Some(Lane::Main), None), view, now);
+        is_starved |= self.serve(&Source::default(), view, now);
         while let Some(waiter) = self.waiters.pop_expired(now) {
-            self.end_wait(waiter, view, now);
+            is_starved |= self.end_wait(waiter, view, now);
         }
         self.backlog.fetch(view, self.queue.parked(), is_starved, now);
     }
 
-    fn serve(&mut self, source: &Source, view: &Arc<LogView>, now: Millis) {
+    /// Returns whether a poll is left that waits for the store.
+    fn serve(&mut self, source: &Source, view: &Arc<LogView>, now: Millis) -> bool {
         while let Some(&Waiter { ask, .. }) = self.waiters.first(source) {
             let leases = self.take(ask, source, view, now);
-            let Some(waiter) = leases.first().and_then(|_| self.waiters.pop(source)) else { break };
+            let Some(waiter) = leases.first().and_then(|_| self.waiters.pop(source)) else {
+                return self.queue.awaits_fetch(source, false, now) && self.room(now) > 0;
+            };
             self.grant(waiter, leases, now);
         }
+        false
     }
 
     fn take(&mut self, ask: Ask, source: &Source, view: &Arc<LogView>, now: Millis) -> Vec<Lease> {
@@ -145,18 +149,18 @@ impl QueueMachine {
         self.queue.receive(ask, source, now, |offset| self.backlog.serves(view, offset))
     }
 
-    fn end_wait(&mut self, mut waiter: Waiter, view: &Arc<LogView>, now: Millis) {
+    /// Returns whether it waits for the store.
+    fn end_wait(&mut self, mut waiter: Waiter, view: &Arc<LogView>, now: Millis) -> bool {
         if waiter.reply.is_abandoned() {
-            return;
+            return false;
         }
         let leases =
             self.take(Ask { is_last_chance: true, ..waiter.ask }, &waiter.source, view, now);
         if !leases.is_empty() {
-            return self.grant(waiter, leases, now);
+            self.grant(waiter, leases, now);
+            return false;
         }
-        let is_fetching = self.queue.parked().is_some()
-            && self.queue.counts(&waiter.source, now).visible > 0
-            && self.room(now) > 0;
+        let is_fetching = self.queue.awaits_fetch(&waiter.source, true, now) && self.room(now) > 0;
         if !is_fetching {
             waiter.answer();
         } else if self.backlog.outage().is_none() && waiter.outstayed < FETCH_GRACE {
@@ -166,6 +170,7 @@ impl QueueMachine {
             let cause = self.backlog.outage().unwrap_or("the object store is slow to answer");
             waiter.reply.send(Err(Error::Unavailable(cause.into())));
         }
+        is_fetching
     }
 
     fn grant(&mut self, mut waiter: Waiter, mut leases: Vec<Lease>, now: Millis) {
