@@ -39,6 +39,7 @@ impl Rates {
     }
 
     pub(crate) fn spend(&mut self, tenant: &str, rate: Rate, now: Millis) {
+        self.sweep_at = self.sweep_at.min(now + SWEEP_EVERY);
         let (now, cost) = (u128::from(now) * NANOS_A_MILLI, u128::from(rate.nanos_between));
         match self.rested_at.get_mut(tenant) {
             Some((at, known)) if *known == rate => *at = now.max(*at) + cost,
@@ -53,9 +54,11 @@ impl Rates {
     /// Forgets the tenants that have rested.
     pub(crate) fn sweep(&mut self, now: Millis) {
         if self.sweep_at <= now {
-            self.sweep_at = now + SWEEP_EVERY;
             self.rested_at.retain(|_, (at, _)| *at > u128::from(now) * NANOS_A_MILLI);
             fairtail_fair::trim(&mut self.rested_at);
+            // Until the first has rested, a sweep would find nothing.
+            let first = self.rested_at.values().map(|(at, _)| at.div_ceil(NANOS_A_MILLI)).min();
+            self.sweep_at = (now + SWEEP_EVERY).max(first.unwrap_or(0) as Millis);
         }
     }
 }
