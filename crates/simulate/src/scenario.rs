@@ -121,8 +121,9 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
     }
     if most_deliveries(&workload) > MOST_DELIVERIES {
         let most = grouped(MOST_DELIVERIES as u64);
-        let problem =
-            format!("allows more than {most} deliveries of jobs that fail or time out; lower it");
+        let problem = format!(
+            "allows more than {most} deliveries of jobs that fail or time out; lower it, or raise \"visibility-timeout\""
+        );
         return Err(top.about("attempts", &problem));
     }
     workload.jobs.sort_by_key(|job| job.sent);

@@ -110,7 +110,7 @@ fn a_weight_of_three_gets_three_times_the_worker_time() {
 
 #[test]
 fn a_tenant_whose_jobs_always_time_out_gets_no_more_than_its_share() {
-    // One job more or less for each worker at the edges of the period is 5% of a share.
+    // A share is 150 of its jobs, and the edges of the period cut a few.
     let ratio = ratio("job-time = 3, failing = 1", "job-time = 0.5", 1);
-    assert!((0.9..=1.05).contains(&ratio), "{ratio}");
+    assert!((0.9..=1.03).contains(&ratio), "{ratio}");
 }
