@@ -68,12 +68,7 @@ impl Canvas {
         for (n, label) in (0..).zip(["p50", "p90", "p99", "deadline"]) {
             self.text("faint", AXIS_START + 10.0 + 60.0 * f64::from(n), y, label);
         }
-        self.text(
-            "faint end",
-            WIDTH - MARGIN,
-            y,
-            "Quiet tenants only. Harmed: a job waited past the tolerance",
-        );
+        self.text("faint end", WIDTH - MARGIN, y, "Harmed and missed count quiet tenants only");
     }
 
     /// Returns where it ends.
