@@ -8,9 +8,11 @@ from celery import Celery  # type: ignore[import-not-found]
 app = Celery(broker=f"sqs://key:secret@{os.environ['SQS_ADDRESS']}")
 app.conf.broker_transport_options = {"is_secure": False, "region": "us-east-1"}
 app.conf.task_default_queue = os.environ["QUEUE"]
-# Otherwise jobs wait inside the worker, where no queue can order them.
-app.conf.task_acks_late = True
-app.conf.worker_prefetch_multiplier = 1
+if os.environ["TUNED"]:
+    # Otherwise jobs wait inside the worker, and it sleeps for a second whenever it is full.
+    app.conf.task_acks_late = True
+    app.conf.worker_prefetch_multiplier = 1
+    app.conf.broker_transport_options["polling_interval"] = 0.01
 
 
 def job(tenant: str, seconds: float, sent: float) -> None:

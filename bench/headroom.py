@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import json
 import os
 import random
@@ -70,15 +71,12 @@ def threads(most: int, timeout: int = VISIBILITY) -> Fleet:
 
 
 @contextlib.contextmanager
-def celery(node: Node, queue: str, jobs: list[Job]) -> Iterator[None]:
+def celery(node: Node, queue: str, jobs: list[Job], tuned: str = "") -> Iterator[None]:
     """The tests install it."""
     runs = node.log.with_name(f"{queue}.runs")
     runs.touch()
-    env = (
-        os.environ
-        | DUMMY_KEYS
-        | {"SQS_ADDRESS": node.sqs_address, "QUEUE": queue, "RUNS": str(runs)}
-    )
+    own = {"SQS_ADDRESS": node.sqs_address, "QUEUE": queue, "RUNS": str(runs), "TUNED": tuned}
+    env = os.environ | DUMMY_KEYS | own | {"PYTHONWARNINGS": "ignore"}
     command = [str(ROOT / "target/celery/bin/celery"), "--app=bench.celery_jobs", "--quiet"]
     with subprocess.Popen([*command, "worker", f"-c{WORKERS}"], cwd=ROOT, env=env) as worker:
         try:
@@ -90,9 +88,12 @@ def celery(node: Node, queue: str, jobs: list[Job]) -> Iterator[None]:
         jobs.append(Job(tenant, *map(float, times)))
 
 
+tuned_celery = functools.partial(celery, tuned="yes")
+
+
 def message(fleet: Fleet, queue: str, tenant: str, seconds: float) -> tuple[str, str]:
     arguments, task = [tenant, seconds, time.monotonic()], str(uuid.uuid4())
-    if fleet is not celery:
+    if fleet not in (celery, tuned_celery):
         return tenant, json.dumps(arguments)
     envelope = {
         "body": json.dumps([arguments, {}, {}]),
@@ -131,9 +132,8 @@ def run(node: Node, fleet: Fleet, tags: dict[str, str], noisy: dict[str, float],
         time.sleep(max(0, end - time.monotonic()) + 10 * NOISY_JOB + 2)
 
     quiet = [job for job in jobs if job.tenant not in noisy]
-    if len(quiet) != sent:
-        raise RuntimeError(f"{sent} quiet jobs were sent, and {len(quiet)} ran")
     waits = sorted(1000 * (job.started - job.sent) for job in quiet if job.sent >= start)
+    waits += [float("inf")] * (sent - len(quiet))
     percentiles = [f"{waits[len(waits) * p // 100]:,.0f}" if waits else "" for p in (50, 90, 99)]
 
     def share(tenant: str) -> str:
@@ -148,7 +148,13 @@ def main() -> None:
     """Runs the cases whose names hold the argument, if there is one."""
     one, off = {"noisy": NOISY_JOB}, {"headroom": "off"}
     cases: dict[str, tuple[Fleet, dict[str, str], dict[str, float], int]] = {}
-    for shape, fleet in {"single": threads(1), "batch": threads(10), "Celery": celery}.items():
+    shapes: dict[str, Fleet] = {
+        "single": threads(1),
+        "batch": threads(10),
+        "Celery as installed": celery,
+        "Celery, tuned": tuned_celery,
+    }
+    for shape, fleet in shapes.items():
         cases[f"{shape}, headroom off"] = fleet, off, one, QUIET_RATE
         cases[f"{shape}, headroom"] = fleet, {}, one, QUIET_RATE
         cases[f"{shape}, no quiet traffic"] = fleet, {}, one, 0
@@ -163,7 +169,7 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory() as scratch,
         Node(Path(scratch)) as node,
-        ThreadPoolExecutor(3) as pool,
+        ThreadPoolExecutor(4) as pool,
     ):
         for name, row in zip(
             chosen, pool.map(lambda case: run(node, *case), chosen.values()), strict=True
