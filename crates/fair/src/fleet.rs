@@ -22,7 +22,7 @@ const LEAST_PATIENCE: Micros = 3_000_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Headroom {
-    /// As many workers as quiet tenants keep busy.
+    /// As many workers as quiet tenants need.
     #[default]
     Auto,
     Off,
@@ -78,7 +78,7 @@ impl Fleet {
         }
     }
 
-    /// Whether the next poll is kept for quiet tenants, who keep so many workers busy.
+    /// Whether the next poll is kept for quiet tenants, who need so many workers.
     pub fn is_reserved(&self, headroom: Headroom, quiet_workers: u64) -> bool {
         let wanted = match headroom {
             Headroom::Off => 0,

@@ -35,9 +35,10 @@ impl Meter {
         self.previous + self.current
     }
 
-    /// How many workers it has kept busy, rounded up.
+    /// How many workers it takes to do this at three quarters' load. Near a full load, jobs would
+    /// queue for those workers.
     pub(crate) fn workers(&self) -> u64 {
-        self.recent().div_ceil(WINDOW + self.at % WINDOW)
+        (4 * self.recent()).div_ceil(3 * (WINDOW + self.at % WINDOW))
     }
 
     /// Both have been advanced to the same time.

@@ -74,7 +74,7 @@ impl Scheduler {
         self.tenants.get(&id).map_or(0, |tenant| tenant.meter.running)
     }
 
-    /// How many workers quiet tenants have recently kept busy, rounded up.
+    /// How many workers quiet tenants have recently needed.
     pub fn quiet_workers(&mut self, now: Duration) -> u64 {
         self.totals.advance(now);
         self.totals.quiet.workers()
