@@ -1,6 +1,7 @@
 //! The data directory: its lock, and the file that says which node it is.
 
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use fairtail_cluster::{NodeId, catalogue};
@@ -51,7 +52,12 @@ impl DataDir {
     pub(crate) fn lock(path: &Path) -> Result<Self, StartError> {
         let unwritable = |source| StartError::Unwritable { path: path.into(), source };
         let path = std::path::absolute(path).map_err(unwritable)?;
-        fs::create_dir_all(path.join("logs")).map_err(unwritable)?;
+        // The catalogue holds the users' secrets.
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(path.join("logs"))
+            .map_err(unwritable)?;
         let lock = File::create(path.join("lock")).map_err(unwritable)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path, _lock: lock }),

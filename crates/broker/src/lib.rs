@@ -15,6 +15,7 @@ mod service;
 mod space;
 mod start;
 pub mod stream;
+pub mod users;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,12 +24,12 @@ use std::time::Duration;
 
 use fairtail_cluster::catalogue::{Catalogue, CatalogueMachine};
 use fairtail_cluster::net::Network;
-use fairtail_cluster::{Clock, Host, Pool, Presence};
+use fairtail_cluster::{Host, Pool, Presence};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 pub use error::{Error, StartError};
-pub use fairtail_cluster::Durability;
+pub use fairtail_cluster::{Clock, Durability};
 pub use fairtail_tier::Store;
 
 /// For the last answers to other nodes to leave.
@@ -44,6 +45,7 @@ pub struct Options {
     pub durability: Durability,
     pub upload_interval: Duration,
     pub limits: Limits,
+    pub exposure: users::Exposure,
     pub cluster: Option<cluster::Options>,
 }
 
@@ -78,6 +80,7 @@ pub struct Broker {
     process: u64,
     may_rebalance: Notify,
     receipts: queue::Receipts,
+    gate: users::Gate,
     draining: CancellationToken,
     runtime: tokio::runtime::Handle,
     space: space::Space,

@@ -14,6 +14,7 @@ use crate::queue::Receipts;
 use crate::registry::{Kind, Registry};
 use crate::replicas::Chores;
 use crate::space::Space;
+use crate::users::Gate;
 use crate::{Broker, Options, StartError, cluster, ownership, random};
 
 /// A restore finds only the logs that the stored catalogue names, and it changes seldom.
@@ -105,6 +106,7 @@ impl Broker {
             chores: Chores::new(data_dir.log_ids()?),
             space: Space::new(data_dir.logs(), options.min_free_disk, host.tier.clone()),
             receipts: Receipts::default(),
+            gate: Gate::new(options.exposure),
             transit: Default::default(),
             is_in_majority: true.into(),
             catalogue_failed: Default::default(),

@@ -6,7 +6,7 @@ use hyper::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::admin_client::request;
+use crate::admin_client::AdminClient;
 use crate::flags::{Cluster, ClusterAction, NodeName};
 use crate::{local_cluster, serve};
 
@@ -42,7 +42,7 @@ pub(crate) fn run(Cluster { admin, action }: Cluster) -> Result<(), String> {
     serve::runtime("cluster", 0)?.block_on(async {
         match action {
             ClusterAction::Status { json: true } => {
-                println!("{:#}", request::<Value>(&admin, Method::GET, STATUS).await?);
+                println!("{:#}", admin.request::<Value>(Method::GET, STATUS).await?);
             }
             ClusterAction::Status { json: false } => print_status(&status(&admin).await?),
             ClusterAction::Drain(name) => {
@@ -67,13 +67,13 @@ pub(crate) fn run(Cluster { admin, action }: Cluster) -> Result<(), String> {
     })
 }
 
-async fn status(admin: &str) -> Result<Status, String> {
-    request(admin, Method::GET, STATUS).await
+async fn status(admin: &AdminClient) -> Result<Status, String> {
+    admin.request(Method::GET, STATUS).await
 }
 
 /// Returns the node's id.
 async fn assign(
-    admin: &str,
+    admin: &AdminClient,
     NodeName { node: name }: &NodeName,
     method: Method,
     path: &str,
@@ -85,11 +85,11 @@ async fn assign(
     let node = nodes.iter().rfind(is_named).map(|node| node.id);
     let node =
         node.ok_or_else(|| format!("there is no node {name:?}; see `fairtail cluster status`"))?;
-    request::<Value>(admin, method, &format!("{STATUS}/nodes/{node}{path}")).await?;
+    admin.request::<Value>(method, &format!("{STATUS}/nodes/{node}{path}")).await?;
     Ok(node)
 }
 
-async fn wait_until_empty(admin: &str, id: u64, until_gone: bool) -> Result<(), String> {
+async fn wait_until_empty(admin: &AdminClient, id: u64, until_gone: bool) -> Result<(), String> {
     let mut last = status(admin).await?;
     let active = last.nodes.iter().filter(|node| node.role == "active").count();
     if active < USUAL_REPLICAS {
@@ -134,21 +134,30 @@ fn print_status(status: &Status) {
         let (id, replicas, leaders) =
             (node.id.to_string(), node.replicas.to_string(), node.leaders.to_string());
         [&id, &node.address, zone, &node.state, &node.role, seat, &replicas, &leaders]
-            .map(|cell| cell.escape_debug().to_string())
+            .map(String::from)
     };
-    let rows: Vec<_> =
-        [heading.map(String::from)].into_iter().chain(status.nodes.iter().map(row)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    for row in &rows {
-        let cells =
-            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column)));
-        println!("{}", cells.collect::<String>().trim_end());
-    }
+    print_table(heading, status.nodes.iter().map(row));
     let Status { logs, moving, degraded, .. } = status;
     println!(
         "\n{logs} queues and streams: {moving} moving, {degraded} with a replica out of reach"
     );
     if !status.majority {
         println!("Node {} cannot reach a majority, so this may be out of date.", status.node);
+    }
+}
+
+pub(crate) fn print_table<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) {
+    let rows = rows.map(|row| row.map(|cell| cell.escape_debug().to_string()));
+    let rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    for row in &rows {
+        // The last column is not padded, and may be wider than a format can pad.
+        let cells =
+            row.iter().zip(widths).take(N - 1).map(|(cell, width)| format!("{cell:width$}  "));
+        println!("{}{}", cells.collect::<String>(), row[N - 1]);
     }
 }

@@ -11,13 +11,16 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{
     ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
 };
+use fairtail_broker::users::User;
 use fairtail_sqs::Definition;
 use hyper::http::uri::Authority;
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
-use crate::config_file;
+use crate::admin_client::AdminClient;
+use crate::config_file::{self, File};
 use crate::streams::Streams;
+use crate::users::Users;
 
 /// Fair SQS queues, and RabbitMQ streams whose history lives in an object store.
 #[derive(Parser)]
@@ -29,6 +32,8 @@ pub(crate) enum Command {
     Verify(Verify),
     /// See and change a cluster, or start one to try
     Cluster(Cluster),
+    /// See and change who may do what
+    Users(Users),
     /// Work with streams
     #[command(subcommand)]
     Streams(Streams),
@@ -36,9 +41,8 @@ pub(crate) enum Command {
 
 #[derive(Args)]
 pub(crate) struct Cluster {
-    /// Any member's admin address
-    #[arg(long, global = true, value_name = "ADDR", default_value = "127.0.0.1:9325", value_parser = admin_address)]
-    pub admin: String,
+    #[command(flatten)]
+    pub admin: AdminClient,
     #[command(subcommand)]
     pub action: ClusterAction,
 }
@@ -132,7 +136,7 @@ pub(crate) struct Serve {
     /// The address for /healthz, /readyz and the admin API
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9325", value_parser = address)]
     pub admin_listen: SocketAddr,
-    /// Listen beyond loopback, although clients are not authenticated
+    /// Listen beyond loopback although there are no users, and so let anyone in
     #[arg(
         long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new(),
         num_args = 0..=1, default_value = "false", default_missing_value = "true",
@@ -153,6 +157,9 @@ pub(crate) struct Serve {
     /// From the configuration file alone.
     #[arg(skip)]
     pub queues: Vec<Definition>,
+    /// None without a file, which is not the same as a file that lists none.
+    #[arg(skip)]
+    pub users: Option<Vec<User>>,
 }
 
 #[derive(Args)]
@@ -256,7 +263,7 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
     Ok(authority.ok_or("write a host and a port, such as node-1:9326")?.to_string())
 }
 
-fn admin_address(text: &str) -> Result<String, &'static str> {
+pub(crate) fn admin_address(text: &str) -> Result<String, &'static str> {
     host_and_port(text.trim().trim_start_matches("http://").trim_end_matches('/'))
 }
 
@@ -312,10 +319,10 @@ pub(crate) fn parse() -> Result<Command, String> {
     let config = match &parsed {
         Command::Serve(flags) => &flags.config,
         Command::Verify(flags) => &flags.config,
-        Command::Cluster(_) | Command::Streams(_) => &None,
+        Command::Users(_) | Command::Cluster(_) | Command::Streams(_) => &None,
     };
     let Some(path) = config else { return Ok(parsed) };
-    let (defaults, queues) =
+    let File { defaults, queues, users } =
         config_file::read(path, &Serve::augment_args(clap::Command::new("serve")))?;
     let mut parsed = parse(command.mut_subcommands(|subcommand| {
         subcommand.mut_args(|arg| match defaults.get(arg.get_id().as_str()) {
@@ -324,7 +331,7 @@ pub(crate) fn parse() -> Result<Command, String> {
         })
     }))?;
     if let Command::Serve(flags) = &mut parsed {
-        flags.queues = queues;
+        (flags.queues, flags.users) = (queues, Some(users));
     }
     Ok(parsed)
 }

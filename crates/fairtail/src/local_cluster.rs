@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::process::{Child, Command};
 use url::Url;
 
-use crate::admin_client::request;
+use crate::admin_client::AdminClient;
 use crate::serve::signalled;
 
 const NODES: u16 = 3;
@@ -70,6 +70,7 @@ fn spawn(dir: &Path, n: u16, addresses: &[String; 4], founder: &str) -> Result<C
 }
 
 async fn wait_until_ready(nodes: &mut [Child], admin: &str) -> Result<(), String> {
+    let client = AdminClient { admin: admin.into(), user: None };
     loop {
         tokio::time::sleep(Duration::from_millis(50)).await;
         if let Some(n) = nodes.iter_mut().position(|node| !matches!(node.try_wait(), Ok(None))) {
@@ -78,7 +79,7 @@ async fn wait_until_ready(nodes: &mut [Child], admin: &str) -> Result<(), String
                 n + 1
             ));
         }
-        if request::<Value>(admin, Method::GET, "/readyz").await.is_ok() {
+        if client.request::<Value>(Method::GET, "/readyz").await.is_ok() {
             return Ok(());
         }
     }

@@ -11,6 +11,8 @@ mod local_cluster;
 mod member;
 mod serve;
 mod streams;
+mod user_fields;
+mod users;
 mod verify;
 
 use std::io::IsTerminal;
@@ -31,6 +33,7 @@ fn main() -> ExitCode {
                 start_logging(&flags);
                 serve::run(&flags).map_err(|problem| (problem, 1))
             }
+            Command::Users(flags) => users::run(flags).map_err(|problem| (problem, 1)),
             Command::Verify(flags) => verify::run(&flags),
             Command::Streams(flags) => streams::run(flags).map_err(|problem| (problem, 1)),
             Command::Cluster(flags) => cluster::run(flags).map_err(|problem| (problem, 1)),

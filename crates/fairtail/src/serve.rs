@@ -1,9 +1,11 @@
 //! `fairtail serve`: starts a node, serves until a signal, and stops it cleanly.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fairtail_broker::queue::Granted;
+use fairtail_broker::users::{Exposure, User};
 use fairtail_broker::{Broker, Durability, Limits, Options, StartError, Store, cluster};
 use fairtail_sqs::Definition;
 use fairtail_stream::Address;
@@ -62,14 +64,10 @@ pub(crate) fn signalled() -> Result<impl Future<Output = ()>, String> {
 async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
     let mut signalled = std::pin::pin!(signalled()?);
     let places = Arc::new(Semaphore::new(connection_limit(flags.limits.max_connections)));
-    let bind = |flag, address: std::net::SocketAddr, places| {
-        if !address.ip().to_canonical().is_loopback() && !flags.insecure {
-            return Err(format!(
-                "--{flag} {address} would let the network in without authentication; use a loopback address, or add --insecure"
-            ));
-        }
-        Listener::bind(flag, address, places)
-    };
+    if !may_have_users(flags) {
+        check_without_users(flags)?;
+    }
+    let bind = Listener::bind;
     let sqs = bind("sqs-listen", flags.sqs_listen, places.clone())?;
     let stream = bind("stream-listen", flags.stream_listen, places)?;
     let admin =
@@ -80,12 +78,23 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
     let cluster_address = cluster.as_ref().map(|cluster| cluster.member.address.clone());
     let advertised = member::stream_address(flags, stream.address, cluster_address.as_deref());
 
-    let api = Arc::new(Admin::default());
+    let api = Arc::new(Admin::new(is_loopback(flags.admin_listen) && !flags.insecure));
     serve_admin(admin, flags, api.clone());
     let broker = tokio::select! {
         started = Broker::start(options(flags, store, cluster)) => started.map_err(|error| error.to_string())?,
         () = &mut signalled => return Ok(()),
     };
+    tokio::select! {
+        () = declare_users(flags.users.as_deref(), &broker) => {}
+        () = &mut signalled => return Ok(()),
+    }
+    if !broker.has_users()
+        && let Err(problem) = check_without_users(flags)
+    {
+        broker.drain();
+        let _ = timeout(TIME_FOR_LOGS, broker.stop()).await;
+        return Err(problem);
+    }
     tokio::select! {
         declared = declare(&flags.queues, &broker) => declared?,
         () = &mut signalled => return Ok(()),
@@ -117,6 +126,52 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
     outcome
 }
 
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
+
+/// The first port for clients that other machines can reach, with its flag.
+fn exposed_port(flags: &Serve) -> Option<(&'static str, SocketAddr)> {
+    let ports = [
+        ("sqs-listen", flags.sqs_listen),
+        ("stream-listen", flags.stream_listen),
+        ("admin-listen", flags.admin_listen),
+    ];
+    ports.into_iter().find(|&(_, address)| !is_loopback(address))
+}
+
+/// Users that are not in the file are known only once the catalogue is open.
+fn may_have_users(flags: &Serve) -> bool {
+    let has_data = flags.data_dir.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    let has_listed = flags.users.as_ref().is_some_and(|users| !users.is_empty());
+    has_listed || has_data || flags.restore || !flags.member.join.is_empty()
+}
+
+fn check_without_users(flags: &Serve) -> Result<(), String> {
+    let Some((flag, address)) = exposed_port(flags).filter(|_| !flags.insecure) else {
+        return Ok(());
+    };
+    Err(format!(
+        "--{flag} {address} would let the network in without authentication; add [[users]] to the file in --config, use a loopback address, or add --insecure"
+    ))
+}
+
+async fn declare_users(file: Option<&[User]>, broker: &Arc<Broker>) {
+    loop {
+        match broker.declare_users(file).await {
+            Ok(names) if names.is_empty() => return,
+            Ok(names) => {
+                return tracing::warn!(
+                    ?names,
+                    "these users have been changed or removed since the file listed them; see `fairtail users list`"
+                );
+            }
+            Err(error) => tracing::warn!(%error, "cannot declare the users yet"),
+        }
+        tokio::time::sleep(RETRY_AFTER).await;
+    }
+}
+
 async fn declare(queues: &[Definition], broker: &Arc<Broker>) -> Result<(), String> {
     while let Err((queue, error)) = Definition::apply_all(queues, broker).await {
         if !error.is_worth_retrying() {
@@ -141,6 +196,11 @@ fn options(flags: &Serve, store: Option<Store>, cluster: Option<cluster::Options
         durability: match flags.durability {
             flags::Durability::Fsync => Durability::Fsync,
             flags::Durability::Os => Durability::Os,
+        },
+        exposure: match exposed_port(flags) {
+            None => Exposure::Loopback,
+            Some(_) if flags.insecure => Exposure::Insecure,
+            Some(_) => Exposure::Network,
         },
         limits: Limits { logs: max_logs, tenants: max_tenants, in_flight: max_in_flight },
     }

@@ -2,12 +2,46 @@
 //! protocol carried them.
 
 use fairtail_broker::queue::Granted;
+use fairtail_broker::users::Verb;
 use serde::Deserialize;
 
 use crate::caller::Caller;
 use crate::error::{Error, Kind};
 use crate::protocol::Encoder;
 use crate::{leases, move_tasks, permissions, queues, receive, send};
+
+/// What an action needs on the queue that it names. One that is not here cannot run.
+pub(crate) fn need(action: &str) -> Result<Verb, Error> {
+    Ok(match action {
+        "SendMessage" | "SendMessageBatch" => Verb::Send,
+        "ReceiveMessage"
+        | "DeleteMessage"
+        | "DeleteMessageBatch"
+        | "ChangeMessageVisibility"
+        | "ChangeMessageVisibilityBatch" => Verb::Receive,
+        "GetQueueUrl"
+        | "GetQueueAttributes"
+        | "ListQueueTags"
+        | "ListQueues"
+        | "ListDeadLetterSourceQueues" => Verb::Look,
+        "CreateQueue"
+        | "DeleteQueue"
+        | "PurgeQueue"
+        | "SetQueueAttributes"
+        | "TagQueue"
+        | "UntagQueue"
+        | "AddPermission"
+        | "RemovePermission"
+        | "StartMessageMoveTask"
+        | "ListMessageMoveTasks"
+        | "CancelMessageMoveTask" => Verb::Manage,
+        action => return Err(unknown(action)),
+    })
+}
+
+fn unknown(action: &str) -> Error {
+    Kind::InvalidAction.with(format!("The action {action:?} is not one of SQS."))
+}
 
 /// `granted` gets the leases of the messages in the result.
 pub(crate) async fn run(
@@ -55,9 +89,7 @@ pub(crate) async fn run(
         "StartMessageMoveTask" => out.result(&move_tasks::start(caller, decode(body)?).await?),
         "ListMessageMoveTasks" => out.result(&move_tasks::list(caller, decode(body)?).await?),
         "CancelMessageMoveTask" => out.result(&move_tasks::cancel(caller, decode(body)?).await?),
-        action => {
-            Err(Kind::InvalidAction.with(format!("The action {action:?} is not one of SQS.")))
-        }
+        action => Err(unknown(action)),
     }
 }
 

@@ -1,9 +1,10 @@
-//! How one caller names queues: by URL and by ARN.
+//! How one caller names queues: by URL and by ARN. It gets only those that it may use.
 
 use std::borrow::Cow;
 
 use bytes::Bytes;
 use fairtail_broker::queue::Queue;
+use fairtail_broker::users::{Access, Verb};
 use hyper::header::{AUTHORIZATION, FORWARDED, HOST};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
@@ -18,6 +19,9 @@ pub(crate) struct Caller<'a> {
     pub server: &'a Server,
     pub head: &'a Parts,
     pub body: &'a Bytes,
+    pub access: Access,
+    /// What its action needs on the queue that it names.
+    pub need: Verb,
 }
 
 impl Caller<'_> {
@@ -73,7 +77,8 @@ impl Caller<'_> {
     pub(crate) fn queue_name<'a>(&'a self, url: Option<&'a Text<'_>>) -> Result<&'a str, Error> {
         let url = url.map_or(self.head.uri.path(), |url| url);
         let name = url.trim_end_matches('/').rsplit('/').next();
-        required(name.filter(|name| !name.is_empty()), "QueueUrl")
+        let name = required(name.filter(|name| !name.is_empty()), "QueueUrl")?;
+        self.check(name).map(|()| name)
     }
 
     pub(crate) async fn queue(&self, url: Option<&Text<'_>>) -> Result<Queue, Error> {

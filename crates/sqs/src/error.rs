@@ -14,14 +14,17 @@ pub(crate) enum Kind {
     BatchEntryIdsNotDistinct,
     BatchRequestTooLong,
     EmptyBatchRequest,
+    IncompleteSignature,
     InvalidAction,
     InvalidAttributeName,
     InvalidAttributeValue,
     InvalidBatchEntryId,
+    InvalidClientTokenId,
     InvalidMessageContents,
     InvalidParameterValue,
     MalformedQueryString,
     MessageNotInflight,
+    MissingAuthenticationToken,
     MissingParameter,
     OverLimit,
     QueueDoesNotExist,
@@ -31,6 +34,7 @@ pub(crate) enum Kind {
     RequestTooLarge,
     ResourceNotFound,
     Serialization,
+    SignatureDoesNotMatch,
     TooManyEntriesInBatchRequest,
     Unavailable,
     UnknownOperation,
@@ -68,16 +72,19 @@ impl Kind {
             Self::BatchEntryIdsNotDistinct => prefixed!("BatchEntryIdsNotDistinct"),
             Self::BatchRequestTooLong => prefixed!("BatchRequestTooLong"),
             Self::EmptyBatchRequest => prefixed!("EmptyBatchRequest"),
+            Self::IncompleteSignature => plain("IncompleteSignature", 400),
             Self::InvalidAction => plain("InvalidAction", 400),
             Self::InvalidAttributeName => plain("InvalidAttributeName", 400),
             Self::InvalidAttributeValue => plain("InvalidAttributeValue", 400),
             Self::InvalidBatchEntryId => prefixed!("InvalidBatchEntryId"),
+            Self::InvalidClientTokenId => plain("InvalidClientTokenId", 403),
             Self::InvalidMessageContents => plain("InvalidMessageContents", 400),
             Self::InvalidParameterValue => {
                 ("InvalidParameterValueException", "InvalidParameterValue", 400)
             }
             Self::MalformedQueryString => plain("MalformedQueryString", 404),
             Self::MessageNotInflight => prefixed!("MessageNotInflight"),
+            Self::MissingAuthenticationToken => plain("MissingAuthenticationToken", 403),
             Self::MissingParameter => {
                 ("MissingRequiredParameterException", "MissingParameter", 400)
             }
@@ -91,6 +98,7 @@ impl Kind {
             Self::ResourceNotFound => plain("ResourceNotFoundException", 404),
             Self::RequestTooLarge => plain("RequestEntityTooLarge", 413),
             Self::Serialization => plain("SerializationException", 400),
+            Self::SignatureDoesNotMatch => plain("SignatureDoesNotMatch", 403),
             Self::TooManyEntriesInBatchRequest => prefixed!("TooManyEntriesInBatchRequest"),
             Self::Unavailable => plain("ServiceUnavailable", 503),
             Self::UnknownOperation => plain("UnknownOperationException", 404),

@@ -7,6 +7,7 @@ mod content;
 mod definition;
 mod error;
 mod fields;
+mod guard;
 mod leases;
 mod move_tasks;
 mod permissions;
@@ -17,6 +18,7 @@ mod queues;
 mod receive;
 mod redrive;
 mod send;
+mod signature;
 mod xml;
 
 use std::sync::Arc;
@@ -39,6 +41,7 @@ pub use error::Error;
 use caller::Caller;
 use error::Kind;
 use protocol::{Encoder, Protocol};
+use signature::{Claim, Keys};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const SMALL_BODY: u64 = 32 * 1024;
@@ -49,6 +52,7 @@ pub struct Server {
     broker: Arc<Broker>,
     max_body: usize,
     large_bodies: Semaphore,
+    keys: Keys,
     /// The host of queue URLs, for a client that sends no Host header.
     address: String,
     /// What queue URLs start with, whatever the client dialled.
@@ -63,7 +67,7 @@ impl Server {
         advertised: Option<String>,
     ) -> Self {
         let large_bodies = Semaphore::new(LARGE_BODIES.max(max_body));
-        Self { broker, max_body, large_bodies, address, advertised }
+        Self { broker, max_body, large_bodies, keys: Keys::default(), address, advertised }
     }
 
     /// Returns also the leases of the messages in the response, to keep once it is sent.
@@ -73,15 +77,23 @@ impl Server {
         let (protocol, request_id) =
             (Protocol::of(&head), &*Uuid::new_v4().hyphenated().encode_lower(&mut id));
         let run = async {
+            // A stranger is refused before its body takes any memory.
+            let is_open = self.broker.open_access().is_some();
+            let claim = (!is_open).then(|| Claim::of(&head, &self.broker)).transpose()?;
             let room = self.make_room(&body).await;
             let body = self.read(body).await?;
             // One of unknown size had room for the largest, and may be a long poll.
             let _room = room.and_then(|mut room| room.split(body.len()));
+            let access = match claim {
+                Some(claim) => claim.verify(&head, &body, &self.broker, &self.keys)?,
+                None => self.broker.open_access().ok_or_else(signature::missing)?,
+            };
             let (action, body) = protocol.decode(&head, body)?;
-            if protocol == Protocol::Query && is_from_a_page(&head) {
+            if is_open && protocol == Protocol::Query && is_from_a_page(&head) {
                 return Err(Kind::AccessDenied.with("A web page must sign its requests."));
             }
-            let caller = Caller { server: self, head: &head, body: &body };
+            let need = actions::need(&action)?;
+            let caller = Caller { server: self, head: &head, body: &body, access, need };
             actions::run(&caller, Encoder { protocol, action: &action, request_id }, &mut granted)
                 .await
         };

@@ -75,12 +75,18 @@ fn id_of(task: &MoveTask) -> Uuid {
     Uuid::from_bytes(task.id.into())
 }
 
+async fn find_source<'a>(caller: &Caller<'_>, arn: &'a str) -> Result<(&'a str, Queue), Error> {
+    find(caller, arn, "SourceArn", |name| caller.check(name)).await
+}
+
 async fn find<'a>(
     caller: &Caller<'_>,
     arn: &'a str,
     parameter: &str,
+    check: impl Fn(&str) -> Result<(), Error>,
 ) -> Result<(&'a str, Queue), Error> {
     let name = name_in_arn(arn).ok_or_else(|| invalid(parameter, "it is not a queue's ARN"))?;
+    check(name)?;
     match caller.server.broker.queue(name).await {
         Err(fairtail_broker::Error::NotFound) => Err(Kind::ResourceNotFound
             .with(format!("The queue that {parameter} names does not exist."))),
@@ -95,13 +101,16 @@ pub(crate) async fn start(caller: &Caller<'_>, request: Request<'_>) -> Result<S
         1..=500,
         "MaxNumberOfMessagesPerSecond",
     )?;
-    let (source, queue) = find(caller, source_arn, "SourceArn").await?;
-    if caller.server.broker.dead_letter_sources(source, "", 1).await?.is_empty() {
+    let (source, queue) = find_source(caller, source_arn).await?;
+    let asked = if caller.access.is_admin() { 1 } else { usize::MAX };
+    let origins = caller.server.broker.dead_letter_sources(source, "", asked).await?;
+    if origins.is_empty() {
         return Err(invalid("SourceArn", "it is no queue's dead-letter queue"));
     }
+    let check = |name: &str| caller.check_destination(name);
     let destination = match request.destination_arn.as_deref().filter(|arn| !arn.is_empty()) {
-        Some(arn) => Some(find(caller, arn, "DestinationArn").await?.0),
-        None => None,
+        Some(arn) => Some(find(caller, arn, "DestinationArn", check).await?.0),
+        None => origins.iter().try_for_each(|name| check(name)).map(|()| None)?,
     };
     if destination.is_some_and(|destination| is_fifo(destination) != is_fifo(source)) {
         return Err(invalid("DestinationArn", "it and the source are both FIFO, or neither"));
@@ -114,7 +123,7 @@ pub(crate) async fn start(caller: &Caller<'_>, request: Request<'_>) -> Result<S
 pub(crate) async fn list(caller: &Caller<'_>, request: Request<'_>) -> Result<Listed, Error> {
     let most = in_range(request.max_results, 1..=10, "MaxResults")?.unwrap_or(1);
     let (source, queue) =
-        find(caller, required(request.source_arn.as_deref(), "SourceArn")?, "SourceArn").await?;
+        find_source(caller, required(request.source_arn.as_deref(), "SourceArn")?).await?;
     let source_arn = caller.queue_arn(source);
     let describe = |task: MoveTask| Described {
         task_handle: (task.status() == TaskStatus::Running)
@@ -142,7 +151,7 @@ pub(crate) async fn cancel(caller: &Caller<'_>, request: Request<'_>) -> Result<
     let decoded = STANDARD.decode(required(request.task_handle.as_deref(), "TaskHandle")?).ok();
     let handle: Handle = (decoded.and_then(|json| serde_json::from_slice(&json).ok()))
         .ok_or_else(|| invalid("TaskHandle", "it is not one that StartMessageMoveTask gave"))?;
-    let (_, queue) = find(caller, &handle.source_arn, "SourceArn").await?;
+    let (_, queue) = find_source(caller, &handle.source_arn).await?;
     let task = async || {
         let mut tasks = queue.describe().await?.settings.tasks.into_iter();
         let found = tasks.find(|task| id_of(task).to_string() == handle.task_id);

@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::error::{Error, Kind};
 use crate::{query, xml};
 
-const TARGET: HeaderName = HeaderName::from_static("x-amz-target");
+pub(crate) const TARGET: HeaderName = HeaderName::from_static("x-amz-target");
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
 const QUERY_ERROR: HeaderName = HeaderName::from_static("x-amzn-query-error");
 const JSON: &str = "application/x-amz-json-1.0";

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fairtail_broker::queue::{MOST_TAGS, SettingsChange};
+use fairtail_broker::users::Verb;
 use serde::{Deserialize, Serialize};
 
 use crate::caller::Caller;
@@ -68,10 +69,32 @@ pub(crate) struct Described {
 
 pub(crate) async fn create(caller: &Caller<'_>, request: Request<'_>) -> Result<Found, Error> {
     let name = required(request.queue_name, "QueueName")?;
-    Definition::new(&name, &request.attributes.0, request.tags.0)?
-        .create(&caller.server.broker)
-        .await?;
+    let (attributes, tags) = (request.attributes.0, request.tags.0);
+    let leave = (caller.check(&name))
+        .and_then(|()| caller.check_attributes(&attributes))
+        .and_then(|()| caller.check_tags(&tags));
+    match leave {
+        Ok(()) => Definition::new(&name, &attributes, tags)?.create(&caller.server.broker).await?,
+        // Many clients find their queue by creating it.
+        Err(_) if exists_alike(caller, &name, &attributes).await? => {}
+        Err(denial) => return Err(denial),
+    }
     Ok(Found { queue_url: caller.queue_url(&name) })
+}
+
+async fn exists_alike(
+    caller: &Caller<'_>,
+    name: &str,
+    attributes: &BTreeMap<String, String>,
+) -> Result<bool, Error> {
+    if !caller.access.allows_queue(Verb::Look, name) {
+        return Ok(false);
+    }
+    let wanted = queue_attributes::parse(attributes, is_fifo(name))?;
+    match caller.server.broker.queue(name).await {
+        Err(fairtail_broker::Error::NotFound) => Ok(false),
+        queue => Ok(queue?.describe().await?.settings.has_attributes_of(&wanted)),
+    }
 }
 
 pub(crate) async fn delete(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
@@ -80,6 +103,7 @@ pub(crate) async fn delete(caller: &Caller<'_>, request: Request<'_>) -> Result<
 
 pub(crate) async fn find(caller: &Caller<'_>, request: Request<'_>) -> Result<Found, Error> {
     let name = required(request.queue_name, "QueueName")?;
+    caller.check(&name)?;
     caller.server.broker.queue(&name).await?;
     Ok(Found { queue_url: caller.queue_url(&name) })
 }
@@ -103,7 +127,8 @@ impl Request<'_> {
 pub(crate) fn list(caller: &Caller<'_>, request: &Request<'_>) -> Result<Listed, Error> {
     let ((after, most), prefix) =
         (request.page()?, request.queue_name_prefix.as_deref().unwrap_or_default());
-    Ok(request.listed(caller, caller.server.broker.list_queues(prefix, after, most), most))
+    let names = caller.server.broker.list_queues_for(&caller.access, prefix, after, most);
+    Ok(request.listed(caller, names, most))
 }
 
 pub(crate) async fn list_sources(
@@ -112,8 +137,11 @@ pub(crate) async fn list_sources(
 ) -> Result<Sources, Error> {
     let ((after, most), url) = (request.page()?, request.queue_url.as_ref());
     caller.queue(url).await?;
-    let names =
-        caller.server.broker.dead_letter_sources(caller.queue_name(url)?, after, most).await?;
+    let asked = if caller.access.is_admin() { most } else { usize::MAX };
+    let mut names =
+        caller.server.broker.dead_letter_sources(caller.queue_name(url)?, after, asked).await?;
+    names.retain(|name| caller.check(name).is_ok());
+    names.truncate(most);
     let Listed { queue_urls, next_token } = request.listed(caller, names, most);
     Ok(Sources { queue_urls, next_token })
 }
@@ -142,8 +170,9 @@ pub(crate) async fn list_tags(
     caller: &Caller<'_>,
     request: Request<'_>,
 ) -> Result<Described, Error> {
-    let description = caller.queue(request.queue_url.as_ref()).await?.describe().await?;
-    Ok(Described { tags: description.settings.tags, ..Described::default() })
+    let mut tags = caller.queue(request.queue_url.as_ref()).await?.describe().await?.settings.tags;
+    caller.hide_other_tenants(&mut tags);
+    Ok(Described { tags, ..Described::default() })
 }
 
 pub(crate) async fn set_attributes(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
@@ -151,6 +180,7 @@ pub(crate) async fn set_attributes(caller: &Caller<'_>, request: Request<'_>) ->
         required(Some(request.attributes.0).filter(|map| !map.is_empty()), "Attributes")?;
     let url = request.queue_url.as_ref();
     let (queue, name) = (caller.queue(url).await?, caller.queue_name(url)?);
+    caller.check_attributes(&attributes)?;
     let change = queue_attributes::parse(&attributes, is_fifo(name))?;
     redrive::check_target(&caller.server.broker, name, change.dead_letters.as_ref()).await?;
     configure(&queue, change).await
@@ -160,6 +190,7 @@ pub(crate) async fn tag(caller: &Caller<'_>, request: Request<'_>) -> Result<(),
     let tags =
         checked_tags(required(Some(request.tags.0).filter(|tags| !tags.is_empty()), "Tags")?)?;
     let queue = caller.queue(request.queue_url.as_ref()).await?;
+    caller.check_tags(&tags)?;
     configure(&queue, SettingsChange { tags, ..SettingsChange::default() }).await
 }
 

@@ -71,9 +71,9 @@ pub(crate) async fn poll(
         return Err(invalid("a list of attribute names", format!("it has at most {MOST_NAMES}")));
     }
     let most = in_range(request.max_number_of_messages, 1..=10, "MaxNumberOfMessages")?;
-    let is_fifo = is_fifo(caller.queue_name(request.queue_url.as_ref())?);
+    let name = caller.queue_name(request.queue_url.as_ref())?;
     let poll = Poll {
-        request: if is_fifo { attempt(request)? } else { 0 },
+        request: if is_fifo(name) { attempt(caller, request)? } else { 0 },
         most: most.unwrap_or(1),
         visibility_seconds: in_range(
             request.visibility_timeout,
@@ -82,13 +82,19 @@ pub(crate) async fn poll(
         )?,
         wait_seconds: in_range(request.wait_time_seconds, 0..=20, "WaitTimeSeconds")?,
     };
-    Ok(queue.receive(poll).await?)
+    tokio::select! {
+        biased;
+        error = caller.revoked(name) => Err(error),
+        received = queue.receive(poll) => Ok(received?),
+    }
 }
 
 /// A receive with no id is given one, so that the node can repeat it at another leader.
-fn attempt(request: &Receive<'_>) -> Result<u64, Error> {
+fn attempt(caller: &Caller<'_>, request: &Receive<'_>) -> Result<u64, Error> {
     let given = check_id(&request.receive_request_attempt_id, "ReceiveRequestAttemptId")?;
-    let hash = given.map_or_else(|| Sha256::digest(Uuid::new_v4()), Sha256::digest);
+    // One tenant's id must not repeat another's receive. Neither can hold a space.
+    let own = |id| Sha256::digest(format!("{} {id}", caller.access.tenant().unwrap_or_default()));
+    let hash = given.map_or_else(|| Sha256::digest(Uuid::new_v4()), own);
     Ok(u64::from_be_bytes(*hash.first_chunk().expect("the hash is longer")).max(1))
 }
 

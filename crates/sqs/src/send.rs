@@ -13,6 +13,7 @@ use crate::caller::Caller;
 use crate::content::{self, Attributes, Digest};
 use crate::error::{Error, Kind, in_range, invalid, required};
 use crate::fields::{RawText, Text, check_id, is_fifo};
+use crate::guard::denied;
 
 const LARGEST_BATCH: usize = 1 << 20;
 
@@ -47,7 +48,8 @@ pub(crate) struct Sent {
     sequence_number: Option<String>,
 }
 
-pub(crate) async fn one(caller: &Caller<'_>, request: Send<'_>) -> Result<Sent, Error> {
+pub(crate) async fn one(caller: &Caller<'_>, mut request: Send<'_>) -> Result<Sent, Error> {
+    bind_to_tenant(caller, &mut request)?;
     let url = request.queue_url.as_ref();
     let (queue, is_fifo) = (caller.queue(url).await?, is_fifo(caller.queue_name(url)?));
     batch::only(send(caller, &queue, is_fifo, vec![request]).await?)
@@ -58,6 +60,7 @@ pub(crate) async fn batch<'a>(
     mut request: BatchRequest<'a, Send<'a>>,
 ) -> Result<BatchResult<'a, Sent>, Error> {
     let (url, entries) = (request.queue_url.as_ref(), &mut request.entries.0);
+    entries.iter_mut().try_for_each(|entry| bind_to_tenant(caller, entry))?;
     let (queue, is_fifo) = (caller.queue(url).await?, is_fifo(caller.queue_name(url)?));
     let ids = batch::check_ids(entries.iter_mut().map(|entry| entry.id.take()))?;
     if is_fifo && entries.iter().any(|entry| entry.message_group_id.is_none()) {
@@ -65,6 +68,13 @@ pub(crate) async fn batch<'a>(
             .with("Each message of a FIFO queue needs a MessageGroupId."));
     }
     Ok(BatchResult::new(ids, send(caller, &queue, is_fifo, request.entries.0).await?))
+}
+
+/// A key that is bound to a tenant sends as that tenant.
+fn bind_to_tenant(caller: &Caller<'_>, entry: &mut Send<'_>) -> Result<(), Error> {
+    let Some(own) = caller.access.tenant() else { return Ok(()) };
+    let named = entry.message_group_id.get_or_insert_with(|| own.to_owned().into());
+    if **named == *own { Ok(()) } else { Err(denied("name another tenant in MessageGroupId")) }
 }
 
 async fn send(

@@ -52,10 +52,12 @@ pub(crate) enum Code {
     UnknownFrame = 13,
     FrameTooLarge = 14,
     InternalError = 15,
+    AccessRefused = 16,
     PreconditionFailed = 17,
     NoSuchPublisher = 18,
     NoOffset = 19,
     CannotChangeMechanism = 20,
+    CannotChangeUser = 21,
 }
 
 impl From<Error> for Code {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use fairtail_broker::Broker;
+use fairtail_broker::users::Access;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use crate::code::{Code, key};
@@ -44,9 +46,9 @@ pub(crate) async fn greet<'a>(
     writer: &mut (impl AsyncWrite + Unpin),
     server: &'a Server,
     advertised: &Address,
-) -> Option<(Tuning, VirtualHost<'a>)> {
+) -> Option<(Tuning, VirtualHost<'a>, Access)> {
     let offered_frame = server.max_frame;
-    let (mut stage, mut follows_moves) = (Stage::Stranger, true);
+    let (mut stage, mut follows_moves, mut access) = (Stage::Stranger, true, None);
     let mut send = async |frame: Frame| writer.write_all(&frame.finish()).await.ok();
     loop {
         let Some(frame) = frames.next(LARGEST_FRAME).ok()? else {
@@ -75,8 +77,9 @@ pub(crate) async fn greet<'a>(
                 send(response(Code::Ok).u32(1).string("PLAIN")).await?
             }
             (Call::SaslAuthenticate { mechanism, data }, Stage::Stranger) => {
-                let code = authenticate(mechanism, data).await;
-                send(response(code)).await.filter(|()| code == Code::Ok)?;
+                let login = authenticate(&server.broker, mechanism, data).await;
+                send(response(login.as_ref().err().copied().unwrap_or(Code::Ok))).await?;
+                access = Some(login.ok()?);
                 send(Frame::new(key::TUNE).u32(offered_frame).u32(HEARTBEAT_SECONDS)).await?;
                 stage = Stage::Authenticated;
             }
@@ -89,21 +92,28 @@ pub(crate) async fn greet<'a>(
                 let port = advertised.port.to_string();
                 let address = [("advertised_host", &*advertised.host), ("advertised_port", &*port)];
                 send(response(Code::Ok).properties(&address)).await?;
-                return Some((tuning, VirtualHost { broker: &server.broker, name }));
+                return Some((tuning, VirtualHost { broker: &server.broker, name }, access?));
             }
             _ => return None,
         }
     }
 }
 
-pub(crate) async fn authenticate(mechanism: &str, data: &[u8]) -> Code {
+pub(crate) async fn authenticate(
+    broker: &Broker,
+    mechanism: &str,
+    data: &[u8],
+) -> Result<Access, Code> {
     if mechanism != "PLAIN" {
-        return Code::UnsupportedMechanism;
+        return Err(Code::UnsupportedMechanism);
     }
-    match data.splitn(4, |&byte| byte == 0).collect::<Vec<_>>()[..] {
-        [_, b"guest", b"guest"] => Code::Ok,
-        [_, _, _] => after_a_pause(Code::AuthenticationFailed).await,
-        _ => Code::SaslError,
+    let [_, name, password] = data.splitn(4, |&byte| byte == 0).collect::<Vec<_>>()[..] else {
+        return Err(Code::SaslError);
+    };
+    let as_guest = || broker.open_access().filter(|_| name == b"guest" && password == b"guest");
+    match broker.log_in(name, password).or_else(as_guest) {
+        Some(access) => Ok(access),
+        None => Err(after_a_pause(Code::AuthenticationFailed).await),
     }
 }
 

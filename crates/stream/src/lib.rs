@@ -24,6 +24,7 @@ use std::time::Duration;
 
 use fairtail_broker::Broker;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -74,11 +75,12 @@ impl Server {
         let mut frames = Frames::new(reader);
         let greeting = handshake::greet(&mut frames, &mut writer, self, &advertised);
         let greeting = self.stopping.run_until_cancelled(timeout(self.handshake_timeout, greeting));
-        let Some(Ok(Some((tuning, host)))) = greeting.await else { return };
+        let Some(Ok(Some((tuning, host, access)))) = greeting.await else { return };
 
         let (outbox, outgoing) = outbox::new();
         let mut writing = std::pin::pin!(outgoing.write_to(writer, tuning.heartbeat));
-        let session = Session::new(self, host, outbox, advertised);
+        let access = watch::Sender::new(access);
+        let session = Session::new(self, host, &access, outbox, advertised);
         tokio::select! {
             () = session.run(&mut frames, tuning) => {}
             _ = &mut writing => return,

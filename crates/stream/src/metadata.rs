@@ -1,6 +1,5 @@
 //! Answers Metadata: for each stream its leader and its other replicas, and where those nodes are.
 
-use fairtail_broker::Error;
 use fairtail_broker::cluster::NodeId;
 use futures_util::StreamExt;
 
@@ -19,10 +18,11 @@ pub(crate) async fn answer(
     here: &Address,
     correlation: Correlation,
     streams: &List<'_, &str>,
+    check: impl Fn(&str) -> Result<(), Code>,
 ) -> Frame {
     let names: Vec<_> = streams.iter().collect();
     let mut locations = futures_util::stream::iter(0..names.len())
-        .map(|n| locate(host, names[n]))
+        .map(|n| locate(host, names[n], check(names[n])))
         .buffered(STREAMS_AT_ONCE);
     let (mut nodes, mut found) = (vec![host.broker.node()], Vec::new());
     let mut reference = |node: NodeId| {
@@ -37,7 +37,7 @@ pub(crate) async fn answer(
             Ok((leader, others)) => {
                 (Code::Ok, reference(leader), others.into_iter().map(&mut reference).collect())
             }
-            Err(error) => (error.into(), NO_LEADER, Vec::new()),
+            Err(code) => (code, NO_LEADER, Vec::new()),
         });
     }
 
@@ -60,6 +60,11 @@ pub(crate) async fn answer(
     )
 }
 
-async fn locate(host: VirtualHost<'_>, stream: &str) -> Result<(NodeId, Vec<NodeId>), Error> {
-    host.stream(stream).await?.nodes().await
+async fn locate(
+    host: VirtualHost<'_>,
+    stream: &str,
+    leave: Result<(), Code>,
+) -> Result<(NodeId, Vec<NodeId>), Code> {
+    leave?;
+    Ok(host.stream(stream).await?.nodes().await?)
 }

@@ -8,7 +8,7 @@ use fairtail_broker::stream::{Batch, FilterBuilder, Payload, PayloadBuilder, Wri
 
 use crate::code::{Code, key};
 use crate::outbox::Outbox;
-use crate::request::Entries;
+use crate::request::Entry;
 use crate::response::Frame;
 
 /// A chunk grows to this, or to the size of its one message.
@@ -87,7 +87,7 @@ impl Publishers {
     pub(crate) async fn gather(
         &mut self,
         publisher: u8,
-        entries: Entries<'_>,
+        entries: impl Iterator<Item = Entry<'_>>,
         mut unread_bytes: usize,
     ) {
         if publisher != self.current {

@@ -3,13 +3,16 @@
 use fairtail_log::LogId;
 use prost::Message;
 
-use super::{Listing, Member, Role, SuperCreation};
+use super::{Declaration, Listing, Member, Role, SuperCreation, User, UserEdit};
 use crate::NodeId;
 
 /// With no change it only asks for the index of the last one.
 #[derive(Clone, PartialEq, Message)]
 pub struct Command {
-    #[prost(oneof = "Change", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
+    #[prost(
+        oneof = "Change",
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19"
+    )]
     pub change: Option<Change>,
     /// A command that repeats a recent one's token gets that one's outcome. Zero is none.
     #[prost(fixed64, tag = "100")]
@@ -58,6 +61,23 @@ pub enum Change {
     /// With its partitions.
     #[prost(string, tag = "15")]
     DeleteSuper(String),
+    #[prost(message, boxed, tag = "16")]
+    AddUser(Box<User>),
+    #[prost(message, boxed, tag = "17")]
+    EditUser(Box<UserEdit>),
+    #[prost(string, tag = "18")]
+    RemoveUser(String),
+    #[prost(message, tag = "19")]
+    DeclareUsers(Declaration),
+}
+
+impl Change {
+    pub fn is_of_users(&self) -> bool {
+        matches!(
+            self,
+            Self::AddUser(_) | Self::EditUser(_) | Self::RemoveUser(_) | Self::DeclareUsers(_)
+        )
+    }
 }
 
 /// A queue may send its dead letters to this one.
@@ -125,7 +145,7 @@ pub enum Verdict {
     /// The name was taken, or the log or node is unknown or past that step.
     Unchanged = 0,
     Changed = 1,
-    /// There are too many logs, or no active node would be left.
+    /// There are too many logs, or no active node or no admin would be left.
     Refused = 2,
 }
 

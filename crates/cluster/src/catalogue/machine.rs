@@ -35,6 +35,7 @@ impl Machine for CatalogueMachine {
         let (index, mut logs) = (state.changed_at, vec![LOG]);
         logs.extend(state.listings.keys());
         logs.extend(std::mem::replace(&mut *shared.state.write(), state).listings.keys());
+        shared.publish_users();
         let mut changed = shared.changed.lock();
         changed.logs.extend(logs);
         changed.may_rebalance = true;
@@ -56,11 +57,15 @@ impl Machine for CatalogueMachine {
             self.behind = (index < self.catalogue.last_change()).then_some(state);
             return Ok(());
         }
+        let is_of_users = change.is_of_users();
         let (id, verdict) = {
             let mut state = shared.state.write();
             state.changed_at = index;
             state.apply_once(change, token, &mut shared.changed.lock())
         };
+        if is_of_users {
+            shared.publish_users();
+        }
         shared.applied.send_replace(index);
         if let Some(reply) = self.pending.pop(index) {
             reply.send(Outcome { index, id, verdict: verdict.into() });

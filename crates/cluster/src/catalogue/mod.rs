@@ -10,10 +10,12 @@ mod placement;
 mod roster;
 mod state;
 mod super_stream;
+mod users;
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use fairtail_log::LogId;
@@ -26,6 +28,7 @@ pub use listing::{Listing, LogKind, Placed, Placement};
 pub use machine::CatalogueMachine;
 pub use roster::{Member, Role};
 pub use super_stream::SuperCreation;
+pub use users::{Allow, Declaration, MOST_USERS, User, UserEdit, UserList};
 
 use crate::{Intent, NodeId, Peers};
 use state::State;
@@ -46,6 +49,20 @@ struct Shared {
     changed: Mutex<Changed>,
     /// Its own log's, which a node joins only once it has caught up.
     voters: Mutex<Vec<NodeId>>,
+    /// A copy of the state's, which changes before `applied` does.
+    users: watch::Sender<UserList>,
+    has_lost_its_users: AtomicBool,
+}
+
+impl Shared {
+    fn publish_users(&self) {
+        let state = self.state.read();
+        self.users.send_if_modified(|list| {
+            let is_changed = state.users.copy_to(list);
+            self.has_lost_its_users.fetch_or(is_changed && list.is_empty(), Ordering::Relaxed);
+            is_changed
+        });
+    }
 }
 
 /// What has changed since it was last taken.
@@ -148,6 +165,32 @@ impl Catalogue {
             .values()
             .filter(|l| !l.is_deleted && l.links.iter().any(|link| link == target));
         linked.map(|listing| listing.name.clone()).collect()
+    }
+
+    pub fn has_users(&self) -> bool {
+        !self.0.users.borrow().is_empty()
+    }
+
+    /// Whether the last user has gone since [`Self::forgive_lost_users`].
+    pub fn has_lost_its_users(&self) -> bool {
+        self.0.has_lost_its_users.load(Ordering::Relaxed)
+    }
+
+    pub fn forgive_lost_users(&self) {
+        self.0.has_lost_its_users.store(false, Ordering::Relaxed);
+    }
+
+    pub fn user(&self, name: &str) -> Option<Arc<User>> {
+        self.0.users.borrow().get(name).cloned()
+    }
+
+    pub fn watch_users(&self) -> watch::Receiver<UserList> {
+        self.0.users.subscribe()
+    }
+
+    /// Whether the node's file said the same when it last started.
+    pub fn knows(&self, declaration: &Declaration) -> bool {
+        self.0.state.read().users.knows(declaration)
     }
 
     pub fn members(&self) -> Vec<Member> {

@@ -12,6 +12,7 @@ use super::change::Move;
 use super::placement::{self, Loads};
 use super::roster::Roster;
 use super::super_stream::{Partition, SuperStream};
+use super::users::Users;
 use super::{
     Assignment, Change, Changed, Creation, FOUNDER, LOG, Link, Listing, LogKind, Mark, Member,
     Placement, Role, SuperCreation, Verdict,
@@ -31,6 +32,7 @@ pub(super) struct State {
     pub listings: BTreeMap<LogId, Arc<Listing>>,
     pub roster: Roster,
     pub super_streams: BTreeMap<String, SuperStream>,
+    pub users: Users,
     /// Oldest first.
     outcomes: VecDeque<Remembered>,
     /// These two follow from the listings. The names are by kind.
@@ -54,6 +56,8 @@ struct Saved {
     super_streams: BTreeMap<String, SuperStream>,
     #[prost(message, repeated, tag = "7")]
     outcomes: Vec<Remembered>,
+    #[prost(message, required, tag = "8")]
+    users: Users,
 }
 
 #[derive(Clone, Copy, Message)]
@@ -87,16 +91,17 @@ impl State {
             changed_at,
             super_streams: self.super_streams.clone(),
             outcomes: self.outcomes.iter().copied().collect(),
+            users: self.users.clone(),
         }
         .encode_to_vec()
         .into()
     }
 
     pub(super) fn restore(saved: &[u8]) -> Result<Self, Damage> {
-        let Saved { secret, last_id, listings, roster, changed_at, super_streams, outcomes } =
+        let Saved { secret, last_id, listings, roster, changed_at, super_streams, outcomes, users } =
             Saved::decode(saved)?;
         let mut state =
-            Self { changed_at, secret, last_id, roster, super_streams, ..Self::default() };
+            Self { changed_at, secret, last_id, roster, super_streams, users, ..Self::default() };
         state.outcomes = outcomes.into();
         listings.into_iter().for_each(|listing| state.insert(listing));
         Ok(state)
@@ -175,10 +180,11 @@ impl State {
 
     /// Returns also the id of the log or node that it concerns.
     pub(super) fn apply(&mut self, change: Change, changed: &mut Changed) -> (u64, Verdict) {
-        changed.may_rebalance |= !matches!(
-            change,
-            Change::Create(_) | Change::Made(_) | Change::Forget(_) | Change::Link(_)
-        );
+        changed.may_rebalance |= !change.is_of_users()
+            && !matches!(
+                change,
+                Change::Create(_) | Change::Made(_) | Change::Forget(_) | Change::Link(_)
+            );
         match change {
             Change::Create(creation) => self.create(*creation, changed),
             Change::Made(Mark { log, number }) => {
@@ -245,8 +251,16 @@ impl State {
             Change::Expel(node) => {
                 changed.logs.insert(LOG);
                 let expel = |members: &mut Vec<Member>| members.retain(|member| member.id != node);
-                (node, verdict(self.has_emptied(node) && self.roster.edit(expel)))
+                let is_expelled = self.has_emptied(node) && self.roster.edit(expel);
+                if is_expelled {
+                    self.users.forget_node(node);
+                }
+                (node, verdict(is_expelled))
             }
+            Change::AddUser(user) => (0, self.users.add(*user)),
+            Change::EditUser(edit) => (0, self.users.edit(*edit)),
+            Change::RemoveUser(name) => (0, self.users.remove(&name)),
+            Change::DeclareUsers(declaration) => (0, self.users.declare(declaration)),
         }
     }
 
@@ -325,6 +339,7 @@ impl State {
         }
         self.last_id = generation_start(generation);
         self.roster = Roster::of_founder();
+        self.users.restored();
         changed.logs.insert(LOG);
         for log in self.listings.keys().copied().collect::<Vec<_>>() {
             self.edit(log.0, changed, |listing| {

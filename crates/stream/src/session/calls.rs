@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fairtail_broker::stream::{LONGEST_REFERENCE, Start, Stream};
+use fairtail_broker::users::Verb;
 use tokio::sync::Semaphore;
 
 use super::{End, OUT_OF_ORDER, Session};
@@ -50,6 +51,16 @@ impl Session<'_> {
         };
         let number =
             |outcome: Result<u64, Code>| status(outcome.map(drop)).u64(outcome.unwrap_or(0));
+        if let Err(code) = self.authorize(&call).await {
+            // A refusal keeps the response's full length.
+            let refusal = match call {
+                Call::QuerySequence { .. } | Call::QueryOffset { .. } => number(Err(code)),
+                Call::Stats { .. } | Call::Partitions { .. } => status(Err(code)).u32(0),
+                _ => status(Err(code)),
+            };
+            self.outbox.send(refusal).await;
+            return Ok(());
+        }
         let response = match call {
             Call::Close => return Err(End(status(Ok(())).finish())),
             Call::ExchangeVersions(commands) => {
@@ -60,13 +71,8 @@ impl Session<'_> {
                     frame.u16(key).u16(1).u16(if key == key::PUBLISH { 2 } else { 1 })
                 })
             }
-            // A secret update.
             Call::SaslAuthenticate { mechanism, data } => {
-                let code = match mechanism {
-                    "PLAIN" => handshake::authenticate(mechanism, data).await,
-                    _ => Code::CannotChangeMechanism,
-                };
-                if code != Code::Ok {
+                if let Err(code) = self.update_secret(mechanism, data).await {
                     return Err(End(status(Err(code)).finish()));
                 }
                 status(Ok(()))
@@ -99,7 +105,8 @@ impl Session<'_> {
                 Err(code) => status(Err(code)).u32(0),
             },
             Call::Metadata { streams } => {
-                metadata::answer(self.host, &self.advertised, correlation, &streams).await
+                let check = |stream: &str| self.check(Verb::Look, stream);
+                metadata::answer(self.host, &self.advertised, correlation, &streams, check).await
             }
             Call::DeclarePublisher { publisher, name, stream } => {
                 status(self.declare_publisher(publisher, name, stream).await)
@@ -121,6 +128,23 @@ impl Session<'_> {
             }
         };
         self.outbox.send(response).await;
+        Ok(())
+    }
+
+    async fn update_secret(&self, mechanism: &str, data: &[u8]) -> Result<(), Code> {
+        if mechanism != "PLAIN" {
+            return Err(Code::CannotChangeMechanism);
+        }
+        let access = handshake::authenticate(&self.server.broker, mechanism, data).await?;
+        let before = self.access.borrow().clone();
+        if access.name() != before.name() {
+            return Err(Code::CannotChangeUser);
+        }
+        // Or an update just after a revocation would keep what was opened before it.
+        if !access.covers(&before) {
+            return Err(Code::AccessRefused);
+        }
+        self.access.send_replace(access);
         Ok(())
     }
 

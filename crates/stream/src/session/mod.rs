@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fairtail_broker::stream::News;
+use fairtail_broker::users::{Access, Verb};
 use tokio::io::AsyncRead;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::code::{Code, Fault, key};
@@ -14,22 +16,30 @@ use crate::handshake::Tuning;
 use crate::news::UsedStreams;
 use crate::outbox::Outbox;
 use crate::publishing::Publishers;
-use crate::request::Request;
+use crate::request::{Entries, Request};
 use crate::response::Frame;
 use crate::subscription::Subscription;
 use crate::{Address, LAST_WORDS, Server, VirtualHost};
 
 mod calls;
+mod guard;
 
 /// A client is dead after this many heartbeat intervals of silence.
 const SILENT_INTERVALS: u32 = 3;
 const REST_AFTER: Duration = Duration::from_secs(5);
+/// A user with a publish rate has a large frame taken in this many steps a second.
+const STEPS_A_SECOND: u32 = 20;
 
+const REVOKED: Fault =
+    Fault(Code::AccessRefused, "the user, its secret or a permission has been revoked");
 const OUT_OF_ORDER: Fault = Fault(Code::UnknownFrame, "the handshake is over");
 
 pub(crate) struct Session<'a> {
     server: &'a Server,
     host: VirtualHost<'a>,
+    access: &'a watch::Sender<Access>,
+    /// The user's publish rate as of the last read, so that a frame takes no lock for it.
+    publish_rate: Option<u32>,
     outbox: Outbox,
     advertised: Address,
     publishers: Publishers,
@@ -57,6 +67,7 @@ impl<'a> Session<'a> {
     pub(crate) fn new(
         server: &'a Server,
         host: VirtualHost<'a>,
+        access: &'a watch::Sender<Access>,
         outbox: Outbox,
         advertised: Address,
     ) -> Self {
@@ -65,6 +76,8 @@ impl<'a> Session<'a> {
         Self {
             server,
             host,
+            access,
+            publish_rate: None,
             outbox,
             advertised,
             publishers,
@@ -75,7 +88,11 @@ impl<'a> Session<'a> {
     }
 
     pub(crate) async fn run(mut self, frames: &mut Frames<impl AsyncRead + Unpin>, tuning: Tuning) {
-        let Err(End(last_frame)) = self.serve(frames, tuning).await;
+        let End(last_frame) = tokio::select! {
+            biased;
+            () = guard::revoked(&self.server.broker, self.access) => REVOKED.into(),
+            Err(end) = self.serve(frames, tuning) => end,
+        };
         self.subscriptions.clear();
         let confirmed = async {
             self.publishers.flush().await;
@@ -97,6 +114,7 @@ impl<'a> Session<'a> {
         checks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut heard_at = None;
         loop {
+            self.publish_rate = self.access.borrow().publish_rate();
             loop {
                 let unread_bytes = frames.unread_bytes();
                 // Not the agreed size, which rstream exceeds with a large batch.
@@ -133,9 +151,10 @@ impl<'a> Session<'a> {
 
     async fn handle(&mut self, request: Request<'_>, unread_bytes: usize) -> Result<(), End> {
         match request {
-            Request::Publish { publisher, entries } => {
-                self.publishers.gather(publisher, entries, unread_bytes).await;
-            }
+            Request::Publish { publisher, entries } => match self.publish_rate {
+                None => self.publishers.gather(publisher, entries, unread_bytes).await,
+                Some(rate) => self.publish_at(rate, publisher, entries).await?,
+            },
             Request::Credit { subscription, credit } => match self.subscriptions.get(&subscription)
             {
                 Some(known) => known.grant(credit),
@@ -146,7 +165,9 @@ impl<'a> Session<'a> {
                 }
             },
             Request::StoreOffset { consumer, stream: name, offset } => {
-                if let Ok(stream) = self.stream_for(consumer, name).await {
+                if self.check(Verb::Receive, name).is_ok()
+                    && let Ok(stream) = self.stream_for(consumer, name).await
+                {
                     let used = self.used.add(&stream, name);
                     used.has_stored_offset = true;
                     used.writer().store_offset(consumer, offset).await;
@@ -167,6 +188,32 @@ impl<'a> Session<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Nothing is read while this waits, so TCP slows the client.
+    async fn publish_at(
+        &mut self,
+        rate: u32,
+        publisher: u8,
+        mut entries: Entries<'_>,
+    ) -> Result<(), End> {
+        let step = rate.div_ceil(STEPS_A_SECOND) as usize;
+        loop {
+            let (messages, bytes) =
+                entries.take(step).fold((0u32, 0), |(messages, bytes), entry| {
+                    (messages.saturating_add(entry.messages), bytes + entry.bytes.len())
+                });
+            if messages == 0 {
+                return Ok(());
+            }
+            let due = self.access.borrow().book_publishing(messages);
+            if let Some(due) = due {
+                self.publishers.flush().await;
+                let wait = self.server.stopping.run_until_cancelled(tokio::time::sleep_until(due));
+                wait.await.ok_or(End(Bytes::new()))?;
+            }
+            self.publishers.gather(publisher, entries.by_ref().take(step), bytes).await;
+        }
     }
 
     /// Before a response, since the next request may already use the ids that a deletion frees.

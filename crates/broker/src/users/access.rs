@@ -1,0 +1,106 @@
+//! What one authenticated client may do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fairtail_cluster::catalogue::User;
+use fairtail_log::Millis;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::permission::{DEFAULT_HOST, Permission, Verb};
+
+const BURST: Duration = Duration::from_secs(1);
+
+/// One version of a user, ready for checks.
+pub(super) struct Account {
+    pub user: Arc<User>,
+    is_admin: bool,
+    permissions: Vec<Permission>,
+    /// When all that it has published here is paid for. Later versions share it.
+    paid_at: Arc<Mutex<Instant>>,
+}
+
+/// The user as it was when this was given out.
+#[derive(Clone)]
+pub struct Access {
+    /// None where there are no users, and anyone may do anything.
+    pub(super) account: Option<Arc<Account>>,
+    /// The one that the client proved.
+    pub(super) secret: Bytes,
+}
+
+impl Account {
+    pub(super) fn new(user: Arc<User>, earlier: Option<&Self>) -> Self {
+        let unused = || Arc::new(Mutex::new(Instant::now()));
+        Self {
+            is_admin: user.is_admin(),
+            permissions: user.allow.iter().filter_map(|text| Permission::parse(text)).collect(),
+            paid_at: earlier.map_or_else(unused, |earlier| earlier.paid_at.clone()),
+            user,
+        }
+    }
+
+    pub(super) fn secrets(&self, now: Millis) -> impl Iterator<Item = &Bytes> {
+        let User { secret, old_secret, grace_ends, .. } = &*self.user;
+        [secret].into_iter().chain((now < *grace_ends).then_some(old_secret))
+    }
+}
+
+impl Access {
+    fn user(&self) -> Option<&User> {
+        self.account.as_ref().map(|account| &*account.user)
+    }
+
+    /// None where there are no users.
+    pub fn name(&self) -> Option<&str> {
+        self.user().map(|user| &*user.name)
+    }
+
+    pub fn tenant(&self) -> Option<&str> {
+        self.user().map(|user| &*user.tenant).filter(|tenant| !tenant.is_empty())
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.account.as_ref().is_none_or(|account| account.is_admin)
+    }
+
+    /// Managing a queue touches every tenant, so a key that is bound to one never may.
+    pub fn allows_queue(&self, verb: Verb, name: &str) -> bool {
+        (verb != Verb::Manage || self.tenant().is_none()) && self.allows(verb, DEFAULT_HOST, name)
+    }
+
+    /// A stream's messages have no tenant, so a key that is bound to one may use no stream.
+    pub fn allows_stream(&self, verb: Verb, virtual_host: &str, name: &str) -> bool {
+        self.tenant().is_none() && self.allows(verb, virtual_host, name)
+    }
+
+    fn allows(&self, verb: Verb, virtual_host: &str, name: &str) -> bool {
+        self.account.as_ref().is_none_or(|account| {
+            account.is_admin
+                || account.permissions.iter().any(|one| one.allows(verb, virtual_host, name))
+        })
+    }
+
+    /// Whether nothing has been taken away since `earlier`.
+    pub fn covers(&self, earlier: &Self) -> bool {
+        let kept = |(now, then): (&User, &User)| {
+            now.tenant == then.tenant && then.allow.iter().all(|one| now.allow.contains(one))
+        };
+        self.is_admin() || self.user().zip(earlier.user()).is_some_and(kept)
+    }
+
+    /// Messages a second, to streams.
+    pub fn publish_rate(&self) -> Option<u32> {
+        self.user().map(|user| user.publish_rate).filter(|&rate| rate > 0)
+    }
+
+    /// Counts messages against the rate. Returns when they may be published, if not at once.
+    pub fn book_publishing(&self, messages: u32) -> Option<Instant> {
+        let (rate, now) = (self.publish_rate()?, Instant::now());
+        let mut paid_at = self.account.as_ref()?.paid_at.lock();
+        *paid_at = now.max(*paid_at) + Duration::from_secs(messages.into()) / rate;
+        (*paid_at > now + BURST).then(|| *paid_at - BURST)
+    }
+}

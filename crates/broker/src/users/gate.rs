@@ -1,0 +1,109 @@
+//! Authenticates clients against this node's catalogue, and tells when their access changes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fairtail_cluster::catalogue::User;
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use super::access::{Access, Account};
+use crate::Broker;
+
+/// Who can reach the node's ports, which decides what it does while there are no users.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exposure {
+    /// It serves anyone.
+    Loopback,
+    /// It serves anyone, unless it has had users since it started.
+    Insecure,
+    /// It serves nobody.
+    Network,
+}
+
+pub(crate) struct Gate {
+    exposure: Exposure,
+    /// Those who have been here. Each is replaced when the catalogue has a later version.
+    accounts: RwLock<HashMap<String, Arc<Account>>>,
+}
+
+impl Gate {
+    pub(crate) fn new(exposure: Exposure) -> Self {
+        Self { exposure, accounts: RwLock::default() }
+    }
+}
+
+impl Broker {
+    /// What a client gets without proving anything. None where there are users.
+    pub fn open_access(&self) -> Option<Access> {
+        let is_open = match self.gate.exposure {
+            Exposure::Loopback => !self.has_users(),
+            Exposure::Insecure => !self.has_users() && !self.catalogue.has_lost_its_users(),
+            Exposure::Network => false,
+        };
+        is_open.then(|| Access { account: None, secret: Bytes::new() })
+    }
+
+    pub fn has_users(&self) -> bool {
+        self.catalogue.has_users()
+    }
+
+    pub fn has_user(&self, name: &str) -> bool {
+        self.catalogue.user(name).is_some()
+    }
+
+    /// `is_proved` says whether the client has shown that it knows a secret.
+    pub fn authenticate(&self, name: &str, is_proved: impl Fn(&Bytes) -> bool) -> Option<Access> {
+        let account = self.account(self.catalogue.user(name)?);
+        let secret = account.secrets(self.clock.now()).find(|secret| is_proved(secret))?.clone();
+        Some(Access { account: Some(account), secret })
+    }
+
+    pub fn log_in(&self, name: &[u8], password: &[u8]) -> Option<Access> {
+        // Digests, so that the time tells nothing of the length either.
+        let given = Sha256::digest(password);
+        let is_proved = |secret: &Bytes| Sha256::digest(secret)[..].ct_eq(&given[..]).into();
+        self.authenticate(str::from_utf8(name).ok()?, is_proved)
+    }
+
+    /// Waits until `access` is out of date, and returns what the client has now, if anything.
+    pub async fn next_access(&self, access: &Access) -> Option<Access> {
+        let mut users = self.catalogue.watch_users();
+        let Some(account) = &access.account else {
+            while self.open_access().is_some() {
+                users.changed().await.ok()?;
+            }
+            return None;
+        };
+        let user = &account.user;
+        loop {
+            let now = self.authenticate(&user.name, |secret| *secret == access.secret)?;
+            if !now.account.as_ref().is_some_and(|now| Arc::ptr_eq(&now.user, user)) {
+                return Some(now);
+            }
+            let grace = Duration::from_millis(user.grace_ends.saturating_sub(self.clock.now()));
+            tokio::select! {
+                changed = users.changed() => changed.ok()?,
+                () = async { tokio::time::sleep(grace).await }, if access.secret != user.secret => {}
+            }
+        }
+    }
+
+    fn account(&self, user: Arc<User>) -> Arc<Account> {
+        let is_current = |account: &&Arc<Account>| Arc::ptr_eq(&account.user, &user);
+        if let Some(account) = self.gate.accounts.read().get(&user.name).filter(is_current) {
+            return account.clone();
+        }
+        let mut accounts = self.gate.accounts.write();
+        if accounts.len() == accounts.capacity() {
+            accounts.retain(|name, _| self.has_user(name));
+        }
+        let earlier = accounts.get(&user.name).map(|earlier| &**earlier);
+        let account = Arc::new(Account::new(user.clone(), earlier));
+        accounts.insert(user.name.clone(), account.clone());
+        account
+    }
+}

@@ -1,0 +1,115 @@
+//! Users, and who may do what. A change is in force on every live node once it is answered.
+
+mod access;
+mod gate;
+mod permission;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fairtail_cluster::catalogue::{self, Change, Declaration, Verdict};
+
+pub use access::Access;
+pub use fairtail_cluster::catalogue::{Allow, MOST_USERS, User, UserEdit};
+pub use gate::Exposure;
+pub(crate) use gate::Gate;
+pub use permission::Verb;
+
+use crate::logs::CatchUp;
+use crate::{Broker, Error};
+
+const NAMES_AT_ONCE: usize = 1024;
+const NEEDS_AN_ADMIN: &str = "one user must have the permission admin, and no tenant";
+
+pub fn is_permission(text: &str) -> bool {
+    text == User::ADMIN || permission::Permission::parse(text).is_some()
+}
+
+impl Broker {
+    pub async fn users(self: &Arc<Self>) -> Result<Vec<Arc<User>>, Error> {
+        self.refresh().await?;
+        Ok(self.catalogue.watch_users().borrow().values().cloned().collect())
+    }
+
+    pub async fn add_user(self: &Arc<Self>, user: User) -> Result<(), Error> {
+        let name = user.name.clone();
+        match self.change_users(Change::AddUser(Box::new(user))).await? {
+            Verdict::Changed => tracing::info!(?name, "added a user"),
+            Verdict::Unchanged => return Err(Error::Invalid("a user has this name".into())),
+            Verdict::Refused if self.catalogue.watch_users().borrow().len() >= MOST_USERS => {
+                return Err(Error::Invalid(format!("there can be {MOST_USERS} users")));
+            }
+            Verdict::Refused => return Err(Error::Invalid(NEEDS_AN_ADMIN.into())),
+        }
+        Ok(())
+    }
+
+    /// A secret that this replaces is accepted for `grace` more.
+    pub async fn edit_user(self: &Arc<Self>, edit: UserEdit, grace: Duration) -> Result<(), Error> {
+        let grace_ends =
+            if grace.is_zero() { 0 } else { self.clock.now() + grace.as_millis() as u64 };
+        let (name, has_new_secret) = (edit.name.clone(), edit.secret.is_some());
+        let edit = Box::new(UserEdit { grace_ends, ..edit });
+        let cause = format!("an admin has no tenant, and {NEEDS_AN_ADMIN}");
+        changed(self.change_users(Change::EditUser(edit)).await?, &cause)?;
+        tracing::info!(?name, has_new_secret, "changed a user");
+        Ok(())
+    }
+
+    pub async fn remove_user(self: &Arc<Self>, name: &str) -> Result<(), Error> {
+        changed(self.change_users(Change::RemoveUser(name.into())).await?, NEEDS_AN_ADMIN)?;
+        tracing::info!(?name, "removed a user");
+        Ok(())
+    }
+
+    /// Called at the start, to take over what has been edited in this node's file, if it has one.
+    /// Returns the names of its users that have been changed or removed by other means.
+    pub async fn declare_users(
+        self: &Arc<Self>,
+        file: Option<&[User]>,
+    ) -> Result<Vec<String>, Error> {
+        let users = file.unwrap_or_default();
+        let declaration = Declaration { node: self.host.node, users: users.into() };
+        if file.is_some() && !self.catalogue.knows(&declaration) {
+            self.change_users(Change::DeclareUsers(declaration)).await?;
+        }
+        self.catalogue.forgive_lost_users();
+        let differs = |user: &&User| self.catalogue.user(&user.name).as_deref() != Some(*user);
+        Ok(users.iter().filter(differs).map(|user| user.name.clone()).collect())
+    }
+
+    async fn change_users(self: &Arc<Self>, change: Change) -> Result<Verdict, Error> {
+        let outcome = self.change(change).await?;
+        self.spread(CatchUp { index: outcome.index, log: catalogue::LOG.0 }).await?;
+        Ok(outcome.verdict())
+    }
+
+    /// As [`Self::list_queues`], with only those that the client may use.
+    pub fn list_queues_for(
+        &self,
+        access: &Access,
+        prefix: &str,
+        after: &str,
+        most: usize,
+    ) -> Vec<String> {
+        if access.is_admin() {
+            return self.list_queues(prefix, after, most);
+        }
+        // In pages, so that matching does not hold the catalogue's lock.
+        let (mut found, mut page) = (Vec::new(), self.list_queues(prefix, after, NAMES_AT_ONCE));
+        while let Some(last) = page.last().filter(|_| found.len() < most).cloned() {
+            found.extend(page.into_iter().filter(|name| access.allows_queue(Verb::Look, name)));
+            page = self.list_queues(prefix, &last, NAMES_AT_ONCE);
+        }
+        found.truncate(most);
+        found
+    }
+}
+
+fn changed(verdict: Verdict, why_refused: &str) -> Result<(), Error> {
+    match verdict {
+        Verdict::Changed => Ok(()),
+        Verdict::Unchanged => Err(Error::NotFound),
+        Verdict::Refused => Err(Error::Invalid(why_refused.into())),
+    }
+}

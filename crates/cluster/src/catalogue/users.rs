@@ -1,0 +1,330 @@
+//! The users, and how the configuration files' lists and the API's changes combine.
+//!
+//! A file acts only by its edits: what it said at the last start is not said again. So neither a
+//! restart nor a node with an older copy undoes what has been changed since.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fairtail_log::Millis;
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+use super::{FOUNDER, Verdict};
+use crate::NodeId;
+
+pub const MOST_USERS: usize = 10_000;
+const REMEMBERED_VERSIONS: usize = 16;
+
+/// By name. A user that has not changed stays the same allocation.
+pub type UserList = BTreeMap<String, Arc<User>>;
+
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct User {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub secret: Bytes,
+    /// Empty for none.
+    #[prost(string, tag = "3")]
+    pub tenant: String,
+    #[prost(string, repeated, tag = "4")]
+    pub allow: Vec<String>,
+    /// Messages a second to streams; zero for no limit.
+    #[prost(uint32, tag = "5")]
+    pub publish_rate: u32,
+    /// It is accepted until `grace_ends`.
+    #[prost(bytes = "bytes", tag = "6")]
+    pub old_secret: Bytes,
+    #[prost(uint64, tag = "7")]
+    pub grace_ends: Millis,
+}
+
+/// What it leaves out stays as it is.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct UserEdit {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(bytes = "bytes", optional, tag = "2")]
+    pub secret: Option<Bytes>,
+    #[prost(string, optional, tag = "3")]
+    pub tenant: Option<String>,
+    #[prost(message, optional, tag = "4")]
+    pub allow: Option<Allow>,
+    #[prost(uint32, optional, tag = "5")]
+    pub publish_rate: Option<u32>,
+    /// For the secret that `secret` replaces; zero for no grace.
+    #[prost(uint64, tag = "7")]
+    pub grace_ends: Millis,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Allow {
+    #[prost(string, repeated, tag = "1")]
+    pub permissions: Vec<String>,
+}
+
+/// The users in one node's file.
+#[derive(Clone, PartialEq, Message)]
+pub struct Declaration {
+    #[prost(uint64, tag = "1")]
+    pub node: NodeId,
+    #[prost(message, repeated, tag = "2")]
+    pub users: Vec<User>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Users {
+    #[prost(btree_map = "string, message", tag = "1")]
+    current: BTreeMap<String, User>,
+    /// What each node's file said last. Here and in `filed`, secrets are digests.
+    #[prost(btree_map = "uint64, message", tag = "2")]
+    files: BTreeMap<NodeId, Entries>,
+    #[prost(btree_map = "string, message", tag = "3")]
+    filed: BTreeMap<String, Filed>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Entries {
+    #[prost(btree_map = "string, message", tag = "1")]
+    by_name: BTreeMap<String, User>,
+}
+
+/// What any file has said of one name.
+#[derive(Clone, PartialEq, Message)]
+struct Filed {
+    /// Oldest first.
+    #[prost(message, repeated, tag = "1")]
+    versions: Vec<User>,
+    #[prost(bool, tag = "2")]
+    is_withdrawn: bool,
+}
+
+impl fmt::Debug for User {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("User").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for UserEdit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("UserEdit").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl User {
+    pub const ADMIN: &str = "admin";
+
+    pub fn is_admin(&self) -> bool {
+        self.tenant.is_empty() && self.lists_admin()
+    }
+
+    pub fn is_bound_admin(&self) -> bool {
+        !self.tenant.is_empty() && self.lists_admin()
+    }
+
+    fn lists_admin(&self) -> bool {
+        self.allow.iter().any(|permission| permission == Self::ADMIN)
+    }
+
+    pub fn edited(mut self, edit: UserEdit) -> Self {
+        if let Some(secret) = edit.secret {
+            let old = std::mem::replace(&mut self.secret, secret);
+            self.old_secret = if edit.grace_ends == 0 { Bytes::new() } else { old };
+            self.grace_ends = edit.grace_ends;
+        }
+        self.tenant = edit.tenant.unwrap_or(self.tenant);
+        self.allow = edit.allow.map_or(self.allow, |allow| allow.permissions);
+        self.publish_rate = edit.publish_rate.unwrap_or(self.publish_rate);
+        self
+    }
+
+    fn digested(&self) -> Self {
+        let digest = Sha256::new().chain_update(&self.name).chain_update(&self.secret).finalize();
+        Self { secret: Bytes::copy_from_slice(&digest), ..self.clone() }
+    }
+}
+
+impl Entries {
+    fn of(users: &[User]) -> Self {
+        Self { by_name: users.iter().map(|user| (user.name.clone(), user.digested())).collect() }
+    }
+}
+
+impl Filed {
+    fn last(&self) -> Option<&User> {
+        self.versions.last().filter(|_| !self.is_withdrawn)
+    }
+}
+
+impl Users {
+    /// Brings `list` up to date, and returns whether that changed it.
+    pub(super) fn copy_to(&self, list: &mut UserList) -> bool {
+        let before = list.len();
+        list.retain(|name, user| self.current.get(name) == Some(user));
+        let kept = list.len();
+        for (name, user) in &self.current {
+            if !list.contains_key(name) {
+                list.insert(name.clone(), Arc::new(user.clone()));
+            }
+        }
+        kept != before || kept != list.len()
+    }
+
+    pub(super) fn add(&mut self, user: User) -> Verdict {
+        if self.current.contains_key(&user.name) {
+            return Verdict::Unchanged;
+        }
+        if self.current.len() >= MOST_USERS {
+            return Verdict::Refused;
+        }
+        self.put(user)
+    }
+
+    pub(super) fn edit(&mut self, edit: UserEdit) -> Verdict {
+        match self.current.get(&edit.name) {
+            Some(user) => self.put(user.clone().edited(edit)),
+            None => Verdict::Unchanged,
+        }
+    }
+
+    pub(super) fn remove(&mut self, name: &str) -> Verdict {
+        if self.current.contains_key(name) && !self.has_admin_besides(name) {
+            return Verdict::Refused;
+        }
+        self.current.remove(name).map_or(Verdict::Unchanged, |_| Verdict::Changed)
+    }
+
+    /// The API never locks itself, so it never takes the last user away either.
+    fn put(&mut self, user: User) -> Verdict {
+        if user.is_bound_admin() || !(user.is_admin() || self.has_admin_besides(&user.name)) {
+            return Verdict::Refused;
+        }
+        self.current.insert(user.name.clone(), user);
+        Verdict::Changed
+    }
+
+    fn has_admin_besides(&self, name: &str) -> bool {
+        self.current.values().any(|user| user.name != name && user.is_admin())
+    }
+
+    pub(super) fn knows(&self, Declaration { node, users }: &Declaration) -> bool {
+        self.files.get(node).map_or(users.is_empty(), |known| *known == Entries::of(users))
+    }
+
+    pub(super) fn declare(&mut self, Declaration { node, users }: Declaration) -> Verdict {
+        let now = Entries::of(&users);
+        let before = self.files.insert(node, now.clone());
+        for user in users {
+            let (entry, filed) = (user.digested(), self.filed.get(&user.name));
+            let is_known = match &before {
+                Some(before) => before.by_name.get(&user.name) == Some(&entry),
+                None => filed.is_some_and(|filed| filed.versions.contains(&entry)),
+            };
+            if !is_known {
+                self.take_from_file(user, entry);
+            }
+        }
+        let listed_before = before.unwrap_or_default().by_name.into_keys();
+        for name in listed_before.filter(|name| !now.by_name.contains_key(name)) {
+            let filed = self.filed.entry(name.clone()).or_default();
+            if !std::mem::replace(&mut filed.is_withdrawn, true) {
+                self.current.remove(&name);
+            }
+        }
+        Verdict::Changed
+    }
+
+    /// Changes only the fields that differ from the last entry of any file.
+    fn take_from_file(&mut self, user: User, entry: User) {
+        let filed = self.filed.entry(user.name.clone()).or_default();
+        let last = filed.last().cloned();
+        if last.as_ref() == Some(&entry) {
+            return;
+        }
+        filed.versions.drain(..filed.versions.len().saturating_sub(REMEMBERED_VERSIONS - 1));
+        filed.versions.push(entry.clone());
+        filed.is_withdrawn = false;
+        let user = match (last, self.current.remove(&user.name)) {
+            (Some(last), Some(current)) => current.edited(UserEdit {
+                secret: (entry.secret != last.secret).then_some(user.secret),
+                tenant: (entry.tenant != last.tenant).then_some(user.tenant),
+                allow: (entry.allow != last.allow).then_some(Allow { permissions: user.allow }),
+                publish_rate: (entry.publish_rate != last.publish_rate)
+                    .then_some(user.publish_rate),
+                ..UserEdit::default()
+            }),
+            // It was removed through the API, perhaps because this secret got out.
+            (Some(last), None) if last.secret == entry.secret => return,
+            _ => user,
+        };
+        self.current.insert(user.name.clone(), user);
+    }
+
+    pub(super) fn forget_node(&mut self, node: NodeId) {
+        self.files.remove(&node);
+    }
+
+    /// The restored node's file follows all the earlier ones.
+    pub(super) fn restored(&mut self) {
+        let last = self.filed.values().filter_map(Filed::last);
+        let by_name = last.map(|user| (user.name.clone(), user.clone())).collect();
+        self.files = [(FOUNDER, Entries { by_name })].into();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn user(name: &str, secret: &'static str, allow: &str) -> User {
+        let allow = vec![allow.into()];
+        User { name: name.into(), secret: secret.into(), allow, ..User::default() }
+    }
+
+    fn start(users: &mut Users, node: NodeId, app: Option<(&'static str, &str)>) -> Option<User> {
+        let app = app.map(|(secret, allow)| user("app", secret, allow));
+        let listed = [user("ops", "o", "admin")].into_iter().chain(app).collect();
+        users.declare(Declaration { node, users: listed });
+        users.current.get("app").cloned()
+    }
+
+    #[test]
+    fn a_file_acts_by_its_edits_alone() {
+        let (users, first) = (&mut Users::default(), Some(("1", "send:a")));
+        start(users, 1, first);
+        start(users, 2, first);
+        users.edit(UserEdit { name: "app".into(), secret: Some("2".into()), ..Default::default() });
+        assert_eq!(start(users, 1, first), Some(user("app", "2", "send:a")));
+        assert_eq!(start(users, 1, Some(("1", "send:b"))), Some(user("app", "2", "send:b")));
+        for stale in [2, 3] {
+            assert_eq!(start(users, stale, first), Some(user("app", "2", "send:b")));
+        }
+        users.remove("app");
+        assert_eq!(start(users, 1, Some(("1", "send:c"))), None);
+        assert_eq!(start(users, 1, Some(("3", "send:c"))), Some(user("app", "3", "send:c")));
+        assert_eq!(start(users, 1, None), None);
+        assert_eq!(start(users, 2, first), None);
+        assert_eq!(start(users, 4, first), None);
+        assert_eq!(start(users, 1, first), Some(user("app", "1", "send:a")));
+        users.restored();
+        assert_eq!(start(users, FOUNDER, None), None);
+    }
+
+    #[test]
+    fn the_api_always_leaves_an_admin() {
+        let mut users = Users::default();
+        assert_eq!(users.add(user("app", "a", "send:a")), Verdict::Refused);
+        assert_eq!(users.add(user("ops", "o", "admin")), Verdict::Changed);
+        assert_eq!(users.remove("ops"), Verdict::Refused);
+        let strip =
+            UserEdit { name: "ops".into(), allow: Some(Allow::default()), ..Default::default() };
+        assert_eq!(users.edit(strip.clone()), Verdict::Refused);
+        assert_eq!(users.add(user("root", "r", "admin")), Verdict::Changed);
+        assert_eq!(users.edit(strip), Verdict::Changed);
+    }
+}

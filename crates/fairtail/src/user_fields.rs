@@ -1,0 +1,70 @@
+//! A user's fields, as the configuration file and the admin API both spell them.
+//!
+//! No error quotes a value, since a secret may have been put in any field.
+
+use fairtail_broker::users::{Allow, User, UserEdit, is_permission};
+use serde_json::Value;
+
+pub(crate) const KEYS: [&str; 5] = ["name", "secret", "tenant", "allow", "publish-rate"];
+const MOST_PERMISSIONS: usize = 100;
+
+/// Null takes a tenant or a rate away.
+pub(crate) fn set(edit: &mut UserEdit, key: &str, value: &Value) -> Result<(), String> {
+    let text = |longest: usize, is_allowed: fn(char) -> bool| {
+        let is_valid =
+            |text: &&str| (1..=longest).contains(&text.len()) && text.chars().all(is_allowed);
+        value.as_str().filter(is_valid).map(String::from)
+    };
+    match key {
+        // It must fit in a SigV4 credential and in HTTP Basic.
+        "name" => {
+            edit.name = text(128, |c| c.is_ascii_alphanumeric() || "-_.@+".contains(c))
+                .ok_or("name is a string of 1 to 128 letters, digits or any of - _ . @ +")?;
+        }
+        "secret" => {
+            let secret = text(256, |c| !c.is_control())
+                .ok_or("secret is a string of 1 to 256 bytes, on one line")?;
+            edit.secret = Some(secret.into());
+        }
+        "tenant" if value.is_null() => edit.tenant = Some(String::new()),
+        "tenant" => {
+            let tenant = text(128, |c| c.is_ascii_graphic())
+                .ok_or("tenant is a string of 1 to 128 letters, digits or punctuation marks")?;
+            edit.tenant = Some(tenant);
+        }
+        "allow" => edit.allow = Some(Allow { permissions: permissions(value)? }),
+        "publish-rate" if value.is_null() => edit.publish_rate = Some(0),
+        "publish-rate" => {
+            let rate = value.as_u64().and_then(|rate| u32::try_from(rate).ok()).filter(|&n| n > 0);
+            edit.publish_rate =
+                Some(rate.ok_or("publish-rate is a whole number of messages a second, 1 or more")?);
+        }
+        _ => return Err(format!("a key is unknown; a user has {}", KEYS.join(", "))),
+    }
+    Ok(())
+}
+
+fn permissions(value: &Value) -> Result<Vec<String>, String> {
+    let list = value.as_array().filter(|list| list.len() <= MOST_PERMISSIONS).ok_or_else(|| {
+        format!(r#"allow is a list of up to {MOST_PERMISSIONS} permissions, such as ["send:jobs"]"#)
+    })?;
+    let check = |(place, item): (usize, &Value)| {
+        item.as_str().filter(|text| is_permission(text)).map(String::from).ok_or_else(|| {
+            format!("entry {place} of allow is not admin, send:NAME, receive:NAME or manage:NAME")
+        })
+    };
+    (1..).zip(list).map(check).collect()
+}
+
+/// A new user, from all its fields.
+pub(crate) fn whole(edit: UserEdit) -> Result<User, &'static str> {
+    if edit.name.is_empty() {
+        return Err("name is missing");
+    }
+    edit.secret.as_ref().ok_or("secret is missing")?;
+    let user = User { name: edit.name.clone(), ..User::default() }.edited(edit);
+    if user.is_bound_admin() {
+        return Err("an admin sees every tenant; leave out tenant, or the permission admin");
+    }
+    Ok(user)
+}

@@ -1,0 +1,194 @@
+//! `fairtail users`: shows and changes the users, through any member's admin API.
+
+use std::io::{BufRead, Read};
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use hyper::Method;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+
+use crate::admin_client::AdminClient;
+use crate::{cluster, serve};
+
+const USERS: &str = "/api/v1/users";
+/// More than the API takes, so that it is the one to refuse.
+const LONGEST_LINE: u64 = 1024;
+
+#[derive(Args)]
+pub(crate) struct Users {
+    #[command(flatten)]
+    admin: AdminClient,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show each user, without its secret
+    List,
+    /// Add a user, and print its secret
+    Add {
+        name: String,
+        #[command(flatten)]
+        fields: Fields,
+        #[command(flatten)]
+        secret: Secret,
+    },
+    /// Give a user a new secret, and print it
+    Rotate {
+        name: String,
+        /// How long the old secret still works, such as 1h
+        #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
+        grace: Duration,
+        #[command(flatten)]
+        secret: Secret,
+    },
+    /// Change a user's permissions, tenant or rate; what is left out stays
+    Set {
+        name: String,
+        #[command(flatten)]
+        fields: Fields,
+        /// Take all its permissions away
+        #[arg(long, conflicts_with = "allow")]
+        allow_nothing: bool,
+        /// Bind it to no tenant
+        #[arg(long, conflicts_with = "tenant")]
+        no_tenant: bool,
+        /// Let it publish at any rate
+        #[arg(long, conflicts_with = "publish_rate")]
+        no_publish_rate: bool,
+    },
+    /// Revoke a user, and end its connections
+    Remove { name: String },
+}
+
+#[derive(Args)]
+struct Fields {
+    /// All its permissions, with commas: admin, send:GLOB, receive:GLOB, manage:GLOB
+    #[arg(long, value_name = "PERMISSIONS", value_delimiter = ',')]
+    allow: Vec<String>,
+    /// The one tenant whose messages it sends and receives
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+    /// Messages a second to streams, on each node
+    #[arg(long, value_name = "N")]
+    publish_rate: Option<u32>,
+}
+
+#[derive(Args)]
+struct Secret {
+    /// Read the secret from standard input, instead of making one
+    #[arg(long)]
+    secret_stdin: bool,
+}
+
+impl Fields {
+    fn given(self) -> Value {
+        let allow: Vec<_> = self.allow.iter().map(|permission| permission.trim()).collect();
+        let all = [
+            ("allow", json!(Some(allow).filter(|allow| !allow.is_empty()))),
+            ("tenant", json!(self.tenant)),
+            ("publish-rate", json!(self.publish_rate)),
+        ];
+        all.into_iter().filter(|(_, value)| !value.is_null()).collect()
+    }
+}
+
+impl Secret {
+    /// Puts it in `body`, and returns it if the caller does not have it yet.
+    fn add_to(&self, body: &mut Value) -> Result<Option<String>, String> {
+        if self.secret_stdin {
+            let mut line = String::new();
+            let read = std::io::stdin().lock().take(LONGEST_LINE).read_line(&mut line);
+            read.map_err(|error| format!("cannot read the secret: {error}"))?;
+            body["secret"] =
+                line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into();
+            return Ok(None);
+        }
+        let mut random = [0; 20];
+        getrandom::fill(&mut random).map_err(|error| format!("cannot make a secret: {error}"))?;
+        let secret = const_hex::encode(random);
+        body["secret"] = secret.clone().into();
+        Ok(Some(secret))
+    }
+}
+
+pub(crate) fn run(Users { admin, json, action }: Users) -> Result<(), String> {
+    let runtime = serve::runtime("users", 0)?;
+    let send = |method, path: &str, body| runtime.block_on(admin.send::<Value>(method, path, body));
+    let path = |name: &str| format!("{USERS}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
+    let (done, name, secret) = match action {
+        Action::List => {
+            let list = send(Method::GET, USERS, None)?;
+            if json {
+                println!("{list:#}")
+            } else {
+                print_list(&list)
+            }
+            return Ok(());
+        }
+        Action::Add { name, fields, secret } => {
+            let mut body = fields.given();
+            body["name"] = name.clone().into();
+            let secret = secret.add_to(&mut body)?;
+            send(Method::POST, USERS, Some(body))?;
+            ("added", name, secret)
+        }
+        Action::Rotate { name, grace, secret } => {
+            let mut body = json!({ "grace-seconds": grace.as_secs() });
+            let secret = secret.add_to(&mut body)?;
+            send(Method::PUT, &format!("{}/secret", path(&name)), Some(body))?;
+            ("rotated", name, secret)
+        }
+        Action::Set { name, fields, allow_nothing, no_tenant, no_publish_rate } => {
+            let mut body = fields.given();
+            let cleared = [
+                (allow_nothing, "allow", json!([])),
+                (no_tenant, "tenant", Value::Null),
+                (no_publish_rate, "publish-rate", Value::Null),
+            ];
+            for (_, key, nothing) in cleared.into_iter().filter(|(is_asked, ..)| *is_asked) {
+                body[key] = nothing;
+            }
+            if body == json!({}) {
+                return Err("nothing to change; see `fairtail users set --help`".into());
+            }
+            send(Method::PATCH, &path(&name), Some(body))?;
+            ("changed", name, None)
+        }
+        Action::Remove { name } => {
+            send(Method::DELETE, &path(&name), None)?;
+            ("removed", name, None)
+        }
+    };
+    match secret {
+        Some(secret) if json => println!("{:#}", json!({ "name": name, "secret": secret })),
+        None if json => println!("{:#}", json!({ "name": name })),
+        // Alone on standard output, for a script to take.
+        Some(secret) => {
+            eprintln!("{done} {name}; its secret is shown only this once");
+            println!("{secret}");
+        }
+        None => println!("{done} {name}"),
+    }
+    Ok(())
+}
+
+fn print_list(list: &Value) {
+    let cell = |value: &Value| match value {
+        Value::String(text) => text.clone(),
+        Value::Number(number) => number.to_string(),
+        Value::Array(items) if !items.is_empty() => {
+            items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(",")
+        }
+        _ => "-".into(),
+    };
+    let row =
+        |user: &Value| ["name", "tenant", "publish-rate", "allow"].map(|key| cell(&user[key]));
+    let rows = list["users"].as_array().into_iter().flatten().map(row);
+    cluster::print_table(["NAME", "TENANT", "PUBLISH-RATE", "ALLOW"], rows);
+}

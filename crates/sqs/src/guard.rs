@@ -1,0 +1,85 @@
+//! What a caller may do and see. A denial comes before the queue is looked up, so it tells nothing
+//! of which queues exist.
+
+use std::collections::BTreeMap;
+
+use fairtail_broker::users::Verb;
+
+use crate::caller::Caller;
+use crate::error::{Error, Kind};
+use crate::redrive;
+
+const POLICY_TAGS: &str = "fairtail:";
+const SHED_TO: &str = "fairtail:shed-to";
+const DEDICATED: &str = "fairtail:dedicated";
+
+pub(crate) fn denied(what: &str) -> Error {
+    Kind::AccessDenied.with(format!("This user may not {what}."))
+}
+
+impl Caller<'_> {
+    /// Whether the caller has what its action needs, on this queue.
+    pub(crate) fn check(&self, queue: &str) -> Result<(), Error> {
+        if self.access.allows_queue(self.need, queue) {
+            return Ok(());
+        }
+        Err(denied(match self.need {
+            Verb::Send => "send to this queue",
+            Verb::Receive => "receive from this queue",
+            Verb::Manage => "manage this queue",
+            Verb::Look => "use this queue",
+        }))
+    }
+
+    /// Having messages moved to a queue is a way to send to it.
+    pub(crate) fn check_destination(&self, queue: &str) -> Result<(), Error> {
+        let is_allowed =
+            [Verb::Send, Verb::Manage].iter().any(|&verb| self.access.allows_queue(verb, queue));
+        is_allowed
+            .then_some(())
+            .ok_or_else(|| denied("send to the queue that messages would move to"))
+    }
+
+    pub(crate) fn check_attributes(
+        &self,
+        attributes: &BTreeMap<String, String>,
+    ) -> Result<(), Error> {
+        // A malformed one is refused where the others are parsed.
+        match attributes.get(redrive::POLICY).and_then(|text| redrive::parse_policy(text).ok()) {
+            Some(to) if !to.target.is_empty() => self.check_destination(&to.target),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_tags(&self, tags: &BTreeMap<String, String>) -> Result<(), Error> {
+        let targets = tags.iter().filter(|(key, _)| key.trim().eq_ignore_ascii_case(SHED_TO));
+        let mut targets = targets.map(|(_, target)| target.trim()).filter(|name| !name.is_empty());
+        targets.try_for_each(|target| self.check_destination(target))
+    }
+
+    /// Leaves a key that is bound to a tenant no tag that names another.
+    pub(crate) fn hide_other_tenants(&self, tags: &mut BTreeMap<String, String>) {
+        let Some(own) = self.access.tenant() else { return };
+        tags.retain(|key, value| {
+            if key == DEDICATED {
+                return std::mem::replace(value, own.into())
+                    .split_whitespace()
+                    .any(|one| one == own);
+            }
+            let named = key.strip_prefix(POLICY_TAGS).and_then(|rest| rest.split_once(':'));
+            named.is_none_or(|(_, tenant)| tenant == own)
+        });
+    }
+
+    /// Returns when the caller no longer has what its action needs.
+    pub(crate) async fn revoked(&self, queue: &str) -> Error {
+        let mut access = self.access.clone();
+        while let Some(next) = self.server.broker.next_access(&access).await {
+            if !next.allows_queue(self.need, queue) || next.tenant() != access.tenant() {
+                break;
+            }
+            access = next;
+        }
+        Kind::AccessDenied.with("The access that this request began with has been revoked.")
+    }
+}

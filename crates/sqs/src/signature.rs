@@ -1,0 +1,244 @@
+//! Checks AWS's Signature Version 4, in the Authorization header or in a presigned URL.
+//!
+//! The body is always part of what is signed, whatever `X-Amz-Content-Sha256` says. No error
+//! quotes the request: a client that has mixed up its key and its secret would get the secret back.
+
+use std::borrow::Cow;
+use std::time::UNIX_EPOCH;
+
+use bytes::Bytes;
+use fairtail_broker::users::Access;
+use fairtail_broker::{Broker, Clock};
+use hmac::{Hmac, KeyInit, Mac};
+use hyper::header::{AUTHORIZATION, HOST};
+use hyper::http::request::Parts;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
+use quick_cache::sync::Cache;
+use sha2::{Digest, Sha256};
+
+use crate::error::{Error, Kind};
+use crate::protocol::TARGET;
+
+const ALGORITHM: &str = "AWS4-HMAC-SHA256";
+const SIGNATURE: &str = "X-Amz-Signature";
+const WINDOW_SECONDS: u64 = 15 * 60;
+const LONGEST_EXPIRY_SECONDS: u64 = 7 * 24 * 3600;
+const LONGEST_SCOPE: usize = 128;
+const MOST_SIGNED_HEADERS: usize = 100;
+const CACHED_KEYS: usize = 4096;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
+
+/// The keys that have been derived from a secret for a day and a region.
+pub(crate) struct Keys(Cache<(Bytes, String), [u8; 32]>);
+
+/// What a request says of its signature.
+pub(crate) struct Claim<'a> {
+    /// `KEY/DAY/REGION/sqs/aws4_request`
+    credential: Cow<'a, str>,
+    signed_headers: Cow<'a, str>,
+    signature: Cow<'a, str>,
+    time: Cow<'a, str>,
+    lasts_seconds: u64,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self(Cache::new(CACHED_KEYS))
+    }
+}
+
+pub(crate) fn missing() -> Error {
+    Kind::MissingAuthenticationToken.with("The request must be signed, with Signature Version 4.")
+}
+
+fn incomplete(need: &str) -> Error {
+    Kind::IncompleteSignature.with(format!("A signature needs {need}."))
+}
+
+fn unknown_key() -> Error {
+    Kind::InvalidClientTokenId.with("The access key id is not the name of a user.")
+}
+
+impl<'a> Claim<'a> {
+    /// Checks all that needs no body.
+    pub(crate) fn of(head: &'a Parts, broker: &Broker) -> Result<Self, Error> {
+        let claim = match head.headers.get(AUTHORIZATION) {
+            Some(value) => Self::in_headers(value.to_str().unwrap_or_default(), head)?,
+            None => Self::in_query(head)?,
+        };
+        let (key, scope) = claim.key_and_scope();
+        let is_for_sqs = match scope.splitn(5, '/').collect::<Vec<_>>()[..] {
+            [day, _, "sqs", "aws4_request"] => claim.time.get(..8) == Some(day),
+            _ => false,
+        };
+        if !broker.has_user(key) {
+            return Err(unknown_key());
+        }
+        claim.check_time(Clock::start().now() / 1000)?;
+        if !is_for_sqs || scope.len() > LONGEST_SCOPE {
+            return Err(Kind::SignatureDoesNotMatch
+                .with("The credential must be KEY/DAY/REGION/sqs/aws4_request, for its own day."));
+        }
+        let names = || claim.signed_headers.split(';');
+        if names().count() > MOST_SIGNED_HEADERS || !names().is_sorted_by(|a, b| a < b) {
+            return Err(incomplete("its SignedHeaders in order, and each once"));
+        }
+        // Or a request could be sent elsewhere, or be made another action.
+        let is_signed = |header: &str| names().any(|name| name == header);
+        if !is_signed(HOST.as_str())
+            || (head.headers.contains_key(TARGET) && !is_signed(TARGET.as_str()))
+        {
+            return Err(incomplete("Host and X-Amz-Target among its SignedHeaders"));
+        }
+        Ok(claim)
+    }
+
+    fn in_headers(authorization: &'a str, head: &'a Parts) -> Result<Self, Error> {
+        let fields = authorization.strip_prefix(ALGORITHM);
+        let fields = fields.ok_or_else(|| incomplete("the algorithm AWS4-HMAC-SHA256"))?;
+        let field = |name: &str| {
+            let mut pairs = fields.split(',').filter_map(|pair| pair.trim().split_once('='));
+            pairs
+                .find(|pair| pair.0 == name)
+                .map(|pair| pair.1.into())
+                .ok_or_else(|| incomplete(name))
+        };
+        let time = head.headers.get("x-amz-date").and_then(|time| time.to_str().ok());
+        Ok(Self {
+            credential: field("Credential")?,
+            signed_headers: field("SignedHeaders")?,
+            signature: field("Signature")?,
+            time: time.ok_or_else(|| incomplete("the header X-Amz-Date"))?.into(),
+            lasts_seconds: WINDOW_SECONDS,
+        })
+    }
+
+    fn in_query(head: &Parts) -> Result<Self, Error> {
+        let field = |name: &str| {
+            let (_, value) =
+                parameters(head).find(|pair| pair.0 == name).ok_or_else(|| incomplete(name))?;
+            Ok::<_, Error>(Cow::from(String::from_utf8_lossy(&unescape(value)).into_owned()))
+        };
+        let signature = field(SIGNATURE).map_err(|_| missing())?;
+        if field("X-Amz-Algorithm")? != ALGORITHM {
+            return Err(incomplete("the algorithm AWS4-HMAC-SHA256"));
+        }
+        let lasts = field("X-Amz-Expires").map_or(Some(WINDOW_SECONDS), |text| text.parse().ok());
+        Ok(Self {
+            credential: field("X-Amz-Credential")?,
+            signed_headers: field("X-Amz-SignedHeaders")?,
+            signature,
+            time: field("X-Amz-Date")?,
+            lasts_seconds: lasts
+                .filter(|&seconds| seconds <= LONGEST_EXPIRY_SECONDS)
+                .ok_or_else(|| incomplete("an X-Amz-Expires of up to 604800 seconds"))?,
+        })
+    }
+
+    fn key_and_scope(&self) -> (&str, &str) {
+        self.credential.split_once('/').unwrap_or((&self.credential, ""))
+    }
+
+    fn check_time(&self, now: u64) -> Result<(), Error> {
+        let signed = seconds_since_1970(&self.time)
+            .ok_or_else(|| incomplete("an X-Amz-Date such as 20260131T235959Z"))?;
+        // SDKs know these words, and correct their clocks.
+        let cause = if now > signed + self.lasts_seconds {
+            format!("Signature expired: it is {} s old by this node's clock.", now - signed)
+        } else if signed > now + WINDOW_SECONDS {
+            format!(
+                "Signature not yet current: it is {} s ahead of this node's clock.",
+                signed - now
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Kind::SignatureDoesNotMatch.with(cause))
+    }
+
+    pub(crate) fn verify(
+        &self,
+        head: &Parts,
+        body: &[u8],
+        broker: &Broker,
+        Keys(keys): &Keys,
+    ) -> Result<Access, Error> {
+        let ((name, scope), request) = (self.key_and_scope(), self.digest(head, body));
+        let text = format!("{ALGORITHM}\n{}\n{scope}\n{request}", self.time);
+        let given = const_hex::decode_to_array::<_, 32>(&*self.signature).ok();
+        let is_proved = |secret: &Bytes| {
+            let id = (secret.clone(), scope.to_owned());
+            let cached = keys.get(&id);
+            let key = cached.unwrap_or_else(|| derive(secret, scope));
+            let is_right = given.is_some_and(|given| mac(&key, &text).verify_slice(&given).is_ok());
+            // Only now, so that strangers cannot fill the cache.
+            if is_right && cached.is_none() {
+                keys.insert(id, key);
+            }
+            is_right
+        };
+        broker.authenticate(name, is_proved).ok_or_else(|| match broker.has_user(name) {
+            true => Kind::SignatureDoesNotMatch.with(
+                "The signature does not match. Check the secret, and that no proxy changes the Host header or the path.",
+            ),
+            false => unknown_key(),
+        })
+    }
+
+    /// Of the canonical request. The path is not normalized, since it may name the queue.
+    fn digest(&self, head: &Parts, body: &[u8]) -> String {
+        let path = percent_encode(head.uri.path().as_bytes(), ESCAPED_IN_PATH);
+        let escape = |text| percent_encode(&unescape(text), ESCAPED).to_string();
+        let signed = parameters(head).filter(|pair| pair.0 != SIGNATURE);
+        let mut query: Vec<_> = signed.map(|(name, value)| (escape(name), escape(value))).collect();
+        query.sort_unstable();
+        let query: Vec<_> = query.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let mut hash =
+            Sha256::new_with_prefix(format!("{}\n{path}\n{}\n", head.method, query.join("&")));
+        for name in self.signed_headers.split(';') {
+            hash.update(name);
+            hash.update(":");
+            for (n, value) in head.headers.get_all(name).iter().enumerate() {
+                hash.update(if n > 0 { "," } else { "" });
+                let words = value.as_bytes().split(u8::is_ascii_whitespace);
+                for (n, word) in words.filter(|word| !word.is_empty()).enumerate() {
+                    hash.update(if n > 0 { " " } else { "" });
+                    hash.update(word);
+                }
+            }
+            hash.update("\n");
+        }
+        let body = const_hex::encode(Sha256::digest(body));
+        hash.update(format!("\n{}\n{body}", self.signed_headers));
+        const_hex::encode(hash.finalize())
+    }
+}
+
+fn parameters(head: &Parts) -> impl Iterator<Item = (&str, &str)> {
+    let pairs = head.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
+    pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+}
+
+/// As the Query protocol does, so that two requests with one signature mean the same.
+fn unescape(text: &str) -> Vec<u8> {
+    percent_decode(text.replace('+', " ").as_bytes()).collect()
+}
+
+fn seconds_since_1970(time: &str) -> Option<u64> {
+    let time = Some(time).filter(|time| time.len() == 16 && time.is_ascii())?;
+    let (year, month, day_and_hour) = (&time[..4], &time[4..6], &time[6..11]);
+    let spelt = format!("{year}-{month}-{day_and_hour}:{}:{}", &time[11..13], &time[13..]);
+    Some(humantime::parse_rfc3339(&spelt).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs())
+}
+
+fn mac(key: &[u8], text: &str) -> Hmac<Sha256> {
+    Hmac::new_from_slice(key).expect("a key of any length will do").chain_update(text)
+}
+
+fn derive(secret: &[u8], scope: &str) -> [u8; 32] {
+    let step = |key: &[u8], part| mac(key, part).finalize().into_bytes().into();
+    let mut parts = scope.split('/');
+    let first = step(&[b"AWS4", secret].concat(), parts.next().unwrap_or_default());
+    parts.fold(first, |key: [u8; 32], part| step(&key, part))
+}
