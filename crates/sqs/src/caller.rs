@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use fairtail_broker::queue::Queue;
+use fairtail_broker::queue::{Lane, Queue};
 use fairtail_broker::users::{Access, Verb};
 use hyper::header::{AUTHORIZATION, FORWARDED, HOST};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 
-use crate::Server;
 use crate::error::{Error, required};
 use crate::fields::{Text, is_name};
+use crate::{Server, lane_url};
 
 pub(crate) const ACCOUNT: &str = "000000000000";
 
@@ -74,14 +74,20 @@ impl Caller<'_> {
     }
 
     /// The last part of the queue's URL, or else of the request's path.
-    pub(crate) fn queue_name<'a>(&'a self, url: Option<&'a Text<'_>>) -> Result<&'a str, Error> {
-        let url = url.map_or(self.head.uri.path(), |url| url);
+    fn locate<'a>(&'a self, url: Option<&'a Text<'_>>) -> Result<(&'a str, Option<Lane>), Error> {
+        let (url, lane) = lane_url::split(url.map_or(self.head.uri.path(), |url| url));
         let name = url.trim_end_matches('/').rsplit('/').next();
         let name = required(name.filter(|name| !name.is_empty()), "QueueUrl")?;
-        self.check(name).map(|()| name)
+        Ok((name, self.check_lane(name, lane)?))
     }
 
+    pub(crate) fn queue_name<'a>(&'a self, url: Option<&'a Text<'_>>) -> Result<&'a str, Error> {
+        self.locate(url).map(|(name, _)| name)
+    }
+
+    /// As the URL's lane shows it to the caller's tenant.
     pub(crate) async fn queue(&self, url: Option<&Text<'_>>) -> Result<Queue, Error> {
-        Ok(self.server.broker.queue(self.queue_name(url)?).await?)
+        let (name, lane) = self.locate(url)?;
+        Ok(self.server.broker.queue(name).await?.narrowed(lane, self.access.tenant()))
     }
 }

@@ -3,14 +3,14 @@
 
 use std::collections::BTreeMap;
 
+use fairtail_broker::queue::{Lane, SHED_TO};
 use fairtail_broker::users::Verb;
 
 use crate::caller::Caller;
-use crate::error::{Error, Kind};
-use crate::redrive;
+use crate::error::{Error, Kind, invalid};
+use crate::{lane_url, redrive};
 
 const POLICY_TAGS: &str = "fairtail:";
-const SHED_TO: &str = "fairtail:shed-to";
 const DEDICATED: &str = "fairtail:dedicated";
 
 pub(crate) fn denied(what: &str) -> Error {
@@ -29,6 +29,28 @@ impl Caller<'_> {
             Verb::Manage => "manage this queue",
             Verb::Look => "use this queue",
         }))
+    }
+
+    /// Checks the queue, and then its lane.
+    pub(crate) fn check_lane(
+        &self,
+        queue: &str,
+        lane: Option<&str>,
+    ) -> Result<Option<Lane>, Error> {
+        self.check(queue)?;
+        let Some(lane) = lane.map(lane_url::parse).transpose()? else { return Ok(None) };
+        if self.need == Verb::Manage {
+            return Err(invalid(
+                "QueueUrl",
+                "it names a lane, and this action takes a whole queue",
+            ));
+        }
+        match (&lane, self.access.tenant()) {
+            (Lane::Tenant(named), Some(own)) if **named != *own => {
+                Err(denied("use another tenant's lane"))
+            }
+            _ => Ok(Some(lane)),
+        }
     }
 
     /// Having messages moved to a queue is a way to send to it.
@@ -52,9 +74,7 @@ impl Caller<'_> {
     }
 
     pub(crate) fn check_tags(&self, tags: &BTreeMap<String, String>) -> Result<(), Error> {
-        let targets = tags.iter().filter(|(key, _)| key.trim().eq_ignore_ascii_case(SHED_TO));
-        let mut targets = targets.map(|(_, target)| target.trim()).filter(|name| !name.is_empty());
-        targets.try_for_each(|target| self.check_destination(target))
+        tags.get(SHED_TO).map_or(Ok(()), |target| self.check_destination(target.trim()))
     }
 
     /// Leaves a key that is bound to a tenant no tag that names another.

@@ -8,6 +8,7 @@ mod definition;
 mod error;
 mod fields;
 mod guard;
+mod lane_url;
 mod leases;
 mod move_tasks;
 mod permissions;

@@ -10,7 +10,7 @@ use crate::caller::Caller;
 use crate::definition::{Definition, checked_tags, configure};
 use crate::error::{Error, in_range, invalid, required};
 use crate::fields::{List, Map, Text, is_fifo};
-use crate::{queue_attributes, redrive};
+use crate::{lane_url, queue_attributes, redrive};
 
 const LONGEST_LIST: u32 = 1000;
 /// More than there are names, so a longer map has an unknown one among those kept.
@@ -103,9 +103,11 @@ pub(crate) async fn delete(caller: &Caller<'_>, request: Request<'_>) -> Result<
 
 pub(crate) async fn find(caller: &Caller<'_>, request: Request<'_>) -> Result<Found, Error> {
     let name = required(request.queue_name, "QueueName")?;
-    caller.check(&name)?;
-    caller.server.broker.queue(&name).await?;
-    Ok(Found { queue_url: caller.queue_url(&name) })
+    let (name, lane) = lane_url::split(&name);
+    let lane = caller.check_lane(name, lane)?;
+    caller.server.broker.queue(name).await?;
+    let url = caller.queue_url(name);
+    Ok(Found { queue_url: lane.map(|lane| lane_url::join(&url, &lane)).unwrap_or(url) })
 }
 
 impl Request<'_> {
@@ -191,6 +193,8 @@ pub(crate) async fn tag(caller: &Caller<'_>, request: Request<'_>) -> Result<(),
         checked_tags(required(Some(request.tags.0).filter(|tags| !tags.is_empty()), "Tags")?)?;
     let queue = caller.queue(request.queue_url.as_ref()).await?;
     caller.check_tags(&tags)?;
+    let name = caller.queue_name(request.queue_url.as_ref())?;
+    redrive::check_shed_target(&caller.server.broker, name, &tags).await?;
     configure(&queue, SettingsChange { tags, ..SettingsChange::default() }).await
 }
 

@@ -73,7 +73,7 @@ pub(crate) async fn poll(
     let most = in_range(request.max_number_of_messages, 1..=10, "MaxNumberOfMessages")?;
     let name = caller.queue_name(request.queue_url.as_ref())?;
     let poll = Poll {
-        request: if is_fifo(name) { attempt(caller, request)? } else { 0 },
+        request: if is_fifo(name) { attempt(request)? } else { 0 },
         most: most.unwrap_or(1),
         visibility_seconds: in_range(
             request.visibility_timeout,
@@ -90,11 +90,9 @@ pub(crate) async fn poll(
 }
 
 /// A receive with no id is given one, so that the node can repeat it at another leader.
-fn attempt(caller: &Caller<'_>, request: &Receive<'_>) -> Result<u64, Error> {
+fn attempt(request: &Receive<'_>) -> Result<u64, Error> {
     let given = check_id(&request.receive_request_attempt_id, "ReceiveRequestAttemptId")?;
-    // One tenant's id must not repeat another's receive. Neither can hold a space.
-    let own = |id| Sha256::digest(format!("{} {id}", caller.access.tenant().unwrap_or_default()));
-    let hash = given.map_or_else(|| Sha256::digest(Uuid::new_v4()), own);
+    let hash = given.map_or_else(|| Sha256::digest(Uuid::new_v4()), Sha256::digest);
     Ok(u64::from_be_bytes(*hash.first_chunk().expect("the hash is longer")).max(1))
 }
 

@@ -25,5 +25,7 @@ pub(super) async fn show(call: Call<'_>) -> Answer {
         "visible": queue.counts.visible,
         "in-flight": queue.counts.in_flight,
         "delayed": queue.counts.delayed,
+        "shed": queue.shed,
+        "throttled": queue.throttled,
     }))
 }
