@@ -98,7 +98,10 @@ def publish_frame(
 
 
 class Wire:
-    def __init__(self, node: Server, timeout: float = 30) -> None:
+    def __init__(
+        self, node: Server, timeout: float = 30, login: tuple[str, str] = ("guest", "guest")
+    ) -> None:
+        self.login = "\0".join(["", *login]).encode()
         self.socket = socket.create_connection(("127.0.0.1", node.stream_port), timeout=timeout)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.input = self.socket.makefile("rb")
@@ -109,9 +112,11 @@ class Wire:
         self.input.close()
         self.socket.close()
 
-    def authenticate(self, data: bytes = b"\0guest\0guest", mechanism: str = "PLAIN") -> int:
+    def authenticate(self, data: bytes | None = None, mechanism: str = "PLAIN") -> int:
         assert self.code(PEER_PROPERTIES, pairs({})) == self.code(SASL_HANDSHAKE) == 1
-        return self.code(AUTHENTICATE, string(mechanism) + sized(data))
+        return self.code(
+            AUTHENTICATE, string(mechanism) + sized(self.login if data is None else data)
+        )
 
     def tune(self, heartbeat: int = 0, max_frame: int = 1 << 20) -> Self:
         assert self.authenticate() == 1

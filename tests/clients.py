@@ -14,7 +14,7 @@ from botocore.exceptions import ClientError
 from installs import OLD_BOTOCORE, python_with
 
 
-def sqs_client(node, region="us-east-1", speaks_query=False):
+def sqs_client(node, region="us-east-1", speaks_query=False, login=None):
     session = botocore.session.get_session()
     if speaks_query:
         # Today's client, with the model of SQS from before it spoke JSON.
@@ -22,6 +22,8 @@ def sqs_client(node, region="us-east-1", speaks_query=False):
         loader = session.get_component("data_loader")
         model = json.loads((models / "sqs/2012-11-05/service-2.json").read_text())
         loader.load_service_model = functools.partial(with_model, model, loader.load_service_model)
+    if login:
+        session.set_credentials(*login)
     config = Config(retries={"total_max_attempts": 1}, parameter_validation=False)
     client = boto3.Session(botocore_session=session).client
     return client("sqs", endpoint_url=node.sqs_url, region_name=region, config=config)

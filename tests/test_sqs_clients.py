@@ -1,14 +1,29 @@
-"""Unmodified clients beside boto3, each in a process of its own."""
+"""Unmodified clients beside boto3, each in a process of its own, and each signing as a user."""
 
 import json
 import os
 import subprocess
 import time
 
-from clients import counts
+import pytest
+from clients import counts, sqs_client
 from installs import OLD_BOTOCORE, PROGRAMS, javascript, output_of, python_with
+from logins import config_of
 
-from harness.process import wait_for
+from harness.node import Node
+from harness.process import DUMMY_KEYS, wait_for
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("signed")
+    user = {
+        "name": DUMMY_KEYS["AWS_ACCESS_KEY_ID"],
+        "secret": DUMMY_KEYS["AWS_SECRET_ACCESS_KEY"],
+        "allow": ["send:test-*", "receive:test-*", "manage:test-*", "send:absent"],
+    }
+    with Node(directory, config_of(directory, user)) as node:
+        yield node
 
 
 def test_the_aws_cli(node, name):
@@ -61,7 +76,8 @@ def test_the_javascript_passes_its_linter():
     assert javascript()("npx", "--no", "eslint", ".") == ""
 
 
-def test_a_celery_worker_with_retries_and_countdowns(node, json_sqs, name, tmp_path):
+def test_a_celery_worker_with_retries_and_countdowns(node, name, tmp_path):
+    sqs = sqs_client(node)
     programs, runs = python_with("celery", "celery[sqs]==5.7.0", "kombu==5.7.0"), tmp_path / "runs"
     runs.touch()
     env = os.environ | {"SQS_ADDRESS": node.sqs_address, "QUEUE_PREFIX": name, "RUNS": str(runs)}
@@ -71,7 +87,7 @@ def test_a_celery_worker_with_retries_and_countdowns(node, json_sqs, name, tmp_p
             began = time.time()
             output_of([programs / "python", PROGRAMS / "celery_app.py"], env=env)
             wait_for(lambda: len(runs.read_text().splitlines()) >= 24, 120, 0.1)
-            wait_for(lambda: counts(json_sqs, f"{name}celery") == (0, 0, 0), 60, 0.1)
+            wait_for(lambda: counts(sqs, f"{name}celery") == (0, 0, 0), 60, 0.1)
         finally:
             worker.terminate()
     lines = [line.split() for line in runs.read_text().splitlines()]

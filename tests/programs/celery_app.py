@@ -5,7 +5,8 @@ import time
 
 from celery import Celery
 
-app = Celery(broker=f"sqs://key:secret@{os.environ['SQS_ADDRESS']}")
+login = f"{os.environ['AWS_ACCESS_KEY_ID']}:{os.environ['AWS_SECRET_ACCESS_KEY']}"
+app = Celery(broker=f"sqs://{login}@{os.environ['SQS_ADDRESS']}")
 app.conf.broker_transport_options = {
     "is_secure": False,
     "region": "us-east-1",

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_cluster::catalogue::User;
+use fairtail_cluster::catalogue::{Catalogue, User};
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
@@ -30,6 +30,17 @@ pub(crate) struct Gate {
     accounts: RwLock<HashMap<String, Arc<Account>>>,
 }
 
+impl Exposure {
+    fn is_open(self, catalogue: &Catalogue) -> bool {
+        !catalogue.has_users()
+            && match self {
+                Self::Loopback => true,
+                Self::Insecure => !catalogue.has_lost_its_users(),
+                Self::Network => false,
+            }
+    }
+}
+
 impl Gate {
     pub(crate) fn new(exposure: Exposure) -> Self {
         Self { exposure, accounts: RwLock::default() }
@@ -39,11 +50,7 @@ impl Gate {
 impl Broker {
     /// What a client gets without proving anything. None where there are users.
     pub fn open_access(&self) -> Option<Access> {
-        let is_open = match self.gate.exposure {
-            Exposure::Loopback => !self.has_users(),
-            Exposure::Insecure => !self.has_users() && !self.catalogue.has_lost_its_users(),
-            Exposure::Network => false,
-        };
+        let is_open = self.gate.exposure.is_open(&self.catalogue);
         is_open.then(|| Access { account: None, secret: Bytes::new() })
     }
 
@@ -105,5 +112,42 @@ impl Broker {
         let account = Arc::new(Account::new(user.clone(), earlier));
         accounts.insert(user.name.clone(), account.clone());
         account
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fairtail_cluster::Machine;
+    use fairtail_cluster::catalogue::{Change, Command, Declaration};
+    use fairtail_log::{Kind, Payload, Record};
+    use prost::Message;
+
+    use super::*;
+
+    #[test]
+    fn losing_the_last_user_opens_only_a_node_on_loopback() {
+        let catalogue = Catalogue::default();
+        let mut machine = catalogue.machine();
+        machine.restore(Catalogue::first_state(Bytes::new())).unwrap();
+        let mut open_with = |index, users| {
+            let change = Some(Change::DeclareUsers(Declaration { node: 1, users }));
+            let (command, payload) =
+                (Command { change, token: 0 }.encode_to_vec().into(), Payload::default());
+            let record = Record {
+                index,
+                term: 2,
+                kind: Kind::Command,
+                time: 0,
+                first_offset: 0,
+                payload,
+                command,
+            };
+            machine.apply(&record, 0).unwrap();
+            [Exposure::Loopback, Exposure::Insecure, Exposure::Network]
+                .map(|one| one.is_open(&catalogue))
+        };
+        assert_eq!(open_with(2, vec![]), [true, true, false]);
+        assert_eq!(open_with(3, vec![User::default()]), [false, false, false]);
+        assert_eq!(open_with(4, vec![]), [true, false, false]);
     }
 }
