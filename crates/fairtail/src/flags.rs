@@ -19,6 +19,7 @@ use url::Url;
 
 use crate::admin_client::AdminClient;
 use crate::config_file::{self, File};
+use crate::simulate::Simulate;
 use crate::streams::Streams;
 use crate::users::Users;
 
@@ -30,6 +31,8 @@ pub(crate) enum Command {
     Serve(Box<Serve>),
     /// Check every manifest and fragment in an object store
     Verify(Verify),
+    /// Compare the isolation modes on a scenario or your own trace, in virtual time
+    Simulate(Box<Simulate>),
     /// See and change a cluster, or start one to try
     Cluster(Cluster),
     /// See and change who may do what
@@ -319,7 +322,9 @@ pub(crate) fn parse() -> Result<Command, String> {
     let config = match &parsed {
         Command::Serve(flags) => &flags.config,
         Command::Verify(flags) => &flags.config,
-        Command::Users(_) | Command::Cluster(_) | Command::Streams(_) => &None,
+        Command::Users(_) | Command::Cluster(_) | Command::Streams(_) | Command::Simulate(_) => {
+            &None
+        }
     };
     let Some(path) = config else { return Ok(parsed) };
     let File { defaults, queues, users } =

@@ -10,6 +10,7 @@ mod listener;
 mod local_cluster;
 mod member;
 mod serve;
+mod simulate;
 mod streams;
 mod user_fields;
 mod users;
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
             }
             Command::Users(flags) => users::run(flags).map_err(|problem| (problem, 1)),
             Command::Verify(flags) => verify::run(&flags),
+            Command::Simulate(flags) => simulate::run(*flags),
             Command::Streams(flags) => streams::run(flags).map_err(|problem| (problem, 1)),
             Command::Cluster(flags) => cluster::run(flags).map_err(|problem| (problem, 1)),
         });
