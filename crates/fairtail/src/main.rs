@@ -12,6 +12,8 @@ mod member;
 mod serve;
 mod simulate;
 mod streams;
+mod user_fields;
+mod users;
 mod verify;
 
 use std::io::IsTerminal;
@@ -32,6 +34,7 @@ fn main() -> ExitCode {
                 start_logging(&flags);
                 serve::run(&flags).map_err(|problem| (problem, 1))
             }
+            Command::Users(flags) => users::run(flags).map_err(|problem| (problem, 1)),
             Command::Verify(flags) => verify::run(&flags),
             Command::Simulate(flags) => simulate::run(*flags),
             Command::Streams(flags) => streams::run(flags).map_err(|problem| (problem, 1)),

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use fairtail_broker::queue::{MOST_TAGS, SettingsChange};
+use fairtail_broker::users::Verb;
 use serde::{Deserialize, Serialize};
 
 use crate::caller::Caller;
 use crate::definition::{Definition, checked_tags, configure};
 use crate::error::{Error, in_range, invalid, required};
 use crate::fields::{List, Map, Text, is_fifo};
-use crate::{queue_attributes, redrive};
+use crate::{lane_url, queue_attributes, redrive};
 
 const LONGEST_LIST: u32 = 1000;
 /// More than there are names, so a longer map has an unknown one among those kept.
@@ -68,10 +69,32 @@ pub(crate) struct Described {
 
 pub(crate) async fn create(caller: &Caller<'_>, request: Request<'_>) -> Result<Found, Error> {
     let name = required(request.queue_name, "QueueName")?;
-    Definition::new(&name, &request.attributes.0, request.tags.0)?
-        .create(&caller.server.broker)
-        .await?;
+    let (attributes, tags) = (request.attributes.0, request.tags.0);
+    let leave = (caller.check(&name))
+        .and_then(|()| caller.check_attributes(&attributes))
+        .and_then(|()| caller.check_tags(&tags));
+    match leave {
+        Ok(()) => Definition::new(&name, &attributes, tags)?.create(&caller.server.broker).await?,
+        // Many clients find their queue by creating it.
+        Err(_) if exists_alike(caller, &name, &attributes).await? => {}
+        Err(denial) => return Err(denial),
+    }
     Ok(Found { queue_url: caller.queue_url(&name) })
+}
+
+async fn exists_alike(
+    caller: &Caller<'_>,
+    name: &str,
+    attributes: &BTreeMap<String, String>,
+) -> Result<bool, Error> {
+    if !caller.access.allows_queue(Verb::Look, name) {
+        return Ok(false);
+    }
+    let wanted = queue_attributes::parse(attributes, is_fifo(name))?;
+    match caller.server.broker.queue(name).await {
+        Err(fairtail_broker::Error::NotFound) => Ok(false),
+        queue => Ok(queue?.describe().await?.settings.has_attributes_of(&wanted)),
+    }
 }
 
 pub(crate) async fn delete(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
@@ -80,8 +103,11 @@ pub(crate) async fn delete(caller: &Caller<'_>, request: Request<'_>) -> Result<
 
 pub(crate) async fn find(caller: &Caller<'_>, request: Request<'_>) -> Result<Found, Error> {
     let name = required(request.queue_name, "QueueName")?;
-    caller.server.broker.queue(&name).await?;
-    Ok(Found { queue_url: caller.queue_url(&name) })
+    let (name, lane) = lane_url::split(&name);
+    let lane = caller.check_lane(name, lane)?;
+    caller.server.broker.queue(name).await?;
+    let url = caller.queue_url(name);
+    Ok(Found { queue_url: lane.map(|lane| lane_url::join(&url, &lane)).unwrap_or(url) })
 }
 
 impl Request<'_> {
@@ -103,7 +129,8 @@ impl Request<'_> {
 pub(crate) fn list(caller: &Caller<'_>, request: &Request<'_>) -> Result<Listed, Error> {
     let ((after, most), prefix) =
         (request.page()?, request.queue_name_prefix.as_deref().unwrap_or_default());
-    Ok(request.listed(caller, caller.server.broker.list_queues(prefix, after, most), most))
+    let names = caller.server.broker.list_queues_for(&caller.access, prefix, after, most);
+    Ok(request.listed(caller, names, most))
 }
 
 pub(crate) async fn list_sources(
@@ -112,8 +139,11 @@ pub(crate) async fn list_sources(
 ) -> Result<Sources, Error> {
     let ((after, most), url) = (request.page()?, request.queue_url.as_ref());
     caller.queue(url).await?;
-    let names =
-        caller.server.broker.dead_letter_sources(caller.queue_name(url)?, after, most).await?;
+    let asked = if caller.access.is_admin() { most } else { usize::MAX };
+    let mut names =
+        caller.server.broker.dead_letter_sources(caller.queue_name(url)?, after, asked).await?;
+    names.retain(|name| caller.check(name).is_ok());
+    names.truncate(most);
     let Listed { queue_urls, next_token } = request.listed(caller, names, most);
     Ok(Sources { queue_urls, next_token })
 }
@@ -142,8 +172,9 @@ pub(crate) async fn list_tags(
     caller: &Caller<'_>,
     request: Request<'_>,
 ) -> Result<Described, Error> {
-    let description = caller.queue(request.queue_url.as_ref()).await?.describe().await?;
-    Ok(Described { tags: description.settings.tags, ..Described::default() })
+    let mut tags = caller.queue(request.queue_url.as_ref()).await?.describe().await?.settings.tags;
+    caller.hide_other_tenants(&mut tags);
+    Ok(Described { tags, ..Described::default() })
 }
 
 pub(crate) async fn set_attributes(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
@@ -151,6 +182,7 @@ pub(crate) async fn set_attributes(caller: &Caller<'_>, request: Request<'_>) ->
         required(Some(request.attributes.0).filter(|map| !map.is_empty()), "Attributes")?;
     let url = request.queue_url.as_ref();
     let (queue, name) = (caller.queue(url).await?, caller.queue_name(url)?);
+    caller.check_attributes(&attributes)?;
     let change = queue_attributes::parse(&attributes, is_fifo(name))?;
     redrive::check_target(&caller.server.broker, name, change.dead_letters.as_ref()).await?;
     configure(&queue, change).await
@@ -160,6 +192,7 @@ pub(crate) async fn tag(caller: &Caller<'_>, request: Request<'_>) -> Result<(),
     let tags =
         checked_tags(required(Some(request.tags.0).filter(|tags| !tags.is_empty()), "Tags")?)?;
     let queue = caller.queue(request.queue_url.as_ref()).await?;
+    caller.check_tags(&tags)?;
     let name = caller.queue_name(request.queue_url.as_ref())?;
     redrive::check_shed_target(&caller.server.broker, name, &tags).await?;
     configure(&queue, SettingsChange { tags, ..SettingsChange::default() }).await
