@@ -1,8 +1,10 @@
 """Requests that no SDK would send."""
 
+import contextlib
 import json
 import random
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from clients import counts
@@ -88,3 +90,20 @@ def test_connections_over_the_limit_are_closed(start):
     with pytest.raises(ConnectionError):
         Sqs(node.sqs_address).call("ListQueues")
     assert first.call("ListQueues") == {}
+
+
+def test_bodies_that_never_come_hold_up_no_other(node, json_sqs, name):
+    queue = json_sqs.create_queue(QueueName=name)["QueueUrl"]
+    with contextlib.ExitStack() as stalled:
+        for _ in range(100):
+            head = b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 8000000\r\n\r\n"
+            stalled.enter_context(connect(node)).sendall(head + bytes(40_000))
+        Sqs(node.sqs_address, timeout=9).send(queue, [("a", "x" * 1_000_000)])
+    assert counts(json_sqs, queue) == (1, 0, 0)
+
+
+def test_more_large_bodies_than_fit_in_memory_all_arrive(node):
+    body = b"{" + b" " * 7_999_998 + b"}"
+    with ThreadPoolExecutor(48) as pool:
+        sent = pool.map(lambda _: Sqs(node.sqs_address).post("ListQueues", body), range(48))
+        assert [response.status for response, _ in sent] == [200] * 48

@@ -9,11 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import rstream
 from botocore.exceptions import ClientError
-from clients import receive, refused, sqs_client, subscribe, take
+from clients import attributes_of, counts, receive, redrive_to, refused, sqs_client, subscribe, take
 from logins import ADMIN, MARK, OPS, api, cli, config_of, login, user
 
 from harness import wire
 from harness.node import Node
+from harness.process import wait_for
 from harness.wire import Wire, sized, string
 
 
@@ -251,3 +252,30 @@ def test_a_bad_request_about_a_user_changes_nothing_and_quotes_nothing(start, tm
     ]:
         assert api(node, OPS, method, f"/api/v1/users{path}", body).status == status
     assert listed(node) == before
+
+
+def test_a_move_task_sends_nothing_back_to_a_queue_that_its_user_may_not_use(start, tmp_path):
+    node = start(config_of(tmp_path, ADMIN, user("mover", "manage:dead", "manage:mine")))
+    ops, mover = sqs_client(node, login=OPS), sqs_client(node, login=login("mover"))
+    ops.create_queue(QueueName="dead")
+    ops.create_queue(QueueName="mine", Attributes=redrive_to(ops, "dead"))
+    ops.create_queue(QueueName="far", tags={"fairtail:max-age": "1ms", "fairtail:shed-to": "dead"})
+    ops.send_message(QueueUrl="far", MessageBody="late")
+    wait_for(lambda: counts(ops, "dead") == (1, 0, 0) and counts(ops, "far") == (0, 0, 0))
+    ops.untag_queue(QueueUrl="far", TagKeys=["fairtail:max-age"])
+    source = {"SourceArn": attributes_of(ops, "dead")["QueueArn"]}
+    for sqs, status, back in (mover, "FAILED", 0), (ops, "COMPLETED", 1):
+        sqs.start_message_move_task(**source)
+        wait_for(
+            lambda s=status: ops.list_message_move_tasks(**source)["Results"][0]["Status"] == s
+        )
+        assert counts(ops, "far") == (back, 0, 0)
+
+
+def test_lifting_a_publish_rate_frees_a_connection_that_waits(start, tmp_path):
+    node = start(config_of(tmp_path, ADMIN, user("slow", "admin", **{"publish-rate": 1})))
+    client = Wire(node, login=login("slow")).open().publishing("s")
+    client.send(wire.publish_frame([b"b"] * 1000))
+    assert client.confirms(1) == [0]
+    cli(node, "users", "set", "slow", "--no-publish-rate")
+    assert len(client.confirms(999)) == 999

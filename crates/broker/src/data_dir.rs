@@ -1,7 +1,7 @@
 //! The data directory: its lock, and the file that says which node it is.
 
 use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use fairtail_cluster::{NodeId, catalogue};
@@ -58,6 +58,8 @@ impl DataDir {
             .mode(0o700)
             .create(path.join("logs"))
             .map_err(unwritable)?;
+        // Also if it was there before. A volume that has no modes is its owner's to guard.
+        let _ = fs::set_permissions(path.join("logs"), fs::Permissions::from_mode(0o700));
         let lock = File::create(path.join("lock")).map_err(unwritable)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path, _lock: lock }),
@@ -74,7 +76,10 @@ impl DataDir {
     pub(crate) fn empty_staging(&self) -> Result<PathBuf, StartError> {
         let path = self.path.join(STAGING);
         let _ = fs::remove_dir_all(&path);
-        fs::create_dir(&path).map_err(|error| Error::io("create", &path, error))?;
+        fs::DirBuilder::new()
+            .mode(0o700)
+            .create(&path)
+            .map_err(|error| Error::io("create", &path, error))?;
         Ok(path)
     }
 

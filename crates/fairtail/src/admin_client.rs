@@ -1,6 +1,7 @@
 //! Makes requests of a node's admin API.
 
 use std::error::Error;
+use std::fmt::Display;
 use std::time::Duration;
 
 use base64::Engine;
@@ -14,6 +15,7 @@ use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::flags::admin_address;
 
@@ -32,13 +34,24 @@ pub(crate) struct AdminClient {
     pub user: Option<String>,
 }
 
+pub(crate) struct Failure {
+    pub cause: String,
+    pub may_have_acted: bool,
+}
+
+impl From<Failure> for String {
+    fn from(failure: Failure) -> Self {
+        failure.cause
+    }
+}
+
 impl AdminClient {
     pub(crate) async fn request<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
     ) -> Result<T, String> {
-        self.send(method, path, None).await
+        Ok(self.send(method, path, None).await?)
     }
 
     pub(crate) async fn send<T: DeserializeOwned>(
@@ -46,35 +59,40 @@ impl AdminClient {
         method: Method,
         path: &str,
         body: Option<Value>,
-    ) -> Result<T, String> {
+    ) -> Result<T, Failure> {
         let admin = &self.admin;
-        let failed = |cause: &dyn std::fmt::Display| {
+        let failed = |cause: &dyn Display| {
             format!(
                 "cannot ask the node at {admin}: {cause}; give a running node's admin address in --admin"
             )
         };
-        let exchanged = tokio::time::timeout(PATIENCE, self.exchange(method, path, body)).await;
-        let (status, body) = exchanged.map_err(|e| failed(&e))?.map_err(|e| failed(&e))?;
+        let unsent = |cause: &dyn Display| Failure { cause: failed(cause), may_have_acted: false };
+        let unknown = |cause: &dyn Display| Failure { may_have_acted: true, ..unsent(cause) };
+        let socket = timeout(PATIENCE, TcpStream::connect(admin)).await;
+        let socket = socket.map_err(|e| unsent(&e))?.map_err(|e| unsent(&e))?;
+        let exchanged = timeout(PATIENCE, self.exchange(socket, method, path, body)).await;
+        let (status, body) = exchanged.map_err(|e| unknown(&e))?.map_err(|e| unknown(&e))?;
         if status.is_success() {
-            return serde_json::from_slice(&body).map_err(|error| failed(&error));
+            return serde_json::from_slice(&body).map_err(|error| unknown(&error));
         }
         let refusal: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let cause = refusal["error"].as_str().map_or_else(|| failed(&status), String::from);
+        let mut cause = refusal["error"].as_str().map_or_else(|| failed(&status), String::from);
         if status == StatusCode::UNAUTHORIZED {
-            return Err(format!(
-                "{cause}; give an admin's name in --user or FAIRTAIL_USER, and its secret in {SECRET}"
-            ));
+            cause += &format!(
+                "; give an admin's name in --user or FAIRTAIL_USER, and its secret in {SECRET}"
+            );
         }
-        Err(cause)
+        Err(Failure { cause, may_have_acted: !status.is_client_error() })
     }
 
     async fn exchange(
         &self,
+        socket: TcpStream,
         method: Method,
         path: &str,
         body: Option<Value>,
     ) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
-        let socket = TokioIo::new(TcpStream::connect(&self.admin).await?);
+        let socket = TokioIo::new(socket);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(socket).await?;
         tokio::spawn(connection);
         let mut request = Request::builder().method(method).uri(path).header(HOST, &self.admin);

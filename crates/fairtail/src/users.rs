@@ -8,7 +8,7 @@ use hyper::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::admin_client::AdminClient;
+use crate::admin_client::{AdminClient, Failure};
 use crate::{cluster, serve};
 
 const USERS: &str = "/api/v1/users";
@@ -120,6 +120,14 @@ impl Secret {
 pub(crate) fn run(Users { admin, json, action }: Users) -> Result<(), String> {
     let runtime = serve::runtime("users", 0)?;
     let send = |method, path: &str, body| runtime.block_on(admin.send::<Value>(method, path, body));
+    // This may be the only copy of a secret that is in force.
+    let keep = |failure: Failure, secret: &Option<String>| {
+        let Some(secret) = secret.as_ref().filter(|_| failure.may_have_acted) else {
+            return failure.cause;
+        };
+        println!("{secret}");
+        format!("{}; the secret on standard output may be in force", failure.cause)
+    };
     let path = |name: &str| format!("{USERS}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
     let (done, name, secret) = match action {
         Action::List => {
@@ -135,13 +143,14 @@ pub(crate) fn run(Users { admin, json, action }: Users) -> Result<(), String> {
             let mut body = fields.given();
             body["name"] = name.clone().into();
             let secret = secret.add_to(&mut body)?;
-            send(Method::POST, USERS, Some(body))?;
+            send(Method::POST, USERS, Some(body)).map_err(|cause| keep(cause, &secret))?;
             ("added", name, secret)
         }
         Action::Rotate { name, grace, secret } => {
             let mut body = json!({ "grace-seconds": grace.as_secs() });
             let secret = secret.add_to(&mut body)?;
-            send(Method::PUT, &format!("{}/secret", path(&name)), Some(body))?;
+            send(Method::PUT, &format!("{}/secret", path(&name)), Some(body))
+                .map_err(|cause| keep(cause, &secret))?;
             ("rotated", name, secret)
         }
         Action::Set { name, fields, allow_nothing, no_tenant, no_publish_rate } => {

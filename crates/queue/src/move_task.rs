@@ -37,6 +37,9 @@ pub struct MoveTask {
     pub moved: u64,
     #[prost(string, optional, tag = "9")]
     pub failure: Option<String>,
+    /// If there are any, messages may go back to these queues only.
+    #[prost(string, repeated, tag = "10")]
+    pub origins: Vec<String>,
 }
 
 impl MoveTask {

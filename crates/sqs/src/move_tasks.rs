@@ -103,7 +103,7 @@ pub(crate) async fn start(caller: &Caller<'_>, request: Request<'_>) -> Result<S
     )?;
     let (source, queue) = find_source(caller, source_arn).await?;
     let asked = if caller.access.is_admin() { 1 } else { usize::MAX };
-    let origins = caller.server.broker.dead_letter_sources(source, "", asked).await?;
+    let origins = caller.server.broker.dead_letter_sources(source, "", asked, |_| true).await?;
     if origins.is_empty() {
         return Err(invalid("SourceArn", "it is no queue's dead-letter queue"));
     }
@@ -116,7 +116,12 @@ pub(crate) async fn start(caller: &Caller<'_>, request: Request<'_>) -> Result<S
         return Err(invalid("DestinationArn", "it and the source are both FIFO, or neither"));
     }
     let id = Uuid::new_v4();
-    queue.start_move_task(id.into_bytes().into(), destination.map(String::from), rate).await?;
+    // A message may be from a queue that no longer names this one, and so was not checked.
+    let origins =
+        if destination.is_some() || caller.access.is_admin() { Vec::new() } else { origins };
+    queue
+        .start_move_task(id.into_bytes().into(), destination.map(String::from), origins, rate)
+        .await?;
     Ok(Started { task_handle: handle(id, &caller.queue_arn(source)) })
 }
 

@@ -139,11 +139,8 @@ pub(crate) async fn list_sources(
 ) -> Result<Sources, Error> {
     let ((after, most), url) = (request.page()?, request.queue_url.as_ref());
     caller.queue(url).await?;
-    let asked = if caller.access.is_admin() { most } else { usize::MAX };
-    let mut names =
-        caller.server.broker.dead_letter_sources(caller.queue_name(url)?, after, asked).await?;
-    names.retain(|name| caller.check(name).is_ok());
-    names.truncate(most);
+    let (target, is_allowed) = (caller.queue_name(url)?, |name: &str| caller.check(name).is_ok());
+    let names = caller.server.broker.dead_letter_sources(target, after, most, is_allowed).await?;
     let Listed { queue_urls, next_token } = request.listed(caller, names, most);
     Ok(Sources { queue_urls, next_token })
 }

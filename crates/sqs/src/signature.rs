@@ -81,8 +81,11 @@ impl<'a> Claim<'a> {
                 .with("The credential must be KEY/DAY/REGION/sqs/aws4_request, for its own day."));
         }
         let names = || claim.signed_headers.split(';');
-        if names().count() > MOST_SIGNED_HEADERS || !names().is_sorted_by(|a, b| a < b) {
-            return Err(incomplete("its SignedHeaders in order, and each once"));
+        if names().count() > MOST_SIGNED_HEADERS
+            || !names().is_sorted_by(|a, b| a < b)
+            || claim.signed_headers.bytes().any(|byte| byte.is_ascii_uppercase())
+        {
+            return Err(incomplete("its SignedHeaders in lower case, in order, and each once"));
         }
         // Or a request could be sent elsewhere, or be made another action.
         let is_signed = |header: &str| names().any(|name| name == header);

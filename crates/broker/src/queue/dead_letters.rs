@@ -18,10 +18,11 @@ impl Broker {
         target: &str,
         after: &str,
         most: usize,
+        is_wanted: impl Fn(&str) -> bool,
     ) -> Result<Vec<String>, Error> {
         self.refresh().await?;
         let mut linked = self.catalogue.linked_to(target);
-        linked.retain(|name| name.as_str() > after);
+        linked.retain(|name| name.as_str() > after && is_wanted(name));
         linked.sort_unstable();
         let confirm = |name: String| async move {
             let described = async { self.queue(&name).await?.describe().await };
@@ -50,14 +51,16 @@ impl Queue {
         Ok(())
     }
 
-    /// With no destination, each message goes back to the queue that it came from.
+    /// With no destination, each message goes back to the queue that it came from. That must be
+    /// among the `origins`, if any are given.
     pub async fn start_move_task(
         &self,
         id: Id,
         destination: Option<String>,
+        origins: Vec<String>,
         rate: Option<u32>,
     ) -> Result<(), Error> {
-        self.change_task(MoveTask { id, destination, rate, ..MoveTask::default() }).await
+        self.change_task(MoveTask { id, destination, origins, rate, ..MoveTask::default() }).await
     }
 
     pub async fn cancel_move_task(&self, id: Id) -> Result<(), Error> {

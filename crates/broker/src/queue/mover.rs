@@ -22,6 +22,8 @@ pub(super) struct Errand {
     /// In the order of their numbers, which is the order in which they must arrive.
     pub leases: Vec<Lease>,
     pub is_fifo: bool,
+    /// Those of the move task.
+    pub origins: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -121,7 +123,11 @@ impl Errand {
         let arrival = Some(Arrival { source: self.view.id().0, departure: lease.departure });
         if lease.is_redriven {
             let queue = match lease.to {
-                0 if past.queue.is_empty() => return Err(Obstacle::NoSource),
+                0 if past.queue.is_empty()
+                    || !(self.origins.is_empty() || self.origins.contains(&past.queue)) =>
+                {
+                    return Err(Obstacle::NoSource);
+                }
                 0 => Destination::Name(past.queue),
                 id => Destination::Id(LogId(id)),
             };

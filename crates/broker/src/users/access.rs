@@ -11,6 +11,8 @@ use tokio::time::Instant;
 
 use super::permission::{DEFAULT_HOST, Permission, Verb};
 
+/// No queue or stream has a longer one, and matching it would take long.
+const LONGEST_NAME: usize = 255;
 const BURST: Duration = Duration::from_secs(1);
 
 /// One version of a user, ready for checks.
@@ -18,7 +20,7 @@ pub(super) struct Account {
     pub user: Arc<User>,
     is_admin: bool,
     permissions: Vec<Permission>,
-    /// When all that it has published here is paid for. Later versions share it.
+    /// When all that it has published here is paid for. Later versions of the same rate share it.
     paid_at: Arc<Mutex<Instant>>,
 }
 
@@ -37,7 +39,9 @@ impl Account {
         Self {
             is_admin: user.is_admin(),
             permissions: user.allow.iter().filter_map(|text| Permission::parse(text)).collect(),
-            paid_at: earlier.map_or_else(unused, |earlier| earlier.paid_at.clone()),
+            paid_at: earlier
+                .filter(|earlier| earlier.user.publish_rate == user.publish_rate)
+                .map_or_else(unused, |earlier| earlier.paid_at.clone()),
             user,
         }
     }
@@ -79,7 +83,8 @@ impl Access {
     fn allows(&self, verb: Verb, virtual_host: &str, name: &str) -> bool {
         self.account.as_ref().is_none_or(|account| {
             account.is_admin
-                || account.permissions.iter().any(|one| one.allows(verb, virtual_host, name))
+                || name.len() <= LONGEST_NAME
+                    && account.permissions.iter().any(|one| one.allows(verb, virtual_host, name))
         })
     }
 

@@ -7,7 +7,10 @@ mod permission;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fairtail_cluster::Presence;
 use fairtail_cluster::catalogue::{self, Change, Declaration, Verdict};
+use futures_util::future::join_all;
+use tokio::time::timeout;
 
 pub use access::Access;
 pub use fairtail_cluster::catalogue::{Allow, MOST_USERS, User, UserEdit};
@@ -18,6 +21,7 @@ pub use permission::Verb;
 use crate::logs::CatchUp;
 use crate::{Broker, Error};
 
+const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
 const NAMES_AT_ONCE: usize = 1024;
 const NEEDS_AN_ADMIN: &str = "one user must have the permission admin, and no tenant";
 
@@ -80,7 +84,21 @@ impl Broker {
 
     async fn change_users(self: &Arc<Self>, change: Change) -> Result<Verdict, Error> {
         let outcome = self.change(change).await?;
-        self.spread(CatchUp { index: outcome.index, log: catalogue::LOG.0 }).await?;
+        let catch_up = CatchUp { index: outcome.index, log: catalogue::LOG.0 };
+        let is_behind = async |node| {
+            let asked =
+                timeout(CONFIRM_WITHIN, self.attempt(node, &self.registry.catalogue, catch_up));
+            !matches!(asked.await, Ok(Ok(_))) && self.network.peers().is(node, Presence::Serving)
+        };
+        let nodes: Vec<_> = self.network.peers().serving().collect();
+        if let Some(n) =
+            join_all(nodes.iter().map(|&node| is_behind(node))).await.iter().position(|&is| is)
+        {
+            let node = nodes[n];
+            return Err(Error::Unavailable(format!(
+                "the change is made, but is not yet in force on node {node}"
+            )));
+        }
         Ok(outcome.verdict())
     }
 

@@ -12,7 +12,7 @@ use fairtail_log::Millis;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::{FOUNDER, Verdict};
+use super::Verdict;
 use crate::NodeId;
 
 pub const MOST_USERS: usize = 10_000;
@@ -132,7 +132,8 @@ impl User {
     }
 
     pub fn edited(mut self, edit: UserEdit) -> Self {
-        if let Some(secret) = edit.secret {
+        // The same secret again ends no grace.
+        if let Some(secret) = edit.secret.filter(|secret| *secret != self.secret) {
             let old = std::mem::replace(&mut self.secret, secret);
             self.old_secret = if edit.grace_ends == 0 { Bytes::new() } else { old };
             self.grace_ends = edit.grace_ends;
@@ -158,6 +159,12 @@ impl Entries {
 impl Filed {
     fn last(&self) -> Option<&User> {
         self.versions.last().filter(|_| !self.is_withdrawn)
+    }
+
+    /// Whether another file has gone from `earlier` to `later` already.
+    fn has_after(&self, earlier: &User, later: &User) -> bool {
+        let since = self.versions.iter().rposition(|version| version == earlier);
+        self.versions[since.unwrap_or(0)..].contains(later)
     }
 }
 
@@ -221,12 +228,14 @@ impl Users {
         let before = self.files.insert(node, now.clone());
         for user in users {
             let (entry, filed) = (user.digested(), self.filed.get(&user.name));
-            let is_known = match &before {
-                Some(before) => before.by_name.get(&user.name) == Some(&entry),
-                None => filed.is_some_and(|filed| filed.versions.contains(&entry)),
+            let own = before.as_ref().and_then(|before| before.by_name.get(&user.name));
+            let is_known = match (own, &before) {
+                (Some(own), _) => *own == entry || filed.is_some_and(|f| f.has_after(own, &entry)),
+                (None, Some(_)) => false,
+                (None, None) => filed.is_some_and(|filed| filed.versions.contains(&entry)),
             };
             if !is_known {
-                self.take_from_file(user, entry);
+                self.take_from_file(user, entry, own);
             }
         }
         let listed_before = before.unwrap_or_default().by_name.into_keys();
@@ -239,13 +248,13 @@ impl Users {
         Verdict::Changed
     }
 
-    /// Changes only the fields that differ from the last entry of any file.
-    fn take_from_file(&mut self, user: User, entry: User) {
+    /// Changes only the fields that differ from the node's `own` last entry, or else from any file's.
+    fn take_from_file(&mut self, user: User, entry: User, own: Option<&User>) {
         let filed = self.filed.entry(user.name.clone()).or_default();
-        let last = filed.last().cloned();
-        if last.as_ref() == Some(&entry) {
+        if filed.last() == Some(&entry) {
             return;
         }
+        let last = own.or(filed.last()).cloned();
         filed.versions.drain(..filed.versions.len().saturating_sub(REMEMBERED_VERSIONS - 1));
         filed.versions.push(entry.clone());
         filed.is_withdrawn = false;
@@ -258,7 +267,7 @@ impl Users {
                     .then_some(user.publish_rate),
                 ..UserEdit::default()
             }),
-            // It was removed through the API, perhaps because this secret got out.
+            // It was removed, perhaps because this secret got out.
             (Some(last), None) if last.secret == entry.secret => return,
             _ => user,
         };
@@ -269,11 +278,9 @@ impl Users {
         self.files.remove(&node);
     }
 
-    /// The restored node's file follows all the earlier ones.
+    /// The restored node counts as new, so its file removes nobody.
     pub(super) fn restored(&mut self) {
-        let last = self.filed.values().filter_map(Filed::last);
-        let by_name = last.map(|user| (user.name.clone(), user.clone())).collect();
-        self.files = [(FOUNDER, Entries { by_name })].into();
+        self.files.clear();
     }
 }
 
@@ -312,7 +319,26 @@ mod tests {
         assert_eq!(start(users, 4, first), None);
         assert_eq!(start(users, 1, first), Some(user("app", "1", "send:a")));
         users.restored();
-        assert_eq!(start(users, FOUNDER, None), None);
+        assert_eq!(start(users, 1, None), Some(user("app", "1", "send:a")));
+    }
+
+    #[test]
+    fn a_node_whose_file_is_behind_brings_back_no_secret_and_no_user() {
+        let users = &mut Users::default();
+        (1..=4).for_each(|node| drop(start(users, node, Some(("1", "send:a")))));
+        start(users, 1, Some(("2", "send:a")));
+        start(users, 1, Some(("3", "send:a")));
+        assert_eq!(start(users, 2, Some(("2", "send:a"))), Some(user("app", "3", "send:a")));
+        assert_eq!(start(users, 3, Some(("1", "send:b"))), Some(user("app", "3", "send:b")));
+        assert_eq!(start(users, 1, None), None);
+        assert_eq!(start(users, 4, Some(("1", "send:c"))), None);
+    }
+
+    #[test]
+    fn a_rotation_that_is_repeated_keeps_its_grace() {
+        let edit = UserEdit { secret: Some("new".into()), grace_ends: 9, ..Default::default() };
+        let twice = user("app", "old", "admin").edited(edit.clone()).edited(edit);
+        assert_eq!((&twice.old_secret[..], twice.grace_ends), (&b"old"[..], 9));
     }
 
     #[test]

@@ -197,22 +197,29 @@ impl<'a> Session<'a> {
         publisher: u8,
         mut entries: Entries<'_>,
     ) -> Result<(), End> {
-        let step = rate.div_ceil(STEPS_A_SECOND) as usize;
         loop {
-            let (messages, bytes) =
-                entries.take(step).fold((0u32, 0), |(messages, bytes), entry| {
-                    (messages.saturating_add(entry.messages), bytes + entry.bytes.len())
-                });
-            if messages == 0 {
+            let (mut count, mut messages, mut bytes, mut ahead) = (0, 0u32, 0, entries);
+            while messages < rate.div_ceil(STEPS_A_SECOND)
+                && let Some(entry) = ahead.next()
+            {
+                (count, messages, bytes) =
+                    (count + 1, messages + entry.messages, bytes + entry.bytes.len());
+            }
+            if count == 0 {
                 return Ok(());
             }
-            let due = self.access.borrow().book_publishing(messages);
+            let mut access = self.access.subscribe();
+            let due = access.borrow().book_publishing(messages);
             if let Some(due) = due {
                 self.publishers.flush().await;
-                let wait = self.server.stopping.run_until_cancelled(tokio::time::sleep_until(due));
-                wait.await.ok_or(End(Bytes::new()))?;
+                tokio::select! {
+                    () = self.server.stopping.cancelled() => return Err(End(Bytes::new())),
+                    () = tokio::time::sleep_until(due) => {}
+                    // Its rate may have been raised.
+                    Ok(()) = access.changed() => {}
+                }
             }
-            self.publishers.gather(publisher, entries.by_ref().take(step), bytes).await;
+            self.publishers.gather(publisher, entries.by_ref().take(count), bytes).await;
         }
     }
 

@@ -66,6 +66,7 @@ impl QueueMachine {
             view: leader.view().clone(),
             leases,
             is_fifo: self.queue.settings().is_fifo,
+            origins: self.active_task().map(|task| task.origins.clone()).unwrap_or_default(),
         };
         self.broker.runtime.spawn(mover::run(self.broker.clone(), errand));
     }
