@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use base64::Engine;
@@ -14,10 +15,13 @@ use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_util::either::Either;
 
-use crate::flags::admin_address;
+use crate::flags::host_and_port;
+use crate::tls::client::Client;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const LARGEST_ANSWER: usize = 16 << 20;
@@ -26,12 +30,33 @@ const SECRET: &str = "FAIRTAIL_SECRET";
 
 #[derive(Args)]
 pub(crate) struct AdminClient {
-    /// Any member's admin address
+    /// Any member's admin address, as HOST:PORT or https://HOST:PORT
     #[arg(long, global = true, value_name = "ADDR", default_value = "127.0.0.1:9325", value_parser = admin_address)]
-    pub admin: String,
+    admin: Address,
+    /// The CA of the node's certificate, in PEM [default: the system's roots]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
     /// A user with the permission admin, whose secret is in FAIRTAIL_SECRET
     #[arg(long, global = true, value_name = "NAME")]
     pub user: Option<String>,
+}
+
+#[derive(Clone)]
+struct Address {
+    host_and_port: String,
+    /// None if it was written without a scheme.
+    is_https: Option<bool>,
+}
+
+fn admin_address(text: &str) -> Result<Address, &'static str> {
+    let text = text.trim().trim_end_matches('/').to_lowercase();
+    let (is_https, rest) = match text.split_once("://") {
+        Some(("https", rest)) => (Some(true), rest),
+        Some(("http", rest)) => (Some(false), rest),
+        Some(_) => return Err("write HOST:PORT, alone or after http:// or https://"),
+        None => (None, &*text),
+    };
+    Ok(Address { host_and_port: host_and_port(rest)?, is_https })
 }
 
 pub(crate) struct Failure {
@@ -46,6 +71,17 @@ impl From<Failure> for String {
 }
 
 impl AdminClient {
+    pub(crate) fn plain(address: &str) -> Self {
+        let admin = Address { host_and_port: address.into(), is_https: Some(false) };
+        Self { admin, tls_ca: None, user: None }
+    }
+
+    /// Whoever names a CA does not expect a secret to be sent in the clear.
+    fn tls(&self) -> Result<Option<Client>, String> {
+        let is_https = self.admin.is_https.unwrap_or(self.tls_ca.is_some());
+        is_https.then(|| Client::new(self.tls_ca.as_deref())).transpose()
+    }
+
     pub(crate) async fn request<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -60,15 +96,23 @@ impl AdminClient {
         path: &str,
         body: Option<Value>,
     ) -> Result<T, Failure> {
-        let admin = &self.admin;
+        let admin = &self.admin.host_and_port;
         let failed = |cause: &dyn Display| {
             format!(
-                "cannot ask the node at {admin}: {cause}; give a running node's admin address in --admin"
+                "cannot ask the node at {admin}: {cause}; give a running node's admin address in --admin, with https:// if it has TLS"
             )
         };
         let unsent = |cause: &dyn Display| Failure { cause: failed(cause), may_have_acted: false };
         let unknown = |cause: &dyn Display| Failure { may_have_acted: true, ..unsent(cause) };
-        let socket = timeout(PATIENCE, TcpStream::connect(admin)).await;
+        let tls = self.tls().map_err(|cause| Failure { cause, may_have_acted: false })?;
+        let connect = async {
+            let socket = TcpStream::connect(admin).await?;
+            match tls {
+                Some(tls) => tls.connect(admin, socket).await.map(Either::Right),
+                None => Ok(Either::Left(socket)),
+            }
+        };
+        let socket = timeout(PATIENCE, connect).await;
         let socket = socket.map_err(|e| unsent(&e))?.map_err(|e| unsent(&e))?;
         let exchanged = timeout(PATIENCE, self.exchange(socket, method, path, body)).await;
         let (status, body) = exchanged.map_err(|e| unknown(&e))?.map_err(|e| unknown(&e))?;
@@ -87,7 +131,7 @@ impl AdminClient {
 
     async fn exchange(
         &self,
-        socket: TcpStream,
+        socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         method: Method,
         path: &str,
         body: Option<Value>,
@@ -95,7 +139,8 @@ impl AdminClient {
         let socket = TokioIo::new(socket);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(socket).await?;
         tokio::spawn(connection);
-        let mut request = Request::builder().method(method).uri(path).header(HOST, &self.admin);
+        let mut request =
+            Request::builder().method(method).uri(path).header(HOST, &self.admin.host_and_port);
         if let Some(user) = &self.user {
             let pair = format!("{user}:{}", std::env::var(SECRET).unwrap_or_default());
             request = request.header(AUTHORIZATION, format!("Basic {}", STANDARD.encode(pair)));

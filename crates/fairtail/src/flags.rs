@@ -21,6 +21,7 @@ use crate::admin_client::AdminClient;
 use crate::config_file::{self, File};
 use crate::simulate::Simulate;
 use crate::streams::Streams;
+use crate::tls::TlsFlags;
 use crate::users::Users;
 
 /// Fair SQS queues, and RabbitMQ streams whose history lives in an object store.
@@ -156,6 +157,8 @@ pub(crate) struct Serve {
     #[command(flatten)]
     pub member: Member,
     #[command(flatten)]
+    pub tls: TlsFlags,
+    #[command(flatten)]
     pub limits: Limits,
     /// From the configuration file alone.
     #[arg(skip)]
@@ -177,7 +180,7 @@ pub(crate) struct Member {
     /// Any member's cluster address, or several with commas; a node that is first on its own list founds the cluster
     #[arg(long, value_name = "ADDR", value_delimiter = ',', value_parser = host_and_port)]
     pub join: Vec<String>,
-    /// What nodes prove to each other; needed beyond loopback
+    /// What nodes prove to each other; needed beyond loopback, unless there is --tls-ca
     #[arg(long, value_name = "SECRET", hide_default_value = true)]
     pub cluster_secret: Option<String>,
     /// Replicas of a log go to different zones
@@ -209,7 +212,7 @@ pub(crate) struct Limits {
     /// A frame of the stream protocol
     #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = buffer_size)]
     pub max_stream_frame: u32,
-    /// The time to finish a stream handshake or the head of an HTTP request
+    /// The time to finish a stream handshake or the head of an HTTP request, with any TLS handshake before it
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
     pub handshake_timeout: Duration,
     /// The time for a single active consumer to answer a change of its role
@@ -256,7 +259,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 /// A name is looked up when it is dialled, since it may not exist yet.
-fn host_and_port(text: &str) -> Result<String, &'static str> {
+pub(crate) fn host_and_port(text: &str) -> Result<String, &'static str> {
     let is_valid = |authority: &Authority| {
         authority.port_u16().is_some_and(|port| port != 0)
             && (1..=255).contains(&authority.host().len())
@@ -264,10 +267,6 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
     };
     let authority = text.trim().to_lowercase().parse().ok().filter(is_valid);
     Ok(authority.ok_or("write a host and a port, such as node-1:9326")?.to_string())
-}
-
-pub(crate) fn admin_address(text: &str) -> Result<String, &'static str> {
-    host_and_port(text.trim().trim_start_matches("http://").trim_end_matches('/'))
 }
 
 fn zone(text: &str) -> Result<String, &'static str> {

@@ -19,9 +19,10 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+
+use crate::tls::Socket;
 
 const LONGEST_IDLE: Duration = Duration::from_secs(600);
 const LARGEST_HEAD: usize = 64 * 1024;
@@ -37,12 +38,13 @@ enum Stage {
 
 /// Leases that come with a response are kept once the socket has taken all of it.
 pub(crate) async fn serve<F: Future<Output = (Response<Full<Bytes>>, Granted)>>(
-    mut socket: TcpStream,
+    mut socket: Socket,
+    connected_at: Instant,
     head_timeout: Duration,
     stopping: &CancellationToken,
     handle: impl Fn(Request<Incoming>) -> F,
 ) {
-    let stage = &Mutex::new(Stage::Head { since: Instant::now() });
+    let stage = &Mutex::new(Stage::Head { since: connected_at });
     let unsent = &Mutex::new(Vec::new());
     let service = service_fn(|request| {
         *stage.lock() = Stage::Handling;
@@ -70,6 +72,8 @@ pub(crate) async fn serve<F: Future<Output = (Response<Full<Bytes>>, Granted)>>(
         }
     }
     unsent.lock().clear();
+    // What TLS still holds must not follow, now that its leases are released.
+    let mut socket = socket.into_tcp();
     // Closing with input unread would reset the connection before the client reads the refusal.
     let _ = socket.shutdown().await;
     let _ =
@@ -94,7 +98,7 @@ async fn stalled(stage: &Mutex<Stage>, head_timeout: Duration) {
 
 /// Notes when the first byte of a request arrives, and when the last of a response leaves.
 struct Watched<'a> {
-    socket: &'a mut TcpStream,
+    socket: &'a mut Socket,
     stage: &'a Mutex<Stage>,
     unsent: &'a Mutex<Vec<Granted>>,
 }
@@ -136,9 +140,10 @@ impl AsyncWrite for Watched<'_> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // Hyper flushes only when it has written all that it holds.
+        // Hyper flushes only when it has written all that it holds, but TLS may hold the end.
+        ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
         self.unsent.lock().drain(..).for_each(Granted::keep);
-        Pin::new(&mut self.socket).poll_flush(cx)
+        Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -64,13 +64,17 @@ fn spawn(dir: &Path, n: u16, addresses: &[String; 4], founder: &str) -> Result<C
         command.args(
             PORTS.iter().zip(addresses).map(|((name, _), at)| format!("--{name}-listen={at}")),
         );
+        // These nodes are dialled, and their addresses printed, without TLS.
+        for name in ["CERT", "KEY", "CA", "PORTS"] {
+            command.env_remove(format!("FAIRTAIL_TLS_{name}"));
+        }
         command.spawn()
     };
     spawn().map_err(|error: std::io::Error| format!("cannot start a node: {error}"))
 }
 
 async fn wait_until_ready(nodes: &mut [Child], admin: &str) -> Result<(), String> {
-    let client = AdminClient { admin: admin.into(), user: None };
+    let client = AdminClient::plain(admin);
     loop {
         tokio::time::sleep(Duration::from_millis(50)).await;
         if let Some(n) = nodes.iter_mut().position(|node| !matches!(node.try_wait(), Ok(None))) {

@@ -12,6 +12,7 @@ mod member;
 mod serve;
 mod simulate;
 mod streams;
+mod tls;
 mod user_fields;
 mod users;
 mod verify;

@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 
 use crate::flags::Serve;
 use crate::listener::{Connections, Listener};
+use crate::tls::Port;
 
 const CONNECTIONS: usize = 1024;
 const SHORTEST_SECRET: usize = 16;
@@ -25,9 +26,10 @@ pub(crate) async fn options(flags: &Serve, streams: SocketAddr) -> Result<Option
         };
     };
     let secret = member.cluster_secret.as_deref().unwrap_or_default().trim();
-    if secret.is_empty() && !listen.ip().to_canonical().is_loopback() {
+    let has_proof = !secret.is_empty() || flags.tls.covers(Port::Cluster);
+    if !has_proof && !listen.ip().to_canonical().is_loopback() {
         return Err(format!(
-            "--cluster-listen {listen} would let the network into the cluster; use a loopback address, or add --cluster-secret"
+            "--cluster-listen {listen} would let the network into the cluster; use a loopback address, or add --cluster-secret or --tls-ca"
         ));
     }
     if (1..SHORTEST_SECRET).contains(&secret.len()) {

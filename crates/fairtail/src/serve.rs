@@ -18,6 +18,7 @@ use tokio::time::timeout;
 use crate::admin::Admin;
 use crate::flags::{self, Serve};
 use crate::listener::{Connections, Listener};
+use crate::tls::{Gate, Port, Socket, Tls};
 use crate::{http, member};
 
 /// The two add up to less than the 20 s that a stop is promised to take.
@@ -67,6 +68,7 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
     if !may_have_users(flags) {
         check_without_users(flags)?;
     }
+    let tls = Tls::start(&flags.tls, flags.limits.handshake_timeout)?;
     let bind = Listener::bind;
     let sqs = bind("sqs-listen", flags.sqs_listen, places.clone())?;
     let stream = bind("stream-listen", flags.stream_listen, places)?;
@@ -79,7 +81,7 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
     let advertised = member::stream_address(flags, stream.address, cluster_address.as_deref());
 
     let api = Arc::new(Admin::new(is_loopback(flags.admin_listen) && !flags.insecure));
-    serve_admin(admin, flags, api.clone());
+    serve_admin(admin, tls.gate(Port::Admin), flags, api.clone());
     let broker = tokio::select! {
         started = Broker::start(options(flags, store, cluster)) => started.map_err(|error| error.to_string())?,
         () = &mut signalled => return Ok(()),
@@ -100,8 +102,8 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
         () = &mut signalled => return Ok(()),
     }
     let clients = Connections::default();
-    serve_sqs(sqs, flags, &broker, &clients);
-    serve_streams(stream, advertised, flags, &broker, &clients);
+    serve_sqs(sqs, tls.gate(Port::Sqs), flags, &broker, &clients);
+    serve_streams(stream, tls.gate(Port::Stream), advertised, flags, &broker, &clients);
     api.set_ready(Some(broker.clone()));
     let version = env!("CARGO_PKG_VERSION");
     let (sqs, stream, admin) = addresses;
@@ -215,40 +217,51 @@ fn connection_limit(wanted: u32) -> usize {
     u64::from(wanted).min(files / 5 * 4) as usize
 }
 
-fn serve_admin(listener: Listener, flags: &Serve, admin: Arc<Admin>) {
+fn serve_admin(listener: Listener, gate: Gate, flags: &Serve, admin: Arc<Admin>) {
     // It answers until the process ends.
     let connections = Connections::default();
     let (never, head_timeout) = (connections.stopping.clone(), flags.limits.handshake_timeout);
     listener.serve(&connections, move |socket| {
-        let (admin, never) = (admin.clone(), never.clone());
+        let (admin, gate, never) = (admin.clone(), gate.clone(), never.clone());
         async move {
+            let Some((socket, since)) = gate.open(socket, &never).await else { return };
             let admin = &admin;
             let respond =
                 |request| async move { (admin.handle(request).await, Granted::default()) };
-            http::serve(socket, head_timeout, &never, respond).await;
+            http::serve(socket, since, head_timeout, &never, respond).await;
         }
     });
 }
 
-fn serve_sqs(listener: Listener, flags: &Serve, broker: &Arc<Broker>, clients: &Connections) {
+fn serve_sqs(
+    listener: Listener,
+    gate: Gate,
+    flags: &Serve,
+    broker: &Arc<Broker>,
+    clients: &Connections,
+) {
     let (max_body, address) = (flags.limits.max_http_body as usize, listener.address.to_string());
     let server = Arc::new(fairtail_sqs::Server::new(
         broker.clone(),
         max_body,
         address,
         flags.sqs_advertise.clone(),
+        flags.tls.covers(Port::Sqs),
     ));
     let (stopping, head_timeout) = (clients.stopping.clone(), flags.limits.handshake_timeout);
     listener.serve(clients, move |socket| {
-        let (server, stopping) = (server.clone(), stopping.child_token());
+        let (server, gate, stopping) = (server.clone(), gate.clone(), stopping.child_token());
         async move {
-            http::serve(socket, head_timeout, &stopping, |request| server.handle(request)).await
+            let Some((socket, since)) = gate.open(socket, &stopping).await else { return };
+            http::serve(socket, since, head_timeout, &stopping, |request| server.handle(request))
+                .await
         }
     });
 }
 
 fn serve_streams(
     listener: Listener,
+    gate: Gate,
     advertised: Option<Address>,
     flags: &Serve,
     broker: &Arc<Broker>,
@@ -262,15 +275,24 @@ fn serve_streams(
         virtual_hosts: flags.virtual_hosts.clone(),
         stopping: clients.stopping.clone(),
     });
-    listener.serve(clients, move |mut socket| {
-        let (server, advertised) = (server.clone(), advertised.clone());
+    listener.serve(clients, move |socket| {
+        let (server, gate, advertised) = (server.clone(), gate.clone(), advertised.clone());
         async move {
             // The address that this client dialled, which `0.0.0.0` is not.
             let Ok(dialled) = socket.local_addr() else { return };
             let advertised = advertised.unwrap_or_else(|| member::address_of(dialled));
             let _ = fairtail_stream::keep_alive(&socket);
-            let (reader, writer) = socket.split();
-            server.serve(reader, writer, advertised).await;
+            match gate.open(socket, &server.stopping).await {
+                Some((Socket::Plain(mut socket), since)) => {
+                    let (reader, writer) = socket.split();
+                    server.serve(reader, writer, advertised, since).await;
+                }
+                Some((Socket::Tls(socket), since)) => {
+                    let (reader, writer) = tokio::io::split(socket);
+                    server.serve(reader, writer, advertised, since).await;
+                }
+                None => {}
+            }
         }
     });
 }

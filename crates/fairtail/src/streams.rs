@@ -1,15 +1,21 @@
 //! `fairtail streams`.
 
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
 use clap::{Args, Subcommand};
-use fairtail_stream::{Import, Login, Progress};
+use fairtail_stream::{Encrypt, Import, Login, Progress};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::serve;
+use crate::tls::client::Client;
 
 const INTERRUPTED: i32 = 130;
 const USUAL_PORT: u16 = 5552;
+const USUAL_TLS_PORT: u16 = 5551;
+const TLS_SCHEME: &str = "rabbitmq-stream+tls";
 
 #[derive(Subcommand)]
 pub(crate) enum Streams {
@@ -21,7 +27,7 @@ pub(crate) enum Streams {
 pub(crate) struct ImportFlags {
     /// The stream's name at the source
     stream: String,
-    /// The source, as rabbitmq-stream://USER:PASSWORD@HOST:PORT/VIRTUAL-HOST, or just HOST
+    /// The source, as rabbitmq-stream://USER:PASSWORD@HOST:PORT/VIRTUAL-HOST, or just HOST; rabbitmq-stream+tls:// for TLS
     #[arg(long, value_name = "URL", env = "FAIRTAIL_IMPORT_FROM", hide_env_values = true)]
     from: String,
     /// A fairtail node's stream address, in the same form
@@ -33,6 +39,9 @@ pub(crate) struct ImportFlags {
         default_value = "127.0.0.1:5552"
     )]
     to: String,
+    /// The CAs of the servers that have TLS, in PEM [default: the system's roots]
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
     /// The copy's name [default: the same]
     #[arg(long = "as", value_name = "NAME")]
     name: Option<String>,
@@ -50,14 +59,27 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("write a key, = and a value")
 }
 
+fn encrypt(ca: Option<&Path>) -> Result<Encrypt, String> {
+    let client = Client::new(ca)?;
+    Ok(Arc::new(move |address, socket| {
+        let client = client.clone();
+        Box::pin(async move {
+            let (reader, writer) = tokio::io::split(client.connect(&address, socket).await?);
+            Ok((Box::new(reader) as _, Box::new(writer) as _))
+        })
+    }))
+}
+
 /// An error does not quote it, since it may hold a password.
-fn login(flag: &str, text: &str) -> Result<Login, String> {
+fn login(flag: &str, text: &str, ca: Option<&Path>) -> Result<Login, String> {
     let text = if text.contains("://") { text.into() } else { format!("rabbitmq-stream://{text}") };
-    let url =
-        Url::parse(&text).ok().filter(|url| url.scheme() == "rabbitmq-stream" && url.has_host());
+    let url = Url::parse(&text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "rabbitmq-stream" | TLS_SCHEME) && url.has_host());
     let url = url.ok_or_else(|| {
         format!("write --{flag} as rabbitmq-stream://USER:PASSWORD@HOST:PORT/VIRTUAL-HOST")
     })?;
+    let has_tls = url.scheme() == TLS_SCHEME;
     let part = |text: &str, default: &str| {
         percent_decode_str(if text.is_empty() { default } else { text }).decode_utf8_lossy().into()
     };
@@ -65,22 +87,27 @@ fn login(flag: &str, text: &str) -> Result<Login, String> {
         address: format!(
             "{}:{}",
             url.host_str().unwrap_or_default(),
-            url.port().unwrap_or(USUAL_PORT)
+            url.port().unwrap_or(if has_tls { USUAL_TLS_PORT } else { USUAL_PORT })
         ),
         user: part(url.username(), "guest"),
         password: part(url.password().unwrap_or_default(), "guest"),
         virtual_host: part(url.path().trim_start_matches('/'), "/"),
+        encrypt: has_tls.then(|| encrypt(ca)).transpose()?,
     })
 }
 
 pub(crate) fn run(Streams::Import(flags): Streams) -> Result<(), String> {
     let import = Import {
-        source: login("from", &flags.from)?,
-        target: login("to", &flags.to)?,
+        source: login("from", &flags.from, flags.tls_ca.as_deref())?,
+        target: login("to", &flags.to, flags.tls_ca.as_deref())?,
         target_stream: flags.name.unwrap_or_else(|| flags.stream.clone()),
         stream: flags.stream,
         arguments: flags.argument,
     };
+    if flags.tls_ca.is_some() && import.source.encrypt.is_none() && import.target.encrypt.is_none()
+    {
+        return Err(format!("--tls-ca has no effect; start --from or --to with {TLS_SCHEME}://"));
+    }
     let same = |login: &Login| (login.address.clone(), login.virtual_host.clone());
     if same(&import.source) == same(&import.target) && import.stream == import.target_stream {
         return Err("the source and the copy are the same stream; give --to or --as".into());

@@ -31,8 +31,9 @@ impl Caller<'_> {
         if let Some(advertised) = &self.server.advertised {
             return format!("{advertised}/{ACCOUNT}/{name}");
         }
-        let is_https =
-            self.forwarded("proto").is_some_and(|scheme| scheme.eq_ignore_ascii_case("https"));
+        let is_https = self
+            .forwarded("proto")
+            .map_or(self.server.has_tls, |scheme| scheme.eq_ignore_ascii_case("https"));
         let (scheme, usual_port) = if is_https { ("https", 443) } else { ("http", 80) };
         let hosts = [self.forwarded("host"), self.first(HOST.as_str())].into_iter().flatten();
         let host = hosts.filter_map(|host| host.parse::<Authority>().ok()).next();

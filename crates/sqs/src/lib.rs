@@ -52,6 +52,8 @@ pub struct Server {
     address: String,
     /// What queue URLs start with, whatever the client dialled.
     advertised: Option<String>,
+    /// Whether clients dial it with TLS.
+    has_tls: bool,
 }
 
 impl Server {
@@ -60,8 +62,16 @@ impl Server {
         max_body: usize,
         address: String,
         advertised: Option<String>,
+        has_tls: bool,
     ) -> Self {
-        Self { broker, bodies: Bodies::new(max_body), keys: Keys::default(), address, advertised }
+        Self {
+            broker,
+            bodies: Bodies::new(max_body),
+            keys: Keys::default(),
+            address,
+            advertised,
+            has_tls,
+        }
     }
 
     /// Returns also the leases of the messages in the response, to keep once it is sent.

@@ -1,12 +1,13 @@
 //! A client of any server of this protocol: as much as copying a stream takes.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use tokio::io::AsyncWriteExt;
+use futures_util::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use crate::code::key;
 use crate::fields::{Fields, List};
@@ -18,6 +19,13 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const LARGEST_FRAME: u32 = 1 << 30;
 pub(crate) const OK: u16 = 1;
 
+type Reader = Box<dyn AsyncRead + Send + Sync + Unpin>;
+type Writer = Box<dyn AsyncWrite + Send + Sync + Unpin>;
+/// Starts TLS on a connection to the address.
+pub type Encrypt = Arc<
+    dyn Fn(String, TcpStream) -> BoxFuture<'static, io::Result<(Reader, Writer)>> + Send + Sync,
+>;
+
 #[derive(Clone)]
 pub struct Login {
     /// A host and a port.
@@ -25,11 +33,12 @@ pub struct Login {
     pub user: String,
     pub password: String,
     pub virtual_host: String,
+    pub encrypt: Option<Encrypt>,
 }
 
 pub(crate) struct Client {
-    frames: Frames<OwnedReadHalf>,
-    writer: OwnedWriteHalf,
+    frames: Frames<Reader>,
+    writer: Writer,
     pub address: String,
     pub max_frame: u32,
 }
@@ -40,14 +49,20 @@ impl Client {
     }
 
     pub(crate) async fn connect(login: &Login) -> io::Result<Self> {
-        let dialled = tokio::time::timeout(PATIENCE, TcpStream::connect(&login.address)).await;
-        let socket = dialled.map_err(io::Error::from).flatten();
-        let socket = socket.map_err(|error| {
+        let dial = async {
+            let socket = TcpStream::connect(&login.address).await?;
+            socket.set_nodelay(true)?;
+            crate::keep_alive(&socket)?;
+            if let Some(encrypt) = &login.encrypt {
+                return encrypt(login.address.clone(), socket).await;
+            }
+            let (reader, writer) = socket.into_split();
+            Ok((Box::new(reader) as Reader, Box::new(writer) as Writer))
+        };
+        let dialled = tokio::time::timeout(PATIENCE, dial).await.map_err(io::Error::from).flatten();
+        let (reader, writer) = dialled.map_err(|error| {
             io::Error::other(format!("cannot connect to {}: {error}", login.address))
         })?;
-        socket.set_nodelay(true)?;
-        crate::keep_alive(&socket)?;
-        let (reader, writer) = socket.into_split();
         let mut client = Self {
             frames: Frames::new(reader),
             writer,
@@ -76,7 +91,8 @@ impl Client {
     }
 
     pub(crate) async fn send(&mut self, frame: Frame) -> io::Result<()> {
-        self.writer.write_all(&frame.finish()).await.map_err(|error| self.failure(error))
+        self.writer.write_all(&frame.finish()).await.map_err(|error| self.failure(error))?;
+        self.writer.flush().await.map_err(|error| self.failure(error))
     }
 
     pub(crate) fn is_receiving(&self) -> bool {

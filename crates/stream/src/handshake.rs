@@ -49,7 +49,10 @@ pub(crate) async fn greet<'a>(
 ) -> Option<(Tuning, VirtualHost<'a>, Access)> {
     let offered_frame = server.max_frame;
     let (mut stage, mut follows_moves, mut access) = (Stage::Stranger, true, None);
-    let mut send = async |frame: Frame| writer.write_all(&frame.finish()).await.ok();
+    let mut send = async |frame: Frame| {
+        writer.write_all(&frame.finish()).await.ok()?;
+        writer.flush().await.ok()
+    };
     loop {
         let Some(frame) = frames.next(LARGEST_FRAME).ok()? else {
             frames.fill().await.ok()?;

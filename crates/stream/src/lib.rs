@@ -25,11 +25,11 @@ use std::time::Duration;
 use fairtail_broker::Broker;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 pub use arguments::age;
-pub use client::Login;
+pub use client::{Encrypt, Login};
 use frames::Frames;
 pub use import::{Import, Progress};
 use session::Session;
@@ -71,10 +71,13 @@ impl Server {
         reader: impl AsyncRead + Unpin,
         mut writer: impl AsyncWrite + Unpin,
         advertised: Address,
+        connected_at: Instant,
     ) {
         let mut frames = Frames::new(reader);
         let greeting = handshake::greet(&mut frames, &mut writer, self, &advertised);
-        let greeting = self.stopping.run_until_cancelled(timeout(self.handshake_timeout, greeting));
+        let greeting = self
+            .stopping
+            .run_until_cancelled(timeout_at(connected_at + self.handshake_timeout, greeting));
         let Some(Ok(Some((tuning, host, access)))) = greeting.await else { return };
 
         let (outbox, outgoing) = outbox::new();

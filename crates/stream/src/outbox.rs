@@ -138,5 +138,22 @@ async fn write_items(writer: &mut (impl AsyncWrite + Unpin), items: &[Item]) -> 
             written => IoSlice::advance_slices(&mut rest, written),
         }
     }
-    Ok(())
+    // TLS keeps what the socket had no room for, and would send it only with the next frame.
+    writer.flush().await
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::io::BufWriter;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_writer_that_buffers_holds_nothing_back() {
+        let ((outbox, outgoing), mut writer) = (new(), BufWriter::new(Vec::new()));
+        outbox.reserve(5).await.send(Bytes::from("frame"));
+        assert!(outgoing.write_to(&mut writer, None).now_or_never().is_none());
+        assert_eq!(writer.get_ref(), b"frame");
+    }
 }

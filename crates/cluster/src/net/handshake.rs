@@ -15,9 +15,9 @@ use hmac::{Hmac, KeyInit, Mac};
 use prost::Message;
 use sha2::Sha256;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 
 use super::frame::{self, invalid, kind};
+use super::socket::{self, Socket};
 use crate::NodeId;
 
 /// A release speaks the version before its own too, so that nodes can be upgraded one by one.
@@ -90,6 +90,19 @@ pub enum HandshakeError {
     Refused(#[from] Refusal),
 }
 
+impl HandshakeError {
+    /// None if the node is merely out of reach. A certificate that either side distrusts is a
+    /// refusal too, though it comes before any reason can be given.
+    pub(super) fn refusal(&self) -> Option<Refusal> {
+        match self {
+            Self::Refused(refusal) => Some(*refusal),
+            Self::Io(error) => {
+                (error.kind() == io::ErrorKind::InvalidData).then_some(Refusal::Unknown)
+            }
+        }
+    }
+}
+
 #[derive(Message)]
 struct Verdict {
     #[prost(enumeration = "Refusal", optional, tag = "1")]
@@ -133,13 +146,14 @@ fn proof(secret: &[u8], side: &[u8], dialler: &[u8], acceptor: &[u8]) -> Hmac<Sh
     [side, &length, dialler, acceptor].iter().fold(keyed, Mac::chain_update)
 }
 
-async fn send(socket: &mut TcpStream, kind: u8, body: &[u8]) -> io::Result<()> {
+async fn send(socket: &mut Socket, kind: u8, body: &[u8]) -> io::Result<()> {
     let mut buffer = Vec::new();
     frame::put(&mut buffer, kind, 0, |buffer| buffer.put_slice(body));
-    socket.write_all(&buffer).await
+    socket.write_all(&buffer).await?;
+    socket.flush().await
 }
 
-async fn receive(socket: &mut TcpStream) -> io::Result<Bytes> {
+async fn receive(socket: &mut Socket) -> io::Result<Bytes> {
     Ok(frame::read(socket, LARGEST_FRAME).await?.body)
 }
 
@@ -156,10 +170,9 @@ pub(super) async fn dial(
     address: &str,
     hello: Hello,
     secret: &[u8],
-) -> Result<(TcpStream, Hello), HandshakeError> {
+) -> Result<(Socket, Hello), HandshakeError> {
     let dial = async {
-        let mut socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
+        let mut socket = socket::connect(address).await?;
         let ours = hello.encode_to_vec();
         send(&mut socket, kind::HANDSHAKE, &ours).await?;
         let theirs = receive(&mut socket).await?;
@@ -179,7 +192,7 @@ pub(super) async fn dial(
 
 /// Returns the dialler's hello.
 pub(super) async fn accept(
-    socket: &mut TcpStream,
+    socket: &mut Socket,
     hello: Hello,
     secret: &[u8],
     has_removed: impl FnOnce(NodeId) -> bool,

@@ -16,20 +16,26 @@ use super::frame::{self, Frame, LARGEST_BODY, invalid, kind};
 use super::handshake::{self, HandshakeError, Hello, Lane, PATIENCE, in_time};
 use super::link::{Beat, LONGEST_SILENCE, Link};
 use super::outbox::{Item, Outbox};
+use super::socket::{self, Socket};
 use crate::{NodeId, PeerMessage, node_of};
 
 const READ_BYTES: usize = 64 * 1024;
 
 impl Network {
     /// Serves one connection to the cluster port, to its end.
-    pub async fn serve(self: Arc<Self>, mut socket: TcpStream) {
+    pub async fn serve(self: Arc<Self>, socket: TcpStream) {
         let Some(credentials) = &self.credentials else { return };
         let has_removed =
             |node| self.service.get().is_some_and(|service| service.has_removed(node));
         let ours = Hello::new(self.claim, self.node, credentials);
-        let accept = handshake::accept(&mut socket, ours, &credentials.secret, has_removed);
-        let hello = match in_time(PATIENCE, accept).await {
-            Ok(hello) => hello,
+        let accept = async {
+            let mut socket = socket::accept(socket).await?;
+            let hello =
+                handshake::accept(&mut socket, ours, &credentials.secret, has_removed).await;
+            hello.map(|hello| (socket, hello))
+        };
+        let (socket, hello) = match in_time(PATIENCE, accept).await {
+            Ok(accepted) => accepted,
             Err(error) => {
                 return tracing::debug!(%error, "refusing a connection to the cluster port");
             }
@@ -73,7 +79,7 @@ impl Network {
 
     async fn take_messages(
         &self,
-        socket: TcpStream,
+        socket: Socket,
         lane: Lane,
         node: NodeId,
         link: &Link,
@@ -105,10 +111,10 @@ impl Network {
 
     async fn serve_calls(
         &self,
-        mut socket: TcpStream,
+        socket: Socket,
         inbound: &CancellationToken,
     ) -> io::Result<Infallible> {
-        let (service, (reader, writer)) = (self.service.wait().await, socket.split());
+        let (service, (reader, writer)) = (self.service.wait().await, socket.into_inner());
         // It holds one answer for each call, and the caller bounds those.
         let answers = Arc::new(Outbox::new(usize::MAX));
         let running = Arc::new(Mutex::new(HashMap::<u64, CancellationToken>::default()));

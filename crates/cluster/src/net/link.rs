@@ -13,7 +13,6 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::io::{AsyncReadExt, BufReader};
-use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
@@ -22,6 +21,7 @@ use super::Network;
 use super::frame::{self, LARGEST_BODY, kind};
 use super::handshake::{self, HandshakeError, Hello, Lane, Refusal};
 use super::outbox::{Item, Outbox};
+use super::socket::Socket;
 use crate::{NodeId, PeerMessage, Presence};
 
 const BEAT: Duration = Duration::from_millis(250);
@@ -226,7 +226,8 @@ impl Link {
                 Err(HandshakeError::Refused(Refusal::Removed)) => {
                     drop(self.network.removed.set(()))
                 }
-                Err(HandshakeError::Refused(cause)) if complaint.replace(cause) != Some(cause) => {
+                Err(cause) if cause.refusal().is_some() && complaint != cause.refusal() => {
+                    complaint = cause.refusal();
                     tracing::warn!(node = self.node, %cause, "cannot connect to a node");
                 }
                 Err(error) => tracing::debug!(node = self.node, %error, "cannot connect to a node"),
@@ -241,7 +242,7 @@ impl Link {
         }
     }
 
-    async fn dial(&self, failures: usize) -> Result<[TcpStream; 3], HandshakeError> {
+    async fn dial(&self, failures: usize) -> Result<[Socket; 3], HandshakeError> {
         let Network { claim, node, credentials, .. } = &*self.network;
         let credentials = credentials.as_ref().expect("only a node of a cluster has links");
         let mut addresses = self.state.lock().addresses.to_vec();
@@ -257,7 +258,7 @@ impl Link {
         Ok([control, bulk, calls])
     }
 
-    async fn run_session(&self, [control, bulk, calls]: [TcpStream; 3]) {
+    async fn run_session(&self, [control, bulk, calls]: [Socket; 3]) {
         let session = Arc::new(Session {
             control: Outbox::new(CONTROL_BYTES),
             bulk: Outbox::new(BULK_BYTES),
@@ -298,8 +299,8 @@ impl Link {
 }
 
 impl Session {
-    async fn run_lane(self: Arc<Self>, lane: Lane, mut socket: TcpStream, node: NodeId) {
-        let (mut reader, writer) = socket.split();
+    async fn run_lane(self: Arc<Self>, lane: Lane, socket: Socket, node: NodeId) {
+        let (mut reader, writer) = socket.into_inner();
         let outbox = match lane {
             Lane::Control => &self.control,
             Lane::Bulk => &self.bulk,

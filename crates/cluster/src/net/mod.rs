@@ -8,6 +8,7 @@ mod handshake;
 mod inbound;
 mod link;
 mod outbox;
+mod socket;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -21,6 +22,7 @@ use tokio::sync::{SetOnce, watch};
 
 pub use handshake::{Credentials, HandshakeError, Refusal, ask_as_stranger};
 pub use link::{Call, Line, OnAnswer};
+pub use socket::{Encrypted, Encrypting, Encryption, encrypt_with};
 
 use crate::{Clock, NodeId, PeerMessage, Peers, Presence};
 use link::Link;

@@ -95,7 +95,11 @@ impl Outbox {
                 self.arrived.notified().await;
             }
             for part in buffer.chunks(4 * WRITE_BYTES) {
-                match tokio::time::timeout(LONGEST_STALL, writer.write_all(part)).await {
+                let write = async {
+                    writer.write_all(part).await?;
+                    writer.flush().await
+                };
+                match tokio::time::timeout(LONGEST_STALL, write).await {
                     Ok(Ok(())) => {}
                     Ok(Err(error)) => return error,
                     Err(_) => return io::ErrorKind::TimedOut.into(),
@@ -104,5 +108,21 @@ impl Outbox {
             buffer.clear();
             buffer.shrink_to(8 * WRITE_BYTES);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::io::BufWriter;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_writer_that_buffers_holds_nothing_back() {
+        let (outbox, mut writer) = (Outbox::new(usize::MAX), BufWriter::new(Vec::new()));
+        outbox.push(Item::frame(kind::CALL, 1, Bytes::from("body")));
+        assert!(outbox.write_to(&mut writer).now_or_never().is_none());
+        assert!(writer.get_ref().ends_with(b"body"));
     }
 }

@@ -1,0 +1,103 @@
+//! TLS for a node's ports: the flags, and which ports they cover.
+//!
+//! A connection takes the certificates that are current at its handshake, and keeps them.
+
+mod certificates;
+pub(crate) mod client;
+mod cluster;
+mod pem;
+mod socket;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+
+use certificates::{Certificates, Paths};
+pub(crate) use socket::{Gate, Socket};
+
+#[derive(Args)]
+#[command(next_help_heading = "TLS")]
+pub(crate) struct TlsFlags {
+    /// This node's certificate and then its chain, in PEM; it is read again when it changes
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    // Or Clap would quote a key that is given in place of its file, as an unknown flag.
+    #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
+    tls_key: Option<PathBuf>,
+    /// The CA that signs every node's certificate, for mutual TLS on the cluster port
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// The ports that speak TLS, with commas [default: sqs,stream,admin, and cluster with --tls-ca]
+    #[arg(long, value_name = "PORTS", value_delimiter = ',', ignore_case = true)]
+    tls_ports: Vec<Port>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Port {
+    Sqs,
+    Stream,
+    Admin,
+    Cluster,
+}
+
+impl TlsFlags {
+    pub(crate) fn covers(&self, port: Port) -> bool {
+        match port {
+            _ if !self.tls_ports.is_empty() => self.tls_ports.contains(&port),
+            Port::Cluster => self.tls_ca.is_some(),
+            Port::Sqs | Port::Stream | Port::Admin => self.tls_cert.is_some(),
+        }
+    }
+
+    /// A flag that would have no effect is refused: whoever gave it expects encryption.
+    fn paths(&self) -> Result<Option<Paths>, &'static str> {
+        let (cert, key) = match (self.tls_cert.clone(), self.tls_key.clone()) {
+            (Some(cert), Some(key)) => (cert, key),
+            (Some(_), None) => return Err("--tls-cert needs its private key; add --tls-key"),
+            (None, Some(_)) => return Err("--tls-key needs its certificate; add --tls-cert"),
+            (None, None) if self.tls_ca.is_none() && self.tls_ports.is_empty() => return Ok(None),
+            (None, None) => {
+                return Err(
+                    "--tls-ca and --tls-ports need a certificate; add --tls-cert and --tls-key",
+                );
+            }
+        };
+        match (self.covers(Port::Cluster), &self.tls_ca) {
+            (true, None) => Err("TLS on the cluster port is mutual; add --tls-ca"),
+            (false, Some(_)) => Err("--tls-ca is for the cluster port; add cluster to --tls-ports"),
+            (_, ca) => Ok(Some(Paths { cert, key, ca: ca.clone() })),
+        }
+    }
+}
+
+pub(crate) struct Tls<'a> {
+    flags: &'a TlsFlags,
+    certificates: Option<Arc<Certificates>>,
+    handshake_timeout: Duration,
+}
+
+impl<'a> Tls<'a> {
+    /// Reads the files and watches them from now on. It comes before any node is dialled.
+    pub(crate) fn start(flags: &'a TlsFlags, handshake_timeout: Duration) -> Result<Self, String> {
+        let certificates = flags.paths()?.map(Certificates::watch).transpose()?;
+        if let Some(certificates) = certificates.clone().filter(|_| flags.covers(Port::Cluster)) {
+            fairtail_cluster::net::encrypt_with(Box::new(cluster::Mutual(certificates)));
+        }
+        Ok(Self { flags, certificates, handshake_timeout })
+    }
+
+    /// For one of the ports that clients dial.
+    pub(crate) fn gate(&self, port: Port) -> Gate {
+        let certificates = self.certificates.clone().filter(|_| self.flags.covers(port));
+        Gate { certificates, timeout: self.handshake_timeout }
+    }
+}
+
+/// Named, since rustls panics in choosing one if a dependency ever enables a second.
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
+}
