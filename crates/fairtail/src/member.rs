@@ -9,12 +9,16 @@ use tokio::sync::Semaphore;
 
 use crate::flags::Serve;
 use crate::listener::{Connections, Listener};
-use crate::tls::Port;
+use crate::tls::Tls;
 
 const CONNECTIONS: usize = 1024;
 const SHORTEST_SECRET: usize = 16;
 
-pub(crate) async fn options(flags: &Serve, streams: SocketAddr) -> Result<Option<Options>, String> {
+pub(crate) async fn options(
+    flags: &Serve,
+    tls: &Tls<'_>,
+    streams: SocketAddr,
+) -> Result<Option<Options>, String> {
     let member = &flags.member;
     let Some(listen) = member.cluster_listen else {
         return match member.join.is_empty() {
@@ -26,7 +30,8 @@ pub(crate) async fn options(flags: &Serve, streams: SocketAddr) -> Result<Option
         };
     };
     let secret = member.cluster_secret.as_deref().unwrap_or_default().trim();
-    let has_proof = !secret.is_empty() || flags.tls.covers(Port::Cluster);
+    let encryption = tls.between_nodes();
+    let has_proof = !secret.is_empty() || encryption.is_some();
     if !has_proof && !listen.ip().to_canonical().is_loopback() {
         return Err(format!(
             "--cluster-listen {listen} would let the network into the cluster; use a loopback address, or add --cluster-secret or --tls-ca"
@@ -62,6 +67,7 @@ pub(crate) async fn options(flags: &Serve, streams: SocketAddr) -> Result<Option
     Ok(Some(Options {
         member: Member { address, stream_host, stream_port, zone, ..Member::default() },
         secret: secret.into(),
+        encryption,
         join,
         replace_after: member.replace_after,
         serve: Box::new(serve),

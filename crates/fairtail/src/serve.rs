@@ -76,7 +76,7 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
         bind("admin-listen", flags.admin_listen, Arc::new(Semaphore::new(ADMIN_CONNECTIONS)))?;
     let addresses = (sqs.address, stream.address, admin.address);
 
-    let cluster = member::options(flags, stream.address).await?;
+    let cluster = member::options(flags, &tls, stream.address).await?;
     let cluster_address = cluster.as_ref().map(|cluster| cluster.member.address.clone());
     let advertised = member::stream_address(flags, stream.address, cluster_address.as_deref());
 

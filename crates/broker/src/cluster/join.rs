@@ -45,7 +45,11 @@ impl Call for Join {
 
 impl Options {
     pub(crate) fn credentials(&self) -> Credentials {
-        Credentials { address: self.member.address.clone(), secret: self.secret.clone() }
+        Credentials {
+            address: self.member.address.clone(),
+            secret: self.secret.clone(),
+            encryption: self.encryption.clone(),
+        }
     }
 
     pub(crate) fn others(&self) -> Vec<String> {

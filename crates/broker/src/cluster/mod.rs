@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 
 pub use fairtail_cluster::NodeId;
 pub use fairtail_cluster::catalogue::{Member, Role};
-pub use fairtail_cluster::net::Network;
+pub use fairtail_cluster::net::{Encrypted, Encrypting, Encryption, Network};
 pub(crate) use join::{Join, find_majority, join};
 
 use crate::call::{Attempt, Call};
@@ -28,6 +28,7 @@ pub struct Options {
     pub member: Member,
     /// Empty for none.
     pub secret: Vec<u8>,
+    pub encryption: Option<Arc<dyn Encryption>>,
     /// Addresses of members. If the first is this node's own, it may found the cluster.
     pub join: Vec<String>,
     pub replace_after: Duration,

@@ -7,6 +7,7 @@
 
 use std::io;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
@@ -17,7 +18,7 @@ use sha2::Sha256;
 use tokio::io::AsyncWriteExt;
 
 use super::frame::{self, invalid, kind};
-use super::socket::{self, Socket};
+use super::socket::{self, Encryption, Socket};
 use crate::NodeId;
 
 /// A release speaks the version before its own too, so that nodes can be upgraded one by one.
@@ -26,12 +27,13 @@ const LARGEST_FRAME: usize = 2048;
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Credentials {
     /// Where other nodes dial this one.
     pub address: String,
     /// Empty for none.
     pub secret: Vec<u8>,
+    pub encryption: Option<Arc<dyn Encryption>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
@@ -169,10 +171,11 @@ pub(super) async fn in_time<T, E: From<io::Error>>(
 pub(super) async fn dial(
     address: &str,
     hello: Hello,
-    secret: &[u8],
+    credentials: &Credentials,
 ) -> Result<(Socket, Hello), HandshakeError> {
+    let secret = &credentials.secret;
     let dial = async {
-        let mut socket = socket::connect(address).await?;
+        let mut socket = socket::connect(address, credentials).await?;
         let ours = hello.encode_to_vec();
         send(&mut socket, kind::HANDSHAKE, &ours).await?;
         let theirs = receive(&mut socket).await?;
@@ -221,7 +224,7 @@ pub async fn ask_as_stranger(
     call: &[u8],
 ) -> Result<Bytes, HandshakeError> {
     let hello = Hello::new(claim, 0, credentials).dialling(0, Lane::Calls);
-    let (mut socket, _) = dial(address, hello, &credentials.secret).await?;
+    let (mut socket, _) = dial(address, hello, credentials).await?;
     send(&mut socket, kind::CALL, call).await?;
     Ok(in_time(STRANGER_PATIENCE, frame::read(&mut socket, frame::LARGEST_BODY)).await?.body)
 }
@@ -232,7 +235,7 @@ mod tests {
 
     #[test]
     fn nodes_agree_if_their_versions_overlap() {
-        let credentials = Credentials { address: String::new(), secret: Vec::new() };
+        let credentials = Credentials::default();
         let speaking = |node, oldest_version, newest_version| Hello {
             oldest_version,
             newest_version,

@@ -29,7 +29,7 @@ impl Network {
             |node| self.service.get().is_some_and(|service| service.has_removed(node));
         let ours = Hello::new(self.claim, self.node, credentials);
         let accept = async {
-            let mut socket = socket::accept(socket).await?;
+            let mut socket = socket::accept(socket, credentials).await?;
             let hello =
                 handshake::accept(&mut socket, ours, &credentials.secret, has_removed).await;
             hello.map(|hello| (socket, hello))
@@ -72,7 +72,7 @@ impl Network {
     pub async fn introduce(self: &Arc<Self>, address: &str) -> Result<(), HandshakeError> {
         let Some(credentials) = &self.credentials else { return Ok(()) };
         let hello = Hello::new(self.claim, self.node, credentials);
-        let (_, member) = handshake::dial(address, hello, &credentials.secret).await?;
+        let (_, member) = handshake::dial(address, hello, credentials).await?;
         self.link(member.node).set_heard_address(&member.address);
         Ok(())
     }

@@ -250,7 +250,7 @@ impl Link {
         let address = addresses.get(failures % addresses.len().max(1)).map_or("", String::as_str);
         let dial = async |lane| {
             let hello = Hello::new(*claim, *node, credentials).dialling(self.node, lane);
-            handshake::dial(address, hello, &credentials.secret).await.map(|(socket, _)| socket)
+            handshake::dial(address, hello, credentials).await.map(|(socket, _)| socket)
         };
         // The other node ties the later two to the first.
         let control = dial(Lane::Control).await?;

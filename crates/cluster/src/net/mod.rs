@@ -22,7 +22,7 @@ use tokio::sync::{SetOnce, watch};
 
 pub use handshake::{Credentials, HandshakeError, Refusal, ask_as_stranger};
 pub use link::{Call, Line, OnAnswer};
-pub use socket::{Encrypted, Encrypting, Encryption, encrypt_with};
+pub use socket::{Encrypted, Encrypting, Encryption};
 
 use crate::{Clock, NodeId, PeerMessage, Peers, Presence};
 use link::Link;

@@ -1,13 +1,14 @@
 //! A connection between nodes, and the seam through which the program encrypts all of them.
 
 use std::io;
-use std::sync::OnceLock;
 
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, Join, ReadHalf, WriteHalf, join, split};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio_util::either::Either;
+
+use super::Credentials;
 
 /// It may hold back what is written until it is flushed.
 pub trait Encrypted: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -22,30 +23,23 @@ pub trait Encryption: Send + Sync {
     fn accept(&self, socket: TcpStream) -> Encrypting<'_>;
 }
 
-static ENCRYPTION: OnceLock<Box<dyn Encryption>> = OnceLock::new();
-
-/// Covers every connection between nodes that this process makes or takes from now on.
-pub fn encrypt_with(encryption: Box<dyn Encryption>) {
-    assert!(ENCRYPTION.set(encryption).is_ok(), "a process chooses its encryption once");
-}
-
 /// Kept in halves, so that a plain one is read and written at once without a lock.
 pub(super) type Socket = Join<
     Either<OwnedReadHalf, ReadHalf<Box<dyn Encrypted>>>,
     Either<OwnedWriteHalf, WriteHalf<Box<dyn Encrypted>>>,
 >;
 
-pub(super) async fn connect(address: &str) -> io::Result<Socket> {
+pub(super) async fn connect(address: &str, credentials: &Credentials) -> io::Result<Socket> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
-    match ENCRYPTION.get() {
+    match &credentials.encryption {
         Some(encryption) => encryption.connect(address, socket).await.map(encrypted),
         None => Ok(plain(socket)),
     }
 }
 
-pub(super) async fn accept(socket: TcpStream) -> io::Result<Socket> {
-    match ENCRYPTION.get() {
+pub(super) async fn accept(socket: TcpStream, credentials: &Credentials) -> io::Result<Socket> {
+    match &credentials.encryption {
         Some(encryption) => encryption.accept(socket).await.map(encrypted),
         None => Ok(plain(socket)),
     }

@@ -4,7 +4,7 @@
 use std::io;
 use std::sync::Arc;
 
-use fairtail_cluster::net::{Encrypted, Encrypting, Encryption};
+use fairtail_broker::cluster::{Encrypted, Encrypting, Encryption};
 use rustls::client::Resumption;
 use rustls::pki_types::UnixTime;
 use rustls::server::WebPkiClientVerifier;

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use fairtail_broker::cluster::Encryption;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
 use certificates::{Certificates, Paths};
@@ -81,13 +82,16 @@ pub(crate) struct Tls<'a> {
 }
 
 impl<'a> Tls<'a> {
-    /// Reads the files and watches them from now on. It comes before any node is dialled.
+    /// Reads the files and watches them from now on.
     pub(crate) fn start(flags: &'a TlsFlags, handshake_timeout: Duration) -> Result<Self, String> {
         let certificates = flags.paths()?.map(Certificates::watch).transpose()?;
-        if let Some(certificates) = certificates.clone().filter(|_| flags.covers(Port::Cluster)) {
-            fairtail_cluster::net::encrypt_with(Box::new(cluster::Mutual(certificates)));
-        }
         Ok(Self { flags, certificates, handshake_timeout })
+    }
+
+    pub(crate) fn between_nodes(&self) -> Option<Arc<dyn Encryption>> {
+        let certificates =
+            self.certificates.clone().filter(|_| self.flags.covers(Port::Cluster))?;
+        Some(Arc::new(cluster::Mutual(certificates)))
     }
 
     /// For one of the ports that clients dial.
