@@ -239,18 +239,22 @@ def test_nothing_is_shed_while_its_queue_is_missing(json_sqs, name):
 
 def test_headroom_keeps_a_worker_for_a_quiet_tenant(node, json_sqs, name):
     sqs = json_sqs
-    queue = sqs.create_queue(QueueName=name, tags={"fairtail:headroom": "1"})["QueueUrl"]
+    queue = sqs.create_queue(QueueName=name)["QueueUrl"]
     send(sqs, queue, "noisy", 20)
+    # After one long job, the queue takes none of the next for dropped, however slow this test is.
+    first = receive(sqs, queue, 1)
+    time.sleep(5)
+    delete(sqs, queue, first)
     held = [receive(sqs, queue, 1)[0] for _ in range(4)]
-    time.sleep(1.2)
+    tag(sqs, queue, headroom=1)
     delete(sqs, queue, held[:1])
     assert not receive(sqs, queue, 1)
     send(sqs, queue, "quiet")
     assert bodies(quiet := receive(sqs, queue)) == ["quiet 0"]
     delete(sqs, queue, quiet + held[1:2])
-    assert bodies(receive(sqs, queue, 1)) == ["noisy 4"]
-    tag(sqs, queue, headroom="off")
     assert bodies(receive(sqs, queue, 1)) == ["noisy 5"]
+    tag(sqs, queue, headroom="off")
+    assert bodies(receive(sqs, queue, 1)) == ["noisy 6"]
 
 
 def test_automatic_headroom_lets_no_poll_end_empty(json_sqs, name):
@@ -275,7 +279,7 @@ def test_lanes_and_limits_hold_at_any_node_and_after_a_failover(cluster):
         QueueUrl=queue, ReceiptHandle=held["ReceiptHandle"], VisibilityTimeout=600
     )
     for node in cluster.nodes:
-        node.kill()
+        cluster.lose(node)
         sqs = sqs_client(cluster.running()[0])
         assert not receive(sqs, queue) and counts(sqs, f"{queue}~tenant-vip") == (2, 1, 0)
         node.start()

@@ -260,15 +260,17 @@ def test_a_move_task_sends_nothing_back_to_a_queue_that_its_user_may_not_use(sta
     ops.create_queue(QueueName="dead")
     ops.create_queue(QueueName="mine", Attributes=redrive_to(ops, "dead"))
     ops.create_queue(QueueName="far", tags={"fairtail:max-age": "1ms", "fairtail:shed-to": "dead"})
-    ops.send_message(QueueUrl="far", MessageBody="late")
-    wait_for(lambda: counts(ops, "dead") == (1, 0, 0) and counts(ops, "far") == (0, 0, 0))
+    for _ in range(3):
+        ops.send_message(QueueUrl="far", MessageBody="late")
+    wait_for(lambda: counts(ops, "dead") == (3, 0, 0) and counts(ops, "far") == (0, 0, 0))
     ops.untag_queue(QueueUrl="far", TagKeys=["fairtail:max-age"])
     source = {"SourceArn": attributes_of(ops, "dead")["QueueArn"]}
-    for sqs, status, back in (mover, "FAILED", 0), (ops, "COMPLETED", 1):
+    for sqs, status, back in (mover, "FAILED", 0), (ops, "COMPLETED", 3):
         sqs.start_message_move_task(**source)
         wait_for(
             lambda s=status: ops.list_message_move_tasks(**source)["Results"][0]["Status"] == s
         )
+        wait_for(lambda b=back: counts(ops, "dead") == (3 - b, 0, 0))
         assert counts(ops, "far") == (back, 0, 0)
 
 

@@ -125,7 +125,7 @@ impl Engine<'_> {
                 command.push_send(tenant, 0);
                 self.jobs.push(self.next_job);
             } else {
-                self.tally.throttled += 1;
+                self.tally.throttled += u64::from(job.sent >= workload.warm_up);
             }
             self.next_job += 1;
         }
@@ -142,7 +142,9 @@ impl Engine<'_> {
             if command.shed.is_empty() {
                 return;
             }
-            self.tally.shed += command.shed.len() as u64;
+            let sent = |key: &MessageKey| self.workload.jobs[self.jobs[key.offset as usize]].sent;
+            self.tally.shed +=
+                command.shed.iter().filter(|key| sent(key) >= self.workload.warm_up).count() as u64;
             self.apply(&command);
         }
     }

@@ -1,13 +1,15 @@
 //! The modes that are compared, and the tags that a workload adds to each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use fairtail_queue::{Settings, SettingsChange};
 
 use crate::text::{nearest, quoted};
+use crate::workload::Tenant;
 
 const PREFIX: &str = "fairtail:";
+const DEDICATED: &str = "fairtail:dedicated";
 const ISOLATION: &str = "fairtail:isolation";
 /// Only for a hint after a typo: the queue decides what is valid.
 const KEYS: [&str; 14] = [
@@ -119,6 +121,24 @@ impl Tags {
         let change = SettingsChange { tags, ..SettingsChange::default() };
         settings.change(&change, 0).map_err(|error| error.to_string())?;
         Ok(settings)
+    }
+
+    /// A tag for a tenant that does not exist would silently do nothing.
+    pub(crate) fn check_tenants(&self, tenants: &[Tenant]) -> Result<(), String> {
+        let known: BTreeSet<_> = tenants.iter().map(|tenant| &*tenant.name).collect();
+        for (key, value) in &self.0 {
+            let listed = value.split_whitespace().filter(|_| key == DEDICATED);
+            if let Some(name) =
+                listed.chain(key.splitn(3, ':').nth(2)).find(|name| !known.contains(name))
+            {
+                let [key, name, nearest] =
+                    [key, name, nearest(name, known.iter().copied())].map(quoted);
+                return Err(format!(
+                    "the tag {key} names {name}, which is no tenant; the nearest one is {nearest}"
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// How many shards there are, and how many each tenant has.

@@ -116,6 +116,7 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
             fields.about(key, &format!("makes more than {} jobs in all", grouped(MOST_JOBS as u64)))
         })?);
     }
+    workload.tags.check_tenants(&workload.tenants)?;
     if workload.jobs.is_empty() {
         return Err("no job is sent; raise a \"rate\" or a \"burst\"".into());
     }
@@ -152,8 +153,9 @@ fn tags(top: &Fields) -> Result<Vec<(String, String)>, String> {
 }
 
 fn most_deliveries(workload: &Workload) -> usize {
-    let in_a_row = if workload.consumer == Consumer::Batch { BATCH as u64 } else { 1 };
-    let may_return = |job: &Job| job.fails || job.takes * in_a_row >= workload.visibility;
+    let ahead = if workload.consumer == Consumer::Batch { BATCH as u64 - 1 } else { 0 };
+    let held_up = ahead * workload.jobs.iter().map(|job| job.takes).max().unwrap_or(0);
+    let may_return = |job: &Job| job.fails || job.takes + held_up >= workload.visibility;
     let deliveries = |job| if may_return(job) { workload.attempts as usize } else { 1 };
     workload.jobs.iter().map(deliveries).sum()
 }

@@ -57,6 +57,8 @@ pub(crate) fn number(text: &str, most: u64) -> Result<f64, String> {
 fn time(text: &str, range: RangeInclusive<Millis>, limits: &str) -> Result<Millis, String> {
     let text = text.trim();
     let time = match text.parse() {
+        // It could be a decimal mark, or separate thousands.
+        _ if text.contains(',') => None,
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => match text.to_lowercase().parse::<jiff::SignedDuration>() {
             Ok(time) => time.try_into().ok(),

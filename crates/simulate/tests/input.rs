@@ -38,6 +38,7 @@ fn a_bad_trace_is_refused_with_its_place_and_cause() {
         ("5,a,\"1,250\"", "both decimal points and decimal commas"),
         ("5,\"a,1\r\n6,b,1", "line 6: a quote is opened"),
         ("-5,a,1", "line 6, column 1"),
+        ("20260301093000,a,1", "line 6, column 1: the time cannot be"),
         ("inf,a,1", "line 6, column 1"),
         ("1772357400,a,1", "3650 days"),
         ("01/02/2026 09:30,a,1", "the year first"),
@@ -126,4 +127,16 @@ fn names_stay_text_in_the_table_and_the_chart() {
     let (table, chart) = (table(&reports), chart(&reports));
     assert!(table.starts_with(r"<b>&\u{1b}[2J") && table.contains(r"noisy: \u{7}"), "{table}");
     assert!(chart.contains(r">&lt;b&gt;&amp;\u{1b}[2J</text>"), "{chart}");
+}
+
+#[test]
+fn what_would_be_misread_or_do_nothing_is_refused() {
+    for (file, expected) in [
+        (SCENARIO.replace("job-time = 1", "job-time = '1,500ms'"), "give a time"),
+        (format!("{SCENARIO}count = 2\n[tags]\n'fairtail:weight:a' = 2"), "which is no tenant"),
+        (format!("{SCENARIO}[tags]\n'fairtail:dedicated' = 'a ab'"), "the nearest one is \"a\""),
+    ] {
+        let problem = scenario::read("test", file.as_bytes(), &Options::default()).unwrap_err();
+        assert!(problem.contains(expected), "{problem}");
+    }
 }

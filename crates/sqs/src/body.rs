@@ -1,8 +1,8 @@
 //! Reads requests' bodies, within a bound on the memory of all.
 //!
 //! A body pays for its bytes as they come, so one that is only announced holds nothing. Bodies that
-//! are half there could fill that pool and wait for each other. So one that finds it full reserves
-//! all its rest in a second pool, where each can finish.
+//! are half there could fill that pool and wait for each other. So one that finds it full also
+//! asks for all its rest in a second pool, where each can finish.
 
 use std::time::Duration;
 
@@ -51,15 +51,17 @@ impl Bodies {
             let Ok(part) = frame.map_err(|_| incomplete())?.into_data() else { continue };
             self.check((all.len() + part.len()) as u64)?;
             if all.len() + part.len() > FREE_BYTES && room.reserved.is_none() {
-                match (self.arrived.try_acquire_many(part.len() as u32), &mut room.arrived) {
-                    (Ok(more), Some(held)) => held.merge(more),
-                    (Ok(first), none) => *none = Some(first),
-                    (Err(_), _) => {
-                        let rest = hint.upper().unwrap_or(self.largest as u64) - all.len() as u64;
-                        room.reserved = self.reserved.acquire_many(rest as u32).await.ok();
-                        deadline = Instant::now() + BODY_TIMEOUT;
-                    }
+                let rest = hint.upper().unwrap_or(self.largest as u64) - all.len() as u64;
+                let asked_at = Instant::now();
+                tokio::select! {
+                    biased;
+                    Ok(more) = self.arrived.acquire_many(part.len() as u32) => match &mut room.arrived {
+                        Some(held) => held.merge(more),
+                        None => room.arrived = Some(more),
+                    },
+                    rest = self.reserved.acquire_many(rest as u32) => room.reserved = rest.ok(),
                 }
+                deadline += asked_at.elapsed();
             }
             if all.is_empty() && body.is_end_stream() {
                 return Ok((part, room));

@@ -100,8 +100,9 @@ struct Filed {
     /// Oldest first.
     #[prost(message, repeated, tag = "1")]
     versions: Vec<User>,
-    #[prost(bool, tag = "2")]
-    is_withdrawn: bool,
+    /// The node whose file dropped it; zero while it stands.
+    #[prost(uint64, tag = "2")]
+    withdrawn_by: NodeId,
 }
 
 impl fmt::Debug for User {
@@ -132,7 +133,7 @@ impl User {
     }
 
     pub fn edited(mut self, edit: UserEdit) -> Self {
-        // The same secret again ends no grace.
+        // The same secret again ends no grace: it is a retry, or a file that has caught up.
         if let Some(secret) = edit.secret.filter(|secret| *secret != self.secret) {
             let old = std::mem::replace(&mut self.secret, secret);
             self.old_secret = if edit.grace_ends == 0 { Bytes::new() } else { old };
@@ -157,14 +158,10 @@ impl Entries {
 }
 
 impl Filed {
-    fn last(&self) -> Option<&User> {
-        self.versions.last().filter(|_| !self.is_withdrawn)
-    }
-
-    /// Whether another file has gone from `earlier` to `later` already.
-    fn has_after(&self, earlier: &User, later: &User) -> bool {
-        let since = self.versions.iter().rposition(|version| version == earlier);
-        self.versions[since.unwrap_or(0)..].contains(later)
+    /// What other files have said since a node's `own` last entry, and that entry.
+    fn since(&self, own: Option<&User>) -> Vec<User> {
+        let start = self.versions.iter().rposition(|version| Some(version) == own);
+        own.into_iter().chain(&self.versions[start.unwrap_or(0)..]).cloned().collect()
     }
 }
 
@@ -225,53 +222,52 @@ impl Users {
 
     pub(super) fn declare(&mut self, Declaration { node, users }: Declaration) -> Verdict {
         let now = Entries::of(&users);
-        let before = self.files.insert(node, now.clone());
+        let before = self.files.insert(node, now.clone()).unwrap_or_default();
         for user in users {
-            let (entry, filed) = (user.digested(), self.filed.get(&user.name));
-            let own = before.as_ref().and_then(|before| before.by_name.get(&user.name));
-            let is_known = match (own, &before) {
-                (Some(own), _) => *own == entry || filed.is_some_and(|f| f.has_after(own, &entry)),
-                (None, Some(_)) => false,
-                (None, None) => filed.is_some_and(|filed| filed.versions.contains(&entry)),
-            };
-            if !is_known {
-                self.take_from_file(user, entry, own);
-            }
+            let own = before.by_name.get(&user.name);
+            self.take_from_file(node, user, own);
         }
-        let listed_before = before.unwrap_or_default().by_name.into_keys();
-        for name in listed_before.filter(|name| !now.by_name.contains_key(name)) {
+        for name in before.by_name.into_keys().filter(|name| !now.by_name.contains_key(name)) {
             let filed = self.filed.entry(name.clone()).or_default();
-            if !std::mem::replace(&mut filed.is_withdrawn, true) {
+            if filed.withdrawn_by == 0 {
+                filed.withdrawn_by = node;
                 self.current.remove(&name);
             }
         }
         Verdict::Changed
     }
 
-    /// Changes only the fields that differ from the node's `own` last entry, or else from any file's.
-    fn take_from_file(&mut self, user: User, entry: User, own: Option<&User>) {
-        let filed = self.filed.entry(user.name.clone()).or_default();
-        if filed.last() == Some(&entry) {
+    /// Takes only the values that no file has had since the node's `own` last entry.
+    fn take_from_file(&mut self, node: NodeId, user: User, own: Option<&User>) {
+        let (entry, filed) = (user.digested(), self.filed.entry(user.name.clone()).or_default());
+        let is_put_back = own.is_none() && filed.withdrawn_by == node;
+        let said = if is_put_back { Vec::new() } else { filed.since(own) };
+        if said.contains(&entry) {
             return;
         }
-        let last = own.or(filed.last()).cloned();
-        filed.versions.drain(..filed.versions.len().saturating_sub(REMEMBERED_VERSIONS - 1));
-        filed.versions.push(entry.clone());
-        filed.is_withdrawn = false;
-        let user = match (last, self.current.remove(&user.name)) {
-            (Some(last), Some(current)) => current.edited(UserEdit {
-                secret: (entry.secret != last.secret).then_some(user.secret),
-                tenant: (entry.tenant != last.tenant).then_some(user.tenant),
-                allow: (entry.allow != last.allow).then_some(Allow { permissions: user.allow }),
-                publish_rate: (entry.publish_rate != last.publish_rate)
-                    .then_some(user.publish_rate),
-                ..UserEdit::default()
-            }),
-            // It was removed, perhaps because this secret got out.
-            (Some(last), None) if last.secret == entry.secret => return,
-            _ => user,
+        let has_new_secret = said.iter().all(|old| old.secret != entry.secret);
+        let user = match self.current.remove(&user.name).filter(|_| !said.is_empty()) {
+            Some(current) => Some(
+                current.edited(UserEdit {
+                    secret: has_new_secret.then_some(user.secret),
+                    tenant: Some(user.tenant)
+                        .filter(|new| said.iter().all(|old| old.tenant != *new)),
+                    allow: Some(Allow { permissions: user.allow })
+                        .filter(|new| said.iter().all(|old| old.allow != new.permissions)),
+                    publish_rate: Some(user.publish_rate)
+                        .filter(|&new| said.iter().all(|old| old.publish_rate != new)),
+                    ..UserEdit::default()
+                }),
+            ),
+            // If it was removed, that may be because its secret got out.
+            None => has_new_secret.then_some(user),
         };
-        self.current.insert(user.name.clone(), user);
+        if let Some(user) = user {
+            filed.withdrawn_by = 0;
+            self.current.insert(user.name.clone(), user);
+        }
+        filed.versions.drain(..filed.versions.len().saturating_sub(REMEMBERED_VERSIONS - 1));
+        filed.versions.push(entry);
     }
 
     pub(super) fn forget_node(&mut self, node: NodeId) {
@@ -332,6 +328,17 @@ mod tests {
         assert_eq!(start(users, 3, Some(("1", "send:b"))), Some(user("app", "3", "send:b")));
         assert_eq!(start(users, 1, None), None);
         assert_eq!(start(users, 4, Some(("1", "send:c"))), None);
+    }
+
+    #[test]
+    fn a_file_that_catches_up_undoes_nothing_done_since() {
+        let users = &mut Users::default();
+        (1..=2).for_each(|node| drop(start(users, node, Some(("1", "send:a")))));
+        start(users, 3, None);
+        start(users, 1, Some(("2", "send:a")));
+        users.edit(UserEdit { name: "app".into(), secret: Some("3".into()), ..Default::default() });
+        assert_eq!(start(users, 2, Some(("2", "send:b"))), Some(user("app", "3", "send:b")));
+        assert_eq!(start(users, 3, Some(("1", "send:a"))), Some(user("app", "3", "send:b")));
     }
 
     #[test]

@@ -142,9 +142,10 @@ impl Visible {
     /// Returns false if the message was not visible.
     pub(crate) fn remove(&mut self, ledger: &Ledger, key: MessageKey, now: Millis) -> bool {
         let remove = |offsets: &mut OffsetSet| -i64::from(offsets.remove(key.offset));
-        self.ages.remove(key.tenant, |stale| stale.remove(key.offset).into()) > 0
-            || self.by_tenant.contains_key(&key.tenant)
-                && self.edit(ledger, key.tenant, None, now, remove) < 0
+        let was_stale = self.ages.remove(key.tenant, |stale| stale.remove(key.offset).into()) > 0;
+        let was_visible = self.by_tenant.contains_key(&key.tenant)
+            && self.edit(ledger, key.tenant, None, now, remove) < 0;
+        was_stale || was_visible
     }
 
     pub(crate) fn remove_below(

@@ -11,7 +11,8 @@ use crate::values;
 
 /// As seconds since 1970 this is in the year 5138, so a larger number is milliseconds.
 const EPOCH_MILLIS_FROM: f64 = 1e11;
-const LATEST: f64 = 1e14;
+/// In the year 2286. A date written as 20260301093000 is past it.
+const LATEST: f64 = 1e13;
 /// Spreadsheets count days from 1900. These are the years 2009 to 2064.
 const DAYS: std::ops::Range<u64> = 40_000..60_000;
 

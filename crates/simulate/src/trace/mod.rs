@@ -57,6 +57,7 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
         quiet_means: "a tenant that --noisy does not name".into(),
         jobs,
     };
+    workload.tags.check_tenants(&workload.tenants)?;
     if options.noisy.is_empty() {
         noise::mark(&mut workload);
     }

@@ -66,7 +66,13 @@ impl QueueMachine {
             view: leader.view().clone(),
             leases,
             is_fifo: self.queue.settings().is_fifo,
-            origins: self.active_task().map(|task| task.origins.clone()).unwrap_or_default(),
+            origins: self
+                .queue
+                .settings()
+                .tasks
+                .first()
+                .map(|task| task.origins.clone())
+                .unwrap_or_default(),
         };
         self.broker.runtime.spawn(mover::run(self.broker.clone(), errand));
     }
@@ -127,7 +133,8 @@ impl QueueMachine {
                 // All that would go the same way come back, so that a group stays in order.
                 let is_alike = |lease: &Lease| {
                     let is_stopped_too = match obstacle {
-                        Obstacle::Unreadable => first.is_redriven && lease.is_redriven,
+                        _ if first.is_redriven && lease.is_redriven => true,
+                        Obstacle::Unreadable => false,
                         _ => first.to != 0 && lease.to == first.to,
                     };
                     lease.departure == first.departure

@@ -102,10 +102,10 @@ impl QueueMachine {
             let to = self.broker.catalogue.find(LogKind::Queue, name).filter(|&to| to != here);
             to.map_or(ShedTo::Missing, |to| ShedTo::Queue(to.0))
         });
+        self.queue.shed(to, &mut self.draft.command, now);
         if to == ShedTo::Missing && self.queue.counts(&Source::default(), now).visible > 0 {
             self.look_for_target_at = Some(now + LOOK_FOR_TARGET_EVERY);
         }
-        self.queue.shed(to, &mut self.draft.command, now);
     }
 
     pub(super) fn serve_waiters(&mut self, view: &Arc<LogView>, now: Millis) {
