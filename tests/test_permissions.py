@@ -419,13 +419,14 @@ ROUTES = {
     ("PUT", "/api/v1/streams/*/retention"): ({"max-age": "1h"}, 200),
     ("GET", "/api/v1/queues"): (None, 200),
     ("GET", "/api/v1/queues/*"): (None, 200),
+    ("GET", "/api/v1/queues/*/tenants"): (None, 200),
     ("GET", "/api/v1/users"): (None, 200),
     ("POST", "/api/v1/users"): (user("new"), 200),
     ("PATCH", "/api/v1/users/*"): ({"allow": ["send:a"]}, 200),
     ("PUT", "/api/v1/users/*/secret"): ({"secret": MARK}, 200),
     ("DELETE", "/api/v1/users/*"): (None, 200),
 }
-OPEN_ROUTES = {("GET", "/healthz"), ("GET", "/readyz")}
+OPEN_ROUTES = {("GET", "/healthz"), ("GET", "/readyz"), ("GET", "/metrics")}
 
 
 def test_every_admin_route_has_a_row(node):

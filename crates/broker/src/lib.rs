@@ -5,6 +5,7 @@ pub mod cluster;
 mod data_dir;
 mod erase;
 mod error;
+mod figures;
 mod logs;
 mod ownership;
 pub mod queue;
@@ -30,7 +31,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use error::{Error, StartError};
 pub use fairtail_cluster::{Clock, Durability};
+pub use fairtail_histogram::Histogram;
 pub use fairtail_tier::Store;
+pub use figures::{Figures, LogFigures, QueueFigures};
 
 /// For the last answers to other nodes to leave.
 const LAST_WORDS: Duration = Duration::from_millis(30);

@@ -55,6 +55,7 @@ impl Broker {
                     Hide,
                     Purge,
                     Describe,
+                    TakeCensus,
                     queue::SettingsChange
                 )
             }

@@ -38,7 +38,7 @@ impl Space {
     }
 
     /// The free bytes, and the reserve.
-    fn measure(&self) -> (u64, u64) {
+    pub(crate) fn measure(&self) -> (u64, u64) {
         // If this fails, so will the write, with a better message.
         let Ok(disk) = rustix::fs::statvfs(&self.path) else { return (u64::MAX, 0) };
         let default = (disk.f_blocks * disk.f_frsize / 10).min(LARGEST_DEFAULT_RESERVE);

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use fairtail_histogram::Histogram;
 use fairtail_log::{LogId, Millis};
 use fairtail_tier::Archive;
 use foldhash::HashMap;
 use tokio::sync::oneshot;
 
-use crate::{Done, Error, Group, Intent, Job, Machine, PeerMessage, Peers};
+use crate::{Done, Error, Group, Intent, Job, Machine, PeerMessage, Peers, Survey, Surveyed};
+
+type Visit<M> = Box<dyn FnOnce(&mut Driver<M>) + Send>;
 
 pub enum Input<M: Machine> {
     /// Takes on a group, or the reason that it could not be opened.
@@ -23,6 +26,8 @@ pub enum Input<M: Machine> {
     Remove(LogId, oneshot::Sender<()>),
     /// Uploads and syncs every tail, and answers when that is done or has failed.
     Stop(oneshot::Sender<()>),
+    /// Runs on the driver's thread, between two other inputs.
+    Visit(Visit<M>),
 }
 
 /// Work for the driver's surroundings. `Run` and `Archive` come back as an [`Input::Done`].
@@ -45,6 +50,7 @@ pub(crate) struct Turn {
     pub rng: fastrand::Rng,
     pub peers: Arc<Peers>,
     pub outputs: Vec<Output>,
+    pub commits: Histogram,
 }
 
 struct Slot<M: Machine> {
@@ -89,8 +95,8 @@ impl<M: Machine> Slot<M> {
 
 impl<M: Machine> Driver<M> {
     pub fn new(seed: u64) -> Self {
-        let (peers, outputs) = Default::default();
-        let turn = Turn { now: 0, rng: fastrand::Rng::with_seed(seed), peers, outputs };
+        let (peers, outputs, commits) = Default::default();
+        let turn = Turn { now: 0, rng: fastrand::Rng::with_seed(seed), peers, outputs, commits };
         let (slots, touched, timers) = Default::default();
         Self { slots, touched, timers, turn, stop: None }
     }
@@ -157,7 +163,18 @@ impl<M: Machine> Driver<M> {
                 }
                 self.stop = Some((on_stopped, logs));
             }
+            Input::Visit(visit) => visit(self),
         }
+    }
+
+    /// The logs come in no order.
+    pub(crate) fn survey<T>(&mut self, look: fn(Surveyed<'_, M>) -> T) -> Survey<T> {
+        let mut survey = Survey { commits: self.turn.commits.clone(), ..Survey::default() };
+        for group in self.slots.values_mut().filter_map(|slot| slot.group.as_mut().ok()) {
+            survey.led += u64::from(group.is_serving());
+            survey.logs.extend(group.surveyed(&self.turn).map(look));
+        }
+        survey
     }
 
     fn touch(&mut self, log: LogId) -> Option<(&mut Slot<M>, &mut Turn)> {

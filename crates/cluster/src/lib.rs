@@ -20,6 +20,7 @@ mod pool;
 mod raft_logger;
 mod recovery;
 mod storage;
+mod survey;
 mod syncs;
 mod upkeep;
 mod vote;
@@ -39,6 +40,7 @@ pub use machine::{Leader, Machine, Pending, Reply, SEGMENT_BYTES};
 pub use message::PeerMessage;
 pub use peers::{NodeId, Peers, Presence, ReplicaId, node_of};
 pub use pool::{Notice, Pool, Replica, Workers};
+pub use survey::{Survey, Surveyed};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Durability {

@@ -2,17 +2,19 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use fairtail_histogram::Histogram;
 use fairtail_log::LogId;
 use fairtail_tier::{LogView, Tier};
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
 use crate::inbox::Inbox;
 use crate::net::{Inlet, Network};
 use crate::{
     Clock, Done, Driver, Error, Group, Host, Input, Intent, Machine, NodeId, Output, PeerMessage,
-    Peers, ReplicaId, Reply,
+    Peers, ReplicaId, Reply, Survey, Surveyed,
 };
 
 /// How many logs sync at once. File systems merge concurrent syncs into one journal commit.
@@ -45,6 +47,7 @@ pub struct Replica {
 pub struct Workers {
     syncs: Arc<Inbox<Task>>,
     chores: Arc<Inbox<Task>>,
+    sync_times: Arc<Mutex<Histogram>>,
     runtime: tokio::runtime::Handle,
     network: Arc<Network>,
     notices: mpsc::UnboundedSender<Notice>,
@@ -71,6 +74,7 @@ impl Workers {
         Self {
             syncs: start("sync", SYNC_THREADS),
             chores: start("chore", CHORE_THREADS),
+            sync_times: Arc::default(),
             runtime,
             network,
             notices,
@@ -93,6 +97,7 @@ pub struct Pool<M: Machine> {
     host: Arc<Host>,
     clock: Clock,
     drivers: Vec<Handle<M>>,
+    sync_times: Arc<Mutex<Histogram>>,
     notices: mpsc::UnboundedSender<Notice>,
 }
 
@@ -121,6 +126,7 @@ impl<M: Machine> Pool<M> {
             drivers: seeds.iter().map(start).collect(),
             clock,
             host,
+            sync_times: workers.sync_times.clone(),
             notices: workers.notices.clone(),
         });
         workers.network.attach(number, pool.clone());
@@ -184,6 +190,26 @@ impl<M: Machine> Pool<M> {
         removed
     }
 
+    /// Has each driver `look` at its logs. That holds up their requests, so it must be quick.
+    pub async fn survey<T: Send + 'static>(&self, look: fn(Surveyed<'_, M>) -> T) -> Survey<T> {
+        let parts = self.drivers.iter().map(|driver| {
+            let (on_done, done) = oneshot::channel();
+            let visit = move |driver: &mut Driver<M>| _ = on_done.send(driver.survey(look));
+            driver.inbox.push(Input::Visit(Box::new(visit)));
+            done
+        });
+        let mut survey = Survey::default();
+        for part in parts.collect::<Vec<_>>() {
+            survey.add(part.await.unwrap_or_default());
+        }
+        survey
+    }
+
+    /// Of the syncs that clients wait for, in all the pools that share this one's workers.
+    pub fn sync_times(&self) -> Histogram {
+        self.sync_times.lock().clone()
+    }
+
     /// Returns when every tail is synced, and uploaded unless the store refused it.
     pub async fn stop(&self) {
         let stops = self.drivers.iter().map(|driver| {
@@ -228,7 +254,15 @@ fn drive<M: Machine>(
                 Output::Run(log, job) => {
                     let inbox = inbox.clone();
                     let lane = if job.is_urgent() { &workers.syncs } else { &workers.chores };
-                    lane.push(Box::new(move || inbox.push(Input::Done(log, job.run()))));
+                    let times = job.is_urgent().then(|| workers.sync_times.clone());
+                    lane.push(Box::new(move || {
+                        let began = Instant::now();
+                        let done = job.run();
+                        if let Some(times) = times {
+                            times.lock().record(began.elapsed());
+                        }
+                        inbox.push(Input::Done(log, done));
+                    }));
                 }
                 Output::Archive(round) => {
                     let (inbox, tier) = (inbox.clone(), tier.clone());

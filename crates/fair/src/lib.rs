@@ -7,7 +7,7 @@ mod scheduler;
 mod tenant;
 
 pub use fleet::{Fleet, Headroom};
-pub use scheduler::{Line, Scheduler, Turn};
+pub use scheduler::{Line, Scheduler, Turn, Usage};
 
 pub type TenantId = u64;
 

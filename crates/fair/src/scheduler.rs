@@ -37,6 +37,13 @@ pub struct Turn {
     pub is_quiet_only: bool,
 }
 
+/// What a tenant has lately had.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Usage {
+    pub worker_time: Duration,
+    pub is_noisy: bool,
+}
+
 /// By what they have been charged, and then by arrival.
 type Places = BTreeSet<(Virtual, u64, TenantId)>;
 
@@ -72,6 +79,18 @@ impl Scheduler {
 
     pub fn running(&self, id: TenantId) -> u64 {
         self.tenants.get(&id).map_or(0, |tenant| tenant.meter.running)
+    }
+
+    /// Judges a tenant afresh, on copies of the meters, so that asking changes no decision.
+    pub fn usage(&self, id: TenantId, now: Duration) -> Usage {
+        let Some(tenant) = self.tenants.get(&id) else { return Usage::default() };
+        let now = micros(now).max(self.totals.now);
+        let [own, all] = [tenant.meter, self.totals.all].map(|mut meter| {
+            meter.advance(now);
+            meter.recent()
+        });
+        let is_noisy = self.totals.has_had_of(tenant, 1, own, all, now);
+        Usage { worker_time: Duration::from_micros(own), is_noisy }
     }
 
     /// How many workers quiet tenants have recently needed.
@@ -222,8 +241,19 @@ impl Totals {
     /// worker time. One half makes it noisy: were the whole share the test, a backlogged tenant
     /// just under it would take the headroom, and weights would stop working.
     fn has_had(&self, tenant: &Tenant, halves: u128) -> bool {
-        let (own, all) = (u128::from(tenant.meter.recent()), u128::from(self.all.recent()));
-        tenant.backlog_since.is_some_and(|since| self.now - since > NOISY_AFTER)
+        self.has_had_of(tenant, halves, tenant.meter.recent(), self.all.recent(), self.now)
+    }
+
+    fn has_had_of(
+        &self,
+        tenant: &Tenant,
+        halves: u128,
+        own: Micros,
+        all: Micros,
+        now: Micros,
+    ) -> bool {
+        let (own, all) = (u128::from(own), u128::from(all));
+        tenant.backlog_since.is_some_and(|since| now - since > NOISY_AFTER)
             && own > 0
             && 2 * own * u128::from(self.known_weight)
                 >= halves * all * u128::from(tenant.weight.thousandths())

@@ -9,6 +9,7 @@ mod http;
 mod listener;
 mod local_cluster;
 mod member;
+mod metrics;
 mod serve;
 mod simulate;
 mod streams;

@@ -64,6 +64,7 @@ pub(crate) fn signalled() -> Result<impl Future<Output = ()>, String> {
 async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
     let mut signalled = std::pin::pin!(signalled()?);
     let places = Arc::new(Semaphore::new(connection_limit(flags.limits.max_connections)));
+    let metrics = crate::metrics::Metrics::new(places.clone());
     if !may_have_users(flags) {
         check_without_users(flags)?;
     }
@@ -78,7 +79,7 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
     let cluster_address = cluster.as_ref().map(|cluster| cluster.member.address.clone());
     let advertised = member::stream_address(flags, stream.address, cluster_address.as_deref());
 
-    let api = Arc::new(Admin::new(is_loopback(flags.admin_listen) && !flags.insecure));
+    let api = Arc::new(Admin::new(is_loopback(flags.admin_listen) && !flags.insecure, metrics));
     serve_admin(admin, flags, api.clone());
     let broker = tokio::select! {
         started = Broker::start(options(flags, store, cluster)) => started.map_err(|error| error.to_string())?,

@@ -17,6 +17,7 @@ mod parked;
 mod policy;
 mod rates;
 mod repeats;
+mod report;
 mod settings;
 mod timetable;
 
@@ -29,6 +30,7 @@ pub use move_task::{MoveTask, TaskStatus};
 pub use parked::Parked;
 pub use policy::{LONGEST_RETENTION_SECONDS, SHED_TO};
 pub use repeats::Original;
+pub use report::{Census, Report, TenantReport, Traffic, Waits};
 pub use settings::{DeadLetters, MOST_TAGS, Settings, SettingsChange, SettingsError};
 
 use std::collections::BTreeSet;
@@ -165,14 +167,16 @@ impl Queue {
             ledger.lease(lease);
         }
         ledger.shed += command.shed.iter().filter(|&&key| ledger.contains(key)).count() as u64;
-        let mut deletes = command.shed.iter().chain(&command.deletes).copied();
-        while let Some(key) =
-            deletes.next().or_else(|| ledger.pop_sent_before(command.drop_sent_before))
+        let mut deletes = (command.shed.iter().map(|&key| (key, false)))
+            .chain(command.deletes.iter().map(|&key| (key, true)));
+        while let Some((key, is_counted)) = deletes
+            .next()
+            .or_else(|| Some((ledger.pop_sent_before(command.drop_sent_before)?, false)))
         {
             if ledger.delete(key)
                 && let Some(dispatcher) = dispatcher
             {
-                dispatcher.delete(ledger, key, now);
+                dispatcher.delete(ledger, key, is_counted, now);
             }
         }
         ledger.repeats.forget(time, command.forget_below);
@@ -181,6 +185,9 @@ impl Queue {
             if let Some(dispatcher) = dispatcher {
                 dispatcher.drop_below(ledger, command.drop_below, &tenants, now);
             }
+        }
+        if let Some(dispatcher) = dispatcher.as_mut().filter(|_| ledger.messages == 0) {
+            dispatcher.emptied();
         }
         if let Some(change) = &command.change
             && ledger.configure(change, time)?
@@ -216,6 +223,15 @@ impl Queue {
     pub fn counts(&mut self, source: &Source, now: Millis) -> Counts {
         let (dispatcher, ledger) = self.leading(now);
         dispatcher.counts(ledger, source)
+    }
+
+    /// Changes no decision, and makes nothing visible. The census of many tenants may be an
+    /// earlier one.
+    pub fn report(&mut self, now: Millis) -> Report {
+        match &mut self.dispatcher {
+            Some(dispatcher) => dispatcher.report(&self.ledger, now),
+            None => self.ledger.report(now),
+        }
     }
 
     /// On the leader: whether a tenant may send one more message. If so, that must be logged.

@@ -16,6 +16,7 @@ mod local_cache;
 mod manifest;
 mod name;
 mod reader;
+mod requests;
 mod restore;
 mod retention;
 mod sift;
@@ -37,12 +38,13 @@ pub use error::Error;
 #[cfg(feature = "simulation")]
 pub use faulty_store::{Fault, FaultyStore, Operation};
 pub use manifest::{Edit, Manifest};
+pub use requests::RequestCount;
 pub use retention::Retention;
 pub use roaring::RoaringTreemap as Offsets;
 pub use snapshot::{Capture, Members, Saved, Seat, Snapshot};
 pub use store::Store;
 pub use verify::Inventory;
-pub use view::LogView;
+pub use view::{Footprint, LogView};
 pub use warm::{Residence, WARM_PIECE_BYTES};
 
 use local_cache::LocalCache;

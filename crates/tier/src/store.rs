@@ -17,6 +17,7 @@ use crate::Error;
 use crate::back_end::{self, BackEnd};
 use crate::claim::Standing;
 use crate::name::{self, Name};
+use crate::requests::{RequestCount, Requests};
 
 /// For a request with all its retries, and for each page of a listing.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -26,6 +27,7 @@ pub struct Store {
     back_end: Arc<BackEnd>,
     runtime: Option<Handle>,
     for_reading_ahead: Option<Arc<Self>>,
+    requests: Arc<Requests>,
     pub(crate) standing: Arc<Standing>,
 }
 
@@ -42,7 +44,8 @@ impl Store {
 
     /// Gives reading ahead its own connections, and a runtime whose threads yield to all others.
     pub fn reading_ahead_on(self, url: &url::Url, runtime: Handle) -> Result<Self, Error> {
-        Ok(Self { for_reading_ahead: Some(Self::open(url, runtime)?.into()), ..self })
+        let other = Self { requests: self.requests.clone(), ..Self::open(url, runtime)? };
+        Ok(Self { for_reading_ahead: Some(other.into()), ..self })
     }
 
     fn on(back_end: BackEnd, runtime: Option<Handle>) -> Self {
@@ -50,8 +53,14 @@ impl Store {
             back_end: back_end.into(),
             runtime,
             for_reading_ahead: None,
+            requests: Arc::default(),
             standing: Arc::default(),
         }
+    }
+
+    /// Those that have ended, since the node started.
+    pub fn requests(&self) -> Vec<RequestCount> {
+        self.requests.all()
     }
 
     pub(crate) fn for_reading_ahead(&self) -> &Self {
@@ -83,16 +92,18 @@ impl Store {
         let running = self.spawn(async move { call(back_end.objects()?, path).await });
         // A listing has no bound on its length, and times each page instead.
         let deadline = if action == "list" { Duration::MAX } else { DEADLINE };
-        let cause = match tokio::time::timeout(deadline, running).await {
-            Ok(Ok(Ok(value))) => return Ok(value),
+        let failed = |cause| Err(Error::Store { action, key: key.to_string(), cause });
+        let result = match tokio::time::timeout(deadline, running).await {
+            Ok(Ok(Ok(value))) => Ok(value),
             Ok(Ok(Err(object_store::Error::NotFound { .. }))) if action == "read" => {
-                return Err(Error::Absent(key.to_string()));
+                Err(Error::Absent(key.to_string()))
             }
-            Ok(Ok(Err(error))) => back_end::explain(&error),
-            Ok(Err(interrupted)) => interrupted.to_string(),
-            Err(_) => "the endpoint did not answer in time".into(),
+            Ok(Ok(Err(error))) => failed(back_end::explain(&error)),
+            Ok(Err(interrupted)) => failed(interrupted.to_string()),
+            Err(_) => failed("the endpoint did not answer in time".into()),
         };
-        Err(Error::Store { action, key: key.to_string(), cause })
+        self.requests.count(action, &result);
+        result
     }
 
     pub(crate) async fn put(&self, key: &Path, bytes: Bytes) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use fairtail_log::{Kind, LogDir, LogId, Outline, Position, Record, Span, Target};
+use fairtail_log::{Kind, LogDir, LogId, Millis, Outline, Position, Record, Span, Target};
 use parking_lot::RwLock;
 use tokio::sync::{Notify, SetOnce};
 
@@ -39,6 +39,16 @@ pub(crate) struct State {
     recent: VecDeque<Record>,
     recent_bytes: u64,
     next_offset: u64,
+}
+
+/// How much a log holds, and where. What is both local and stored counts in both.
+pub struct Footprint {
+    pub offsets: Range<u64>,
+    pub local_bytes: u64,
+    pub stored_bytes: u64,
+    /// The sealed segments that are not in the store, and when the oldest was sealed.
+    pub unstored_bytes: u64,
+    pub unstored_since: Option<Millis>,
 }
 
 /// Where to read a target from.
@@ -81,6 +91,18 @@ impl LogView {
     /// The offsets that can be read.
     pub fn offsets(&self) -> Range<u64> {
         self.state.read().offsets()
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let state = self.state.read();
+        let sealed: u64 = state.sealed.iter().map(|span| span.bytes).sum();
+        Footprint {
+            offsets: state.offsets(),
+            local_bytes: sealed + state.open.span.bytes,
+            stored_bytes: state.manifest.root.iter().map(|extent| extent.span.bytes).sum(),
+            unstored_bytes: state.unstored_bytes,
+            unstored_since: state.unstored().next().map(|span| span.last_time),
+        }
     }
 
     pub fn manifest(&self) -> Arc<Manifest> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::Millis;
-use fairtail_queue::{Lease, SettingsError};
+use fairtail_queue::{Census, Lease, SettingsError};
 use fairtail_tier::LogView;
 use prost::Message as _;
 
@@ -272,6 +272,18 @@ impl Call for Describe {
             .queues
             .ask(log.id, 0, |reply| Request::Describe(self.scope.source(), reply))
             .await?)
+    }
+}
+
+#[derive(Clone, prost::Message)]
+pub(crate) struct TakeCensus {}
+
+impl Call for TakeCensus {
+    const NUMBER: u8 = 9;
+    type Output = Census;
+
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<Census> {
+        Ok(Arc::unwrap_or_clone(broker.queues.ask(log.id, 0, Request::Census).await?))
     }
 }
 

@@ -17,8 +17,8 @@ use sha2::{Digest, Sha256};
 
 pub use calls::{Delivery, Description, Hiding};
 pub use fairtail_queue::{
-    Counts, DeadLetters, Id, LONGEST_RETENTION_SECONDS, Lane, MOST_TAGS, MoveTask, Receipt,
-    SHED_TO, Settings, SettingsChange, TaskStatus,
+    Census, Counts, DeadLetters, Id, LONGEST_RETENTION_SECONDS, Lane, MOST_TAGS, MoveTask, Receipt,
+    SHED_TO, Settings, SettingsChange, TaskStatus, TenantReport, Waits,
 };
 pub(crate) use machine::QueueMachine;
 pub use message::{Attribute, Message, Outgoing, Past, Reason, Refusal, Sending, Sent, Stored};
@@ -94,6 +94,11 @@ impl Queue {
 
     pub async fn describe(&self) -> Result<Description, Error> {
         self.broker.call(&self.log, calls::Describe { scope: self.scope.clone() }).await
+    }
+
+    /// The tenants that stand out in the whole queue, however this is narrowed.
+    pub async fn census(&self) -> Result<Census, Error> {
+        self.broker.call(&self.log, calls::TakeCensus {}).await
     }
 
     pub async fn configure(&self, change: SettingsChange) -> Result<(), Error> {

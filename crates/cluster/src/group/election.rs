@@ -91,6 +91,11 @@ impl<M: Machine> Group<M> {
         self.election.wake_at = Some(search.next_at).filter(|&at| at > now);
     }
 
+    /// Whether the log has no leader, and this replica would be the first to stand.
+    pub(super) fn would_stand_first(&self, turn: &Turn) -> bool {
+        self.leader().is_none() && self.rank(turn) == 0
+    }
+
     /// How many replicas should stand before this one.
     fn rank(&self, turn: &Turn) -> u64 {
         let voters = &self.members().voters;

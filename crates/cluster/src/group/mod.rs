@@ -31,7 +31,9 @@ use crate::recovery::Applied;
 use crate::storage::Storage;
 use crate::syncs::Syncs;
 use crate::vote::Vote;
-use crate::{Error, Host, Job, Leader, Machine, NodeId, Peers, ReplicaId, node_of, raft_logger};
+use crate::{
+    Error, Host, Job, Leader, Machine, NodeId, Peers, ReplicaId, Surveyed, node_of, raft_logger,
+};
 
 /// A follower whose sync has taken this long takes no more records until it ends.
 const FOLLOWER_STALL: Millis = 2000;
@@ -117,6 +119,15 @@ impl<M: Machine> Group<M> {
 
     pub fn is_serving(&self) -> bool {
         self.tenure.is_some()
+    }
+
+    /// None if another node answers for the log.
+    pub(crate) fn surveyed(&mut self, turn: &Turn) -> Option<Surveyed<'_, M>> {
+        // A leader that is cut off may have been replaced without knowing it.
+        let is_ours = (self.is_serving() || self.would_stand_first(turn))
+            && self.reaches_majority(&self.members().voters, &turn.peers);
+        let Applied { machine, view, .. } = &mut self.applied;
+        is_ours.then_some(Surveyed { machine, view, now: turn.now })
     }
 
     /// Follows which node this replica takes to lead.

@@ -1,6 +1,8 @@
 //! Carries out what Raft has made ready: writes, syncs, sends, applies, and installs snapshots.
 
-use fairtail_log::{Error as LogError, Log, Millis, envelope};
+use std::time::Duration;
+
+use fairtail_log::{Error as LogError, Kind, Log, Millis, envelope};
 use fairtail_tier::{Seat, Snapshot};
 use raft::SnapshotStatus;
 use raft::eraftpb::{EntryType, Message, MessageType};
@@ -44,7 +46,7 @@ impl<M: Machine> Group<M> {
         });
         self.raft.advance_append_async(ready);
         if let Some(index) = apply_through {
-            self.apply_through(index, turn.now)?;
+            self.apply_through(index, turn)?;
         }
         if is_confirmed {
             self.serve_confirmed(turn);
@@ -52,9 +54,13 @@ impl<M: Machine> Group<M> {
         Ok(())
     }
 
-    fn apply_through(&mut self, index: u64, now: Millis) -> Result<(), LogError> {
+    fn apply_through(&mut self, index: u64, turn: &mut Turn) -> Result<(), LogError> {
+        let now = turn.now;
         while let Some(record) = self.raft.mut_store().unapplied.pop_front_if(|r| r.index <= index)
         {
+            if self.is_serving() && record.kind == Kind::Command {
+                turn.commits.record(Duration::from_millis(now.saturating_sub(record.time)));
+            }
             self.applied.apply(&record, now).map_err(|damage| self.damaged(damage))?;
         }
         self.raft.advance_apply_to(index);

@@ -23,6 +23,7 @@ use parking_lot::RwLock;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
+use crate::metrics::{self, Metrics};
 use routes::{Action, Route, Who};
 
 const LARGEST_BODY: usize = 64 * 1024;
@@ -33,6 +34,7 @@ pub(crate) struct Admin {
     broker: RwLock<Option<Arc<Broker>>>,
     /// It is meant for this machine alone.
     is_local: bool,
+    metrics: Metrics,
 }
 
 /// A request that has been let in.
@@ -47,6 +49,11 @@ struct Call<'a> {
 struct Refusal(StatusCode, String);
 
 type Answer = Result<Value, Refusal>;
+
+enum Content {
+    Json(Value),
+    Metrics(Bytes),
+}
 
 impl Refusal {
     fn bad(cause: impl Into<String>) -> Self {
@@ -71,8 +78,8 @@ impl Call<'_> {
 }
 
 impl Admin {
-    pub(crate) fn new(is_local: bool) -> Self {
-        Self { broker: RwLock::default(), is_local }
+    pub(crate) fn new(is_local: bool, metrics: Metrics) -> Self {
+        Self { broker: RwLock::default(), is_local, metrics }
     }
 
     pub(crate) fn set_ready(&self, broker: Option<Arc<Broker>>) {
@@ -82,21 +89,25 @@ impl Admin {
     pub(crate) async fn handle(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let (status, body) = match self.answer(request).await {
             Ok(body) => (StatusCode::OK, body),
-            Err(Refusal(status, error)) => (status, json!({ "error": error })),
+            Err(Refusal(status, error)) => (status, Content::Json(json!({ "error": error }))),
+        };
+        let (content_type, body) = match body {
+            Content::Json(value) => ("application/json", format!("{value}\n").into()),
+            Content::Metrics(text) => (metrics::TEXT_FORMAT, text),
         };
         let mut response = Response::builder()
             .status(status)
-            .header(CONTENT_TYPE, "application/json")
+            .header(CONTENT_TYPE, content_type)
             .header(X_CONTENT_TYPE_OPTIONS, "nosniff")
             .header(CACHE_CONTROL, "no-store");
         if status == StatusCode::UNAUTHORIZED {
             response =
                 response.header(WWW_AUTHENTICATE, r#"Basic realm="fairtail", charset="UTF-8""#);
         }
-        response.body(format!("{body}\n").into()).expect("the parts are constants")
+        response.body(Full::new(body)).expect("the parts are constants")
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Answer {
+    async fn answer(&self, request: Request<Incoming>) -> Result<Content, Refusal> {
         let unready = || Refusal(StatusCode::SERVICE_UNAVAILABLE, "the node is not ready".into());
         let broker = || self.broker.read().clone().ok_or_else(unready);
         let (head, body) = request.into_parts();
@@ -113,7 +124,11 @@ impl Admin {
         let name = percent_decode_str(name).decode_utf8();
         let name = &name.map_err(|_| Refusal::about("name")(Error::NotFound))?;
         let call = || broker().map(|broker| Call { broker, head: &head, name, body: bytes });
-        match action {
+        let answer = match action {
+            Action::Metrics => {
+                let busy = |cause: &str| Refusal(StatusCode::SERVICE_UNAVAILABLE, cause.into());
+                return self.metrics.scrape(broker()?).await.map(Content::Metrics).map_err(busy);
+            }
             Action::Health => Ok(json!({ "status": "ok" })),
             Action::Readiness => broker().map(|_| json!({ "status": "ready" })),
             Action::ShowCluster => Ok(cluster::show(call()?).await),
@@ -124,12 +139,14 @@ impl Admin {
             Action::SetRetention => streams::set_retention(call()?).await,
             Action::ListQueues => queues::list(&call()?),
             Action::ShowQueue => queues::show(call()?).await,
+            Action::ShowTenants => queues::show_tenants(call()?).await,
             Action::ListUsers => users::list(call()?).await,
             Action::AddUser => users::add(call()?).await,
             Action::SetUser => users::set(call()?).await,
             Action::RotateUser => users::rotate(call()?).await,
             Action::RemoveUser => users::remove(call()?).await,
-        }
+        };
+        answer.map(Content::Json)
     }
 }
 

@@ -1,6 +1,7 @@
-//! The queues' names, and each one's counts.
+//! The queues' names, and each one's counts and tenants.
 
-use serde_json::json;
+use fairtail_broker::queue::TenantReport;
+use serde_json::{Value, json};
 
 use super::{Answer, Call, Refusal};
 
@@ -27,5 +28,33 @@ pub(super) async fn show(call: Call<'_>) -> Answer {
         "delayed": queue.counts.delayed,
         "shed": queue.shed,
         "throttled": queue.throttled,
+    }))
+}
+
+pub(super) async fn show_tenants(call: Call<'_>) -> Answer {
+    let taken = async { call.broker.queue(call.name).await?.census().await };
+    let census = taken.await.map_err(Refusal::about("queue"))?;
+    let describe = |tenant: &TenantReport| {
+        json!({
+            "name": tenant.name,
+            "noisy": tenant.is_noisy,
+            "visible": tenant.visible,
+            "in-flight": tenant.in_flight,
+            "oldest-age-ms": tenant.oldest_age,
+            "recent-worker-ms": tenant.worker_micros as f64 / 1e3,
+        })
+    };
+    Ok(json!({
+        "name": call.name,
+        "as-of-ms": census.taken_at,
+        "tenants": census.tenants,
+        "noisy-tenants": census.noisy_tenants,
+        "oldest-age-ms": census.oldest_age,
+        "quiet": {
+            "visible": census.quiet_visible,
+            "in-flight": census.quiet_in_flight,
+            "oldest-age-ms": census.quiet_oldest_age,
+        },
+        "top": census.top.iter().map(describe).collect::<Value>(),
     }))
 }

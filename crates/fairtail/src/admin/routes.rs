@@ -14,6 +14,7 @@ pub(super) enum Who {
 pub(super) enum Action {
     Health,
     Readiness,
+    Metrics,
     ShowCluster,
     RemoveNode,
     DrainNode,
@@ -22,6 +23,7 @@ pub(super) enum Action {
     SetRetention,
     ListQueues,
     ShowQueue,
+    ShowTenants,
     ListUsers,
     AddUser,
     SetUser,
@@ -33,6 +35,7 @@ pub(super) enum Action {
 const ROUTES: &[(&str, &str, Who, Action)] = &[
     ("GET", "/healthz", Who::Anyone, Action::Health),
     ("GET", "/readyz", Who::Anyone, Action::Readiness),
+    ("GET", "/metrics", Who::Anyone, Action::Metrics),
     ("GET", "/api/v1/cluster", Who::Admin, Action::ShowCluster),
     ("DELETE", "/api/v1/cluster/nodes/*", Who::Admin, Action::RemoveNode),
     ("PUT", "/api/v1/cluster/nodes/*/drain", Who::Admin, Action::DrainNode),
@@ -41,6 +44,7 @@ const ROUTES: &[(&str, &str, Who, Action)] = &[
     ("PUT", "/api/v1/streams/*/retention", Who::Admin, Action::SetRetention),
     ("GET", "/api/v1/queues", Who::Admin, Action::ListQueues),
     ("GET", "/api/v1/queues/*", Who::Admin, Action::ShowQueue),
+    ("GET", "/api/v1/queues/*/tenants", Who::Admin, Action::ShowTenants),
     ("GET", "/api/v1/users", Who::Admin, Action::ListUsers),
     ("POST", "/api/v1/users", Who::Admin, Action::AddUser),
     ("PATCH", "/api/v1/users/*", Who::Admin, Action::SetUser),

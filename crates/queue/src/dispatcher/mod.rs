@@ -7,6 +7,7 @@ mod admission;
 mod departures;
 mod receive;
 mod shedding;
+mod tally;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -20,6 +21,7 @@ use crate::order::{Visible, resolve};
 use crate::timetable::Timetable;
 use crate::{Lease, MessageKey, Millis, Offset, Sends, Source, TenantId};
 use admission::Admission;
+use tally::Tally;
 
 /// One delivery stays hidden this long at most, in all.
 const LONGEST_LEASE: Millis = 12 * 3600 * 1000;
@@ -75,6 +77,7 @@ pub(crate) struct Dispatcher {
     admission: Admission,
     /// Headroom has held a poll, and may end then.
     review_at: Option<Millis>,
+    tally: Tally,
 }
 
 impl Dispatcher {
@@ -188,9 +191,8 @@ impl Dispatcher {
     ) {
         self.admission.committed(sends);
         let Some(run) = run else { return };
-        if ledger.policy.sheds {
-            self.visible.ages.note_sent(run.start, run.end, time);
-        }
+        self.tally.traffic.sent += run.end - run.start;
+        self.visible.ages.note_sent(run.start, run.end, time);
         if sends.due > now {
             self.delayed_count += run.end - run.start;
             self.delayed.insert(run.start, sends.due, run);
@@ -199,8 +201,19 @@ impl Dispatcher {
         }
     }
 
-    pub(crate) fn delete(&mut self, ledger: &Ledger, key: MessageKey, now: Millis) {
-        match self.in_flight.remove(key.offset) {
+    /// One that goes for its age is not counted.
+    pub(crate) fn delete(
+        &mut self,
+        ledger: &Ledger,
+        key: MessageKey,
+        is_counted: bool,
+        now: Millis,
+    ) {
+        let lease = self.in_flight.remove(key.offset);
+        if is_counted {
+            self.count_delete(lease.as_ref());
+        }
+        match lease {
             Some(lease) => {
                 if ledger.settings.is_fifo {
                     self.visible.review(ledger, key.tenant, now);
@@ -209,6 +222,12 @@ impl Dispatcher {
             }
             None => self.remove_waiting(ledger, key, now),
         }
+    }
+
+    /// The last message has gone.
+    pub(crate) fn emptied(&mut self) {
+        self.visible.ages.forget_sends();
+        self.tally.census = None;
     }
 
     fn remove_waiting(&mut self, ledger: &Ledger, key: MessageKey, now: Millis) {

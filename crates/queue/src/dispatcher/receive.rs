@@ -6,7 +6,7 @@ use fairtail_fair::Fleet;
 
 use super::Dispatcher;
 use crate::ledger::Ledger;
-use crate::order::{Choice, resolve};
+use crate::order::{Choice, Taken, resolve};
 use crate::{Lease, MessageKey, Millis, Offset, Source};
 
 const REPEATABLE_FOR: Millis = 5 * 60 * 1000;
@@ -79,7 +79,7 @@ impl Dispatcher {
                 ((last.departure == 0 || self.is_dead(next, ask)) && is_at_hand(next.offset))
                     .then(|| self.visible.take_along(ledger, next, choice, now))?
             });
-            let Some((message, lane)) =
+            let Some(Taken { message, lane, is_noisy }) =
                 following.or_else(|| self.visible.take_next(ledger, choice, now, is_at_hand))
             else {
                 break;
@@ -92,6 +92,10 @@ impl Dispatcher {
                 continue;
             }
             let last = self.returned.remove(&message.offset);
+            self.tally.traffic.received += 1;
+            if last.is_none() {
+                self.count_wait(ledger, message.offset, is_noisy, now);
+            }
             leases.push(Lease {
                 message,
                 attempt: last.map_or(1, |last| last.attempt.saturating_add(1)),

@@ -44,7 +44,13 @@ impl Ages {
         while self.recent.pop_front_if(|first| first.2 + FINE_FOR < time).is_some() {}
     }
 
-    fn sent_by(&self, ledger: &Ledger, offset: Offset) -> Millis {
+    /// For a queue that has no message left.
+    pub(crate) fn forget_sends(&mut self) {
+        self.recent.clear();
+        self.recent.shrink_to(16);
+    }
+
+    pub(crate) fn sent_by(&self, ledger: &Ledger, offset: Offset) -> Millis {
         let run = self.recent.get(self.recent.partition_point(|run| run.1 <= offset));
         run.filter(|run| run.0 <= offset).map_or_else(|| ledger.sent_by(offset), |run| run.2)
     }

@@ -4,6 +4,7 @@
 //! is hidden.
 
 mod ages;
+mod census;
 mod lanes;
 mod placing;
 mod seats;
@@ -16,7 +17,7 @@ use std::time::Duration;
 use fairtail_fair::{Fleet, Scheduler};
 
 pub(crate) use lanes::LaneId;
-pub(crate) use turns::Choice;
+pub(crate) use turns::{Choice, Taken};
 
 use crate::ledger::{Ledger, Run};
 use crate::offset_set::OffsetSet;

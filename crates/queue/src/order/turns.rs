@@ -18,6 +18,13 @@ pub(crate) struct Choice {
     pub is_quiet_only: bool,
 }
 
+pub(crate) struct Taken {
+    pub message: MessageKey,
+    pub lane: LaneId,
+    /// As its tenant was before this message left its backlog.
+    pub is_noisy: bool,
+}
+
 impl Choice {
     fn within(self, lane: LaneId) -> Self {
         Self { lane: Some(lane), ..self }
@@ -58,7 +65,7 @@ impl Visible {
         choice: Choice,
         now: Millis,
         is_at_hand: &mut impl FnMut(Offset) -> bool,
-    ) -> Option<(MessageKey, LaneId)> {
+    ) -> Option<Taken> {
         loop {
             let (key, lane, is_taken) = match self.next_by_arrival(ledger, choice) {
                 Some((key, lane)) => {
@@ -74,8 +81,7 @@ impl Visible {
                 None => self.start_next_fairly(ledger, choice, now, is_at_hand)?,
             };
             if is_taken {
-                self.hand_out(ledger, key, lane, now);
-                return Some((key, lane));
+                return Some(self.hand_out(ledger, key, lane, now));
             }
             self.parked.insert(key);
             self.review(ledger, key.tenant, now);
@@ -89,21 +95,22 @@ impl Visible {
         key: MessageKey,
         choice: Choice,
         now: Millis,
-    ) -> Option<(MessageKey, LaneId)> {
+    ) -> Option<Taken> {
         let lane = self.lane_of(key.tenant, choice)?;
         if !self.is_within_limits(ledger, key.tenant, now) {
             return None;
         }
         self.work_resumed(ledger, key.tenant, choice.tenant.is_some(), now);
-        self.hand_out(ledger, key, lane, now);
-        Some((key, lane))
+        Some(self.hand_out(ledger, key, lane, now))
     }
 
-    fn hand_out(&mut self, ledger: &Ledger, key: MessageKey, lane: LaneId, now: Millis) {
+    fn hand_out(&mut self, ledger: &Ledger, key: MessageKey, lane: LaneId, now: Millis) -> Taken {
+        let is_noisy = self.scheduler.usage(key.tenant, at(now)).is_noisy;
         if let Some(rate) = ledger.rules(key.tenant).receive_rate {
             self.receive_rates.spend(ledger.name(key.tenant), rate, now);
         }
         self.edit(ledger, key.tenant, Some(lane), now, |all| -i64::from(all.remove(key.offset)));
+        Taken { message: key, lane, is_noisy }
     }
 
     fn lane_of(&self, tenant: TenantId, choice: Choice) -> Option<LaneId> {

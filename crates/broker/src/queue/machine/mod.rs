@@ -11,7 +11,8 @@ use bytes::Bytes;
 use fairtail_cluster::{Error as LogError, Leader, Machine, Pending, Reply};
 use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
 use fairtail_queue::{
-    Command, Id, Lease, Queue, Receipt, SettingsChange, SettingsError, Source, VisibilityError,
+    Census, Command, Id, Lease, Queue, Receipt, SettingsChange, SettingsError, Source,
+    VisibilityError,
 };
 use fairtail_tier::{LogView, Offsets};
 use prost::Message;
@@ -22,7 +23,7 @@ use super::mover::Report;
 use super::polls::Granted;
 use super::waiters::{Waiter, Waiters};
 use super::{Description, Hiding, Outgoing, Reason, Refusal, Sent};
-use crate::{Broker, Error};
+use crate::{Broker, Error, QueueFigures};
 
 pub(crate) enum Request {
     Send(Outgoing, Reply<Result<Sent, Error>>),
@@ -34,6 +35,7 @@ pub(crate) enum Request {
     ChangeVisibility(Vec<Hiding>, Reply<Vec<Refusal>>),
     Purge(Reply<()>),
     Describe(Source, Reply<Description>),
+    Census(Reply<Arc<Census>>),
     Configure(Box<SettingsChange>, Reply<Result<(), SettingsError>>),
 }
 
@@ -116,6 +118,11 @@ impl QueueMachine {
             throttled: 0,
             is_expiring: false,
         }
+    }
+
+    pub(crate) fn figures(&mut self, now: Millis) -> QueueFigures {
+        let (shed, throttled) = (self.queue.shed_messages(), self.throttled);
+        QueueFigures { report: self.queue.report(now), shed, throttled }
     }
 
     fn propose(&mut self, leader: &mut Leader<'_>) {
@@ -259,6 +266,7 @@ impl Machine for QueueMachine {
                     throttled: self.throttled,
                 });
             }
+            Request::Census(reply) => return reply.send(self.queue.report(now).census),
             Request::Configure(change, reply) => {
                 self.configure(change, leader);
                 Answer::Configured(reply)
@@ -275,12 +283,13 @@ impl Machine for QueueMachine {
             Request::TakeBack(_, reply) | Request::Purge(reply) => reply.fail(cause),
             Request::Delete(_, reply) | Request::ChangeVisibility(_, reply) => reply.fail(cause),
             Request::Describe(_, reply) => reply.fail(cause),
+            Request::Census(reply) => reply.fail(cause),
             Request::Configure(_, reply) => reply.fail(cause),
         }
     }
 
     fn is_read(request: &Request) -> bool {
-        matches!(request, Request::Receive(..) | Request::Describe(..))
+        matches!(request, Request::Receive(..) | Request::Describe(..) | Request::Census(_))
     }
 
     fn poll(&mut self, leader: &mut Leader<'_>) {

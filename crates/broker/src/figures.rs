@@ -1,0 +1,91 @@
+//! What a node knows of itself and of the logs that it answers for, without asking another.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use fairtail_cluster::Surveyed;
+use fairtail_cluster::catalogue::Listing;
+use fairtail_histogram::Histogram;
+use fairtail_log::LogId;
+use fairtail_queue::Report;
+use fairtail_tier::{Footprint, RequestCount};
+
+use crate::Broker;
+use crate::queue::QueueMachine;
+
+pub struct Figures {
+    /// Both are in the order of their names.
+    pub queues: Vec<LogFigures<QueueFigures>>,
+    pub streams: Vec<LogFigures<()>>,
+    pub logs_led: u64,
+    pub has_majority: bool,
+    pub members: usize,
+    pub members_up: usize,
+    pub disk_free: u64,
+    pub disk_reserve: u64,
+    pub store_requests: Vec<RequestCount>,
+    pub syncs: Histogram,
+    pub commits: Histogram,
+}
+
+pub struct LogFigures<T> {
+    pub name: String,
+    pub footprint: Footprint,
+    /// These two are about the sealed segments that wait for the store.
+    pub upload_lag: Duration,
+    pub upload_bytes: u64,
+    pub own: T,
+}
+
+pub struct QueueFigures {
+    pub report: Report,
+    pub shed: u64,
+    pub throttled: u64,
+}
+
+impl Broker {
+    pub async fn figures(&self) -> Figures {
+        let (queues, streams) = tokio::join!(
+            self.queues.survey(|log: Surveyed<'_, QueueMachine>| {
+                (log.view.id(), log.view.footprint(), log.machine.figures(log.now))
+            }),
+            self.streams.survey(|log| (log.view.id(), log.view.footprint(), ())),
+        );
+        let mut commits = queues.commits;
+        commits.add(&streams.commits);
+        let (members, peers) = (self.catalogue.members(), self.network.peers());
+        let (disk_free, disk_reserve) = self.space.measure();
+        Figures {
+            queues: self.name_all(queues.logs),
+            streams: self.name_all(streams.logs),
+            logs_led: queues.led + streams.led,
+            has_majority: self.is_in_majority.load(Relaxed),
+            members: members.len(),
+            members_up: members.iter().filter(|member| peers.is_live(member.id)).count(),
+            disk_free,
+            disk_reserve,
+            store_requests: self.host.tier.store().map(|s| s.requests()).unwrap_or_default(),
+            syncs: self.queues.sync_times(),
+            commits,
+        }
+    }
+
+    fn name_all<T>(&self, logs: Vec<(LogId, Footprint, T)>) -> Vec<LogFigures<T>> {
+        let (now, has_store) = (self.clock.now(), self.host.tier.store().is_some());
+        let name = |(id, footprint, own): (LogId, Footprint, T)| {
+            let listing = self.catalogue.listing(id);
+            let Listing { name, .. } = listing.as_deref().filter(|listing| !listing.is_deleted)?;
+            let since = footprint.unstored_since.filter(|_| has_store);
+            Some(LogFigures {
+                name: name.clone(),
+                upload_lag: Duration::from_millis(since.map_or(0, |at| now.saturating_sub(at))),
+                upload_bytes: since.map_or(0, |_| footprint.unstored_bytes),
+                footprint,
+                own,
+            })
+        };
+        let mut named: Vec<_> = logs.into_iter().filter_map(name).collect();
+        named.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        named
+    }
+}

@@ -1,0 +1,157 @@
+//! `GET /metrics`. It needs no login, so what scrapes cost must not grow with their number: one
+//! rendering is made at a time, all that wait share it, and a rest follows it.
+
+mod node;
+mod page;
+mod queues;
+mod streams;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fairtail_broker::Broker;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+
+pub(crate) use prometheus::TEXT_FORMAT;
+
+use node::Connections;
+use page::Page;
+
+/// A rendering that takes longer is served again, for so many times as long as it took.
+const COSTLY: Duration = Duration::from_millis(100);
+const KEPT_FOR_COSTS: u32 = 4;
+/// Clients that do not read their answers keep renderings in memory.
+const MOST_RENDERINGS: usize = 16;
+
+pub(crate) struct Metrics {
+    last: Arc<Mutex<Option<Rendering>>>,
+    room: Arc<Semaphore>,
+    /// A permit for each connection that clients may still make.
+    places: Arc<Semaphore>,
+    most_connections: usize,
+}
+
+struct Rendering {
+    text: Bytes,
+    began: Instant,
+    ended: Instant,
+}
+
+struct Text {
+    text: String,
+    _room: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Text {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
+
+impl Rendering {
+    fn took(&self) -> Duration {
+        self.ended - self.began
+    }
+
+    fn serves(&self, asked: Instant) -> bool {
+        asked <= self.began
+            || (self.took() > COSTLY && asked < self.ended + KEPT_FOR_COSTS * self.took())
+    }
+}
+
+impl Metrics {
+    /// No connection has taken one of the `places` yet.
+    pub(crate) fn new(places: Arc<Semaphore>) -> Self {
+        let (last, room) = (Arc::default(), Arc::new(Semaphore::new(MOST_RENDERINGS)));
+        Self { last, room, most_connections: places.available_permits(), places }
+    }
+
+    pub(crate) async fn scrape(&self, broker: Arc<Broker>) -> Result<Bytes, &'static str> {
+        let (places, most) = (self.places.clone(), self.most_connections);
+        self.share(async move {
+            let figures = broker.figures().await;
+            let connections = Connections { open: most - places.available_permits(), most };
+            let render = move || {
+                let mut page = Page::default();
+                node::write(&mut page, &figures, broker.node(), connections);
+                queues::write(&mut page, &figures.queues);
+                streams::write(&mut page, &figures.streams);
+                page.finish()
+            };
+            fairtail_tier::blocking(render).await
+        })
+        .await
+    }
+
+    async fn share(
+        &self,
+        render: impl Future<Output = String> + Send + 'static,
+    ) -> Result<Bytes, &'static str> {
+        let asked = Instant::now();
+        let mut last = self.last.clone().lock_owned().await;
+        if let Some(last) = &*last {
+            if last.serves(asked) {
+                return Ok(last.text.clone());
+            }
+            tokio::time::sleep_until(last.ended + last.took()).await;
+        }
+        let room = self.room.clone().try_acquire_owned();
+        let _room = room.map_err(|_| "too many earlier scrapes have not been read")?;
+        // It goes on if this client leaves, or leaving would be a way round the rest.
+        let rendering = tokio::spawn(async move {
+            let began = Instant::now();
+            let text = Bytes::from_owner(Text { text: render.await, _room });
+            last.insert(Rendering { text, began, ended: Instant::now() }).text.clone()
+        });
+        rendering.await.map_err(|_| "the metrics could not be rendered")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+    use super::*;
+
+    fn metrics() -> Arc<Metrics> {
+        Arc::new(Metrics::new(Arc::new(Semaphore::new(1))))
+    }
+
+    #[tokio::test]
+    async fn scrapes_that_wait_together_share_a_rendering() {
+        let (metrics, renderings) = (metrics(), Arc::new(AtomicU32::new(0)));
+        let mut scrapes = tokio::task::JoinSet::new();
+        let busy = metrics.last.lock().await;
+        let (waiting, mut all_waiting) = tokio::sync::mpsc::channel::<()>(1);
+        for _ in 0..50 {
+            let (metrics, renderings) = (metrics.clone(), renderings.clone());
+            let (render, waiting) =
+                (async move { renderings.fetch_add(1, Relaxed).to_string() }, waiting.clone());
+            scrapes.spawn(async move {
+                drop(waiting);
+                metrics.share(render).await
+            });
+        }
+        drop(waiting);
+        all_waiting.recv().await;
+        drop(busy);
+        assert_eq!(scrapes.join_all().await, vec![Ok("0".into()); 50]);
+    }
+
+    #[tokio::test]
+    async fn renderings_that_are_not_read_are_bounded() {
+        let (metrics, mut unread) = (metrics(), Vec::new());
+        let scrape = async || {
+            metrics.last.lock().await.take();
+            metrics.share(async { "text".into() }).await
+        };
+        for _ in 0..MOST_RENDERINGS {
+            unread.push(scrape().await.unwrap());
+        }
+        assert!(scrape().await.is_err());
+        unread.pop();
+        assert!(scrape().await.is_ok());
+    }
+}

@@ -1,0 +1,47 @@
+//! The metrics of the node itself.
+
+use fairtail_broker::Figures;
+use fairtail_broker::cluster::NodeId;
+
+use super::page::Page;
+
+pub(super) struct Connections {
+    pub open: usize,
+    pub most: usize,
+}
+
+pub(super) fn write(page: &mut Page, figures: &Figures, node: NodeId, connections: Connections) {
+    let node = node.to_string();
+    let build = [("version", env!("CARGO_PKG_VERSION")), ("node", &node)];
+    page.gauges("build_info", "The version, and the node's id.", [(build, 1.0)]);
+
+    let uploads = || {
+        let queues = figures.queues.iter().map(|log| (log.upload_lag, log.upload_bytes));
+        queues.chain(figures.streams.iter().map(|log| (log.upload_lag, log.upload_bytes)))
+    };
+    let lag = uploads().map(|(lag, _)| lag).max().unwrap_or_default();
+    let backlog: u64 = uploads().map(|(_, bytes)| bytes).sum();
+    for (name, help, value) in [
+        ("connections", "Open SQS and stream connections.", connections.open as f64),
+        ("connections_limit", "The most that there may be.", connections.most as f64),
+        ("cluster_majority", "1 if this node reaches a majority.", figures.has_majority.into()),
+        ("cluster_members", "Nodes in the cluster.", figures.members as f64),
+        ("cluster_members_up", "Nodes in reach, with this one.", figures.members_up as f64),
+        ("logs_led", "Queues and streams that this node leads.", figures.logs_led as f64),
+        ("disk_free_bytes", "Free space for the data directory.", figures.disk_free as f64),
+        ("disk_reserve_bytes", "With less free, sends are refused.", figures.disk_reserve as f64),
+        ("upload_lag_seconds", "The longest wait of a sealed segment.", lag.as_secs_f64()),
+        ("upload_backlog_bytes", "Sealed segments that wait for the store.", backlog as f64),
+    ] {
+        page.gauge(name, help, value);
+    }
+
+    let requests = figures.store_requests.iter();
+    page.counters(
+        "store_requests_total",
+        "Requests to the object store, each with its retries.",
+        requests.map(|r| ([("action", r.action), ("outcome", r.outcome)], r.count)),
+    );
+    page.histograms("fsync_seconds", "The time of a log's sync.", [([], &figures.syncs)]);
+    page.histograms("commit_seconds", "From a proposal to its commit.", [([], &figures.commits)]);
+}

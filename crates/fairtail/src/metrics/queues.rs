@@ -1,0 +1,103 @@
+//! The metrics of queues, and of the tenants that stand out in them.
+
+use std::cmp::Reverse;
+
+use fairtail_broker::queue::{TenantReport, Waits};
+use fairtail_broker::{LogFigures, QueueFigures};
+
+use super::page::Page;
+
+/// Both are for the whole node.
+const MOST_TENANTS: usize = 1000;
+const MOST_WITH_WAITS: usize = 500;
+
+type Queue = LogFigures<QueueFigures>;
+/// A name, its help, and how to read it.
+type Column<Row, Value> = (&'static str, &'static str, fn(&Row) -> Value);
+
+const GAUGES: [Column<QueueFigures, f64>; 9] = [
+    ("queue_visible_messages", "Messages that wait.", |q| q.report.counts.visible as f64),
+    ("queue_in_flight_messages", "Received, not deleted.", |q| q.report.counts.in_flight as f64),
+    ("queue_delayed_messages", "Not visible yet.", |q| q.report.counts.delayed as f64),
+    ("queue_oldest_age_seconds", "Of visible messages.", |q| seconds(q.report.census.oldest_age)),
+    ("queue_tenants", "Tenants that have messages.", |q| q.report.tenants as f64),
+    ("queue_noisy_tenants", "Tenants that are noisy.", |q| q.report.census.noisy_tenants as f64),
+    ("queue_quiet_visible_messages", "Quiet tenants' messages that wait.", |q| {
+        q.report.census.quiet_visible as f64
+    }),
+    ("queue_quiet_in_flight_messages", "Quiet tenants' messages in flight.", |q| {
+        q.report.census.quiet_in_flight as f64
+    }),
+    ("queue_quiet_oldest_age_seconds", "Of quiet tenants' visible messages.", |q| {
+        seconds(q.report.census.quiet_oldest_age)
+    }),
+];
+
+const COUNTERS: [Column<QueueFigures, u64>; 6] = [
+    ("queue_sent_total", "Messages added.", |q| q.report.traffic.sent),
+    ("queue_received_total", "Deliveries.", |q| q.report.traffic.received),
+    ("queue_deleted_total", "Messages deleted by consumers.", |q| q.report.traffic.deleted),
+    ("queue_dead_lettered_total", "Messages moved to the dead-letter queue.", |q| {
+        q.report.traffic.dead_lettered
+    }),
+    ("queue_shed_total", "Messages shed for their max-age.", |q| q.shed),
+    ("queue_throttled_total", "Messages refused for a tenant's limits.", |q| q.throttled),
+];
+
+const TENANT_GAUGES: [Column<TenantReport, f64>; 5] = [
+    ("tenant_visible_messages", "Messages that wait.", |t| t.visible as f64),
+    ("tenant_in_flight_messages", "Received, not deleted.", |t| t.in_flight as f64),
+    ("tenant_oldest_age_seconds", "Of visible messages.", |t| seconds(t.oldest_age)),
+    ("tenant_recent_worker_seconds", "Worker time in the last 5 to 10 s.", |t| {
+        t.worker_micros as f64 / 1e6
+    }),
+    ("tenant_noisy", "1 if the tenant is noisy.", |t| t.is_noisy.into()),
+];
+
+fn seconds(millis: u64) -> f64 {
+    millis as f64 / 1e3
+}
+
+pub(super) fn write(page: &mut Page, queues: &[Queue]) {
+    for (name, help, read) in GAUGES {
+        page.gauges(name, help, queues.iter().map(|q| ([("queue", &*q.name)], read(&q.own))));
+    }
+    for (name, help, read) in COUNTERS {
+        page.counters(name, help, queues.iter().map(|q| ([("queue", &*q.name)], read(&q.own))));
+    }
+    let waits = busiest_waits(queues).into_iter().flat_map(|(queue, Waits { quiet, noisy })| {
+        [("quiet", quiet), ("noisy", noisy)]
+            .map(|(class, times)| ([("queue", queue), ("class", class)], times))
+    });
+    page.histograms("queue_wait_seconds", "From a send to the first receive.", waits);
+    let tenants = named_tenants(queues);
+    for (name, help, read) in TENANT_GAUGES {
+        let series = tenants.iter().map(|&(q, t)| ([("queue", q), ("tenant", &*t.name)], read(t)));
+        page.gauges(name, help, series);
+    }
+}
+
+fn busiest_waits(queues: &[Queue]) -> Vec<(&str, &Waits)> {
+    let mut all: Vec<_> =
+        queues.iter().filter_map(|q| Some((&*q.name, q.own.report.waits.as_deref()?))).collect();
+    all.sort_by_cached_key(|(_, waits)| Reverse(waits.quiet.count() + waits.noisy.count()));
+    all.truncate(MOST_WITH_WAITS);
+    all
+}
+
+/// The noisy come first. Queues take turns, so that one with many tenants hides no other's.
+fn named_tenants(queues: &[Queue]) -> Vec<(&str, &TenantReport)> {
+    let mut all = Vec::new();
+    for queue in queues {
+        let top = queue.own.report.census.top.iter().enumerate();
+        all.extend(top.map(|(place, tenant)| (place, &*queue.name, tenant)));
+    }
+    if all.len() > MOST_TENANTS {
+        all.select_nth_unstable_by_key(MOST_TENANTS, |&(place, queue, tenant)| {
+            (!tenant.is_noisy, place, Reverse(tenant.visible), queue)
+        });
+        all.truncate(MOST_TENANTS);
+    }
+    all.sort_unstable_by_key(|&(place, queue, _)| (queue, place));
+    all.into_iter().map(|(_, queue, tenant)| (queue, tenant)).collect()
+}

@@ -1,0 +1,23 @@
+//! The metrics of streams.
+
+use fairtail_broker::LogFigures;
+
+use super::page::Page;
+
+type Stream = LogFigures<()>;
+
+pub(super) fn write(page: &mut Page, streams: &[Stream]) {
+    let published = streams.iter().map(|s| ([("stream", &*s.name)], s.footprint.offsets.end));
+    page.counters("stream_published_total", "Messages ever committed: the next offset.", published);
+    let mut gauges = |name, help, read: fn(&Stream) -> f64| {
+        page.gauges(name, help, streams.iter().map(|s| ([("stream", &*s.name)], read(s))));
+    };
+    gauges("stream_messages", "Messages that retention has kept.", |s| {
+        s.footprint.offsets.end.saturating_sub(s.footprint.offsets.start) as f64
+    });
+    gauges("stream_local_bytes", "On the leader's disk.", |s| s.footprint.local_bytes as f64);
+    gauges("stream_stored_bytes", "In the object store.", |s| s.footprint.stored_bytes as f64);
+    gauges("stream_upload_lag_seconds", "The longest wait of a sealed segment.", |s| {
+        s.upload_lag.as_secs_f64()
+    });
+}

@@ -1,0 +1,62 @@
+//! Counts what a leader does, and puts its report together.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Dispatcher;
+use crate::ledger::Ledger;
+use crate::{Census, Lease, Millis, Offset, Report, Source, Traffic, Waits};
+
+/// A census is kept a millisecond for so many tenants, which is some hundred times what it costs.
+const TENANTS_A_MILLISECOND: u64 = 10;
+const WAITS_SHOWN_FOR: Millis = 15 * 60 * 1000;
+
+#[derive(Default)]
+pub(super) struct Tally {
+    pub traffic: Traffic,
+    waits: Option<Box<Waits>>,
+    waited_at: Millis,
+    pub census: Option<Arc<Census>>,
+}
+
+impl Dispatcher {
+    pub(super) fn count_wait(
+        &mut self,
+        ledger: &Ledger,
+        offset: Offset,
+        is_noisy: bool,
+        now: Millis,
+    ) {
+        let wait = now.saturating_sub(self.visible.ages.sent_by(ledger, offset));
+        let Waits { quiet, noisy } = &mut **self.tally.waits.get_or_insert_default();
+        if is_noisy { noisy } else { quiet }.record(Duration::from_millis(wait));
+        self.tally.waited_at = now;
+    }
+
+    /// For a message that is deleted by its receipt, or because it has moved.
+    pub(super) fn count_delete(&mut self, lease: Option<&Lease>) {
+        match lease.filter(|lease| lease.departure > 0) {
+            None => self.tally.traffic.deleted += 1,
+            Some(lease) if lease.is_shed || lease.is_redriven => {}
+            Some(_) => self.tally.traffic.dead_lettered += 1,
+        }
+    }
+
+    pub(crate) fn report(&mut self, ledger: &Ledger, now: Millis) -> Report {
+        let tenants = ledger.tenants.len() as u64;
+        let is_fresh = |census: &Arc<Census>| {
+            now < census.taken_at + census.tenants.min(tenants) / TENANTS_A_MILLISECOND
+        };
+        let kept = self.tally.census.take().filter(is_fresh);
+        let census = kept.unwrap_or_else(|| self.visible.census(ledger, now).into());
+        self.tally.census = Some(census.clone()).filter(is_fresh);
+        let Tally { traffic, waits, waited_at, .. } = &self.tally;
+        Report {
+            counts: self.counts(ledger, &Source::default()),
+            tenants,
+            census,
+            traffic: *traffic,
+            waits: waits.as_ref().filter(|_| now < waited_at + WAITS_SHOWN_FOR).cloned(),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A report names who is noisy in every mode, and asking for one changes nothing.
+
+use fairtail_queue::{Ask, Command, Lease, Queue, Settings, Source};
+
+const MODES: [&str; 6] = ["fair", "shared", "per-tenant", "cells", "shuffle", "overflow"];
+
+fn led(isolation: &str) -> Queue {
+    let tags = [("fairtail:isolation".into(), isolation.into())].into();
+    let mut queue = Queue::new(Settings { tags, ..Settings::new(0) });
+    queue.lead(0, 1000);
+    queue
+}
+
+fn send(queue: &mut Queue, tenant: &str, count: usize, now: u64) {
+    let mut command = Command::default();
+    (0..count).for_each(|_| command.push_send(tenant, 0));
+    queue.apply(&command, now, now).unwrap();
+}
+
+fn receive(queue: &mut Queue, most: usize, now: u64) -> Vec<Lease> {
+    let ask = Ask { most, timeout: 60_000, ..Ask::default() };
+    let leases = queue.receive(ask, &Source::default(), now, |_| true);
+    queue.apply(&Command { leases: leases.clone(), ..Command::default() }, now, now).unwrap();
+    leases
+}
+
+#[test]
+fn a_tenant_turns_noisy_by_time_alone() {
+    for mode in MODES {
+        let mut queue = led(mode);
+        send(&mut queue, "loud", 20, 1000);
+        receive(&mut queue, 2, 1040);
+        send(&mut queue, "calm", 3, 1500);
+        assert_eq!(queue.report(1900).census.noisy_tenants, 0, "{mode}");
+
+        let census = queue.report(3040).census;
+        assert_eq!((census.tenants, census.noisy_tenants, census.oldest_age), (2, 1, 2040));
+        let quiet = (census.quiet_visible, census.quiet_in_flight, census.quiet_oldest_age);
+        assert_eq!(quiet, (3, 0, 1540), "{mode}");
+        let [loud, calm] = &census.top[..] else { panic!("{mode}: {census:?}") };
+        assert_eq!((&*loud.name, loud.visible, loud.in_flight), ("loud", 18, 2));
+        assert_eq!((loud.is_noisy, calm.is_noisy, loud.worker_micros / 1000), (true, false, 4000));
+    }
+}
+
+#[test]
+fn a_wait_counts_for_what_its_tenant_was() {
+    let mut queue = led("fair");
+    send(&mut queue, "loud", 2, 1000);
+    assert!(queue.report(1000).waits.is_none());
+    receive(&mut queue, 1, 1040);
+    receive(&mut queue, 1, 3000);
+    // These are second deliveries.
+    assert_eq!(receive(&mut queue, 2, 100_000).len(), 2);
+    let report = queue.report(100_000);
+    let waits = report.waits.unwrap();
+    let waits = [waits.quiet, waits.noisy].map(|w| (w.count(), w.sum().as_millis()));
+    assert_eq!((waits, report.traffic.received), ([(1, 40), (1, 2000)], 4));
+    assert!(queue.report(3_600_000).waits.is_none());
+}
+
+#[test]
+fn reports_change_no_decision() {
+    let run = |mode, is_watched: bool| {
+        let (mut queue, mut given) = (led(mode), Vec::new());
+        for step in 0..400 {
+            let now = 1000 + 70 * step;
+            send(&mut queue, ["a", "b", "c"][step as usize % 3], 1 + 4 * (step as usize % 3), now);
+            queue.polls_waiting(2, now);
+            given.extend(receive(&mut queue, 2, now));
+            let deletes = given.iter().rev().skip(14).take(2).map(|lease| lease.message).collect();
+            queue.apply(&Command { deletes, ..Command::default() }, now, now).unwrap();
+            if is_watched {
+                queue.report(now + 6000);
+            }
+        }
+        given
+    };
+    for mode in MODES {
+        assert_eq!(run(mode, true), run(mode, false), "{mode}");
+    }
+}
+
+#[test]
+fn a_census_of_many_tenants_is_short_and_is_kept_for_a_while() {
+    let mut queue = led("fair");
+    (0..10_000).for_each(|n| send(&mut queue, &n.to_string(), 1, 1000));
+    assert_eq!(queue.report(2000).census.top.len(), 10);
+    send(&mut queue, "deep", 5, 2000);
+    assert_eq!(queue.report(2999).census.taken_at, 2000);
+    assert_eq!(queue.report(3000).census.top[0].name, "deep");
+}
+
+#[test]
+fn a_queue_with_no_leader_reports_from_its_ledger() {
+    let mut queue = led("fair");
+    send(&mut queue, "a", 5, 1000);
+    receive(&mut queue, 2, 1000);
+    let as_leader = queue.report(4000);
+    queue.step_down();
+    let report = queue.report(4000);
+    assert_eq!((report.counts, report.census.oldest_age), (as_leader.counts, 3000));
+}

@@ -1,0 +1,88 @@
+# Prometheus rules. docs/metrics.md gives each alert's remedy.
+groups:
+  - name: fairtail
+    rules:
+      - alert: FairtailNodeDown
+        expr: up{job="fairtail"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer scrapes"
+      - alert: FairtailNoMajority
+        expr: fairtail_cluster_majority == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach a majority"
+      - alert: FairtailMemberDown
+        expr: fairtail_cluster_members_up < fairtail_cluster_members
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach every member"
+      - alert: FairtailQuietTenantsWaiting
+        expr: fairtail_queue_quiet_oldest_age_seconds > 60
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Quiet tenants of {{ $labels.queue }} wait over a minute"
+      - alert: FairtailNoisyTenant
+        expr: fairtail_tenant_noisy == 1 and fairtail_tenant_oldest_age_seconds > 300
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.tenant }} is noisy in {{ $labels.queue }}, and over 5 minutes behind"
+      - alert: FairtailShedding
+        expr: rate(fairtail_queue_shed_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.queue }} sheds messages"
+      - alert: FairtailThrottling
+        expr: rate(fairtail_queue_throttled_total[5m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.queue }} refuses sends for a tenant's limits"
+      - alert: FairtailDeadLetters
+        expr: rate(fairtail_queue_dead_lettered_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.queue }} moves messages to its dead-letter queue"
+      - alert: FairtailUploadLag
+        expr: fairtail_upload_lag_seconds > 300
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is over 5 minutes behind with uploads"
+      - alert: FairtailStoreErrors
+        expr: sum by (instance, action) (rate(fairtail_store_requests_total{outcome="error"}[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} fails to {{ $labels.action }} in the store"
+      - alert: FairtailDiskNearlyFull
+        expr: fairtail_disk_free_bytes < 1.5 * fairtail_disk_reserve_bytes
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} will soon refuse new messages"
+      - alert: FairtailSlowDisk
+        expr: histogram_quantile(0.99, rate(fairtail_fsync_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Syncs on {{ $labels.instance }} take over 250 ms"
+      - alert: FairtailSlowCommits
+        expr: histogram_quantile(0.99, rate(fairtail_commit_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Commits on {{ $labels.instance }} take over 500 ms"
+      - alert: FairtailConnectionsNearLimit
+        expr: fairtail_connections > 0.9 * fairtail_connections_limit
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} will soon refuse connections"
