@@ -13,6 +13,7 @@ import pytest
 from buckets import unavailable
 from clients import bodies, receive, sqs_client
 
+from harness import wire
 from harness.cluster import Cluster
 from harness.load import load, start_load
 from harness.node import Node
@@ -60,6 +61,10 @@ def test_a_new_replica_takes_the_tail_and_serves_all_history(cluster):
     wait_for(lambda: bytes_under(cluster.directory / "store") > 280e6)
     new = cluster.add()
     wait_for(lambda: new.stream_port in (at := connection.locate("bench")).replicas + [at.leader])
+    # It is listed while the tail may still be on its way.
+    reader = Wire(new).open()
+    assert reader.subscribe("bench", wire.at_offset(299_999), credit=1) == 1
+    assert (last := reader.chunk()).offset + last.records == 300_000
     assert bytes_under(new.data) < 100e6
     for node in cluster.nodes[:3]:
         node.kill()
@@ -219,6 +224,13 @@ def test_a_cluster_stopped_at_once_restarts_or_is_restored_and_grows_again(clust
         old = cluster.nodes[0]
         old.flags.append(f"--join={restored.nodes[1].address}")
         assert "another cluster" in old.last_words()
+
+
+def test_the_first_node_on_a_list_makes_its_stores_directory(cluster):
+    node = cluster.prepare()
+    node.flags += [f"--join={node.address}", f"--join=127.0.0.1:{lasting_port()}"]
+    cluster.nodes.append(node.launch())
+    assert node.await_ready().id == 1
 
 
 def test_nodes_with_one_list_start_in_any_order_and_may_change_address(tmp_path):

@@ -59,7 +59,11 @@ impl Options {
     /// Nodes can all be given the same list, and the first on it founds their cluster.
     pub(crate) async fn is_to_join(&self, store: &Store) -> Result<bool, StartError> {
         let is_first = self.join.first() == Some(&self.member.address);
-        Ok(!self.others().is_empty() && (!is_first || store.newest_generation().await?.is_some()))
+        if self.others().is_empty() || !is_first {
+            return Ok(!self.others().is_empty());
+        }
+        store.prepare().await?;
+        Ok(store.newest_generation().await?.is_some())
     }
 }
 
