@@ -33,10 +33,14 @@ class History:
     # Each stream as it was in the end.
     final: dict[str, list[str]] = field(default_factory=dict)
 
+    def acknowledgements(self) -> list[tuple[Write, float]]:
+        """So far. Clients go on adding to them, and only `copy` lets no other thread in."""
+        return list(self.acknowledged.copy().items())
+
     def longest_pause(self, since: float, until: float) -> float:
         """The longest that any one writer went without an acknowledgement."""
         times: dict[tuple[str, str], list[float]] = defaultdict(list)
-        for write, time in list(self.acknowledged.items()):
+        for write, time in self.acknowledgements():
             times[write.log, write.client] += [time] if since < time < until else []
         return max(b - a for each in times.values() for a, b in pairwise([since, *each, until]))
 

@@ -86,7 +86,7 @@ def await_progress(workload):
     since, writers = time.monotonic(), len(workload.queues) + 2 * len(workload.streams)
 
     def heard():
-        acknowledged = list(workload.history.acknowledged.items())
+        acknowledged = workload.history.acknowledgements()
         return len({w[:2] for w, at in acknowledged if at > since}) == writers
 
     wait_for(heard, 60, 0.1)
