@@ -56,6 +56,9 @@ impl Broker {
                     Purge,
                     Describe,
                     TakeCensus,
+                    queue::tenants::DescribeTenant,
+                    queue::tenants::Peek,
+                    queue::tenants::PurgeTenant,
                     queue::SettingsChange
                 )
             }

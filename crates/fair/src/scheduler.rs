@@ -42,6 +42,8 @@ pub struct Turn {
 pub struct Usage {
     pub worker_time: Duration,
     pub is_noisy: bool,
+    /// It is noisy, and has had twice its share or half of all recent worker time.
+    pub stands_out: bool,
 }
 
 /// By what they have been charged, and then by arrival.
@@ -90,7 +92,9 @@ impl Scheduler {
             meter.recent()
         });
         let is_noisy = self.totals.has_had_of(tenant, 1, own, all, now);
-        Usage { worker_time: Duration::from_micros(own), is_noisy }
+        let stands_out =
+            is_noisy && (self.totals.has_had_of(tenant, 4, own, all, now) || 2 * own >= all);
+        Usage { worker_time: Duration::from_micros(own), is_noisy, stands_out }
     }
 
     /// How many workers quiet tenants have recently needed.
@@ -99,14 +103,12 @@ impl Scheduler {
         self.totals.quiet.workers()
     }
 
-    /// Whether the tenant is noisy, and has had twice its share or half of all recent worker time.
+    /// Settles the tenant's account, and says whether it [stands out](Usage::stands_out).
     pub fn stands_out(&mut self, id: TenantId, now: Duration) -> bool {
-        let now = self.totals.advance(now);
+        let settled_at = self.totals.advance(now);
         let Some(tenant) = self.tenants.get_mut(&id) else { return false };
-        tenant.settle(now);
-        self.totals.has_had(tenant, 1)
-            && (self.totals.has_had(tenant, 4)
-                || 2 * tenant.meter.recent() >= self.totals.all.recent())
+        tenant.settle(settled_at);
+        self.usage(id, now).stands_out
     }
 
     /// The tenant has jobs waiting. With no line, they cannot start now or are started elsewhere.

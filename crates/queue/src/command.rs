@@ -5,6 +5,8 @@ use crate::{Millis, Offset, Receipt, SettingsChange, TenantId};
 /// Its parts apply in the order of the fields.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Command {
+    #[prost(message, optional, boxed, tag = "9")]
+    pub purge: Option<Box<TenantPurge>>,
     /// Describes the messages of the same record, in their order.
     #[prost(message, repeated, tag = "1")]
     pub sends: Vec<Sends>,
@@ -26,6 +28,15 @@ pub struct Command {
     /// Deletes messages that are past their `max-age`, and counts them.
     #[prost(message, repeated, tag = "8")]
     pub shed: Vec<MessageKey>,
+}
+
+/// Drops one tenant's messages below an offset, whatever their state.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct TenantPurge {
+    #[prost(string, tag = "1")]
+    pub tenant: String,
+    #[prost(uint64, tag = "2")]
+    pub below: Offset,
 }
 
 /// Consecutive messages of one tenant.

@@ -80,7 +80,7 @@ impl std::fmt::Display for Lane {
 }
 
 /// Whether it could be a `MessageGroupId`.
-pub(crate) fn is_tenant(name: &str) -> bool {
+pub fn is_tenant(name: &str) -> bool {
     (1..=128).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic())
 }
 

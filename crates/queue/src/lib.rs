@@ -21,16 +21,16 @@ mod report;
 mod settings;
 mod timetable;
 
-pub use command::{Arrival, Command, Fingerprint, Id, Lease, MessageKey, Sends};
-pub use dispatcher::{Ask, Counts, Receipt, ShedTo, Throttled, VisibilityError};
+pub use command::{Arrival, Command, Fingerprint, Id, Lease, MessageKey, Sends, TenantPurge};
+pub use dispatcher::{Ask, Counts, Glimpse, Receipt, ShedTo, State, Throttled, VisibilityError};
 pub use fairtail_fair::TenantId;
-pub use lane::{Lane, Source, cell_of, shards_of};
+pub use lane::{Lane, Source, cell_of, is_tenant, shards_of};
 pub use ledger::BadSnapshot;
 pub use move_task::{MoveTask, TaskStatus};
 pub use parked::Parked;
-pub use policy::{LONGEST_RETENTION_SECONDS, SHED_TO};
+pub use policy::{LONGEST_RETENTION_SECONDS, POLICY_PREFIX, SHED_TO};
 pub use repeats::Original;
-pub use report::{Census, Report, TenantReport, Traffic, Waits};
+pub use report::{Census, Report, TenantReport, Traffic, WaitTotal, Waits};
 pub use settings::{DeadLetters, MOST_TAGS, Settings, SettingsChange, SettingsError};
 
 use std::collections::BTreeSet;
@@ -112,6 +112,12 @@ impl Queue {
         self.ledger.tenant_id(name).is_some()
     }
 
+    /// How many messages a purge would drop, were it applied next.
+    pub fn purged_by(&self, purge: &TenantPurge) -> u64 {
+        let tenant = self.ledger.tenant_id(&purge.tenant).map(|id| &self.ledger.tenants[&id]);
+        tenant.map_or(0, |tenant| tenant.messages.count_below(purge.below))
+    }
+
     /// When the oldest message outlives the retention period.
     pub fn next_expiry(&self) -> Option<Millis> {
         self.ledger.next_expiry()
@@ -157,6 +163,12 @@ impl Queue {
     ) -> Result<(), SettingsError> {
         let Self { ledger, dispatcher } = self;
         ledger.tidy(time);
+        if let Some(purge) = &command.purge
+            && let Some((tenant, gone)) = ledger.purge(purge)
+            && let Some(dispatcher) = dispatcher
+        {
+            dispatcher.purge(ledger, tenant, &gone, purge.below, now);
+        }
         for sends in &command.sends {
             let run = ledger.add(sends, time);
             if let Some(dispatcher) = dispatcher {
@@ -232,6 +244,24 @@ impl Queue {
             Some(dispatcher) => dispatcher.report(&self.ledger, now),
             None => self.ledger.report(now),
         }
+    }
+
+    /// Zeros on a replica that does not lead.
+    pub fn traffic(&self) -> Traffic {
+        self.dispatcher.as_ref().map(|dispatcher| dispatcher.traffic()).unwrap_or_default()
+    }
+
+    /// On the leader. Zeros for a tenant with no messages.
+    pub fn tenant_report(&mut self, name: &str, now: Millis) -> TenantReport {
+        let (dispatcher, ledger) = self.leading(now);
+        let report = |id| dispatcher.visible.tenant_report(ledger, id, now);
+        TenantReport { name: name.into(), ..ledger.tenant_id(name).map(report).unwrap_or_default() }
+    }
+
+    /// On the leader: a tenant's oldest messages. It takes no turn, and counts as no receive.
+    pub fn peek(&mut self, tenant: &str, most: usize, now: Millis) -> Vec<Glimpse> {
+        let (dispatcher, ledger) = self.leading(now);
+        ledger.tenant_id(tenant).map(|id| dispatcher.peek(ledger, id, most)).unwrap_or_default()
     }
 
     /// On the leader: whether a tenant may send one more message. If so, that must be logged.
@@ -317,17 +347,22 @@ impl Queue {
         dispatcher.hold_for_delete(ledger, receipt)
     }
 
-    /// On the leader: up to `most` departures for a move task, of the tenants from `tenant` on.
+    /// On the leader: up to `most` departures for a move task, of its tenants from `first` on.
     pub fn redrive(
         &mut self,
-        tenant: TenantId,
-        end: Offset,
+        task: &MoveTask,
+        first: TenantId,
         most: usize,
         to: u64,
         now: Millis,
     ) -> Vec<Lease> {
         let (dispatcher, ledger) = self.leading(now);
-        dispatcher.redrive(ledger, tenant, end, most, to, now)
+        let tenants = match task.tenant.as_deref().map(|name| ledger.tenant_id(name)) {
+            None => first..=TenantId::MAX,
+            Some(Some(only)) => only..=only,
+            Some(None) => return Vec::new(),
+        };
+        dispatcher.redrive(ledger, tenants, task.end, most, to, now)
     }
 
     /// On the leader: calls a departure off, and shows its message again after `delay`.

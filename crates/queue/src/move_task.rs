@@ -40,6 +40,9 @@ pub struct MoveTask {
     /// If there are any, messages may go back to these queues only.
     #[prost(string, repeated, tag = "10")]
     pub origins: Vec<String>,
+    /// If there is one, only its messages move.
+    #[prost(string, optional, tag = "11")]
+    pub tenant: Option<String>,
 }
 
 impl MoveTask {

@@ -1,6 +1,7 @@
 //! The offsets of one tenant's messages. Most tenants have a few, and a bitmap costs some
 //! hundred bytes however empty, so a small set is a sorted list.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use roaring::RoaringTreemap;
@@ -92,6 +93,32 @@ impl OffsetSet {
         match self {
             Self::List(list) => all.extend(list),
             Self::Bitmap(bitmap) => *all |= bitmap,
+        }
+    }
+
+    pub(crate) fn count_below(&self, bound: Offset) -> u64 {
+        match self {
+            Self::List(list) => list.partition_point(|&listed| listed < bound) as u64,
+            Self::Bitmap(bitmap) => bound.checked_sub(1).map_or(0, |last| bitmap.rank(last)),
+        }
+    }
+
+    /// A copy of the part below `bound`.
+    pub(crate) fn below(&self, bound: Offset) -> Self {
+        let mut part = self.clone();
+        match &mut part {
+            Self::List(list) => list.retain(|&listed| listed < bound),
+            Self::Bitmap(bitmap) => drop(bitmap.remove_range(bound..)),
+        }
+        part
+    }
+
+    /// Those that are keys of the map, in order. It walks the smaller of the two.
+    pub(crate) fn among<T>(&self, map: &BTreeMap<Offset, T>) -> Vec<Offset> {
+        if self.len() < map.len() as u64 {
+            self.iter().filter(|offset| map.contains_key(offset)).collect()
+        } else {
+            map.keys().copied().filter(|&offset| self.contains(offset)).collect()
         }
     }
 

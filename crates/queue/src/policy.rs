@@ -9,7 +9,7 @@ use crate::Millis;
 use crate::lane::{MOST_LANES, is_tenant};
 use crate::rates::Rate;
 
-const PREFIX: &str = "fairtail:";
+pub const POLICY_PREFIX: &str = "fairtail:";
 pub const SHED_TO: &str = "fairtail:shed-to";
 const USUAL_LONGEST_DELAY: u32 = 900;
 const TIME_TO_RECEIVE: u32 = 60;
@@ -114,9 +114,9 @@ impl Policy {
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), &'static str> {
-        let Some(name) = key.strip_prefix(PREFIX) else {
+        let Some(name) = key.strip_prefix(POLICY_PREFIX) else {
             // Tags are case-sensitive, so this one would be stored and silently do nothing.
-            let is_near = key.trim_start().to_ascii_lowercase().starts_with(PREFIX);
+            let is_near = key.trim_start().to_ascii_lowercase().starts_with(POLICY_PREFIX);
             return if is_near {
                 Err("write `fairtail:` in lower case, with no space")
             } else {

@@ -18,12 +18,29 @@ pub struct Report {
 }
 
 /// Messages, since this replica began to lead.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
 pub struct Traffic {
+    #[prost(uint64, tag = "1")]
     pub sent: u64,
+    #[prost(uint64, tag = "2")]
     pub received: u64,
+    #[prost(uint64, tag = "3")]
     pub deleted: u64,
+    #[prost(uint64, tag = "4")]
     pub dead_lettered: u64,
+    /// The totals of [`Waits`].
+    #[prost(message, required, tag = "5")]
+    pub quiet_waits: WaitTotal,
+    #[prost(message, required, tag = "6")]
+    pub noisy_waits: WaitTotal,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub struct WaitTotal {
+    #[prost(uint64, tag = "1")]
+    pub count: u64,
+    #[prost(uint64, tag = "2")]
+    pub sum: Millis,
 }
 
 /// From a send to the first receive, by what the tenant was at that receive.

@@ -1,6 +1,6 @@
 //! A queue's attributes and tags.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::policy::{self, Policy};
 use crate::{Millis, MoveTask};
@@ -120,15 +120,16 @@ impl Settings {
     /// Makes the whole change, or none of it.
     pub fn change(&mut self, change: &SettingsChange, time: Millis) -> Result<(), SettingsError> {
         let added = change.tags.keys().filter(|key| !self.tags.contains_key(*key)).count();
-        if self.tags.len() + added > MOST_TAGS {
+        let removed: BTreeSet<_> = change.removed_tags.iter().map(String::as_str).collect();
+        let freed = removed.iter().filter(|&&key| self.tags.contains_key(key)).count();
+        if self.tags.len() + added - freed > MOST_TAGS {
             return Err(SettingsError::TooManyTags);
         }
         if !self.has_notes(&change.expected_notes) {
             return Err(SettingsError::Overtaken);
         }
-        let kept = |key: &str| !change.removed_tags.iter().any(|removed| removed == key);
         policy::check_together(|key| {
-            change.tags.get(key).or(self.tags.get(key)).filter(|_| kept(key))
+            change.tags.get(key).or(self.tags.get(key)).filter(|_| !removed.contains(key))
         })
         .map_err(|(key, reason)| SettingsError::Policy { key: key.into(), reason })?;
         self.tags.extend(change.tags.clone());

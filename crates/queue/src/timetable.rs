@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::offset_set::OffsetSet;
 use crate::{Millis, Offset};
 
 #[derive(Clone)]
@@ -41,6 +42,10 @@ impl<T: Copy> Timetable<T> {
         let (due, value) = self.by_offset.remove(&offset)?;
         self.by_due.remove(&(due, offset));
         Some(value)
+    }
+
+    pub(crate) fn remove_all(&mut self, offsets: &OffsetSet) -> Vec<T> {
+        offsets.among(&self.by_offset).into_iter().filter_map(|at| self.remove(at)).collect()
     }
 
     /// Removes the last entry at or below `offset`, if `wanted` says so.

@@ -42,17 +42,13 @@ enum Value<'a> {
 
 impl<'a> From<&'a Attribute> for ReturnedValue<'a> {
     fn from(attribute: &'a Attribute) -> Self {
-        let value = if is_binary(attribute) {
+        let value = if attribute.is_binary() {
             Value::BinaryValue(STANDARD.encode(&attribute.value))
         } else {
             Value::StringValue(String::from_utf8_lossy(&attribute.value))
         };
         Self { data_type: &attribute.data_type, value }
     }
-}
-
-fn is_binary(attribute: &Attribute) -> bool {
-    attribute.data_type.starts_with("Binary")
 }
 
 /// Whether it is UTF-8 of the characters that XML allows.
@@ -175,7 +171,7 @@ impl Digest {
         let hasher = attributes.fold(Md5::new(), |hasher, attribute| {
             let hasher =
                 sized(sized(hasher, attribute.name.as_bytes()), attribute.data_type.as_bytes());
-            sized(hasher.chain_update([1 + u8::from(is_binary(attribute))]), &attribute.value)
+            sized(hasher.chain_update([1 + u8::from(attribute.is_binary())]), &attribute.value)
         });
         Some(Self(hasher.finalize().into()))
     }

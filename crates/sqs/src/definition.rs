@@ -44,12 +44,18 @@ impl Definition {
         Ok(Self { name: name.into(), wanted })
     }
 
+    /// With the usual attributes. Its name says whether it is a FIFO queue.
+    pub fn usual(name: &str, tags: BTreeMap<String, String>) -> Result<Self, Error> {
+        let fifo = is_fifo(name).then(|| ("FifoQueue".into(), "true".into()));
+        Self::new(name, &fifo.into_iter().collect(), tags)
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
 
     /// A queue that exists is left as it is.
-    pub(crate) async fn create(&self, broker: &Arc<Broker>) -> Result<(), Error> {
+    pub async fn create(&self, broker: &Arc<Broker>) -> Result<(), Error> {
         redrive::check_target(broker, &self.name, self.wanted.dead_letters.as_ref()).await?;
         redrive::check_shed_target(broker, &self.name, &self.wanted.tags).await?;
         if !broker.create_queue(&self.name, is_fifo(&self.name), &self.wanted).await? {
@@ -92,6 +98,18 @@ impl Definition {
     }
 }
 
+/// Sets some of a queue's tags and removes others, in one change.
+pub async fn retag(
+    broker: &Arc<Broker>,
+    name: &str,
+    tags: BTreeMap<String, String>,
+    removed_tags: Vec<String>,
+) -> Result<(), Error> {
+    let (tags, queue) = (checked_tags(tags)?, broker.queue(name).await?);
+    redrive::check_shed_target(broker, name, &tags).await?;
+    configure(&queue, SettingsChange { tags, removed_tags, ..SettingsChange::default() }).await
+}
+
 /// Makes a change, unless it would leave attributes that do not go together.
 pub(crate) async fn configure(queue: &Queue, change: SettingsChange) -> Result<(), Error> {
     change.check().map_err(fairtail_broker::Error::from)?;
@@ -102,9 +120,7 @@ pub(crate) async fn configure(queue: &Queue, change: SettingsChange) -> Result<(
 }
 
 /// They must read back over both protocols.
-pub(crate) fn checked_tags(
-    tags: BTreeMap<String, String>,
-) -> Result<BTreeMap<String, String>, Error> {
+fn checked_tags(tags: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Error> {
     if !tags
         .iter()
         .all(|(key, value)| is_allowed_text(key.as_bytes()) && is_allowed_text(value.as_bytes()))

@@ -118,6 +118,18 @@ impl From<fairtail_broker::Error> for Error {
     }
 }
 
+/// For a caller that does not speak SQS.
+impl From<Error> for fairtail_broker::Error {
+    fn from(Error { kind, message }: Error) -> Self {
+        match kind {
+            Kind::QueueDoesNotExist => Self::NotFound,
+            Kind::OverLimit => Self::OverLimit(message),
+            Kind::Unavailable => Self::Unavailable(message),
+            _ => Self::Invalid(message),
+        }
+    }
+}
+
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         let (reason, cause) = (refusal.reason(), refusal.cause);

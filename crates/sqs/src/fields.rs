@@ -162,7 +162,7 @@ pub(crate) fn is_queue_name(text: &str) -> bool {
     text.len() <= 80 && is_name(text.strip_suffix(".fifo").unwrap_or(text))
 }
 
-pub(crate) fn is_fifo(queue: &str) -> bool {
+pub fn is_fifo(queue: &str) -> bool {
     queue.ends_with(".fifo")
 }
 

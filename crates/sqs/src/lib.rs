@@ -35,8 +35,9 @@ use hyper::http::request::Parts;
 use hyper::{Request, Response};
 use uuid::Uuid;
 
-pub use definition::Definition;
+pub use definition::{Definition, retag};
 pub use error::Error;
+pub use fields::is_fifo;
 
 use body::Bodies;
 use caller::Caller;

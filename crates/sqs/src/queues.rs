@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use fairtail_broker::queue::{MOST_TAGS, SettingsChange};
+use fairtail_broker::queue::MOST_TAGS;
 use fairtail_broker::users::Verb;
 use serde::{Deserialize, Serialize};
 
 use crate::caller::Caller;
-use crate::definition::{Definition, checked_tags, configure};
+use crate::definition::{Definition, configure, retag};
 use crate::error::{Error, in_range, invalid, required};
 use crate::fields::{List, Map, Text, is_fifo};
 use crate::{lane_url, queue_attributes, redrive};
@@ -186,18 +186,15 @@ pub(crate) async fn set_attributes(caller: &Caller<'_>, request: Request<'_>) ->
 }
 
 pub(crate) async fn tag(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
-    let tags =
-        checked_tags(required(Some(request.tags.0).filter(|tags| !tags.is_empty()), "Tags")?)?;
-    let queue = caller.queue(request.queue_url.as_ref()).await?;
-    caller.check_tags(&tags)?;
+    let tags = required(Some(request.tags.0).filter(|tags| !tags.is_empty()), "Tags")?;
     let name = caller.queue_name(request.queue_url.as_ref())?;
-    redrive::check_shed_target(&caller.server.broker, name, &tags).await?;
-    configure(&queue, SettingsChange { tags, ..SettingsChange::default() }).await
+    caller.check_tags(&tags)?;
+    retag(&caller.server.broker, name, tags, Vec::new()).await
 }
 
 pub(crate) async fn untag(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
     let removed_tags =
         required(Some(request.tag_keys.0).filter(|keys| !keys.is_empty()), "TagKeys")?;
-    let queue = caller.queue(request.queue_url.as_ref()).await?;
-    configure(&queue, SettingsChange { removed_tags, ..SettingsChange::default() }).await
+    let name = caller.queue_name(request.queue_url.as_ref())?;
+    retag(&caller.server.broker, name, BTreeMap::new(), removed_tags).await
 }

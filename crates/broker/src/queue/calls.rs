@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::Millis;
-use fairtail_queue::{Census, Lease, SettingsError};
+use fairtail_queue::{Census, Lease, SettingsError, Traffic};
 use fairtail_tier::LogView;
 use prost::Message as _;
 
@@ -261,6 +261,11 @@ pub struct Description {
     /// Of the whole queue, by its leader since that node started.
     #[prost(uint64, tag = "4")]
     pub throttled: u64,
+    /// Of the whole queue.
+    #[prost(message, required, tag = "5")]
+    pub traffic: Traffic,
+    #[prost(uint64, tag = "6")]
+    pub taken_at: Millis,
 }
 
 impl Call for Describe {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fairtail_cluster::catalogue::{Change, Link, Listing};
 use futures_util::{StreamExt, TryStreamExt};
+use uuid::Uuid;
 
 use super::{Id, MoveTask, Queue, SettingsChange, TaskStatus};
 use crate::{Broker, Error};
@@ -61,6 +62,18 @@ impl Queue {
         rate: Option<u32>,
     ) -> Result<(), Error> {
         self.change_task(MoveTask { id, destination, origins, rate, ..MoveTask::default() }).await
+    }
+
+    /// Starts a move task for one tenant, and returns how many messages that has here.
+    pub async fn redrive_tenant(
+        &self,
+        tenant: &str,
+        destination: Option<String>,
+    ) -> Result<u64, Error> {
+        let (id, tenant) = (Uuid::new_v4().into_bytes().into(), Some(tenant.into()));
+        self.change_task(MoveTask { id, destination, tenant, ..MoveTask::default() }).await?;
+        let tasks = self.describe().await?.settings.tasks;
+        Ok(tasks.iter().find(|task| task.id == id).map_or(0, |task| task.to_move))
     }
 
     pub async fn cancel_move_task(&self, id: Id) -> Result<(), Error> {

@@ -73,6 +73,12 @@ pub struct Attribute {
     pub value: Bytes,
 }
 
+impl Attribute {
+    pub fn is_binary(&self) -> bool {
+        self.data_type.starts_with("Binary")
+    }
+}
+
 impl Message {
     /// What counts against a queue's largest message size.
     pub fn size(&self) -> usize {

@@ -8,6 +8,7 @@ mod message;
 mod mover;
 mod polls;
 mod receipts;
+pub(crate) mod tenants;
 mod waiters;
 
 use std::sync::Arc;
@@ -17,13 +18,15 @@ use sha2::{Digest, Sha256};
 
 pub use calls::{Delivery, Description, Hiding};
 pub use fairtail_queue::{
-    Census, Counts, DeadLetters, Id, LONGEST_RETENTION_SECONDS, Lane, MOST_TAGS, MoveTask, Receipt,
-    SHED_TO, Settings, SettingsChange, TaskStatus, TenantReport, Waits,
+    Census, Counts, DeadLetters, Id, LONGEST_RETENTION_SECONDS, Lane, MOST_TAGS, MoveTask,
+    POLICY_PREFIX, Receipt, SHED_TO, Settings, SettingsChange, State, TaskStatus, TenantReport,
+    WaitTotal, Waits, is_tenant,
 };
 pub(crate) use machine::QueueMachine;
 pub use message::{Attribute, Message, Outgoing, Past, Reason, Refusal, Sending, Sent, Stored};
 pub use polls::{Granted, Poll};
 pub(crate) use receipts::Receipts;
+pub use tenants::{MOST_PEEKED, Peeked};
 
 use crate::registry::Log;
 use crate::{Broker, Error};

@@ -1,6 +1,8 @@
 //! Messages on their way to another queue. Each is hidden under a lease that does not end, until
 //! it has arrived there and is deleted here.
 
+use std::ops::RangeInclusive;
+
 use super::Dispatcher;
 use crate::ledger::Ledger;
 use crate::{Lease, Millis, Offset, TenantId};
@@ -15,24 +17,25 @@ impl Dispatcher {
         self.hide(Lease { attempt, first_received, received: now, hidden_until, departure, ..why })
     }
 
-    /// Up to `most` of the visible messages below `end`, tenant by tenant from `tenant` on.
+    /// Up to `most` of the visible messages below `end`, tenant by tenant.
     pub(crate) fn redrive(
         &mut self,
         ledger: &Ledger,
-        tenant: TenantId,
+        tenants: RangeInclusive<TenantId>,
         end: Offset,
         most: usize,
         to: u64,
         now: Millis,
     ) -> Vec<Lease> {
-        let (mut leases, mut next) = (Vec::new(), self.visible.first_from(tenant, end));
+        let (first, last) = tenants.into_inner();
+        let (mut leases, mut next) = (Vec::new(), self.visible.first_from(first, last, end));
         while let Some(message) = next.filter(|_| leases.len() < most) {
             self.visible.remove(ledger, message, now);
             leases.push(
                 self.depart(Lease { message, to, is_redriven: true, ..Lease::default() }, now),
             );
             let following = self.visible.following(ledger, message).filter(|key| key.offset < end);
-            next = following.or_else(|| self.visible.first_from(message.tenant + 1, end));
+            next = following.or_else(|| self.visible.first_from(message.tenant + 1, last, end));
         }
         leases
     }

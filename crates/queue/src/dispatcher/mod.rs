@@ -5,6 +5,7 @@
 
 mod admission;
 mod departures;
+mod one_tenant;
 mod receive;
 mod shedding;
 mod tally;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use admission::Throttled;
+pub use one_tenant::{Glimpse, State};
 pub use receive::Ask;
 pub use shedding::ShedTo;
 

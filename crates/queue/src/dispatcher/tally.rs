@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Dispatcher;
 use crate::ledger::Ledger;
-use crate::{Census, Lease, Millis, Offset, Report, Source, Traffic, Waits};
+use crate::{Census, Lease, Millis, Offset, Report, Source, Traffic, WaitTotal, Waits};
 
 /// A census is kept a millisecond for so many tenants, which is some hundred times what it costs.
 const TENANTS_A_MILLISECOND: u64 = 10;
@@ -42,6 +42,15 @@ impl Dispatcher {
         }
     }
 
+    pub(crate) fn traffic(&self) -> Traffic {
+        let Some(waits) = &self.tally.waits else { return self.tally.traffic };
+        let [quiet_waits, noisy_waits] = [&waits.quiet, &waits.noisy].map(|times| WaitTotal {
+            count: times.count(),
+            sum: times.sum().as_millis() as Millis,
+        });
+        Traffic { quiet_waits, noisy_waits, ..self.tally.traffic }
+    }
+
     pub(crate) fn report(&mut self, ledger: &Ledger, now: Millis) -> Report {
         let tenants = ledger.tenants.len() as u64;
         let is_fresh = |census: &Arc<Census>| {
@@ -50,12 +59,12 @@ impl Dispatcher {
         let kept = self.tally.census.take().filter(is_fresh);
         let census = kept.unwrap_or_else(|| self.visible.census(ledger, now).into());
         self.tally.census = Some(census.clone()).filter(is_fresh);
-        let Tally { traffic, waits, waited_at, .. } = &self.tally;
+        let Tally { waits, waited_at, .. } = &self.tally;
         Report {
             counts: self.counts(ledger, &Source::default()),
             tenants,
             census,
-            traffic: *traffic,
+            traffic: self.traffic(),
             waits: waits.as_ref().filter(|_| now < waited_at + WAITS_SHOWN_FOR).cloned(),
         }
     }

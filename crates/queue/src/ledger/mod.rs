@@ -19,7 +19,7 @@ use crate::repeats::Repeats;
 use crate::timetable::Timetable;
 use crate::{
     Lease, MessageKey, Millis, MoveTask, Offset, Sends, Settings, SettingsChange, SettingsError,
-    TenantId, move_task,
+    TenantId, TenantPurge, move_task,
 };
 
 #[derive(Default)]
@@ -235,6 +235,18 @@ impl Ledger {
         tenants
     }
 
+    /// Returns the tenant and the messages that it lost. The bound is never inside a run of sends.
+    pub(crate) fn purge(&mut self, purge: &TenantPurge) -> Option<(TenantId, OffsetSet)> {
+        let id = self.tenant_id(&purge.tenant)?;
+        let gone = self.tenants[&id].messages.below(purge.below);
+        self.remove_from(id, |messages| messages.remove_below(purge.below));
+        for offset in gone.among(&self.leases) {
+            self.end_lease(offset);
+        }
+        self.delayed.remove_all(&gone);
+        Some((id, gone))
+    }
+
     /// Returns what `remove` does: how many messages it removed.
     fn remove_from(&mut self, id: TenantId, remove: impl FnOnce(&mut OffsetSet) -> u64) -> u64 {
         let Some(tenant) = self.tenants.get_mut(&id) else { return 0 };
@@ -265,8 +277,9 @@ impl Ledger {
         time: Millis,
     ) -> Result<bool, SettingsError> {
         if let Some(task) = change.task.clone() {
-            let task =
-                MoveTask { started: time, end: self.next_offset, to_move: self.messages, ..task };
+            let own = |name| self.tenant_id(name).map_or(0, |id| self.count_of(id));
+            let to_move = task.tenant.as_deref().map_or(self.messages, own);
+            let task = MoveTask { started: time, end: self.next_offset, to_move, ..task };
             return move_task::change(&mut self.settings.tasks, task).map(|()| false);
         }
         self.settings.change(change, time)?;

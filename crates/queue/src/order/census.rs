@@ -1,7 +1,12 @@
 //! Looks at every tenant once, to find those that stand out. It changes nothing.
 
-use super::{Visible, at};
+use fairtail_fair::Usage;
+
+use super::placing::LEAST_FLOOD;
+use super::seats::Seat;
+use super::{LaneId, Visible, Waiting, at};
 use crate::ledger::Ledger;
+use crate::policy::Isolation;
 use crate::{Census, Millis, Offset, TenantId, TenantReport};
 
 const MOST_NOISY: usize = 20;
@@ -37,7 +42,11 @@ impl Visible {
         let mut noisy = Top::<MOST_NOISY>::default();
         let [mut busiest, mut deepest, mut oldest] = <[Top<MOST_BY_EACH_MEASURE>; 3]>::default();
         let mut quiet_oldest = None;
-        for row in ledger.tenants.keys().map(|&id| self.row(id, now)) {
+        // Both are in the order of ids, which spares a search for each tenant.
+        let mut all_waiting = self.by_tenant.iter().peekable();
+        for &id in ledger.tenants.keys() {
+            let waiting = all_waiting.next_if(|&(&next, _)| next == id);
+            let row = self.row(ledger, id, waiting.map(|(_, waiting)| waiting), now);
             if row.is_noisy {
                 census.noisy_tenants += 1;
                 noisy.offer(row.worker_micros, row);
@@ -51,40 +60,61 @@ impl Visible {
             oldest.offer(row.oldest.map_or(0, |offset| Offset::MAX - offset), row);
         }
 
-        let age = |offset: Option<Offset>| {
-            offset.map_or(0, |offset| now.saturating_sub(self.ages.sent_by(ledger, offset)))
-        };
+        let age = |offset| self.age(ledger, offset, now);
         census.quiet_oldest_age = age(quiet_oldest);
         // An earlier message's age may be known less exactly.
         census.oldest_age =
             age(oldest.0.first().and_then(|(_, row)| row.oldest)).max(census.quiet_oldest_age);
         let mut listed = Vec::new();
         for (_, row) in [noisy.0, busiest.0, deepest.0, oldest.0].into_iter().flatten() {
-            let Row { id, visible, in_flight, oldest, worker_micros, is_noisy } = row;
-            if !listed.contains(&id) {
-                listed.push(id);
-                census.top.push(TenantReport {
-                    name: ledger.name(id).into(),
-                    visible,
-                    in_flight,
-                    oldest_age: age(oldest),
-                    worker_micros,
-                    is_noisy,
-                });
+            if !listed.contains(&row.id) {
+                listed.push(row.id);
+                census.top.push(self.describe(ledger, row, now));
             }
         }
         census
     }
 
-    fn row(&self, id: TenantId, now: Millis) -> Row {
-        let (waiting, usage) = (self.by_tenant.get(&id), self.scheduler.usage(id, at(now)));
+    pub(crate) fn tenant_report(&self, ledger: &Ledger, id: TenantId, now: Millis) -> TenantReport {
+        self.describe(ledger, self.row(ledger, id, self.by_tenant.get(&id), now), now)
+    }
+
+    /// Whether operators are told that a tenant is noisy. In arrival order a flood gives its victims
+    /// a backlog too, and then a run of worker time, so there it takes more than the scheduler asks.
+    pub(super) fn is_noisy(
+        &self,
+        ledger: &Ledger,
+        waiting: Option<&Waiting>,
+        usage: Usage,
+    ) -> bool {
+        let Some(Waiting { seat, count, .. }) = waiting.filter(|_| usage.is_noisy) else {
+            return false;
+        };
+        let takes_turns = ledger.policy.isolation == Isolation::Fair
+            || matches!(seat, Seat::Whole(LaneId::Own(_) | LaneId::Overflow));
+        let is_deep = *count >= LEAST_FLOOD && count * self.by_tenant.len() as u64 > self.count;
+        takes_turns || usage.stands_out || is_deep
+    }
+
+    fn row(&self, ledger: &Ledger, id: TenantId, waiting: Option<&Waiting>, now: Millis) -> Row {
+        let usage = self.scheduler.usage(id, at(now));
         Row {
             id,
             visible: waiting.map_or(0, |waiting| waiting.count),
             in_flight: self.running(id),
             oldest: waiting.and_then(|waiting| waiting.offsets.first()),
             worker_micros: usage.worker_time.as_micros() as u64,
-            is_noisy: usage.is_noisy,
+            is_noisy: self.is_noisy(ledger, waiting, usage),
         }
+    }
+
+    fn describe(&self, ledger: &Ledger, row: Row, now: Millis) -> TenantReport {
+        let Row { id, visible, in_flight, oldest, worker_micros, is_noisy } = row;
+        let (name, oldest_age) = (ledger.name(id).into(), self.age(ledger, oldest, now));
+        TenantReport { name, visible, in_flight, oldest_age, worker_micros, is_noisy }
+    }
+
+    fn age(&self, ledger: &Ledger, offset: Option<Offset>, now: Millis) -> Millis {
+        offset.map_or(0, |offset| now.saturating_sub(self.ages.sent_by(ledger, offset)))
     }
 }

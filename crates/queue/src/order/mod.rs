@@ -117,6 +117,10 @@ impl Visible {
         shares.filter(|share| lane.is_none_or(|lane| lane == share.0)).map(|share| share.1).sum()
     }
 
+    pub(crate) fn contains(&self, key: MessageKey) -> bool {
+        self.by_tenant.get(&key.tenant).is_some_and(|waiting| waiting.offsets.contains(key.offset))
+    }
+
     pub(crate) fn running(&self, tenant: TenantId) -> u64 {
         self.scheduler.running(tenant) + self.aside.get(&tenant).unwrap_or(&0)
     }
@@ -193,12 +197,17 @@ impl Visible {
         self.oldest(taken.tenant).filter(|key| next == Some(key.offset) || !ledger.settings.is_fifo)
     }
 
-    /// The first message below `end` that may go out, of the tenants from `tenant` on.
-    pub(crate) fn first_from(&self, tenant: TenantId, end: Offset) -> Option<MessageKey> {
-        let mut heads = self
-            .by_tenant
-            .range(tenant..)
-            .filter_map(|(&tenant, waiting)| Some(MessageKey { offset: waiting.head?, tenant }));
+    /// The first message below `end` that may go out, of the tenants from `first` to `last`.
+    pub(crate) fn first_from(
+        &self,
+        first: TenantId,
+        last: TenantId,
+        end: Offset,
+    ) -> Option<MessageKey> {
+        let mut heads =
+            self.by_tenant.range(first..).take_while(|&(&tenant, _)| tenant <= last).filter_map(
+                |(&tenant, waiting)| Some(MessageKey { offset: waiting.head?, tenant }),
+            );
         heads.find(|key| key.offset < end)
     }
 

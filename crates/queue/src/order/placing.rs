@@ -10,7 +10,7 @@ use crate::policy::Isolation;
 use crate::{MessageKey, Millis, Offset, Source, TenantId};
 
 /// A backlog is a flood from this many messages, and this many for each worker.
-const LEAST_FLOOD: u64 = 50;
+pub(super) const LEAST_FLOOD: u64 = 50;
 const FLOOD_A_WORKER: u64 = 10;
 const MAIN: Seat = Seat::Whole(LaneId::Main);
 

@@ -95,7 +95,7 @@ impl QueueMachine {
                 leader,
             );
         };
-        let leases = self.queue.redrive(self.moves.tenant, task.end, most, to, now);
+        let leases = self.queue.redrive(&task, self.moves.tenant, most, to, now);
         let Some(last) = leases.last() else {
             return self.end_task(TaskStatus::Completed, None, leader);
         };

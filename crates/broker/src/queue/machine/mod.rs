@@ -11,8 +11,8 @@ use bytes::Bytes;
 use fairtail_cluster::{Error as LogError, Leader, Machine, Pending, Reply};
 use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
 use fairtail_queue::{
-    Census, Command, Id, Lease, Queue, Receipt, SettingsChange, SettingsError, Source,
-    VisibilityError,
+    Census, Command, Glimpse, Id, Lease, Queue, Receipt, SettingsChange, SettingsError, Source,
+    TenantPurge, TenantReport, VisibilityError,
 };
 use fairtail_tier::{LogView, Offsets};
 use prost::Message;
@@ -36,6 +36,9 @@ pub(crate) enum Request {
     Purge(Reply<()>),
     Describe(Source, Reply<Description>),
     Census(Reply<Arc<Census>>),
+    DescribeTenant(String, Reply<TenantReport>),
+    Peek(String, usize, Reply<Vec<Glimpse>>),
+    PurgeTenant(String, Reply<u64>),
     Configure(Box<SettingsChange>, Reply<Result<(), SettingsError>>),
 }
 
@@ -47,6 +50,7 @@ enum Answer {
     Granted(Waiter),
     Configured(Reply<Result<(), SettingsError>>),
     Done(Reply<()>),
+    Purged(Reply<u64>),
     /// The departures that were last moved are deleted now.
     Moved,
 }
@@ -59,6 +63,7 @@ impl Answer {
             Self::Granted(waiter) => waiter.send_on(),
             Self::Configured(reply) => reply.fail(cause),
             Self::Done(reply) => reply.fail(cause),
+            Self::Purged(reply) => reply.fail(cause),
             Self::Moved => {}
         }
     }
@@ -140,6 +145,14 @@ impl QueueMachine {
         self.draft.command.change = Some(change);
     }
 
+    fn purge_tenant(&mut self, tenant: String, leader: &mut Leader<'_>) {
+        if self.draft.command.purge.is_some() {
+            self.propose(leader);
+        }
+        let below = self.queue.next_offset();
+        self.draft.command.purge = Some(Box::new(TenantPurge { tenant, below }));
+    }
+
     fn delete(&mut self, receipts: Vec<Receipt>, now: Millis) -> Vec<Refusal> {
         refusals(receipts.into_iter().map(|receipt| {
             self.queue
@@ -155,13 +168,14 @@ impl QueueMachine {
         }))
     }
 
-    fn answer(&mut self, answer: Answer, configured: &Result<(), SettingsError>) {
+    fn answer(&mut self, answer: Answer, configured: &Result<(), SettingsError>, purged: u64) {
         match answer {
             Answer::Sent(reply, refusals, keys) => reply.send(Ok(self.sent(refusals, &keys))),
             Answer::Partly(reply, refusals) => reply.send(refusals),
             Answer::Granted(waiter) => waiter.answer(),
             Answer::Configured(reply) => reply.send(configured.clone()),
             Answer::Done(reply) => reply.send(()),
+            Answer::Purged(reply) => reply.send(purged),
             Answer::Moved => self.moves.finish(),
         }
     }
@@ -199,13 +213,14 @@ impl Machine for QueueMachine {
 
     fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage> {
         let command = Command::decode(&record.command[..])?;
+        let purged = command.purge.as_ref().map_or(0, |purge| self.queue.purged_by(purge));
         let configured = self.queue.apply(&command, record.time, now);
         if self.queue.next_offset() != record.next_offset() {
             return Err(Damage::Invalid("a command does not describe its record's messages"));
         }
         self.is_expiring &= command.drop_sent_before == 0;
         for answer in self.pending.pop(record.index).into_iter().flatten() {
-            self.answer(answer, &configured);
+            self.answer(answer, &configured, purged);
         }
         Ok(())
     }
@@ -264,9 +279,21 @@ impl Machine for QueueMachine {
                     settings: self.queue.settings().clone(),
                     shed: self.queue.shed_messages(),
                     throttled: self.throttled,
+                    traffic: self.queue.traffic(),
+                    taken_at: now,
                 });
             }
             Request::Census(reply) => return reply.send(self.queue.report(now).census),
+            Request::DescribeTenant(tenant, reply) => {
+                return reply.send(self.queue.tenant_report(&tenant, now));
+            }
+            Request::Peek(tenant, most, reply) => {
+                return reply.send(self.queue.peek(&tenant, most, now));
+            }
+            Request::PurgeTenant(tenant, reply) => {
+                self.purge_tenant(tenant, leader);
+                Answer::Purged(reply)
+            }
             Request::Configure(change, reply) => {
                 self.configure(change, leader);
                 Answer::Configured(reply)
@@ -284,12 +311,16 @@ impl Machine for QueueMachine {
             Request::Delete(_, reply) | Request::ChangeVisibility(_, reply) => reply.fail(cause),
             Request::Describe(_, reply) => reply.fail(cause),
             Request::Census(reply) => reply.fail(cause),
+            Request::DescribeTenant(_, reply) => reply.fail(cause),
+            Request::Peek(.., reply) => reply.fail(cause),
+            Request::PurgeTenant(_, reply) => reply.fail(cause),
             Request::Configure(_, reply) => reply.fail(cause),
         }
     }
 
     fn is_read(request: &Request) -> bool {
-        matches!(request, Request::Receive(..) | Request::Describe(..) | Request::Census(_))
+        use Request::{Census, Describe, DescribeTenant, Peek, Receive};
+        matches!(request, Receive(..) | Describe(..) | Census(_) | DescribeTenant(..) | Peek(..))
     }
 
     fn poll(&mut self, leader: &mut Leader<'_>) {
