@@ -6,7 +6,7 @@ use std::time::Duration;
 use fairtail_cluster::Surveyed;
 use fairtail_cluster::catalogue::Listing;
 use fairtail_histogram::Histogram;
-use fairtail_log::LogId;
+use fairtail_log::{LogId, Millis};
 use fairtail_queue::Report;
 use fairtail_tier::{Footprint, RequestCount};
 
@@ -39,11 +39,26 @@ pub struct LogFigures<T> {
 
 pub struct QueueFigures {
     pub report: Report,
+    pub isolation: &'static str,
     pub shed: u64,
     pub throttled: u64,
 }
 
+/// How long the oldest sealed segment has waited for the store, and the size of all that wait.
+pub(crate) fn awaiting_upload(
+    footprint: &Footprint,
+    has_store: bool,
+    now: Millis,
+) -> (Millis, u64) {
+    let since = footprint.unstored_since.filter(|_| has_store);
+    since.map_or((0, 0), |at| (now.saturating_sub(at), footprint.unstored_bytes))
+}
+
 impl Broker {
+    pub fn has_store(&self) -> bool {
+        self.host.tier.store().is_some()
+    }
+
     pub async fn figures(&self) -> Figures {
         let (queues, streams) = tokio::join!(
             self.queues.survey(|log: Surveyed<'_, QueueMachine>| {
@@ -71,15 +86,15 @@ impl Broker {
     }
 
     fn name_all<T>(&self, logs: Vec<(LogId, Footprint, T)>) -> Vec<LogFigures<T>> {
-        let (now, has_store) = (self.clock.now(), self.host.tier.store().is_some());
+        let (now, has_store) = (self.clock.now(), self.has_store());
         let name = |(id, footprint, own): (LogId, Footprint, T)| {
             let listing = self.catalogue.listing(id);
             let Listing { name, .. } = listing.as_deref().filter(|listing| !listing.is_deleted)?;
-            let since = footprint.unstored_since.filter(|_| has_store);
+            let (upload_lag, upload_bytes) = awaiting_upload(&footprint, has_store, now);
             Some(LogFigures {
                 name: name.clone(),
-                upload_lag: Duration::from_millis(since.map_or(0, |at| now.saturating_sub(at))),
-                upload_bytes: since.map_or(0, |_| footprint.unstored_bytes),
+                upload_lag: Duration::from_millis(upload_lag),
+                upload_bytes,
                 footprint,
                 own,
             })

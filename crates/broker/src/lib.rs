@@ -6,6 +6,7 @@ mod data_dir;
 mod erase;
 mod error;
 mod figures;
+mod gather;
 mod logs;
 mod ownership;
 pub mod queue;
@@ -16,6 +17,7 @@ mod service;
 mod space;
 mod start;
 pub mod stream;
+mod table;
 pub mod users;
 
 use std::path::PathBuf;
@@ -34,6 +36,7 @@ pub use fairtail_cluster::{Clock, Durability};
 pub use fairtail_histogram::Histogram;
 pub use fairtail_tier::Store;
 pub use figures::{Figures, LogFigures, QueueFigures};
+pub use table::{QueueOrder, QueueRow, StreamRow, Table};
 
 /// For the last answers to other nodes to leave.
 const LAST_WORDS: Duration = Duration::from_millis(30);

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 
 use crate::call::{Attempt, Call, Failure, NOT_HERE, decode_head, encode_answer};
 use crate::registry::{Kind, Log};
-use crate::{Broker, Error, cluster, logs, queue, stream};
+use crate::{Broker, Error, cluster, logs, queue, stream, table};
 
 type Answer = BoxFuture<'static, Bytes>;
 
@@ -44,7 +44,14 @@ impl Broker {
             };
         }
         match log.kind {
-            Kind::Catalogue => by_number!(Command, logs::CatchUp, cluster::Join, cluster::CountLed),
+            Kind::Catalogue => by_number!(
+                Command,
+                logs::CatchUp,
+                cluster::Join,
+                cluster::CountLed,
+                table::ListQueues,
+                table::ListStreams
+            ),
             Kind::Queue => {
                 use queue::calls::*;
                 by_number!(

@@ -168,11 +168,11 @@ impl<M: Machine> Driver<M> {
     }
 
     /// The logs come in no order.
-    pub(crate) fn survey<T>(&mut self, look: fn(Surveyed<'_, M>) -> T) -> Survey<T> {
+    pub(crate) fn survey<T>(&mut self, look: impl Fn(Surveyed<'_, M>) -> T) -> Survey<T> {
         let mut survey = Survey { commits: self.turn.commits.clone(), ..Survey::default() };
         for group in self.slots.values_mut().filter_map(|slot| slot.group.as_mut().ok()) {
             survey.led += u64::from(group.is_serving());
-            survey.logs.extend(group.surveyed(&self.turn).map(look));
+            survey.logs.extend(group.surveyed(&self.turn).map(&look));
         }
         survey
     }

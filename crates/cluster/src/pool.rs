@@ -191,9 +191,13 @@ impl<M: Machine> Pool<M> {
     }
 
     /// Has each driver `look` at its logs. That holds up their requests, so it must be quick.
-    pub async fn survey<T: Send + 'static>(&self, look: fn(Surveyed<'_, M>) -> T) -> Survey<T> {
+    pub async fn survey<T: Send + 'static>(
+        &self,
+        look: impl Fn(Surveyed<'_, M>) -> T + Clone + Send + 'static,
+    ) -> Survey<T> {
         let parts = self.drivers.iter().map(|driver| {
             let (on_done, done) = oneshot::channel();
+            let look = look.clone();
             let visit = move |driver: &mut Driver<M>| _ = on_done.send(driver.survey(look));
             driver.inbox.push(Input::Visit(Box::new(visit)));
             done

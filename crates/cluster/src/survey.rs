@@ -10,6 +10,7 @@ pub struct Surveyed<'a, M> {
     pub machine: &'a mut M,
     pub view: &'a LogView,
     pub now: Millis,
+    pub is_leader: bool,
 }
 
 pub struct Survey<T> {

@@ -67,6 +67,10 @@ impl Queue {
         &self.ledger.settings
     }
 
+    pub fn isolation(&self) -> &'static str {
+        self.ledger.policy.isolation.word()
+    }
+
     /// The offset that the next message will get.
     pub fn next_offset(&self) -> Offset {
         self.ledger.next_offset

@@ -29,6 +29,19 @@ pub(crate) enum Isolation {
     Overflow,
 }
 
+impl Isolation {
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::Fair => "fair",
+            Self::Shared => "shared",
+            Self::PerTenant => "per-tenant",
+            Self::Cells => "cells",
+            Self::Shuffle => "shuffle",
+            Self::Overflow => "overflow",
+        }
+    }
+}
+
 /// What can be set for all tenants, or for one.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Rules {

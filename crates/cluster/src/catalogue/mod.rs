@@ -138,6 +138,17 @@ impl Catalogue {
         self.0.state.read().listings.values().cloned().collect()
     }
 
+    /// The logs whose names are wanted, in the order of those.
+    pub fn listings_named(
+        &self,
+        kind: LogKind,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Vec<Arc<Listing>> {
+        let state = self.0.state.read();
+        let wanted = state.names[kind as usize].iter().filter(|(name, _)| is_wanted(name));
+        wanted.filter_map(|(_, log)| state.listings.get(log).cloned()).collect()
+    }
+
     /// Up to `most` names with a prefix, in order, from the first one past `after`.
     pub fn list(&self, kind: LogKind, prefix: &str, after: &str, most: usize) -> Vec<String> {
         let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };

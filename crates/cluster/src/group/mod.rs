@@ -124,10 +124,11 @@ impl<M: Machine> Group<M> {
     /// None if another node answers for the log.
     pub(crate) fn surveyed(&mut self, turn: &Turn) -> Option<Surveyed<'_, M>> {
         // A leader that is cut off may have been replaced without knowing it.
-        let is_ours = (self.is_serving() || self.would_stand_first(turn))
+        let is_leader = self.is_serving();
+        let is_ours = (is_leader || self.would_stand_first(turn))
             && self.reaches_majority(&self.members().voters, &turn.peers);
         let Applied { machine, view, .. } = &mut self.applied;
-        is_ours.then_some(Surveyed { machine, view, now: turn.now })
+        is_ours.then_some(Surveyed { machine, view, now: turn.now, is_leader })
     }
 
     /// Follows which node this replica takes to lead.

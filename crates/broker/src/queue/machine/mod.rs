@@ -122,7 +122,12 @@ impl QueueMachine {
 
     pub(crate) fn figures(&mut self, now: Millis) -> QueueFigures {
         let (shed, throttled) = (self.queue.shed_messages(), self.throttled);
-        QueueFigures { report: self.queue.report(now), shed, throttled }
+        QueueFigures {
+            report: self.queue.report(now),
+            isolation: self.queue.isolation(),
+            shed,
+            throttled,
+        }
     }
 
     fn propose(&mut self, leader: &mut Leader<'_>) {
