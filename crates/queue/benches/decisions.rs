@@ -58,7 +58,22 @@ fn queue(tenants: u64, isolation: &str) -> (Duration, Duration) {
     (receiving / ROUNDS as u32, deleting / ROUNDS as u32)
 }
 
+/// How long a census keeps a driver from its queues.
+fn census(tenants: u64) -> Duration {
+    let (mut queue, mut sends) = (Queue::new(Settings::new(0)), Command::default());
+    queue.lead(0, 1);
+    (0..tenants).for_each(|tenant| sends.push_send(&format!("tenant-{tenant}"), 0));
+    queue.apply(&sends, 1, 1).expect("it changes no settings");
+    let began = Instant::now();
+    std::hint::black_box(queue.report(2000));
+    began.elapsed()
+}
+
 fn main() {
+    for tenants in [10_000, 1_000_000] {
+        println!("A census of {tenants} tenants takes {:.1?}.", census(tenants));
+    }
+    println!();
     println!(
         "| tenants | scheduler: start and end | `fair`: receive, delete | `shared`: receive, delete |"
     );

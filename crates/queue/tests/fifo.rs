@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use fairtail_queue::{
-    Arrival, Ask, Command, Fingerprint, Lease, Queue, Sends, Settings, Source, VisibilityError,
+    Arrival, Ask, Command, Fingerprint, Lease, Queue, Sends, Settings, Source, TenantPurge,
+    VisibilityError,
 };
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -28,6 +29,7 @@ enum Step {
     ChangeVisibility(Index, u64),
     /// The oldest departure has arrived.
     Arrive,
+    PurgeGroup(u8),
     Wait(u64),
     Failover,
 }
@@ -43,6 +45,7 @@ fn step() -> impl Strategy<Value = Step> {
         4 => Just(Step::Arrive),
         6 => prop_oneof![9 => seconds(), 1 => Just(WINDOW)].prop_map(Step::Wait),
         2 => Just(Step::Failover),
+        1 => (0..3u8).prop_map(Step::PurgeGroup),
     ]
 }
 
@@ -190,6 +193,12 @@ impl Run {
                 }
             }
             Step::Delete(_) | Step::ChangeVisibility(..) => {}
+            Step::PurgeGroup(group) => {
+                self.model.retain(|_, message| message.group != group);
+                let (tenant, below) = (group.to_string(), self.queue.next_offset());
+                let purge = Some(TenantPurge { tenant, below }.into());
+                self.commit(Command { purge, ..Command::default() });
+            }
             Step::Arrive => {
                 let oldest = self.queue.departures().next().map(|lease| lease.message);
                 oldest.inspect(|key| _ = self.model.remove(&key.offset));

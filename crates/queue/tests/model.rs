@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use fairtail_queue::{
-    Ask, Command, Counts, Lease, Queue, Receipt, Settings, SettingsChange, Source, VisibilityError,
+    Ask, Command, Counts, Lease, Queue, Receipt, Settings, SettingsChange, Source, State,
+    TenantPurge, VisibilityError,
 };
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -26,6 +27,8 @@ enum Step {
     /// Every `n`th offset can no longer be handed out; zero brings all back.
     Evict(u64),
     Purge,
+    /// It spares so many of the queue's last sends.
+    PurgeTenant(u8, usize),
     Wait(u64),
     SetShared(bool),
     /// The follower takes over, through a snapshot or not, and the last leases may be lost.
@@ -46,6 +49,7 @@ fn step() -> impl Strategy<Value = Step> {
         2 => Just(Step::TakeBackLast),
         3 => prop_oneof![Just(0), 1..5u64].prop_map(Step::Evict),
         1 => Just(Step::Purge),
+        3 => (0..4u8, 0..3usize).prop_map(|(tenant, spared)| Step::PurgeTenant(tenant, spared)),
         8 => (1..12u64).prop_map(|s| Step::Wait(s * 1000)),
         2 => any::<bool>().prop_map(Step::SetShared),
         3 => any::<(bool, bool)>().prop_map(|(by_snapshot, loses_leases)| Step::Failover { by_snapshot, loses_leases }),
@@ -73,6 +77,7 @@ struct Run {
     /// The model as of the last commit.
     committed: BTreeMap<u64, Message>,
     next_offset: u64,
+    send_starts: Vec<u64>,
     is_shared: bool,
     evicted: u64,
 }
@@ -99,6 +104,7 @@ impl Run {
             model,
             committed,
             next_offset,
+            send_starts: Vec::new(),
             is_shared,
             evicted: 0,
         }
@@ -187,6 +193,7 @@ impl Run {
         match step {
             Step::Send { tenant, count, delay } => {
                 let due = if delay == 0 { 0 } else { now + delay };
+                self.send_starts.push(self.next_offset);
                 for _ in 0..count {
                     command.push_send(&tenant.to_string(), due);
                     let (attempts, received, first_received, hidden_until) = Default::default();
@@ -225,6 +232,15 @@ impl Run {
                 self.model.clear();
                 command.drop_below = self.leader.next_offset();
             }
+            Step::PurgeTenant(tenant, spared) => {
+                let spared = self.send_starts.iter().rev().take(spared);
+                let (below, before) =
+                    (*spared.min().unwrap_or(&self.next_offset), self.model.len());
+                self.model.retain(|&offset, message| message.tenant != tenant || offset >= below);
+                let purge = TenantPurge { tenant: tenant.to_string(), below };
+                assert_eq!(self.leader.purged_by(&purge), (before - self.model.len()) as u64);
+                command.purge = Some(purge.into());
+            }
             Step::Wait(time) => {
                 self.now += time;
                 self.model.retain(|_, message| message.sent + RETENTION > now + time);
@@ -257,7 +273,21 @@ impl Run {
         }
     }
 
+    fn check_peek(&mut self, tenant: u8) {
+        let state = |message: &Message| match (message.hidden_until, message.due) {
+            (until, _) if until > self.now => State::InFlight,
+            (_, due) if due > self.now => State::Delayed,
+            _ => State::Visible,
+        };
+        let own = self.model.iter().filter(|(_, message)| message.tenant == tenant);
+        let expected: Vec<_> = own.take(20).map(|(&at, m)| (at, state(m), m.attempts)).collect();
+        let peeked = self.leader.peek(&tenant.to_string(), 20, self.now);
+        let peeked: Vec<_> = peeked.iter().map(|g| (g.offset, g.state, g.receives)).collect();
+        assert_eq!(peeked, expected);
+    }
+
     fn check(&mut self) {
+        (0..4).for_each(|tenant| self.check_peek(tenant));
         let count =
             |is: &dyn Fn(&Message) -> bool| self.model.values().filter(|m| is(m)).count() as u64;
         let counts = Counts {

@@ -1,6 +1,6 @@
 //! A report names who is noisy in every mode, and asking for one changes nothing.
 
-use fairtail_queue::{Ask, Command, Lease, Queue, Settings, Source};
+use fairtail_queue::{Ask, Command, Lease, Queue, Settings, Source, Traffic};
 
 const MODES: [&str; 6] = ["fair", "shared", "per-tenant", "cells", "shuffle", "overflow"];
 
@@ -60,6 +60,31 @@ fn a_wait_counts_for_what_its_tenant_was() {
 }
 
 #[test]
+fn the_tenants_behind_a_flood_are_quiet_in_arrival_order() {
+    let (mut queue, mut working) = (led("shared"), Vec::<Lease>::new());
+    // Five tenants send a message a second each, and the workers take ten a second.
+    for now in (1000..60_000).step_by(100) {
+        if now == 2000 {
+            send(&mut queue, "flood", 100, now);
+        }
+        if now % 200 == 0 {
+            send(&mut queue, &format!("calm-{}", now / 200 % 5), 1, now);
+        }
+        let deletes = working.iter().map(|lease| lease.message).collect();
+        queue.apply(&Command { deletes, ..Command::default() }, now, now).unwrap();
+        working = receive(&mut queue, 1, now);
+        let census = queue.report(now).census;
+        assert!(
+            census.top.iter().all(|tenant| !tenant.is_noisy || tenant.name == "flood"),
+            "{now}"
+        );
+    }
+    let Traffic { quiet_waits, noisy_waits, .. } = queue.traffic();
+    assert!((85..100).contains(&noisy_waits.count), "{noisy_waits:?}");
+    assert!(quiet_waits.sum > 400_000, "{quiet_waits:?}");
+}
+
+#[test]
 fn reports_change_no_decision() {
     let run = |mode, is_watched: bool| {
         let (mut queue, mut given) = (led(mode), Vec::new());
@@ -72,6 +97,8 @@ fn reports_change_no_decision() {
             queue.apply(&Command { deletes, ..Command::default() }, now, now).unwrap();
             if is_watched {
                 queue.report(now + 6000);
+                queue.peek("c", 10, now);
+                queue.tenant_report("c", now);
             }
         }
         given
