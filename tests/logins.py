@@ -16,7 +16,7 @@ def login(name):
 
 
 def user(name, *allow, **fields):
-    return {"name": name, "secret": login(name)[1], "allow": allow} | fields
+    return {"name": name, "secret": login(name)[1], "allow": list(allow)} | fields
 
 
 OPS = login("ops")

@@ -7,6 +7,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import jsonschema
 import pytest
 from botocore import UNSIGNED, xform_name
 from botocore.exceptions import ClientError
@@ -425,19 +426,31 @@ ROUTES = {
     ("PATCH", "/api/v1/users/*"): ({"allow": ["send:a"]}, 200),
     ("PUT", "/api/v1/users/*/secret"): ({"secret": MARK}, 200),
     ("DELETE", "/api/v1/users/*"): (None, 200),
+    ("GET", "/api/v1/openapi.json"): (None, 200),
 }
-OPEN_ROUTES = {("GET", "/healthz"), ("GET", "/readyz"), ("GET", "/metrics")}
 
 
 def test_every_admin_route_has_a_row(node):
-    text = source("fairtail/src/admin/routes.rs")
-    listed = re.findall(r'"([A-Z]+)",\s*"(/[^"]*)"', text)
-    assert set(listed) == set(ROUTES) | OPEN_ROUTES and len(listed) == text.count("Action::")
-    assert all(api(node, None, *route).status == 200 for route in OPEN_ROUTES)
+    paths = json.loads(api(node, OPS, "GET", "/api/v1/openapi.json").text)["paths"]
+    listed = {(verb.upper(), re.sub("{.*}", "*", path)) for path in paths for verb in paths[path]}
+    assert listed == {*ROUTES, ("GET", "/api/v1/session"), ("POST", "/api/v1/session")}
+    for path in "/", "/healthz", "/readyz", "/metrics", "/api/v1/session":
+        assert api(node, None, "GET", path).status == 200
     assert (api(node, None, "GET", "/absent").status, api(node, OPS, "GET", "/absent").status) == (
         401,
         404,
     )
+
+
+def assert_documented(node, method, pattern, body, reply):
+    document = json.loads(api(node, OPS, "GET", "/api/v1/openapi.json").text)
+    paths = {re.sub("{.*}", "*", path): verbs for path, verbs in document["paths"].items()}
+    operation = paths[pattern][method.lower()]
+    for value, part in (body, operation.get("requestBody")), (reply, operation["responses"]["200"]):
+        if value is not None:
+            schema = part["content"]["application/json"]["schema"]
+            if schema is not True:
+                jsonschema.validate(value, schema | {"components": document["components"]})
 
 
 @pytest.mark.parametrize(("method", "pattern"), ROUTES)
@@ -468,4 +481,7 @@ def test_an_admin_route(node, name, method, pattern):
         assert api(node, OPS, method, path, body, page).status == 403
     assert state() == before
     own = {"Origin": node.admin_url, "Sec-Fetch-Site": "same-origin"}
-    assert api(node, OPS, method, path, body, own).status == status
+    response = api(node, OPS, method, path, body, own)
+    assert response.status == status
+    if status == 200:
+        assert_documented(node, method, pattern, body, json.loads(response.text))

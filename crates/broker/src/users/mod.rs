@@ -3,6 +3,7 @@
 mod access;
 mod gate;
 mod permission;
+mod session;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -5,47 +5,48 @@ use std::net::IpAddr;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use fairtail_broker::Broker;
-use hyper::StatusCode;
+use fairtail_broker::users::Access;
 use hyper::header::{AUTHORIZATION, HOST, ORIGIN};
-use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
+use hyper::{HeaderMap, StatusCode};
 
-use super::Refusal;
+use super::{Answer, Refusal};
 
 /// A browser adds the credentials that it remembers to any page's request, so users do not help.
-pub(super) fn check_origin(head: &Parts) -> Result<(), Refusal> {
-    let is_own = match (head.headers.get("sec-fetch-site"), head.headers.get(ORIGIN)) {
-        (Some(site), _) if site != "same-origin" && site != "none" => false,
-        (_, Some(origin)) => {
+pub(super) fn check_origin(headers: &HeaderMap) -> Answer<()> {
+    let is_own = match (headers.get("sec-fetch-site"), headers.get(ORIGIN)) {
+        // No page can set this header, and it stays true behind a proxy that rewrites `Host`.
+        (Some(site), _) => site == "same-origin" || site == "none",
+        (None, Some(origin)) => {
             let origin = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
-            origin.zip(host(head)).is_some_and(|((_, from), to)| from.eq_ignore_ascii_case(to))
+            origin.zip(host(headers)).is_some_and(|((_, from), to)| from.eq_ignore_ascii_case(to))
         }
-        (_, None) => true,
+        (None, None) => true,
     };
     is_own.then_some(()).ok_or_else(|| forbidden("a page from another origin may not use this API"))
 }
 
-/// With `is_local`, a node without users answers only under a name that no other site can have.
-pub(super) fn check_admin(head: &Parts, broker: &Broker, is_local: bool) -> Result<(), Refusal> {
-    if broker.open_access().is_some() {
-        if is_local && head.headers.contains_key(HOST) && !host(head).is_some_and(is_fixed) {
-            return Err(forbidden(
-                "with no users, dial this node as localhost or by its IP address",
-            ));
-        }
-        return Ok(());
+/// A site can point its own name at loopback, and its pages are then of this origin.
+pub(super) fn check_host(headers: &HeaderMap) -> Answer<()> {
+    if headers.contains_key(HOST) && !host(headers).is_some_and(no_site_can_own) {
+        return Err(forbidden("with no users, dial this node as localhost or by its IP address"));
     }
-    let log_in = || {
-        let (scheme, encoded) = head.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        let pair = STANDARD
-            .decode(encoded.trim())
-            .ok()
-            .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    Ok(())
+}
+
+pub(super) fn admin(headers: &HeaderMap, broker: &Broker) -> Answer<Access> {
+    let by_secret = || {
+        let pair = STANDARD.decode(credentials(headers, "basic")?).ok()?;
         let mut halves = pair.splitn(2, |&byte| byte == b':');
         broker.log_in(halves.next()?, halves.next()?)
     };
-    match log_in() {
-        Some(access) if access.is_admin() => Ok(()),
+    let by_token = || broker.resume_session(credentials(headers, "bearer")?);
+    only_admin(broker.open_access().or_else(by_secret).or_else(by_token))
+}
+
+pub(super) fn only_admin(access: Option<Access>) -> Answer<Access> {
+    match access {
+        Some(access) if access.is_admin() => Ok(access),
         Some(_) => Err(forbidden("this user does not have the permission admin")),
         None => Err(Refusal(
             StatusCode::UNAUTHORIZED,
@@ -54,18 +55,34 @@ pub(super) fn check_admin(head: &Parts, broker: &Broker, is_local: bool) -> Resu
     }
 }
 
+/// What a 401 asks for. Asked for Basic, a browser would put its own dialog over the console.
+pub(super) fn challenge(headers: &HeaderMap) -> &'static str {
+    let is_from_script = headers.contains_key(ORIGIN)
+        || headers.get("sec-fetch-mode").is_some_and(|mode| mode != "navigate");
+    match is_from_script || credentials(headers, "bearer").is_some() {
+        true => r#"Bearer realm="fairtail""#,
+        false => r#"Basic realm="fairtail", charset="UTF-8""#,
+    }
+}
+
+fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let (given, rest) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then(|| rest.trim())
+}
+
 fn forbidden(cause: &str) -> Refusal {
     Refusal(StatusCode::FORBIDDEN, cause.into())
 }
 
-fn host(head: &Parts) -> Option<&str> {
-    head.headers.get(HOST)?.to_str().ok()
+fn host(headers: &HeaderMap) -> Option<&str> {
+    headers.get(HOST)?.to_str().ok()
 }
 
-/// A site can point its own name at loopback, and its pages are then of this origin.
-fn is_fixed(host: &str) -> bool {
+/// Both domains are kept out of the public DNS. A container knows its host under the second.
+fn no_site_can_own(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
-        let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok()
+        let name = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
+        matches!(name.rsplit('.').next(), Some("localhost" | "internal"))
+            || name.parse::<IpAddr>().is_ok()
     })
 }

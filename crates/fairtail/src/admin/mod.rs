@@ -1,33 +1,38 @@
-//! The admin port: finds a request's route, checks who is asking, and answers in JSON.
+//! The admin port: finds a request's route, checks who is asking, and answers it.
 
 mod cluster;
+mod console;
 mod guard;
+mod openapi;
 mod queues;
 mod routes;
+mod session;
 mod streams;
 mod users;
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_broker::cluster::Role;
 use fairtail_broker::{Broker, Error};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
-use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
-use hyper::http::request::Parts;
-use hyper::{Request, Response, StatusCode};
+use hyper::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
+};
+use hyper::{Method, Request, Response, StatusCode};
 use parking_lot::RwLock;
-use percent_encoding::percent_decode_str;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::metrics::{self, Metrics};
-use routes::{Action, Route, Who};
+use routes::{Call, Nothing, Route, Who, encode};
 
 const LARGEST_BODY: usize = 64 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+const JSON: &str = "application/json";
+/// A page may load this node's own files and nothing else, and no other page may frame it.
+const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    img-src 'self'; connect-src 'self'; form-action 'none'; base-uri 'none'; frame-ancestors 'none'";
 
 pub(crate) struct Admin {
     /// Present while the node is ready.
@@ -35,24 +40,24 @@ pub(crate) struct Admin {
     /// It is meant for this machine alone.
     is_local: bool,
     metrics: Metrics,
-}
-
-/// A request that has been let in.
-struct Call<'a> {
-    broker: Arc<Broker>,
-    head: &'a Parts,
-    /// Of what the route acts on.
-    name: &'a str,
-    body: Bytes,
+    routes: Vec<Route>,
 }
 
 struct Refusal(StatusCode, String);
 
-type Answer = Result<Value, Refusal>;
+type Answer<Reply = Nothing> = Result<Reply, Refusal>;
 
-enum Content {
-    Json(Value),
-    Metrics(Bytes),
+/// The whole API. Nothing else leads to a handler.
+fn all_routes() -> Vec<Route> {
+    let each = [
+        queues::routes(),
+        streams::routes(),
+        cluster::routes(),
+        users::routes(),
+        session::routes(),
+        openapi::routes(),
+    ];
+    each.into_iter().flatten().collect()
 }
 
 impl Refusal {
@@ -60,97 +65,89 @@ impl Refusal {
         Self(StatusCode::BAD_REQUEST, cause.into())
     }
 
+    fn unavailable(cause: impl Into<String>) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, cause.into())
+    }
+
     /// For an error of an operation on a `thing`, such as a queue.
     fn about(thing: &str) -> impl Fn(Error) -> Self + Copy {
         move |error| match error {
             Error::NotFound => Self(StatusCode::NOT_FOUND, format!("there is no such {thing}")),
             Error::Invalid(cause) => Self(StatusCode::CONFLICT, cause),
-            other => Self(StatusCode::SERVICE_UNAVAILABLE, other.to_string()),
+            other => Self::unavailable(other.to_string()),
         }
-    }
-}
-
-impl Call<'_> {
-    fn parameter(&self, name: &str) -> Option<Cow<'_, str>> {
-        let mut pairs = url::form_urlencoded::parse(self.head.uri.query()?.as_bytes());
-        pairs.find(|(key, _)| key == name).map(|(_, value)| value)
     }
 }
 
 impl Admin {
     pub(crate) fn new(is_local: bool, metrics: Metrics) -> Self {
-        Self { broker: RwLock::default(), is_local, metrics }
+        Self { broker: RwLock::default(), is_local, metrics, routes: all_routes() }
     }
 
     pub(crate) fn set_ready(&self, broker: Option<Arc<Broker>>) {
         *self.broker.write() = broker;
     }
 
+    fn broker(&self) -> Answer<Arc<Broker>> {
+        self.broker.read().clone().ok_or_else(|| Refusal::unavailable("the node is not ready"))
+    }
+
     pub(crate) async fn handle(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
-        let (status, body) = match self.answer(request).await {
-            Ok(body) => (StatusCode::OK, body),
-            Err(Refusal(status, error)) => (status, Content::Json(json!({ "error": error }))),
-        };
-        let (content_type, body) = match body {
-            Content::Json(value) => ("application/json", format!("{value}\n").into()),
-            Content::Metrics(text) => (metrics::TEXT_FORMAT, text),
+        let challenge = guard::challenge(request.headers());
+        let (status, (content_type, body)) = match self.answer(request).await {
+            Ok(content) => (StatusCode::OK, content),
+            Err(Refusal(status, error)) => (status, (JSON, encode(&json!({ "error": error })))),
         };
         let mut response = Response::builder()
             .status(status)
             .header(CONTENT_TYPE, content_type)
+            .header(CONTENT_SECURITY_POLICY, PAGE_POLICY)
             .header(X_CONTENT_TYPE_OPTIONS, "nosniff")
             .header(CACHE_CONTROL, "no-store");
         if status == StatusCode::UNAUTHORIZED {
-            response =
-                response.header(WWW_AUTHENTICATE, r#"Basic realm="fairtail", charset="UTF-8""#);
+            response = response.header(WWW_AUTHENTICATE, challenge);
         }
         response.body(Full::new(body)).expect("the parts are constants")
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Result<Content, Refusal> {
-        let unready = || Refusal(StatusCode::SERVICE_UNAVAILABLE, "the node is not ready".into());
-        let broker = || self.broker.read().clone().ok_or_else(unready);
+    /// Returns the content, after its type.
+    async fn answer(&self, request: Request<Incoming>) -> Answer<(&'static str, Bytes)> {
         let (head, body) = request.into_parts();
-        guard::check_origin(&head)?;
-        let route = routes::find(&head.method, head.uri.path());
-        let mut bytes = Bytes::new();
-        if !route.as_ref().is_ok_and(|route| route.who == Who::Anyone) {
-            guard::check_admin(&head, &*broker()?, self.is_local)?;
-            bytes = read(body).await?;
-            // A body can be held back until after its sender's revocation.
-            guard::check_admin(&head, &*broker()?, self.is_local)?;
+        let method = if head.method == Method::HEAD { &Method::GET } else { &head.method };
+        let readable = (method == Method::GET).then(|| head.uri.path());
+        // These hold no data, and a link in an alert leads to them from another origin.
+        if let Some((content_type, file)) = readable.and_then(console::file) {
+            return Ok((content_type, Bytes::from_static(file)));
         }
-        let Route { action, name, .. } = route?;
-        let name = percent_decode_str(name).decode_utf8();
-        let name = &name.map_err(|_| Refusal::about("name")(Error::NotFound))?;
-        let call = || broker().map(|broker| Call { broker, head: &head, name, body: bytes });
-        let answer = match action {
-            Action::Metrics => {
-                let busy = |cause: &str| Refusal(StatusCode::SERVICE_UNAVAILABLE, cause.into());
-                return self.metrics.scrape(broker()?).await.map(Content::Metrics).map_err(busy);
+        guard::check_origin(&head.headers)?;
+        match readable {
+            Some("/healthz") => return Ok((JSON, encode(&json!({ "status": "ok" })))),
+            Some("/readyz") => {
+                return self.broker().map(|_| (JSON, encode(&json!({ "status": "ready" }))));
             }
-            Action::Health => Ok(json!({ "status": "ok" })),
-            Action::Readiness => broker().map(|_| json!({ "status": "ready" })),
-            Action::ShowCluster => Ok(cluster::show(call()?).await),
-            Action::RemoveNode => cluster::assign(call()?, Role::Leaving).await,
-            Action::DrainNode => cluster::assign(call()?, Role::Draining).await,
-            Action::ResumeNode => cluster::assign(call()?, Role::Active).await,
-            Action::ShowRetention => streams::show_retention(call()?).await,
-            Action::SetRetention => streams::set_retention(call()?).await,
-            Action::ListQueues => queues::list(&call()?),
-            Action::ShowQueue => queues::show(call()?).await,
-            Action::ShowTenants => queues::show_tenants(call()?).await,
-            Action::ListUsers => users::list(call()?).await,
-            Action::AddUser => users::add(call()?).await,
-            Action::SetUser => users::set(call()?).await,
-            Action::RotateUser => users::rotate(call()?).await,
-            Action::RemoveUser => users::remove(call()?).await,
-        };
-        answer.map(Content::Json)
+            _ => {}
+        }
+        let broker = self.broker()?;
+        if self.is_local && broker.open_access().is_some() {
+            guard::check_host(&head.headers)?;
+        }
+        if readable == Some("/metrics") {
+            let page = self.metrics.scrape(broker).await.map_err(Refusal::unavailable)?;
+            return Ok((metrics::TEXT_FORMAT, page));
+        }
+        let route = routes::find(&self.routes, method, head.uri.path());
+        let is_open = route.as_ref().is_ok_and(|route| route.who == Who::Anyone);
+        let admit =
+            || if is_open { Ok(()) } else { guard::admin(&head.headers, &broker).map(drop) };
+        admit()?;
+        let body = read(body).await?;
+        // A body can be held back until after its sender's revocation.
+        admit()?;
+        Ok((JSON, route?.run(self.broker()?, head, body).await?))
     }
 }
 
-async fn read(body: Incoming) -> Result<Bytes, Refusal> {
+async fn read(body: Incoming) -> Answer<Bytes> {
     match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, LARGEST_BODY).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
         _ => Err(Refusal::bad(format!("send a whole body of at most {LARGEST_BODY} bytes"))),

@@ -1,25 +1,49 @@
 //! The queues' names, and each one's counts and tenants.
 
 use fairtail_broker::queue::TenantReport;
+use hyper::Method;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, Refusal};
+use super::{Answer, Call, Refusal, Route};
 
 const LONGEST_PAGE: usize = 1000;
 
-pub(super) fn list(call: &Call<'_>) -> Answer {
-    let most = call.parameter("limit").map_or(Some(LONGEST_PAGE), |text| text.parse().ok());
-    let most = (most.filter(|most| (1..=LONGEST_PAGE).contains(most)))
-        .ok_or_else(|| Refusal::bad(format!("limit is a number from 1 to {LONGEST_PAGE}")))?;
-    let [prefix, after] = ["prefix", "after"].map(|name| call.parameter(name).unwrap_or_default());
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(Method::GET, "/api/v1/queues", "List the queues", list),
+        Route::new(Method::GET, "/api/v1/queues/{queue}", "Show a queue", show),
+        Route::new(
+            Method::GET,
+            "/api/v1/queues/{queue}/tenants",
+            "Show the top tenants",
+            show_tenants,
+        ),
+    ]
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Paging {
+    prefix: String,
+    after: String,
+    limit: Option<usize>,
+}
+
+async fn list(call: Call<Paging>) -> Answer<Value> {
+    let Paging { prefix, after, limit } = call.query;
+    let most = (Some(limit.unwrap_or(LONGEST_PAGE))
+        .filter(|most| (1..=LONGEST_PAGE).contains(most)))
+    .ok_or_else(|| Refusal::bad(format!("limit is a number from 1 to {LONGEST_PAGE}")))?;
     let mut names = call.broker.list_queues(&prefix, &after, most + 1);
     let has_more = names.len() > most;
     names.truncate(most);
     Ok(json!({ "queues": names, "next": names.last().filter(|_| has_more) }))
 }
 
-pub(super) async fn show(call: Call<'_>) -> Answer {
-    let described = async { call.broker.queue(call.name).await?.describe().await };
+async fn show(call: Call) -> Answer<Value> {
+    let described = async { call.broker.queue(&call.name).await?.describe().await };
     let queue = described.await.map_err(Refusal::about("queue"))?;
     Ok(json!({
         "name": call.name,
@@ -31,8 +55,8 @@ pub(super) async fn show(call: Call<'_>) -> Answer {
     }))
 }
 
-pub(super) async fn show_tenants(call: Call<'_>) -> Answer {
-    let taken = async { call.broker.queue(call.name).await?.census().await };
+async fn show_tenants(call: Call) -> Answer<Value> {
+    let taken = async { call.broker.queue(&call.name).await?.census().await };
     let census = taken.await.map_err(Refusal::about("queue"))?;
     let describe = |tenant: &TenantReport| {
         json!({
