@@ -421,6 +421,14 @@ ROUTES = {
     ("GET", "/api/v1/queues"): (None, 200),
     ("GET", "/api/v1/queues/*"): (None, 200),
     ("GET", "/api/v1/queues/*/tenants"): (None, 200),
+    ("POST", "/api/v1/queues"): ({"name": "made", "policy": {"weight": "2"}}, 200),
+    ("DELETE", "/api/v1/queues/*"): (None, 200),
+    ("PATCH", "/api/v1/queues/*/policy"): ({"weight": "2", "cells": None}, 200),
+    ("DELETE", "/api/v1/queues/*/messages"): (None, 200),
+    ("GET", "/api/v1/queues/*/tenant"): (None, 200),
+    ("GET", "/api/v1/queues/*/tenant/messages"): (None, 200),
+    ("DELETE", "/api/v1/queues/*/tenant/messages"): (None, 200),
+    ("POST", "/api/v1/queues/*/tenant/redrive"): (None, 200),
     ("GET", "/api/v1/users"): (None, 200),
     ("POST", "/api/v1/users"): (user("new"), 200),
     ("PATCH", "/api/v1/users/*"): ({"allow": ["send:a"]}, 200),
@@ -459,6 +467,7 @@ def test_an_admin_route(node, name, method, pattern):
         ROUTES[method, pattern],
         pattern.replace("*", "1" if "nodes" in pattern else name),
     )
+    path += "?tenant=" if "tenant" in pattern.split("/") else ""
     client(node, OPS).create_queue(QueueName=name)
     assert Wire(node, login=OPS).open().create(name) == 1
     assert api(node, OPS, "POST", "/api/v1/users", user(name, "admin")).status == 200

@@ -117,10 +117,10 @@ def test_the_first_user_closes_an_open_node(start):
     pages = [
         api(node, None, "GET", f"/api/v1/queues?limit=2&after={after}").text for after in ("", "b")
     ]
-    assert list(map(json.loads, pages)) == [
-        {"queues": ["a", "b"], "next": "b"},
-        {"queues": ["c"], "next": None},
-    ]
+    assert [
+        ([queue["name"] for queue in page["queues"]], page["next"])
+        for page in map(json.loads, pages)
+    ] == [(["a", "b"], "b"), (["c"], None)]
     for headers, status in [
         ({"Host": "localhost:1"}, 200),
         ({"Host": "[::1]:1"}, 200),

@@ -8,6 +8,7 @@ mod queues;
 mod routes;
 mod session;
 mod streams;
+mod tenants;
 mod users;
 
 use std::sync::Arc;
@@ -51,6 +52,7 @@ type Answer<Reply = Nothing> = Result<Reply, Refusal>;
 fn all_routes() -> Vec<Route> {
     let each = [
         queues::routes(),
+        tenants::routes(),
         streams::routes(),
         cluster::routes(),
         users::routes(),

@@ -1,0 +1,272 @@
+//! A queue's tenants: those that stand out, and what can be done with one.
+//!
+//! The query names the tenant, since a segment of a path cannot be empty, `.` or `..`.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use fairtail_broker::Error;
+use fairtail_broker::queue::{
+    Attribute, MOST_PEEKED, Peeked, Queue, State, TenantReport, is_tenant,
+};
+use fairtail_sqs::is_fifo;
+use hyper::Method;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::queues::{find, refusal};
+use super::{Answer, Call, Refusal, Route};
+
+const USUALLY_PEEKED: u32 = 10;
+
+pub(super) fn routes() -> Vec<Route> {
+    let messages = "/api/v1/queues/{queue}/tenant/messages";
+    vec![
+        Route::new(Method::GET, "/api/v1/queues/{queue}/tenants", "Show the top tenants", top),
+        Route::new(Method::GET, "/api/v1/queues/{queue}/tenant", "Show a tenant", show),
+        Route::new(Method::GET, messages, "Peek at a tenant's oldest messages", peek),
+        Route::new(Method::DELETE, messages, "Purge a tenant's messages", purge),
+        Route::new(
+            Method::POST,
+            "/api/v1/queues/{queue}/tenant/redrive",
+            "Start to move a tenant's messages out of a dead-letter queue",
+            redrive,
+        ),
+    ]
+}
+
+/// A message group's id. It is empty for the messages that have none.
+#[derive(Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(inline)]
+struct TenantName(String);
+
+impl TryFrom<String> for TenantName {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let rule = "it is up to 128 letters, digits or punctuation marks, percent-encoded";
+        (name.is_empty() || is_tenant(&name)).then_some(Self(name)).ok_or(rule)
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct OneTenant {
+    tenant: TenantName,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Peek {
+    tenant: TenantName,
+    /// 10 by default.
+    #[schemars(range(min = 1, max = MOST_PEEKED))]
+    limit: Option<u32>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct TopTenants {
+    name: String,
+    as_of_ms: u64,
+    tenants: u64,
+    noisy_tenants: u64,
+    oldest_age_ms: u64,
+    quiet: QuietTenants,
+    /// The noisiest, and then the top ones by worker time, by backlog and by age.
+    top: Vec<Tenant>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct QuietTenants {
+    visible: u64,
+    in_flight: u64,
+    oldest_age_ms: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct Tenant {
+    name: String,
+    noisy: bool,
+    visible: u64,
+    in_flight: u64,
+    /// Of its visible messages.
+    oldest_age_ms: u64,
+    /// In the last 5 to 10 seconds.
+    recent_worker_ms: f64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct PeekedMessages {
+    messages: Vec<PeekedMessage>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct PeekedMessage {
+    id: String,
+    sent_at_ms: u64,
+    state: MessageState,
+    /// With those in the queues that it came from.
+    receives: u32,
+    /// The first 4 KiB.
+    body: String,
+    body_bytes: u64,
+    attributes: BTreeMap<String, PeekedAttribute>,
+    /// The queue that a dead letter came from.
+    source_queue: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum MessageState {
+    Visible,
+    InFlight,
+    Delayed,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct PeekedAttribute {
+    r#type: String,
+    /// The first 1 KiB, in base64 if it is binary.
+    value: String,
+    value_bytes: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Purged {
+    purged: u64,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Redrive {
+    /// A queue's name. By default each message goes to the queue that it came from.
+    to: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct RedriveStarted {
+    to_move: u64,
+}
+
+impl From<TenantReport> for Tenant {
+    fn from(tenant: TenantReport) -> Self {
+        Self {
+            name: tenant.name,
+            noisy: tenant.is_noisy,
+            visible: tenant.visible,
+            in_flight: tenant.in_flight,
+            oldest_age_ms: tenant.oldest_age,
+            recent_worker_ms: tenant.worker_micros as f64 / 1e3,
+        }
+    }
+}
+
+impl From<Peeked> for PeekedMessage {
+    fn from(peeked: Peeked) -> Self {
+        let state = match peeked.state() {
+            State::Visible => MessageState::Visible,
+            State::InFlight => MessageState::InFlight,
+            State::Delayed => MessageState::Delayed,
+        };
+        let attribute = |(attribute, value_bytes): (Attribute, u64)| {
+            let value = match attribute.is_binary() {
+                true => STANDARD.encode(&attribute.value),
+                false => String::from_utf8_lossy(&attribute.value).into(),
+            };
+            (attribute.name, PeekedAttribute { r#type: attribute.data_type, value, value_bytes })
+        };
+        let Peeked { message, attribute_bytes, .. } = peeked;
+        Self {
+            id: Uuid::from_slice(&message.id).unwrap_or_default().to_string(),
+            sent_at_ms: peeked.sent,
+            state,
+            receives: peeked.receives,
+            body: String::from_utf8_lossy(&message.body).into(),
+            body_bytes: peeked.body_bytes,
+            attributes: message
+                .attributes
+                .into_iter()
+                .zip(attribute_bytes)
+                .map(attribute)
+                .collect(),
+            source_queue: message.past.map(|past| past.queue),
+        }
+    }
+}
+
+async fn top(call: Call) -> Answer<TopTenants> {
+    let census = find(&call.broker, &call.name).await?.census().await.map_err(refusal)?;
+    Ok(TopTenants {
+        name: call.name,
+        as_of_ms: census.taken_at,
+        tenants: census.tenants,
+        noisy_tenants: census.noisy_tenants,
+        oldest_age_ms: census.oldest_age,
+        quiet: QuietTenants {
+            visible: census.quiet_visible,
+            in_flight: census.quiet_in_flight,
+            oldest_age_ms: census.quiet_oldest_age,
+        },
+        top: census.top.into_iter().map(Tenant::from).collect(),
+    })
+}
+
+async fn show(call: Call<OneTenant>) -> Answer<Tenant> {
+    let queue = find(&call.broker, &call.name).await?;
+    queue.describe_tenant(&call.query.tenant.0).await.map(Tenant::from).map_err(refusal)
+}
+
+async fn peek(call: Call<Peek>) -> Answer<PeekedMessages> {
+    let most = call.query.limit.unwrap_or(USUALLY_PEEKED);
+    if !(1..=MOST_PEEKED).contains(&most) {
+        return Err(Refusal::bad(format!("limit is a number from 1 to {MOST_PEEKED}")));
+    }
+    let queue = find(&call.broker, &call.name).await?;
+    let peeked = queue.peek(&call.query.tenant.0, most).await.map_err(refusal)?;
+    Ok(PeekedMessages { messages: peeked.into_iter().map(PeekedMessage::from).collect() })
+}
+
+async fn purge(call: Call<OneTenant>) -> Answer<Purged> {
+    let queue = find(&call.broker, &call.name).await?;
+    Ok(Purged { purged: queue.purge_tenant(&call.query.tenant.0).await.map_err(refusal)? })
+}
+
+async fn redrive(call: Call<OneTenant, Redrive>) -> Answer<RedriveStarted> {
+    let (queue, tenant) = (find(&call.broker, &call.name).await?, &call.query.tenant.0);
+    match &call.body.to {
+        Some(to) => check_destination(&call, to).await?,
+        None => check_has_source(&queue, tenant).await?,
+    }
+    let started = queue.redrive_tenant(tenant, call.body.to).await;
+    Ok(RedriveStarted { to_move: started.map_err(refusal)? })
+}
+
+async fn check_destination(call: &Call<OneTenant, Redrive>, to: &str) -> Answer<()> {
+    if to == call.name || is_fifo(to) != is_fifo(&call.name) {
+        return Err(Refusal::bad("`to` names another queue; both are FIFO, or neither"));
+    }
+    match call.broker.queue(to).await {
+        Err(Error::NotFound) => Err(Refusal::bad("the queue that `to` names does not exist")),
+        found => found.map(drop).map_err(refusal),
+    }
+}
+
+/// A task that would fail at its first message is refused, where its caller sees why.
+async fn check_has_source(queue: &Queue, tenant: &str) -> Answer<()> {
+    let oldest = queue.peek(tenant, 1).await.map_err(refusal)?;
+    if oldest.iter().any(|peeked| peeked.message.past.is_none()) {
+        return Err(Refusal::bad(
+            "this tenant's oldest message came from no other queue; name a destination in `to`",
+        ));
+    }
+    Ok(())
+}
