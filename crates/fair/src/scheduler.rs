@@ -83,9 +83,23 @@ impl Scheduler {
         self.tenants.get(&id).map_or(0, |tenant| tenant.meter.running)
     }
 
+    pub fn all_running(&self) -> u64 {
+        self.totals.all.running
+    }
+
     /// Judges a tenant afresh, on copies of the meters, so that asking changes no decision.
     pub fn usage(&self, id: TenantId, now: Duration) -> Usage {
-        let Some(tenant) = self.tenants.get(&id) else { return Usage::default() };
+        self.tenants.get(&id).map(|tenant| self.usage_of(tenant, now)).unwrap_or_default()
+    }
+
+    /// The tenants that have had recent worker time, in no order. It passes over the others quickly.
+    pub fn usages(&self, now: Duration) -> impl Iterator<Item = (TenantId, Usage)> {
+        let served = self.tenants.iter().filter(|(_, t)| t.meter.running + t.meter.recent() > 0);
+        let usages = served.map(move |(&id, tenant)| (id, self.usage_of(tenant, now)));
+        usages.filter(|(_, usage)| !usage.worker_time.is_zero())
+    }
+
+    fn usage_of(&self, tenant: &Tenant, now: Duration) -> Usage {
         let now = micros(now).max(self.totals.now);
         let [own, all] = [tenant.meter, self.totals.all].map(|mut meter| {
             meter.advance(now);

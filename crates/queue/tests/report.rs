@@ -114,8 +114,8 @@ fn a_census_of_many_tenants_is_short_and_is_kept_for_a_while() {
     (0..10_000).for_each(|n| send(&mut queue, &n.to_string(), 1, 1000));
     assert_eq!(queue.report(2000).census.top.len(), 10);
     send(&mut queue, "deep", 5, 2000);
-    assert_eq!(queue.report(2999).census.taken_at, 2000);
-    assert_eq!(queue.report(3000).census.top[0].name, "deep");
+    assert_eq!(queue.report(2099).census.taken_at, 2000);
+    assert_eq!(queue.report(2100).census.top[0].name, "deep");
 }
 
 #[test]

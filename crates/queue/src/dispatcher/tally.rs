@@ -7,8 +7,9 @@ use super::Dispatcher;
 use crate::ledger::Ledger;
 use crate::{Census, Lease, Millis, Offset, Report, Source, Traffic, WaitTotal, Waits};
 
-/// A census is kept a millisecond for so many tenants, which is some hundred times what it costs.
-const TENANTS_A_MILLISECOND: u64 = 10;
+/// A census is kept a millisecond for so many tenants, so that asking for one takes a small part of
+/// the driver's time however often it is done.
+const TENANTS_A_MILLISECOND: u64 = 100;
 const WAITS_SHOWN_FOR: Millis = 15 * 60 * 1000;
 
 #[derive(Default)]

@@ -106,7 +106,7 @@ impl Visible {
 
     fn hand_out(&mut self, ledger: &Ledger, key: MessageKey, lane: LaneId, now: Millis) -> Taken {
         let usage = self.scheduler.usage(key.tenant, at(now));
-        let is_noisy = self.is_noisy(ledger, self.by_tenant.get(&key.tenant), usage);
+        let is_noisy = self.is_noisy(ledger, key.tenant, usage);
         if let Some(rate) = ledger.rules(key.tenant).receive_rate {
             self.receive_rates.spend(ledger.name(key.tenant), rate, now);
         }
