@@ -2,6 +2,7 @@
 //!
 //! No error quotes a value, since a secret may have been put in any field.
 
+use fairtail_broker::queue::is_tenant;
 use fairtail_broker::users::{Allow, User, UserEdit, is_permission};
 use serde_json::Value;
 
@@ -28,9 +29,11 @@ pub(crate) fn set(edit: &mut UserEdit, key: &str, value: &Value) -> Result<(), S
         }
         "tenant" if value.is_null() => edit.tenant = Some(String::new()),
         "tenant" => {
-            let tenant = text(128, |c| c.is_ascii_graphic())
+            let tenant = value
+                .as_str()
+                .filter(|name| is_tenant(name))
                 .ok_or("tenant is a string of 1 to 128 letters, digits or punctuation marks")?;
-            edit.tenant = Some(tenant);
+            edit.tenant = Some(tenant.into());
         }
         "allow" => edit.allow = Some(Allow { permissions: permissions(value)? }),
         "publish-rate" if value.is_null() => edit.publish_rate = Some(0),

@@ -7,6 +7,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
+use fairtail_broker::queue::is_tenant;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
@@ -179,9 +180,8 @@ pub(crate) fn check_id<'a>(
     id: &'a Option<Text<'_>>,
     parameter: &str,
 ) -> Result<Option<&'a str>, Error> {
-    let is_valid =
-        |id: &str| (1..=128).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_graphic());
-    if !id.as_deref().is_none_or(is_valid) {
+    // SQS has one rule for all its ids.
+    if !id.as_deref().is_none_or(is_tenant) {
         return Err(invalid(parameter, "it is 1 to 128 letters, digits or punctuation marks"));
     }
     Ok(id.as_deref())
