@@ -6,6 +6,9 @@ mod meter;
 mod scheduler;
 mod tenant;
 
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash};
+
 pub use fleet::{Fleet, Headroom};
 pub use scheduler::{Line, Scheduler, Turn, Usage};
 
@@ -39,7 +42,7 @@ fn micros(time: std::time::Duration) -> Micros {
 }
 
 /// Gives back the memory of a map that has mostly emptied.
-pub fn trim<K: Eq + std::hash::Hash, V>(map: &mut foldhash::HashMap<K, V>) {
+pub fn trim<K: Eq + Hash, V, S: BuildHasher>(map: &mut HashMap<K, V, S>) {
     if map.capacity() > 64 + 8 * map.len() {
         map.shrink_to(2 * map.len());
     }

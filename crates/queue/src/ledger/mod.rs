@@ -259,9 +259,7 @@ impl Ledger {
             None => {
                 self.ids.remove(&tenant.name);
                 self.tenants.remove(&id);
-                if self.ids.capacity() > 64 + 8 * self.ids.len() {
-                    self.ids.shrink_to(2 * self.ids.len());
-                }
+                fairtail_fair::trim(&mut self.ids);
             }
         }
         self.heads.remove(&(head, id));
