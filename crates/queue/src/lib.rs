@@ -28,7 +28,10 @@ pub use lane::{Lane, Source, cell_of, is_tenant, shards_of};
 pub use ledger::BadSnapshot;
 pub use move_task::{MoveTask, TaskStatus};
 pub use parked::Parked;
-pub use policy::{LONGEST_RETENTION_SECONDS, POLICY_PREFIX, SHED_TO};
+pub use policy::{
+    DEDICATED, ISOLATION, LONGEST_RETENTION_SECONDS, POLICY_KEYS, POLICY_PREFIX, SHED_TO,
+    tenant_in_key,
+};
 pub use repeats::Original;
 pub use report::{Census, Report, TenantReport, Traffic, WaitTotal, Waits};
 pub use settings::{DeadLetters, MOST_TAGS, Settings, SettingsChange, SettingsError};

@@ -10,11 +10,31 @@ use crate::lane::{MOST_LANES, is_tenant};
 use crate::rates::Rate;
 
 pub const POLICY_PREFIX: &str = "fairtail:";
+pub const ISOLATION: &str = "fairtail:isolation";
+pub const DEDICATED: &str = "fairtail:dedicated";
 pub const SHED_TO: &str = "fairtail:shed-to";
 const USUAL_LONGEST_DELAY: u32 = 900;
 const TIME_TO_RECEIVE: u32 = 60;
 const MOST_SHARDS_EACH: u32 = 32;
 pub const LONGEST_RETENTION_SECONDS: u32 = 14 * 24 * 3600;
+
+/// Each as it follows the prefix.
+pub const POLICY_KEYS: [&str; 14] = [
+    "isolation",
+    "cells",
+    "shards",
+    "shards-per-tenant",
+    "dedicated",
+    "headroom",
+    "weight",
+    "max-age",
+    "max-delay",
+    "shed-to",
+    "send-rate",
+    "max-backlog",
+    "receive-rate",
+    "max-in-flight",
+];
 
 const UNKNOWN: &str = "the known keys are isolation, cells, shards, shards-per-tenant, dedicated, headroom, max-delay, shed-to, and, each also as KEY:TENANT, weight, max-age, send-rate, max-backlog, receive-rate and max-in-flight";
 
@@ -97,7 +117,7 @@ impl Policy {
         let mut policy = Self::default();
         // A tenant's own rules start as the usual ones.
         for is_for_one in [false, true] {
-            let keys = tags.iter().filter(|(key, _)| (key.matches(':').count() > 1) == is_for_one);
+            let keys = tags.iter().filter(|(key, _)| tenant_in_key(key).is_some() == is_for_one);
             keys.for_each(|(key, value)| _ = policy.set(key, value));
         }
         policy.sheds =
@@ -236,6 +256,11 @@ fn time(word: &str) -> Option<Duration> {
     time.filter(|time| time.as_secs() <= LONGEST_RETENTION_SECONDS.into())
 }
 
+/// The tenant of a tag `fairtail:KEY:TENANT`.
+pub fn tenant_in_key(key: &str) -> Option<&str> {
+    Some(key.strip_prefix(POLICY_PREFIX)?.split_once(':')?.1)
+}
+
 pub(crate) fn check(key: &str, value: &str) -> Result<(), &'static str> {
     Policy::default().set(key, value)
 }
@@ -251,5 +276,19 @@ pub(crate) fn check_together<'a>(
         Err((EACH, "it is more than fairtail:shards"))
     } else {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_listed_keys_are_those_that_are_taken_and_that_a_refusal_names() {
+        let words: Vec<_> = UNKNOWN.split([' ', ',']).collect();
+        for key in POLICY_KEYS {
+            assert_ne!(check(&format!("{POLICY_PREFIX}{key}"), "1"), Err(UNKNOWN));
+            assert!(words.contains(&key), "{key}");
+        }
     }
 }

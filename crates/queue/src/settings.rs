@@ -188,6 +188,12 @@ impl Settings {
         self.tags.get(policy::SHED_TO).map(|name| name.trim())
     }
 
+    /// How many shards there are, and how many each tenant has.
+    pub fn shards(&self) -> (u32, u32) {
+        let Policy { shards, shards_each, .. } = Policy::of(&self.tags);
+        (shards, shards_each.min(shards))
+    }
+
     pub fn longest_delay_seconds(&self) -> u32 {
         Policy::of(&self.tags).longest_delay_seconds(self.retention_seconds)
     }

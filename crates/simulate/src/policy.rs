@@ -3,31 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use fairtail_queue::{Settings, SettingsChange};
+use fairtail_queue::{
+    DEDICATED, ISOLATION, POLICY_KEYS, POLICY_PREFIX, Settings, SettingsChange, tenant_in_key,
+};
 
 use crate::text::{nearest, quoted};
 use crate::workload::Tenant;
-
-const PREFIX: &str = "fairtail:";
-const DEDICATED: &str = "fairtail:dedicated";
-const ISOLATION: &str = "fairtail:isolation";
-/// Only for a hint after a typo: the queue decides what is valid.
-const KEYS: [&str; 14] = [
-    "isolation",
-    "cells",
-    "shards",
-    "shards-per-tenant",
-    "dedicated",
-    "headroom",
-    "weight",
-    "max-age",
-    "max-delay",
-    "shed-to",
-    "send-rate",
-    "max-backlog",
-    "receive-rate",
-    "max-in-flight",
-];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -87,18 +68,20 @@ impl Tags {
     }
 
     pub fn check(key: &str, value: &str) -> Result<(), String> {
-        let rest = key.strip_prefix(PREFIX).unwrap_or(key);
+        let rest = key.strip_prefix(POLICY_PREFIX).unwrap_or(key);
         let name = rest.split(':').next().unwrap_or_default();
         // A queue would keep a tag without the prefix, and do nothing with it.
-        if !key.starts_with(PREFIX) || !KEYS.contains(&name) && accept(key, value).is_err() {
-            let name = if key.starts_with(PREFIX) || KEYS.contains(&name) {
+        if !key.starts_with(POLICY_PREFIX)
+            || !POLICY_KEYS.contains(&name) && accept(key, value).is_err()
+        {
+            let name = if key.starts_with(POLICY_PREFIX) || POLICY_KEYS.contains(&name) {
                 name
             } else {
                 key.split(':').nth(1).unwrap_or(name)
             };
-            let nearest = nearest(name, KEYS);
+            let nearest = nearest(name, POLICY_KEYS);
             return Err(format!(
-                "unknown tag {}; the nearest known one is \"{PREFIX}{nearest}\"",
+                "unknown tag {}; the nearest known one is \"{POLICY_PREFIX}{nearest}\"",
                 quoted(key)
             ));
         }
@@ -113,7 +96,7 @@ impl Tags {
     pub(crate) fn settings(&self, mode: Mode) -> Result<Settings, String> {
         let mut tags = self.0.clone();
         if mode == Mode::FairNoHeadroom {
-            tags.insert(format!("{PREFIX}headroom"), "off".into());
+            tags.insert(format!("{POLICY_PREFIX}headroom"), "off".into());
         }
         let isolation = if mode == Mode::FairNoHeadroom { Mode::Fair } else { mode };
         tags.insert(ISOLATION.into(), isolation.name().into());
@@ -128,8 +111,7 @@ impl Tags {
         let known: BTreeSet<_> = tenants.iter().map(|tenant| &*tenant.name).collect();
         for (key, value) in &self.0 {
             let listed = value.split_whitespace().filter(|_| key == DEDICATED);
-            if let Some(name) =
-                listed.chain(key.splitn(3, ':').nth(2)).find(|name| !known.contains(name))
+            if let Some(name) = listed.chain(tenant_in_key(key)).find(|name| !known.contains(name))
             {
                 let [key, name, nearest] =
                     [key, name, nearest(name, known.iter().copied())].map(quoted);
@@ -143,9 +125,7 @@ impl Tags {
 
     /// How many shards there are, and how many each tenant has.
     pub(crate) fn shards(&self) -> (u32, u32) {
-        let number = |key| self.0.get(key)?.trim().parse().ok();
-        let shards = number("fairtail:shards").unwrap_or(100);
-        (shards, number("fairtail:shards-per-tenant").unwrap_or(5).min(shards))
+        Settings { tags: self.0.clone(), ..Settings::default() }.shards()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&String, &String)> {

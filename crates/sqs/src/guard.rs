@@ -3,15 +3,12 @@
 
 use std::collections::BTreeMap;
 
-use fairtail_broker::queue::{Lane, SHED_TO};
+use fairtail_broker::queue::{DEDICATED, Lane, SHED_TO, tenant_in_key};
 use fairtail_broker::users::Verb;
 
 use crate::caller::Caller;
 use crate::error::{Error, Kind, invalid};
 use crate::{lane_url, redrive};
-
-const POLICY_TAGS: &str = "fairtail:";
-const DEDICATED: &str = "fairtail:dedicated";
 
 pub(crate) fn denied(what: &str) -> Error {
     Kind::AccessDenied.with(format!("This user may not {what}."))
@@ -86,8 +83,7 @@ impl Caller<'_> {
                     .split_whitespace()
                     .any(|one| one == own);
             }
-            let named = key.strip_prefix(POLICY_TAGS).and_then(|rest| rest.split_once(':'));
-            named.is_none_or(|(_, tenant)| tenant == own)
+            tenant_in_key(key).is_none_or(|tenant| tenant == own)
         });
     }
 

@@ -18,9 +18,9 @@ use sha2::{Digest, Sha256};
 
 pub use calls::{Delivery, Description, Hiding};
 pub use fairtail_queue::{
-    Census, Counts, DeadLetters, Id, LONGEST_RETENTION_SECONDS, Lane, MOST_TAGS, MoveTask,
-    POLICY_PREFIX, Receipt, SHED_TO, Settings, SettingsChange, State, TaskStatus, TenantReport,
-    WaitTotal, Waits, is_tenant,
+    Census, Counts, DEDICATED, DeadLetters, Id, LONGEST_RETENTION_SECONDS, Lane, MOST_TAGS,
+    MoveTask, POLICY_PREFIX, Receipt, SHED_TO, Settings, SettingsChange, State, TaskStatus,
+    TenantReport, WaitTotal, Waits, is_tenant, tenant_in_key,
 };
 pub(crate) use machine::QueueMachine;
 pub use message::{Attribute, Message, Outgoing, Past, Reason, Refusal, Sending, Sent, Stored};
