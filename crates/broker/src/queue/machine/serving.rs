@@ -76,15 +76,16 @@ impl QueueMachine {
         }
     }
 
+    /// The queue of this name, unless it is this one.
+    fn other_queue(&self, name: &str, here: LogId) -> Option<u64> {
+        self.broker.catalogue.find(LogKind::Queue, name).filter(|&id| id != here).map(|id| id.0)
+    }
+
     /// While the target does not exist, or is this queue, messages stay here and are delivered.
     fn with_dead_letters(&self, ask: Ask, here: LogId) -> Ask {
         let DeadLetters { target, receives } = &self.queue.settings().dead_letters;
-        let to = (!target.is_empty()).then(|| self.broker.catalogue.find(LogKind::Queue, target));
-        to.flatten().filter(|&to| to != here).map_or(ask, |to| Ask {
-            most_receives: Some(*receives),
-            dead_letters_to: to.0,
-            ..ask
-        })
+        let to = (!target.is_empty()).then(|| self.other_queue(target, here)).flatten();
+        to.map_or(ask, |to| Ask { most_receives: Some(*receives), dead_letters_to: to, ..ask })
     }
 
     /// How many more messages may be in flight.
@@ -99,8 +100,7 @@ impl QueueMachine {
             return;
         }
         let to = self.queue.settings().shed_to().map_or(ShedTo::Nowhere, |name| {
-            let to = self.broker.catalogue.find(LogKind::Queue, name).filter(|&to| to != here);
-            to.map_or(ShedTo::Missing, |to| ShedTo::Queue(to.0))
+            self.other_queue(name, here).map_or(ShedTo::Missing, ShedTo::Queue)
         });
         self.queue.shed(to, &mut self.draft.command, now);
         if to == ShedTo::Missing && self.queue.counts(&Source::default(), now).visible > 0 {
