@@ -244,6 +244,16 @@ impl Queue {
         dispatcher.counts(ledger, source)
     }
 
+    /// On the leader: how many of `wanted` more messages can go out, with `most` in flight.
+    pub fn room(&mut self, wanted: usize, most: u64, now: Millis) -> usize {
+        let room = |leader: &Dispatcher| most.saturating_sub(leader.in_flight()) as usize;
+        // Time only makes room, so far from the limit there is no need to see what is due.
+        match self.dispatcher.as_deref().map(room) {
+            Some(room) if room >= wanted => wanted,
+            _ => room(self.leading(now).0).min(wanted),
+        }
+    }
+
     /// Changes no decision, and makes nothing visible. The census of many tenants may be an
     /// earlier one.
     pub fn report(&mut self, now: Millis) -> Report {

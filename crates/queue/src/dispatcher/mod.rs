@@ -130,13 +130,17 @@ impl Dispatcher {
         self.last_receive
     }
 
+    pub(crate) fn in_flight(&self) -> u64 {
+        self.in_flight.len() as u64
+    }
+
     /// A delayed message is in no lane yet, unless that is its tenant's own. One that waits to be
     /// shed counts as delayed.
     pub(crate) fn counts(&self, ledger: &Ledger, source: &Source) -> Counts {
         match resolve(ledger, source) {
             None => Counts::default(),
             Some((None, None)) => {
-                let in_flight = self.in_flight.len() as u64;
+                let in_flight = self.in_flight();
                 let delayed = self.delayed_count + self.visible.ages.stale_count();
                 Counts { visible: self.visible.count(), in_flight, delayed }
             }

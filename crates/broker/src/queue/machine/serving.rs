@@ -55,7 +55,7 @@ impl QueueMachine {
             granted,
             reply,
         };
-        if !is_fifo && wait == 0 && self.room(now) == 0 {
+        if !is_fifo && wait == 0 && self.room(1, now) == 0 {
             let cause = format!("{most_in_flight} messages of this queue are in flight");
             return waiter.reply.send(Err(Error::OverLimit(cause)));
         }
@@ -88,10 +88,9 @@ impl QueueMachine {
         to.map_or(ask, |to| Ask { most_receives: Some(*receives), dead_letters_to: to, ..ask })
     }
 
-    /// How many more messages may be in flight.
-    fn room(&mut self, now: Millis) -> u64 {
-        let in_flight = self.queue.counts(&Source::default(), now).in_flight;
-        self.broker.limits.in_flight.saturating_sub(in_flight)
+    /// How many of `wanted` more messages may be in flight.
+    fn room(&mut self, wanted: usize, now: Millis) -> usize {
+        self.queue.room(wanted, self.broker.limits.in_flight, now)
     }
 
     pub(super) fn shed(&mut self, here: LogId, now: Millis) {
@@ -118,7 +117,7 @@ impl QueueMachine {
         // A lane's own fleet comes before the one that serves all.
         while let Some(source) = self.waiters.next_awake() {
             is_starved |= self.serve(&source, view, now);
-            if self.room(now) == 0 {
+            if self.room(1, now) == 0 {
                 break;
             }
             self.waiters.put_to_sleep(&source);
@@ -136,7 +135,7 @@ impl QueueMachine {
         while let Some(&Waiter { ask, .. }) = self.waiters.first(source) {
             let leases = self.take(ask, source, view, now);
             let Some(waiter) = leases.first().and_then(|_| self.waiters.pop(source)) else {
-                return self.queue.awaits_fetch(source, false, now) && self.room(now) > 0;
+                return self.queue.awaits_fetch(source, false, now) && self.room(1, now) > 0;
             };
             self.grant(waiter, leases, now);
         }
@@ -144,7 +143,7 @@ impl QueueMachine {
     }
 
     fn take(&mut self, ask: Ask, source: &Source, view: &Arc<LogView>, now: Millis) -> Vec<Lease> {
-        let most = ask.most.min(self.room(now) as usize);
+        let most = self.room(ask.most, now);
         let ask = self.with_dead_letters(Ask { most, ..ask }, view.id());
         self.queue.receive(ask, source, now, |offset| self.backlog.serves(view, offset))
     }
@@ -160,7 +159,8 @@ impl QueueMachine {
             self.grant(waiter, leases, now);
             return false;
         }
-        let is_fetching = self.queue.awaits_fetch(&waiter.source, true, now) && self.room(now) > 0;
+        let is_fetching =
+            self.queue.awaits_fetch(&waiter.source, true, now) && self.room(1, now) > 0;
         if !is_fetching {
             waiter.answer();
         } else if self.backlog.outage().is_none() && waiter.outstayed < FETCH_GRACE {
