@@ -88,7 +88,14 @@ impl Caller<'_> {
 
     /// As the URL's lane shows it to the caller's tenant.
     pub(crate) async fn queue(&self, url: Option<&Text<'_>>) -> Result<Queue, Error> {
+        self.named_queue(url).await.map(|(_, queue)| queue)
+    }
+
+    pub(crate) async fn named_queue<'a>(
+        &'a self,
+        url: Option<&'a Text<'_>>,
+    ) -> Result<(&'a str, Queue), Error> {
         let (name, lane) = self.locate(url)?;
-        Ok(self.server.broker.queue(name).await?.narrowed(lane, self.access.tenant()))
+        Ok((name, self.server.broker.queue(name).await?.narrowed(lane, self.access.tenant())))
     }
 }

@@ -138,8 +138,8 @@ pub(crate) async fn list_sources(
     request: Request<'_>,
 ) -> Result<Sources, Error> {
     let ((after, most), url) = (request.page()?, request.queue_url.as_ref());
-    caller.queue(url).await?;
-    let (target, is_allowed) = (caller.queue_name(url)?, |name: &str| caller.check(name).is_ok());
+    let (target, _) = caller.named_queue(url).await?;
+    let is_allowed = |name: &str| caller.check(name).is_ok();
     let names = caller.server.broker.dead_letter_sources(target, after, most, is_allowed).await?;
     let Listed { queue_urls, next_token } = request.listed(caller, names, most);
     Ok(Sources { queue_urls, next_token })
@@ -157,8 +157,8 @@ pub(crate) async fn get_attributes(
     if names.len() > MOST_ATTRIBUTES {
         return Err(invalid("AttributeNames", format!("it has at most {MOST_ATTRIBUTES}")));
     }
-    let description = caller.queue(url).await?.describe().await?;
-    let arn = caller.queue_arn(caller.queue_name(url)?);
+    let (name, queue) = caller.named_queue(url).await?;
+    let (description, arn) = (queue.describe().await?, caller.queue_arn(name));
     Ok(Described {
         attributes: queue_attributes::select(description, arn, names)?,
         ..Described::default()
@@ -177,8 +177,7 @@ pub(crate) async fn list_tags(
 pub(crate) async fn set_attributes(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
     let attributes =
         required(Some(request.attributes.0).filter(|map| !map.is_empty()), "Attributes")?;
-    let url = request.queue_url.as_ref();
-    let (queue, name) = (caller.queue(url).await?, caller.queue_name(url)?);
+    let (name, queue) = caller.named_queue(request.queue_url.as_ref()).await?;
     caller.check_attributes(&attributes)?;
     let change = queue_attributes::parse(&attributes, is_fifo(name))?;
     redrive::check_target(&caller.server.broker, name, change.dead_letters.as_ref()).await?;

@@ -61,7 +61,7 @@ pub(crate) async fn poll(
     caller: &Caller<'_>,
     request: &Receive<'_>,
 ) -> Result<(Vec<Delivery>, Granted), Error> {
-    let queue = caller.queue(request.queue_url.as_ref()).await?;
+    let (name, queue) = caller.named_queue(request.queue_url.as_ref()).await?;
     let lists = [
         &request.attribute_names,
         &request.message_system_attribute_names,
@@ -71,7 +71,6 @@ pub(crate) async fn poll(
         return Err(invalid("a list of attribute names", format!("it has at most {MOST_NAMES}")));
     }
     let most = in_range(request.max_number_of_messages, 1..=10, "MaxNumberOfMessages")?;
-    let name = caller.queue_name(request.queue_url.as_ref())?;
     let poll = Poll {
         request: if is_fifo(name) { attempt(request)? } else { 0 },
         most: most.unwrap_or(1),

@@ -52,8 +52,8 @@ pub(crate) struct Sent {
 
 pub(crate) async fn one(caller: &Caller<'_>, mut request: Send<'_>) -> Result<Sent, Error> {
     bind_to_tenant(caller, &mut request)?;
-    let url = request.queue_url.as_ref();
-    let (queue, is_fifo) = (caller.queue(url).await?, is_fifo(caller.queue_name(url)?));
+    let (name, queue) = caller.named_queue(request.queue_url.as_ref()).await?;
+    let is_fifo = is_fifo(name);
     batch::only(send(caller, &queue, is_fifo, vec![request]).await?)
 }
 
@@ -63,7 +63,8 @@ pub(crate) async fn batch<'a>(
 ) -> Result<BatchResult<'a, Sent>, Error> {
     let (url, entries) = (request.queue_url.as_ref(), &mut request.entries.0);
     entries.iter_mut().try_for_each(|entry| bind_to_tenant(caller, entry))?;
-    let (queue, is_fifo) = (caller.queue(url).await?, is_fifo(caller.queue_name(url)?));
+    let (name, queue) = caller.named_queue(url).await?;
+    let is_fifo = is_fifo(name);
     let ids = batch::check_ids(entries.iter_mut().map(|entry| entry.id.take()))?;
     if is_fifo && entries.iter().any(|entry| entry.message_group_id.is_none()) {
         return Err(Kind::InvalidParameterValue
