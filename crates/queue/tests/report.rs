@@ -85,6 +85,18 @@ fn the_tenants_behind_a_flood_are_quiet_in_arrival_order() {
 }
 
 #[test]
+fn a_flood_that_its_limit_holds_back_is_not_quiet() {
+    let tags = [("fairtail:max-in-flight:flood".into(), "1".into())].into();
+    let mut queue = Queue::new(Settings { tags, ..Settings::new(0) });
+    queue.lead(0, 1000);
+    send(&mut queue, "flood", 100, 1000);
+    send(&mut queue, "calm", 9, 1000);
+    assert_eq!(receive(&mut queue, 20, 1000).len(), 10);
+    let census = queue.report(3000).census;
+    assert_eq!((census.noisy_tenants, census.quiet_visible, census.quiet_in_flight), (1, 0, 9));
+}
+
+#[test]
 fn reports_change_no_decision() {
     let run = |mode, is_watched: bool| {
         let (mut queue, mut given) = (led(mode), Vec::new());

@@ -1,7 +1,7 @@
 //! Finds the tenants that stand out. It changes nothing.
 //!
-//! It runs on the driver, so it reads each of two maps straight through, and looks up only the few
-//! tenants that it lists or that may be noisy.
+//! It runs on the driver, so it reads each of two maps straight through, and looks up only the
+//! tenants that have lately been served.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -12,7 +12,7 @@ use super::placing::LEAST_FLOOD;
 use super::seats::Seat;
 use super::{LaneId, Visible, Waiting, at};
 use crate::ledger::Ledger;
-use crate::policy::Isolation;
+use crate::policy::{Isolation, Rules};
 use crate::{Census, Millis, Offset, TenantId, TenantReport};
 
 const MOST_NOISY: usize = 20;
@@ -89,14 +89,18 @@ impl Visible {
         }
     }
 
-    /// Whether operators are told that a tenant is noisy. In arrival order a flood gives its victims
-    /// a backlog too, and then a run of worker time, so there it takes more than the scheduler asks.
+    /// Whether operators are told that a tenant is noisy, which the scheduler's test does not settle.
     pub(super) fn is_noisy(&self, ledger: &Ledger, id: TenantId, usage: Usage) -> bool {
-        let waiting = usage.is_noisy.then(|| self.by_tenant.get(&id)).flatten();
-        let Some(Waiting { seat, count, .. }) = waiting else { return false };
+        let Some(Waiting { seat, count, .. }) = self.by_tenant.get(&id) else { return false };
+        let is_deep = *count >= LEAST_FLOOD && count * self.by_tenant.len() as u64 >= self.count;
+        if !usage.is_noisy {
+            // A limit takes away a flood's worker time. Its waits are still no quiet tenant's.
+            let is_limited = |r: &Rules| r.max_in_flight.is_some() || r.receive_rate.is_some();
+            return is_deep && !usage.worker_time.is_zero() && is_limited(ledger.rules(id));
+        }
+        // In arrival order a flood gives its victims a backlog too, and then a run of worker time.
         let takes_turns = ledger.policy.isolation == Isolation::Fair
             || matches!(seat, Seat::Whole(LaneId::Own(_) | LaneId::Overflow));
-        let is_deep = *count >= LEAST_FLOOD && count * self.by_tenant.len() as u64 > self.count;
         takes_turns || usage.stands_out || is_deep
     }
 
