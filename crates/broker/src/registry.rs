@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::Broker;
+use crate::stream::Consumers;
 
 /// It is also the number by which nodes name a kind of log to each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,6 +31,7 @@ pub(crate) struct Log {
     pub hint: AtomicU64,
     /// One more than the first offset of a stream's newest chunk, as far as this node knows.
     pub last_chunk: AtomicU64,
+    pub consumers: Consumers,
     pub deleted: CancellationToken,
 }
 
@@ -49,8 +51,8 @@ impl From<LogKind> for Kind {
 
 impl Log {
     fn new(id: LogId, kind: Kind) -> Arc<Self> {
-        let (local, hint, last_chunk, deleted) = Default::default();
-        Arc::new(Self { id, kind, local, hint, last_chunk, deleted })
+        let (local, hint, last_chunk, consumers, deleted) = Default::default();
+        Arc::new(Self { id, kind, local, hint, last_chunk, consumers, deleted })
     }
 
     pub(crate) fn replica(&self) -> Option<Replica> {

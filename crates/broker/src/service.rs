@@ -50,7 +50,9 @@ impl Broker {
                 cluster::Join,
                 cluster::CountLed,
                 table::ListQueues,
-                table::ListStreams
+                table::ListStreams,
+                stream::ListConsumers,
+                cluster::ListLags
             ),
             Kind::Queue => {
                 use queue::calls::*;
@@ -74,7 +76,7 @@ impl Broker {
             }
             Kind::Stream => {
                 use stream::calls::*;
-                by_number!(Query, Describe, Retain, Seek, Fetch, stream::Attend)
+                by_number!(Query, Describe, Retain, Seek, Fetch, stream::Attend, stream::Inspect)
             }
         }
     }

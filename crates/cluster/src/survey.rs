@@ -5,12 +5,17 @@ use fairtail_histogram::Histogram;
 use fairtail_log::Millis;
 use fairtail_tier::LogView;
 
+use crate::NodeId;
+
 /// A log that this node leads, or that has no leader and would elect this node first.
 pub struct Surveyed<'a, M> {
     pub machine: &'a mut M,
     pub view: &'a LogView,
     pub now: Millis,
     pub is_leader: bool,
+    /// If it leads: the nodes whose replicas are not keeping up, and how many entries each lacks,
+    /// where that is known.
+    pub behind: Vec<(NodeId, Option<u64>)>,
 }
 
 pub struct Survey<T> {

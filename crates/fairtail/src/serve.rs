@@ -280,17 +280,19 @@ fn serve_streams(
         let (server, gate, advertised) = (server.clone(), gate.clone(), advertised.clone());
         async move {
             // The address that this client dialled, which `0.0.0.0` is not.
-            let Ok(dialled) = socket.local_addr() else { return };
+            let (Ok(dialled), Ok(client)) = (socket.local_addr(), socket.peer_addr()) else {
+                return;
+            };
             let advertised = advertised.unwrap_or_else(|| member::address_of(dialled));
             let _ = fairtail_stream::keep_alive(&socket);
             match gate.open(socket, &server.stopping).await {
                 Some((Socket::Plain(mut socket), since)) => {
                     let (reader, writer) = socket.split();
-                    server.serve(reader, writer, advertised, since).await;
+                    server.serve(reader, writer, client, advertised, since).await;
                 }
                 Some((Socket::Tls(socket), since)) => {
                     let (reader, writer) = tokio::io::split(socket);
-                    server.serve(reader, writer, advertised, since).await;
+                    server.serve(reader, writer, client, advertised, since).await;
                 }
                 None => {}
             }

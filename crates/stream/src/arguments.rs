@@ -5,6 +5,12 @@ use fairtail_broker::stream::{Locator, Settings};
 const LARGEST_SEGMENT: u64 = 3_000_000_000;
 const MOST_REPLICAS: u64 = 1000;
 const LONGEST_NAME: usize = 1024;
+const KNOWN: &str = "max-age, max-length-bytes, stream-max-segment-size-bytes, initial-cluster-size, stream-filter-size-bytes and queue-leader-locator";
+pub const AGE_RULE: &str = "a whole number and one of Y M D h m s, such as 7D";
+const DAY: u64 = 24 * 3600;
+/// In seconds, longest first.
+const UNITS: [(char, u64); 6] =
+    [('Y', 365 * DAY), ('M', 30 * DAY), ('D', DAY), ('h', 3600), ('m', 60), ('s', 1)];
 
 pub(crate) fn is_valid_name(name: &str) -> bool {
     (1..=LONGEST_NAME).contains(&name.len()) && !name.starts_with("amq.")
@@ -16,34 +22,61 @@ pub(crate) fn settings<'a>(
 ) -> Option<Settings> {
     let mut settings = Settings::default();
     for (key, value) in arguments {
-        let number = |least, most| value.parse().ok().filter(|n: &u64| (least..=most).contains(n));
-        match key {
-            "max-age" => settings.max_age = Some(age(value)?),
-            "max-length-bytes" => settings.max_bytes = Some(number(0, u64::MAX)?),
-            "stream-max-segment-size-bytes" => {
-                settings.segment_bytes = Some(number(0, LARGEST_SEGMENT)?)
-            }
-            "initial-cluster-size" => {
-                settings.replicas = Some(number(1, u64::MAX)?.min(MOST_REPLICAS) as u32)
-            }
-            "stream-filter-size-bytes" => settings.filter_bytes = Some(number(16, 255)? as u32),
-            "queue-leader-locator" => settings.set_locator(match value {
-                "client-local" => Locator::ClientLocal,
-                "balanced" | "random" | "least-leaders" => Locator::Balanced,
-                _ => return None,
-            }),
-            _ => {}
-        }
+        set(&mut settings, key, value).ok()?;
     }
     Some(settings)
 }
 
+/// Refuses an unknown argument too, and says what is wrong.
+pub(crate) fn strict_settings<'a>(
+    name: &str,
+    arguments: impl Iterator<Item = (&'a str, &'a str)>,
+) -> Result<Settings, String> {
+    if !is_valid_name(name) {
+        return Err(format!("a name has 1 to {LONGEST_NAME} bytes, and does not start with amq."));
+    }
+    let mut settings = Settings::default();
+    for (key, value) in arguments {
+        if !set(&mut settings, key, value).map_err(|rule| format!("{key} is {rule}"))? {
+            return Err(format!("{key:?} is no argument of a stream; the known ones are {KNOWN}"));
+        }
+    }
+    Ok(settings)
+}
+
+/// Returns whether the key is known, or what its value should be.
+fn set(settings: &mut Settings, key: &str, value: &str) -> Result<bool, String> {
+    let number = |least, most| {
+        let number = value.parse().ok().filter(|n: &u64| (least..=most).contains(n));
+        number.ok_or_else(|| match most {
+            u64::MAX => format!("a whole number of at least {least}"),
+            _ => format!("a whole number from {least} to {most}"),
+        })
+    };
+    match key {
+        "max-age" => settings.max_age = Some(age(value).ok_or(AGE_RULE)?),
+        "max-length-bytes" => settings.max_bytes = Some(number(0, u64::MAX)?),
+        "stream-max-segment-size-bytes" => {
+            settings.segment_bytes = Some(number(0, LARGEST_SEGMENT)?)
+        }
+        "initial-cluster-size" => {
+            settings.replicas = Some(number(1, u64::MAX)?.min(MOST_REPLICAS) as u32)
+        }
+        "stream-filter-size-bytes" => settings.filter_bytes = Some(number(16, 255)? as u32),
+        "queue-leader-locator" => settings.set_locator(match value {
+            "client-local" => Locator::ClientLocal,
+            "balanced" | "random" | "least-leaders" => Locator::Balanced,
+            _ => return Err("client-local or balanced".into()),
+        }),
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
 /// Reads a `max-age`, such as `7D`, as milliseconds.
 pub fn age(text: &str) -> Option<u64> {
-    const DAY: u64 = 24 * 3600;
-    let units = [('Y', 365 * DAY), ('M', 30 * DAY), ('D', DAY), ('h', 3600), ('m', 60), ('s', 1)];
     let (count, seconds) =
-        units.iter().find_map(|&(unit, seconds)| Some((text.strip_suffix(unit)?, seconds)))?;
+        UNITS.iter().find_map(|&(unit, seconds)| Some((text.strip_suffix(unit)?, seconds)))?;
     count.parse::<u64>().ok().filter(|&count| count > 0)?.checked_mul(1000 * seconds)
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use fairtail_broker::stream::{ReadError, Reader, Record, Stream};
+use fairtail_broker::stream::{Enrolment, ReadError, Reader, Record, Stream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -19,6 +19,7 @@ pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
 pub(crate) struct Delivery {
     pub subscription: u8,
     pub stream: Stream,
+    pub enrolment: Enrolment,
     pub credit: Arc<Semaphore>,
     pub outbox: Outbox,
     /// Of Deliver. The second says which chunk is the stream's newest.
@@ -27,7 +28,8 @@ pub(crate) struct Delivery {
 
 impl Delivery {
     /// Returns when the stream is deleted, which the session tells the client, or cannot be read.
-    pub(crate) async fn run(&self, reader: Reader) {
+    pub(crate) async fn run(&self, mut reader: Reader) {
+        reader.read_for(&self.enrolment);
         if let error @ ReadError::Unreadable(_) = self.deliver(reader).await {
             // The protocol has no error for one subscription, and skipping would hide a gap.
             tracing::error!(%error, "closing a consumer whose stream cannot be read");

@@ -1,5 +1,6 @@
 //! The RabbitMQ Stream protocol on the wire. It only translates: the broker does the work.
 
+mod amqp;
 mod arguments;
 mod client;
 mod code;
@@ -8,6 +9,7 @@ mod fields;
 mod frames;
 mod handshake;
 mod import;
+pub mod messages;
 mod metadata;
 mod news;
 mod outbox;
@@ -19,6 +21,7 @@ mod single_active;
 mod subscription;
 mod topology;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,12 +31,12 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-pub use arguments::age;
+pub use arguments::{AGE_RULE, age};
 pub use client::{Encrypt, Login};
 use frames::Frames;
 pub use import::{Import, Progress};
 use session::Session;
-pub use topology::VirtualHost;
+pub use topology::{VirtualHost, unqualify};
 
 /// How long a client has to take the last frames of a connection that is ending.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -70,6 +73,7 @@ impl Server {
         &self,
         reader: impl AsyncRead + Unpin,
         mut writer: impl AsyncWrite + Unpin,
+        client: SocketAddr,
         advertised: Address,
         connected_at: Instant,
     ) {
@@ -83,7 +87,7 @@ impl Server {
         let (outbox, outgoing) = outbox::new();
         let mut writing = std::pin::pin!(outgoing.write_to(writer, tuning.heartbeat));
         let access = watch::Sender::new(access);
-        let session = Session::new(self, host, &access, outbox, advertised);
+        let session = Session::new(self, host, &access, outbox, client, advertised);
         tokio::select! {
             () = session.run(&mut frames, tuning) => {}
             _ = &mut writing => return,

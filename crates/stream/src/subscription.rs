@@ -24,6 +24,7 @@ const SEEK_PATIENCE: Duration = Duration::from_millis(2);
 /// What a Subscribe's properties ask for.
 pub(crate) struct Wishes<'a> {
     pub sieve: Option<Sieve>,
+    pub name: Option<&'a str>,
     /// Its name, if it is a single active consumer.
     pub group: Option<&'a str>,
     pub super_stream: Option<&'a str>,
@@ -37,14 +38,14 @@ impl<'a> Wishes<'a> {
             properties.iter().filter(|(key, _)| key.starts_with("filter.")).map(|(_, value)| value)
         };
         let is_single = find("single-active-consumer") == Some("true");
-        let group =
-            find("name").filter(|name| is_single && (1..=LONGEST_REFERENCE).contains(&name.len()));
+        let name = find("name").filter(|name| (1..=LONGEST_REFERENCE).contains(&name.len()));
+        let group = name.filter(|_| is_single);
         if is_single != group.is_some() || values().count() > MOST_FILTERS {
             return Err(Code::PreconditionFailed);
         }
         let sieve =
             values().next().map(|_| Sieve::new(values(), find("match-unfiltered") == Some("true")));
-        Ok(Self { sieve, group, super_stream: find("super-stream") })
+        Ok(Self { sieve, name, group, super_stream: find("super-stream") })
     }
 }
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use fairtail_broker::Broker;
 use fairtail_broker::stream::{Created, Stream};
+use fairtail_broker::{Broker, Error, StreamRow, Table};
 
 use crate::arguments;
 use crate::code::Code;
@@ -18,6 +18,16 @@ const LONGEST_KEY: usize = 255;
 pub struct VirtualHost<'a> {
     pub broker: &'a Arc<Broker>,
     pub name: &'a str,
+}
+
+/// The virtual host and the stream's own name, from the name that the broker has for it.
+pub fn unqualify(qualified: &str) -> (&str, &str) {
+    let split = || {
+        let (length, rest) = qualified.strip_prefix("amq.")?.split_once('/')?;
+        let (host, rest) = rest.split_at_checked(length.parse().ok()?)?;
+        Some((host, rest.strip_prefix('/')?))
+    };
+    split().unwrap_or(("/", qualified))
 }
 
 impl VirtualHost<'_> {
@@ -34,8 +44,29 @@ impl VirtualHost<'_> {
         }
     }
 
-    pub async fn stream(self, name: &str) -> Result<Stream, fairtail_broker::Error> {
+    pub async fn stream(self, name: &str) -> Result<Stream, Error> {
         self.broker.stream(&self.qualify(name)).await
+    }
+
+    /// Its own streams, which have the broker's names in the rows and their own in `next`.
+    pub async fn table(self, prefix: &str, after: &str, most: usize) -> Table<StreamRow> {
+        let is_wanted = |qualified: &str| {
+            let (host, name) = unqualify(qualified);
+            host == self.name && name.starts_with(prefix)
+        };
+        let after = if self.name == "/" { after.into() } else { self.qualify(after) };
+        let table = self.broker.stream_table(is_wanted, &after, most).await;
+        Table { next: table.next.map(|next| unqualify(&next).1.into()), ..table }
+    }
+
+    /// For an operator, who is told what is wrong, and also of an argument that is not known.
+    pub async fn declare<'a>(
+        self,
+        name: &str,
+        arguments: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Created, Error> {
+        let settings = arguments::strict_settings(name, arguments).map_err(Error::Invalid)?;
+        self.broker.create_stream(&self.qualify(name), settings).await
     }
 
     pub(crate) async fn create(self, name: &str, arguments: &Properties<'_>) -> Result<(), Code> {
@@ -52,8 +83,8 @@ impl VirtualHost<'_> {
         }
     }
 
-    pub(crate) async fn delete(self, name: &str) -> Result<(), Code> {
-        Ok(self.broker.delete_stream(&self.qualify(name)).await?)
+    pub async fn delete(self, name: &str) -> Result<(), Error> {
+        self.broker.delete_stream(&self.qualify(name)).await
     }
 
     pub(crate) async fn create_super(

@@ -1,6 +1,7 @@
 //! The cluster as an operator sees and changes it.
 
 mod join;
+mod laggards;
 mod steward;
 
 use std::collections::BTreeMap;
@@ -13,9 +14,11 @@ use fairtail_cluster::catalogue::{self, Assignment, Change, Verdict};
 use futures_util::future::join_all;
 
 pub use fairtail_cluster::NodeId;
-pub use fairtail_cluster::catalogue::{Member, Role};
+pub use fairtail_cluster::catalogue::{LogKind, Member, Role};
 pub use fairtail_cluster::net::{Encrypted, Encrypting, Encryption, Network};
 pub(crate) use join::{Join, find_majority, join};
+pub use laggards::Laggard;
+pub(crate) use laggards::ListLags;
 
 use crate::call::{Attempt, Call};
 use crate::registry::Log;

@@ -71,7 +71,7 @@ impl Batch {
 }
 
 #[derive(Clone, Message)]
-pub(crate) struct StoredOffset {
+pub struct StoredOffset {
     #[prost(string, tag = "1")]
     pub consumer: String,
     #[prost(uint64, tag = "2")]
@@ -171,6 +171,8 @@ pub(crate) struct Description {
     /// The first offset of the newest chunk.
     #[prost(uint64, optional, tag = "6")]
     pub last_chunk: Option<u64>,
+    #[prost(uint64, tag = "7")]
+    pub next_offset: u64,
 }
 
 impl Call for Describe {

@@ -11,10 +11,10 @@ use fairtail_log::{Damage, Millis, Payload, PayloadBuilder, Record};
 use fairtail_tier::Retention;
 use prost::Message;
 
-use super::Settings;
 use super::calls::{Batch, Description, Query, StoredOffset, Write};
 use super::groups::{Attend, Caller, Group, Groups, Member};
 use super::writer::behind_a_failure;
+use super::{Inspection, Settings};
 use crate::registry::Log;
 use crate::{Broker, Error};
 
@@ -46,6 +46,10 @@ pub(crate) enum Request {
     Write(Write, Reply<Result<(), Error>>),
     Query(Query, Reply<Option<u64>>),
     Describe(Reply<Description>),
+    Inspect {
+        has_store: bool,
+        reply: Reply<Inspection>,
+    },
     Retain(Retention, Reply<Result<(), Error>>),
     Attend(Attend, Caller),
     /// A call from a member of this group has been dropped.
@@ -277,7 +281,16 @@ impl Machine for StreamMachine {
                 followers: leader.followers(),
                 first_offset: leader.view().offsets().start,
                 last_chunk: self.state.last_chunk,
+                next_offset: leader.view().offsets().end,
             }),
+            Request::Inspect { has_store, reply } => {
+                reply.send(Inspection::new(
+                    leader,
+                    self.settings(),
+                    &self.state.offsets,
+                    has_store,
+                ));
+            }
             Request::Attend(attend, caller) => self.groups.attend(attend, caller, leader.now()),
             Request::Review(group) => self.groups.review_group(&group, leader.now()),
             Request::Retain(Retention { max_age, max_bytes }, reply) => {
@@ -296,11 +309,12 @@ impl Machine for StreamMachine {
             Request::Review(_) => {}
             Request::Query(_, reply) => reply.fail(cause),
             Request::Describe(reply) => reply.fail(cause),
+            Request::Inspect { reply, .. } => reply.fail(cause),
         }
     }
 
     fn is_read(request: &Request) -> bool {
-        matches!(request, Request::Query(..) | Request::Describe(_))
+        matches!(request, Request::Query(..) | Request::Describe(_) | Request::Inspect { .. })
     }
 
     fn poll(&mut self, leader: &mut Leader<'_>) {

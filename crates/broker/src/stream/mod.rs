@@ -1,14 +1,17 @@
 //! What can be done with a stream.
 
 pub(crate) mod calls;
+mod consumers;
 mod groups;
 mod machine;
 mod membership;
+mod overview;
 mod reader;
 mod settings;
 mod super_stream;
 mod writer;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,12 +19,16 @@ use fairtail_cluster::catalogue::{Listing, LogKind};
 use fairtail_cluster::{NodeId, Presence, Replica};
 use fairtail_log::Millis;
 
-pub use calls::Batch;
+pub use calls::{Batch, StoredOffset};
+pub use consumers::{Audience, Consumer, Enrolment, Subscriber};
+pub(crate) use consumers::{Consumers, ListConsumers};
 pub use fairtail_log::{ANY_FILTER_VALUE, FilterBuilder, Payload, PayloadBuilder, Record, Sieve};
 pub use fairtail_tier::Retention;
 pub(crate) use groups::Attend;
 pub(crate) use machine::StreamMachine;
 pub use membership::Membership;
+pub(crate) use overview::Inspect;
+pub use overview::{Inspection, Overview};
 pub use reader::{ReadError, Reader};
 pub use settings::{Locator, Settings};
 pub use writer::Writer;
@@ -124,6 +131,12 @@ impl Stream {
 
     pub async fn retain(&self, Retention { max_age, max_bytes }: Retention) -> Result<(), Error> {
         self.broker.call(&self.log, Retain { max_age, max_bytes }).await
+    }
+
+    /// Those that it holds, with every message that has been confirmed.
+    pub async fn offsets(&self) -> Result<Range<u64>, Error> {
+        let found = self.broker.call(&self.log, Describe {}).await?;
+        Ok(found.first_offset..found.next_offset)
     }
 
     /// The first offsets of its oldest and its newest chunk. None while it is empty.

@@ -8,6 +8,7 @@ use fairtail_tier::{Cursor, Error as TierError};
 
 use super::Stream;
 use super::calls::{FETCH_BYTES, Fetch};
+use super::consumers::{Bookmark, Enrolment};
 use crate::Error;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,11 +31,29 @@ pub struct Reader {
     /// For a reader with no sieve, on a node with a replica.
     cursor: Option<Cursor>,
     fetched: VecDeque<Record>,
+    bookmark: Option<Bookmark>,
 }
 
 impl Reader {
     pub(super) fn new(stream: Stream, next_offset: u64, sieve: Option<Sieve>) -> Self {
-        Self { stream, sieve, next_offset, cursor: None, fetched: VecDeque::new() }
+        Self { stream, sieve, next_offset, cursor: None, fetched: VecDeque::new(), bookmark: None }
+    }
+
+    /// From now on, the subscription is shown to be where this reader is.
+    pub fn read_for(&mut self, enrolment: &Enrolment) {
+        self.bookmark = Some(enrolment.bookmark());
+        self.move_bookmark();
+    }
+
+    /// The first offset that has been neither taken nor sifted out.
+    fn place(&self) -> u64 {
+        self.fetched.front().map_or(self.next_offset, |next| next.first_offset)
+    }
+
+    fn move_bookmark(&self) {
+        if let Some(bookmark) = &self.bookmark {
+            bookmark.set(self.place());
+        }
     }
 
     /// Waits until there are records to take, and returns the size of those that
@@ -60,6 +79,7 @@ impl Reader {
                 match tier.sift(&view, self.next_offset, FETCH_BYTES, self.sieve.as_ref()).await {
                     Ok((records, next_offset)) => {
                         (self.fetched, self.next_offset) = (records.into(), next_offset);
+                        self.move_bookmark();
                         // A long stretch with no match may never wait for anything.
                         tokio::task::consume_budget().await;
                         continue;
@@ -92,22 +112,26 @@ impl Reader {
         log.last_chunk.fetch_max(fetched.last_chunk, Relaxed);
         self.fetched.extend(fetched.records.into_iter().map(Record::from));
         self.next_offset = fetched.next_offset;
+        self.move_bookmark();
         Ok(())
     }
 
     /// Up to `most` records, of those that [`Self::fill`] has made ready.
     pub fn take(&mut self, most: usize) -> Vec<Record> {
-        let Some(cursor) = &mut self.cursor else {
-            return self.fetched.drain(..most.min(self.fetched.len())).collect();
+        let records = if let Some(cursor) = &mut self.cursor {
+            let records = cursor.take(most);
+            self.next_offset = records.last().map_or(self.next_offset, Record::next_offset);
+            records
+        } else {
+            self.fetched.drain(..most.min(self.fetched.len())).collect()
         };
-        let records = cursor.take(most);
-        self.next_offset = records.last().map_or(self.next_offset, Record::next_offset);
+        self.move_bookmark();
         records
     }
 
     /// Gives back all the memory that it holds, because its consumer has stalled.
     pub fn rest(&mut self) {
-        self.next_offset = self.fetched.front().map_or(self.next_offset, |next| next.first_offset);
+        self.next_offset = self.place();
         (self.cursor, self.fetched) = Default::default();
     }
 }

@@ -7,7 +7,7 @@ use raft::eraftpb::{Message, MessageType};
 use super::{Group, is_due};
 use crate::driver::Turn;
 use crate::message::Body;
-use crate::{Machine, Peers, ReplicaId, node_of};
+use crate::{Machine, NodeId, Peers, ReplicaId, node_of};
 
 pub(super) const BEAT: Millis = 200;
 /// A leader whose sync has taken this long lets another lead.
@@ -102,11 +102,25 @@ impl<M: Machine> Group<M> {
     }
 
     pub(super) fn is_keeping_up(&self, replica: ReplicaId, peers: &Peers) -> bool {
+        self.is_reachable(replica, peers) && self.has_kept_up(replica)
+    }
+
+    fn has_kept_up(&self, replica: ReplicaId) -> bool {
         let committed = self.raft.raft.raft_log.committed;
         let mark =
             if self.heartbeats.is_lulled() { committed } else { self.heartbeats.commit_at_last };
-        let progress = self.raft.raft.prs().get(replica);
-        self.is_reachable(replica, peers) && progress.is_some_and(|p| p.matched >= mark.max(1))
+        self.raft.raft.prs().get(replica).is_some_and(|progress| progress.matched >= mark.max(1))
+    }
+
+    /// Of those that the log should have, whether or not they are members yet, or within reach.
+    pub(super) fn replicas_behind(&self) -> Vec<(NodeId, Option<u64>)> {
+        let raft = &self.raft.raft;
+        let wanted = self.current_intent().map_or(&self.members().voters, |intent| &intent.voters);
+        let lack = |&id: &ReplicaId| {
+            let matched = raft.prs().get(id).map(|progress| progress.matched).filter(|&at| at > 0);
+            (node_of(id), matched.map(|at| raft.raft_log.committed.saturating_sub(at)))
+        };
+        wanted.iter().filter(|&&id| id != raft.id && !self.has_kept_up(id)).map(lack).collect()
     }
 
     /// Sends the next heartbeat now, if this replica leads that one.

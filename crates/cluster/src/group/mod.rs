@@ -127,8 +127,9 @@ impl<M: Machine> Group<M> {
         let is_leader = self.is_serving();
         let is_ours = (is_leader || self.would_stand_first(turn))
             && self.reaches_majority(&self.members().voters, &turn.peers);
+        let behind = if is_leader { self.replicas_behind() } else { Vec::new() };
         let Applied { machine, view, .. } = &mut self.applied;
-        is_ours.then_some(Surveyed { machine, view, now: turn.now, is_leader })
+        is_ours.then_some(Surveyed { machine, view, now: turn.now, is_leader, behind })
     }
 
     /// Follows which node this replica takes to lead.

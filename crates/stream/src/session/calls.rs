@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fairtail_broker::stream::{LONGEST_REFERENCE, Start, Stream};
+use fairtail_broker::stream::{LONGEST_REFERENCE, Start, Stream, Subscriber};
 use fairtail_broker::users::Verb;
 use tokio::sync::Semaphore;
 
@@ -81,7 +81,7 @@ impl Session<'_> {
                 status(self.host.create(stream, &arguments).await)
             }
             Call::Delete { stream } => {
-                let deleted = self.host.delete(stream).await;
+                let deleted = self.host.delete(stream).await.map_err(Code::from);
                 self.tell_of_deletions().await;
                 status(deleted)
             }
@@ -197,14 +197,19 @@ impl Session<'_> {
         if self.subscriptions.get(&id).is_some_and(|known| !known.was_refused()) {
             return Err(Code::SubscriptionExists);
         }
-        let Wishes { sieve, group, super_stream } = Wishes::of(&properties)?;
+        let Wishes { sieve, name: consumer, group, super_stream } = Wishes::of(&properties)?;
         self.used.add(&stream, name);
         if start == Start::Next {
             self.used.settle(stream.id()).await;
         }
         let (credit, outbox) = (Arc::new(Semaphore::new(credit.into())), self.outbox.clone());
-        let delivery =
-            Delivery { subscription: id, stream, credit, outbox, version: self.delivery_version };
+        let enrolment = stream.enrol(Subscriber {
+            address: self.client.to_string(),
+            user: self.access.borrow().name().map(String::from),
+            name: consumer.map(String::from),
+        });
+        let version = self.delivery_version;
+        let delivery = Delivery { subscription: id, stream, enrolment, credit, outbox, version };
         let subscription = match group {
             None => Subscription::start(delivery, start, sieve, correlation).await,
             Some(group) => {

@@ -1,6 +1,7 @@
 //! An open connection: takes each request in order and answers it.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -41,6 +42,7 @@ pub(crate) struct Session<'a> {
     /// The user's publish rate as of the last read, so that a frame takes no lock for it.
     publish_rate: Option<u32>,
     outbox: Outbox,
+    client: SocketAddr,
     advertised: Address,
     publishers: Publishers,
     subscriptions: HashMap<u8, Subscription>,
@@ -69,6 +71,7 @@ impl<'a> Session<'a> {
         host: VirtualHost<'a>,
         access: &'a watch::Sender<Access>,
         outbox: Outbox,
+        client: SocketAddr,
         advertised: Address,
     ) -> Self {
         let (subscriptions, used) = Default::default();
@@ -79,6 +82,7 @@ impl<'a> Session<'a> {
             access,
             publish_rate: None,
             outbox,
+            client,
             advertised,
             publishers,
             subscriptions,

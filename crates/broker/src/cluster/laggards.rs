@@ -1,0 +1,85 @@
+//! The replicas that lack what their logs have committed, as those logs' leaders see it.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use fairtail_cluster::catalogue::LogKind;
+use fairtail_cluster::{Machine, NodeId, Pool};
+use fairtail_log::LogId;
+use prost::Message;
+
+use crate::Broker;
+use crate::call::{Attempt, Call};
+use crate::registry::Log;
+
+const MOST_LISTED: usize = 100;
+
+pub struct Laggard {
+    pub kind: LogKind,
+    pub name: String,
+    pub node: NodeId,
+    /// None until the replica has told this leader what it has.
+    pub behind_entries: Option<u64>,
+}
+
+#[derive(Clone, Copy, Message)]
+struct Lag {
+    #[prost(uint64, tag = "1")]
+    log: u64,
+    #[prost(uint64, tag = "2")]
+    node: NodeId,
+    #[prost(uint64, optional, tag = "3")]
+    entries: Option<u64>,
+}
+
+#[derive(Message)]
+pub(crate) struct Lags {
+    #[prost(message, repeated, tag = "1")]
+    longest: Vec<Lag>,
+    #[prost(uint64, tag = "2")]
+    total: u64,
+}
+
+/// Those that are not known come last.
+fn longest(mut lags: Vec<Lag>) -> Vec<Lag> {
+    lags.sort_unstable_by_key(|lag| (Reverse(lag.entries), lag.log, lag.node));
+    lags.truncate(MOST_LISTED);
+    lags
+}
+
+async fn lags_in<M: Machine>(pool: &Pool<M>) -> impl Iterator<Item = Lag> {
+    let survey = pool.survey(|surveyed| {
+        let log = surveyed.view.id().0;
+        surveyed.behind.into_iter().map(move |(node, entries)| Lag { log, node, entries })
+    });
+    survey.await.logs.into_iter().flatten()
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ListLags {}
+
+impl Call for ListLags {
+    const NUMBER: u8 = 8;
+    type Output = Lags;
+
+    async fn run(self, broker: &Arc<Broker>, _: &Arc<Log>) -> Attempt<Lags> {
+        let (queues, streams) = tokio::join!(lags_in(&broker.queues), lags_in(&broker.streams));
+        let lags: Vec<_> = queues.chain(streams).collect();
+        Ok(Lags { total: lags.len() as u64, longest: longest(lags) })
+    }
+}
+
+impl Broker {
+    /// Those that are furthest behind, and how many there are in all.
+    pub async fn laggards(self: &Arc<Self>) -> (Vec<Laggard>, u64) {
+        let answers = self.gather(ListLags {}).await.answers;
+        let total = answers.iter().map(|(_, lags)| lags.total).sum();
+        let lags = longest(answers.into_iter().flat_map(|(_, lags)| lags.longest).collect());
+        let name = |Lag { log, node, entries }| {
+            let listing = self.catalogue.listing(LogId(log)).filter(|found| !found.is_deleted)?;
+            let (kind, name) = (listing.kind(), listing.name.clone());
+            Some(Laggard { kind, name, node, behind_entries: entries })
+        };
+        (lags.into_iter().filter_map(name).collect(), total)
+    }
+}

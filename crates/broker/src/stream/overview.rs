@@ -1,0 +1,102 @@
+//! One stream as an operator sees it: what its leader knows, and its consumers on every node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fairtail_cluster::{Leader, NodeId};
+use prost::Message;
+
+use super::calls::StoredOffset;
+use super::consumers::{Audience, ListConsumers};
+use super::machine::Request;
+use super::{Settings, Stream};
+use crate::call::{Attempt, Call};
+use crate::registry::Log;
+use crate::{Broker, Error, StreamRow};
+
+/// Of consumers, and of stored offsets.
+pub(super) const MOST_LISTED: usize = 100;
+
+pub struct Overview {
+    /// None while the stream can have no leader.
+    pub inspection: Option<Inspection>,
+    /// The nodes that should have one, the leader's among them.
+    pub replicas: Vec<NodeId>,
+    pub consumers: Audience,
+    /// Nodes whose consumers are missing.
+    pub unreached: Vec<NodeId>,
+}
+
+#[derive(Message)]
+pub struct Inspection {
+    #[prost(uint64, tag = "1")]
+    pub leader: NodeId,
+    #[prost(message, required, tag = "2")]
+    pub settings: Settings,
+    #[prost(message, required, tag = "3")]
+    pub row: StreamRow,
+    /// Lowest first.
+    #[prost(message, repeated, tag = "4")]
+    pub lowest_offsets: Vec<StoredOffset>,
+    #[prost(uint64, tag = "5")]
+    pub stored_offsets: u64,
+}
+
+impl Inspection {
+    pub(super) fn new(
+        leader: &Leader<'_>,
+        settings: Settings,
+        offsets: &BTreeMap<String, u64>,
+        has_store: bool,
+    ) -> Self {
+        let mut lowest: Vec<_> = offsets.iter().map(|(name, &offset)| (offset, name)).collect();
+        if lowest.len() > MOST_LISTED {
+            lowest.select_nth_unstable(MOST_LISTED);
+            lowest.truncate(MOST_LISTED);
+        }
+        lowest.sort_unstable();
+        let own = |(offset, name): (u64, &String)| StoredOffset { consumer: name.clone(), offset };
+        Self {
+            leader: leader.node(),
+            settings,
+            row: StreamRow::new(&leader.view().footprint(), has_store, leader.now()),
+            lowest_offsets: lowest.into_iter().map(own).collect(),
+            stored_offsets: offsets.len() as u64,
+        }
+    }
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct Inspect {}
+
+impl Call for Inspect {
+    const NUMBER: u8 = 8;
+    type Output = Inspection;
+
+    async fn run(self, broker: &Arc<Broker>, log: &Arc<Log>) -> Attempt<Inspection> {
+        let has_store = broker.has_store();
+        Ok(broker.streams.ask(log.id, 0, |reply| Request::Inspect { has_store, reply }).await?)
+    }
+}
+
+impl Stream {
+    pub async fn overview(&self) -> Result<Overview, Error> {
+        let Self { broker, log } = self;
+        let (inspection, consumers) = tokio::join!(
+            broker.call(log, Inspect {}),
+            broker.gather(ListConsumers { log: log.id.0 })
+        );
+        let listing = broker.catalogue.listing(log.id).filter(|listing| !listing.is_deleted);
+        let mut replicas = listing.ok_or(Error::NotFound)?.placement.nodes();
+        replicas.sort_unstable();
+        Ok(Overview {
+            inspection: match inspection {
+                Err(Error::Unavailable(_)) => None,
+                inspection => Some(inspection?),
+            },
+            replicas,
+            consumers: consumers.answers.into_iter().map(|(_, audience)| audience).collect(),
+            unreached: consumers.unreached,
+        })
+    }
+}
