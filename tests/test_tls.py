@@ -170,7 +170,7 @@ def test_the_cli_verifies_the_admin_port(secure, ca, other_ca):
         ([f"--admin=127.0.0.1:{port}"], "https://"),
     ]:
         answer = fairtail(*status, *flags)
-        assert answer.returncode == 1 and cause in answer.stderr, answer.stderr
+        assert answer.returncode == 5 and cause in answer.stderr, answer.stderr
 
 
 def test_only_the_chosen_ports_speak_tls(start, ca, pair, tmp_path, name):

@@ -64,7 +64,7 @@ def test_a_change_at_one_node_is_in_force_on_all_when_answered(cluster, tmp_path
         with refused("InvalidClientTokenId", 403):
             sqs.send_message(QueueUrl="jobs", MessageBody="b")
     assert json.loads(cli(nodes[2], "cluster", "status", "--json"))["majority"]
-    assert "FAIRTAIL_SECRET" in cli(first, "cluster", "status", who=None, code=1)
+    assert "FAIRTAIL_SECRET" in cli(first, "cluster", "status", who=None, code=4)
     assert not any(
         secret in node.log.read_text() for node in nodes for secret in (MARK, old[1], new[1])
     )

@@ -8,7 +8,7 @@ use fairtail_sqs::Definition;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::flags::one_line;
+use crate::flag_values::one_line;
 use crate::user_fields;
 
 const QUEUES: &str = "queues";

@@ -1,96 +1,20 @@
-//! The command line. Each flag of `serve` is also a `FAIRTAIL_*` variable and a key of the
-//! configuration file, which is read as the flags' defaults.
+//! A node's flags. Each is also a `FAIRTAIL_*` variable and a key of the configuration file.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use clap::error::{ContextKind, ErrorKind};
-use clap::{
-    ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
-};
+use clap::{ArgAction, Args, ValueEnum, value_parser};
 use fairtail_broker::users::User;
 use fairtail_sqs::Definition;
-use hyper::http::uri::Authority;
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
-use crate::admin_client::AdminClient;
-use crate::config_file::{self, File};
-use crate::simulate::Simulate;
-use crate::streams::Streams;
+use crate::flag_values::{
+    address, base_url, buffer_size, duration, host_and_port, size, store_url, virtual_host, zone,
+};
 use crate::tls::TlsFlags;
-use crate::users::Users;
-
-/// Fair SQS queues, and RabbitMQ streams whose history lives in an object store.
-#[derive(Parser)]
-#[command(name = "fairtail", version)]
-pub(crate) enum Command {
-    /// Run a node
-    Serve(Box<Serve>),
-    /// Check every manifest and fragment in an object store
-    Verify(Verify),
-    /// Compare the isolation modes on a scenario or your own trace, in virtual time
-    Simulate(Box<Simulate>),
-    /// See and change a cluster, or start one to try
-    Cluster(Cluster),
-    /// See and change who may do what
-    Users(Users),
-    /// Work with streams
-    #[command(subcommand)]
-    Streams(Streams),
-}
-
-#[derive(Args)]
-pub(crate) struct Cluster {
-    #[command(flatten)]
-    pub admin: AdminClient,
-    #[command(subcommand)]
-    pub action: ClusterAction,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum ClusterAction {
-    /// Show each node, and what it holds and leads
-    Status {
-        /// Print the admin API's answer
-        #[arg(long)]
-        json: bool,
-    },
-    /// Move all of a node's leaders and replicas to other nodes, and wait for that
-    Drain(NodeName),
-    /// Let a drained node take its share again
-    Resume(NodeName),
-    /// Drain a node, running or dead, and take it out of the cluster for good
-    Remove(NodeName),
-    /// Run three nodes on this machine, until Ctrl-C
-    Local {
-        /// Where they keep their data and their object store
-        #[arg(long, value_name = "DIR", default_value = "./fairtail-cluster")]
-        dir: PathBuf,
-        /// Added to every port
-        #[arg(long, value_name = "N", default_value = "0", value_parser = value_parser!(u16).range(..=56000))]
-        port_offset: u16,
-    },
-}
-
-#[derive(Args)]
-pub(crate) struct NodeName {
-    /// Its id, or its cluster address
-    pub node: String,
-}
-
-#[derive(Args)]
-pub(crate) struct Verify {
-    /// A node's configuration file, to take the store from
-    #[arg(long, value_name = "FILE")]
-    pub config: Option<PathBuf>,
-    /// The store, as `fairtail serve` is given it
-    #[arg(long, value_name = "URL", value_parser = store_url)]
-    pub object_store: Option<Url>,
-}
 
 #[derive(Args)]
 pub(crate) struct Serve {
@@ -232,133 +156,4 @@ pub(crate) enum Durability {
 pub(crate) enum LogFormat {
     Text,
     Json,
-}
-
-fn size(text: &str) -> Result<u64, &'static str> {
-    let size = text.trim().parse().map_err(|_| "write a size, such as 500MB or 10GiB");
-    size.map(|ByteSize(bytes)| bytes)
-}
-
-fn buffer_size(text: &str) -> Result<u32, &'static str> {
-    let bytes =
-        u32::try_from(size(text)?).ok().filter(|bytes| (8 << 10..=128 << 20).contains(bytes));
-    bytes.ok_or("write a size from 8KiB to 128MiB")
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
-    let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
-    time.ok_or("write a time from 1ms to 24h, such as 30s or 5m")
-}
-
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    // A name such as `localhost` may have both kinds, and more clients try IPv4.
-    let first =
-        text.trim().to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
-    first.ok_or("write a host and a port, such as 127.0.0.1:9324")
-}
-
-/// A name is looked up when it is dialled, since it may not exist yet.
-pub(crate) fn host_and_port(text: &str) -> Result<String, &'static str> {
-    let is_valid = |authority: &Authority| {
-        authority.port_u16().is_some_and(|port| port != 0)
-            && (1..=255).contains(&authority.host().len())
-            && !authority.as_str().contains('@')
-    };
-    let authority = text.trim().to_lowercase().parse().ok().filter(is_valid);
-    Ok(authority.ok_or("write a host and a port, such as node-1:9326")?.to_string())
-}
-
-fn zone(text: &str) -> Result<String, &'static str> {
-    let zone = text.trim().to_lowercase();
-    let is_valid =
-        zone.len() <= 64 && zone.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-    is_valid.then_some(zone).ok_or("write up to 64 letters, digits, hyphens, underscores or dots")
-}
-
-fn virtual_host(text: &str) -> Result<String, &'static str> {
-    let name = Some(text.trim()).filter(|name| (1..=255).contains(&name.len()));
-    name.map(String::from).ok_or("write names of 1 to 255 bytes, with commas between them")
-}
-
-fn base_url(text: &str) -> Result<String, &'static str> {
-    let is_plain = |url: &Url| {
-        matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none()
-    };
-    let url = Url::parse(text)
-        .ok()
-        .filter(is_plain)
-        .ok_or("write a URL, such as https://sqs.example.com")?;
-    Ok(url.as_str().trim_end_matches('/').into())
-}
-
-fn store_url(text: &str) -> Result<Url, &'static str> {
-    Url::parse(text).map_err(|_| "write a URL, such as s3://bucket/prefix or file:///mnt/fairtail")
-}
-
-fn variable(flag: &str) -> String {
-    format!("FAIRTAIL_{}", flag.to_uppercase().replace('-', "_"))
-}
-
-/// Exits after printing help or the version.
-pub(crate) fn parse() -> Result<Command, String> {
-    let with_variables = |subcommand: clap::Command| {
-        subcommand.mut_args(|arg| {
-            let name = variable(arg.get_id().as_str());
-            // Compose files and unit files set a variable to nothing to leave it out.
-            let is_blank = std::env::var_os(&name).is_some_and(|value| value.is_empty());
-            if is_blank { arg } else { arg.env(name).hide_env_values(true) }
-        })
-    };
-    let command = Command::command().mut_subcommands(with_variables);
-    let parse = |command: clap::Command| {
-        command
-            .try_get_matches()
-            .and_then(|matches| Command::from_arg_matches(&matches))
-            .map_err(explain)
-    };
-    let parsed = parse(command.clone())?;
-    let config = match &parsed {
-        Command::Serve(flags) => &flags.config,
-        Command::Verify(flags) => &flags.config,
-        Command::Users(_) | Command::Cluster(_) | Command::Streams(_) | Command::Simulate(_) => {
-            &None
-        }
-    };
-    let Some(path) = config else { return Ok(parsed) };
-    let File { defaults, queues, users } =
-        config_file::read(path, &Serve::augment_args(clap::Command::new("serve")))?;
-    let mut parsed = parse(command.mut_subcommands(|subcommand| {
-        subcommand.mut_args(|arg| match defaults.get(arg.get_id().as_str()) {
-            Some(value) => arg.default_value(value),
-            None => arg,
-        })
-    }))?;
-    if let Command::Serve(flags) = &mut parsed {
-        (flags.queues, flags.users) = (queues, Some(users));
-    }
-    Ok(parsed)
-}
-
-fn explain(error: clap::Error) -> String {
-    use ErrorKind::{DisplayHelp, DisplayHelpOnMissingArgumentOrSubcommand, DisplayVersion};
-    if matches!(
-        error.kind(),
-        DisplayHelp | DisplayHelpOnMissingArgumentOrSubcommand | DisplayVersion
-    ) {
-        error.exit();
-    }
-    let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
-    let name = variable(flag.trim_start_matches('-').split(' ').next().unwrap_or_default());
-    let source =
-        if std::env::var_os(&name).is_some() { format!(" ({name} is set)") } else { String::new() };
-    format!("{}{source}; see --help", one_line(&error))
-}
-
-/// What Clap says, without the usage.
-pub(crate) fn one_line(error: &clap::Error) -> String {
-    let text = error.to_string();
-    let is_advice = |part: &&str| !part.starts_with("Usage:") && !part.starts_with("For more");
-    let parts = text.trim_start_matches("error: ").split("\n\n").filter(is_advice);
-    parts.map(str::trim).collect::<Vec<_>>().join("; ")
 }

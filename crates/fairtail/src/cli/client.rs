@@ -1,5 +1,6 @@
 //! Makes requests of a node's admin API.
 
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -13,22 +14,27 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::header::{AUTHORIZATION, HOST};
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::either::Either;
 
-use crate::flags::host_and_port;
+use super::output::{items, note, print, print_json};
+use super::{Exit, Failure, Outcome};
+use crate::flag_values::host_and_port;
 use crate::tls::client::Client;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const LARGEST_ANSWER: usize = 16 << 20;
+const UNREACHED: &str = "unreached-nodes";
 /// It has no flag, since other users of a machine can read a command line.
 const SECRET: &str = "FAIRTAIL_SECRET";
 
 #[derive(Args)]
+#[command(next_help_heading = "Admin API")]
 pub(crate) struct AdminClient {
     /// Any member's admin address, as HOST:PORT or https://HOST:PORT
     #[arg(long, global = true, value_name = "ADDR", default_value = "127.0.0.1:9325", value_parser = admin_address)]
@@ -38,7 +44,10 @@ pub(crate) struct AdminClient {
     tls_ca: Option<PathBuf>,
     /// A user with the permission admin, whose secret is in FAIRTAIL_SECRET
     #[arg(long, global = true, value_name = "NAME")]
-    pub user: Option<String>,
+    user: Option<String>,
+    /// Print JSON, for a script
+    #[arg(long, global = true)]
+    pub json: bool,
 }
 
 #[derive(Clone)]
@@ -59,21 +68,15 @@ fn admin_address(text: &str) -> Result<Address, &'static str> {
     Ok(Address { host_and_port: host_and_port(rest)?, is_https })
 }
 
-pub(crate) struct Failure {
-    pub cause: String,
-    pub may_have_acted: bool,
-}
-
-impl From<Failure> for String {
-    fn from(failure: Failure) -> Self {
-        failure.cause
-    }
+/// A name, for a path or a query.
+pub(crate) fn encoded(name: &str) -> impl Display {
+    utf8_percent_encode(name, NON_ALPHANUMERIC)
 }
 
 impl AdminClient {
     pub(crate) fn plain(address: &str) -> Self {
         let admin = Address { host_and_port: address.into(), is_https: Some(false) };
-        Self { admin, tls_ca: None, user: None }
+        Self { admin, tls_ca: None, user: None, json: false }
     }
 
     /// Whoever names a CA does not expect a secret to be sent in the clear.
@@ -82,12 +85,48 @@ impl AdminClient {
         is_https.then(|| Client::new(self.tls_ca.as_deref())).transpose()
     }
 
-    pub(crate) async fn request<T: DeserializeOwned>(
+    /// Prints `answer` if JSON is asked for.
+    pub(crate) fn show(
         &self,
-        method: Method,
-        path: &str,
-    ) -> Result<T, String> {
-        Ok(self.send(method, path, None).await?)
+        answer: &Value,
+        for_people: impl FnOnce(&Value) -> Outcome,
+    ) -> Outcome {
+        if self.json { print_json(answer) } else { for_people(answer) }
+    }
+
+    /// Tells of a change that has been made.
+    pub(crate) fn done(&self, answer: &Value, line: impl AsRef<str>) -> Outcome {
+        self.show(answer, |_| print(line))
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Outcome<T> {
+        self.send(Method::GET, path, None).await
+    }
+
+    /// One answer that has every page's items under `key`. `path` has a query already.
+    pub(crate) async fn all_pages(&self, path: &str, key: &str) -> Outcome<Value> {
+        let (mut all, mut unreached, mut after) = (Vec::new(), BTreeSet::new(), String::new());
+        loop {
+            let mut page: Map<String, Value> = self.get(&format!("{path}{after}")).await?;
+            if let Some(Value::Array(more)) = page.remove(key) {
+                all.extend(more);
+            }
+            let nodes = page.remove(UNREACHED).unwrap_or_default();
+            unreached.extend(items(&nodes).filter_map(Value::as_u64));
+            if let Some(Value::String(next)) = page.remove("next") {
+                let asked = std::mem::replace(&mut after, format!("&after={}", encoded(&next)));
+                if asked == after {
+                    return Err(format!("the list of {key} does not get past {next:?}").into());
+                }
+                continue;
+            }
+            for node in &unreached {
+                note(format!("warning: node {node} did not answer, so its figures are missing"));
+            }
+            page.insert(key.into(), all.into());
+            page.insert(UNREACHED.into(), unreached.into_iter().collect());
+            return Ok(page.into());
+        }
     }
 
     pub(crate) async fn send<T: DeserializeOwned>(
@@ -95,16 +134,16 @@ impl AdminClient {
         method: Method,
         path: &str,
         body: Option<Value>,
-    ) -> Result<T, Failure> {
+    ) -> Outcome<T> {
         let admin = &self.admin.host_and_port;
         let failed = |cause: &dyn Display| {
             format!(
                 "cannot ask the node at {admin}: {cause}; give a running node's admin address in --admin, with https:// if it has TLS"
             )
         };
-        let unsent = |cause: &dyn Display| Failure { cause: failed(cause), may_have_acted: false };
+        let unsent = |cause: &dyn Display| Failure::new(Exit::Unavailable, failed(cause));
         let unknown = |cause: &dyn Display| Failure { may_have_acted: true, ..unsent(cause) };
-        let tls = self.tls().map_err(|cause| Failure { cause, may_have_acted: false })?;
+        let tls = self.tls().map_err(Failure::bad_input)?;
         let connect = async {
             let socket = TcpStream::connect(admin).await?;
             match tls {
@@ -120,13 +159,17 @@ impl AdminClient {
             return serde_json::from_slice(&body).map_err(|error| unknown(&error));
         }
         let refusal: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let mut cause = refusal["error"].as_str().map_or_else(|| failed(&status), String::from);
+        let may_have_acted = !status.is_client_error();
+        // Something else answers there, such as a proxy or the SQS port.
+        let Some(mut cause) = refusal["error"].as_str().map(String::from) else {
+            return Err(Failure { may_have_acted, ..unsent(&status) });
+        };
         if status == StatusCode::UNAUTHORIZED {
             cause += &format!(
                 "; give an admin's name in --user or FAIRTAIL_USER, and its secret in {SECRET}"
             );
         }
-        Err(Failure { cause, may_have_acted: !status.is_client_error() })
+        Err(Failure { exit: exit_for(status), cause, may_have_acted })
     }
 
     async fn exchange(
@@ -148,5 +191,15 @@ impl AdminClient {
         let body = Full::<Bytes>::from(body.map(|body| body.to_string()).unwrap_or_default());
         let (head, body) = sender.send_request(request.body(body)?).await?.into_parts();
         Ok((head.status, Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes()))
+    }
+}
+
+fn exit_for(status: StatusCode) -> Exit {
+    match status.as_u16() {
+        400 | 413 | 414 | 422 => Exit::BadInput,
+        404 => Exit::NotFound,
+        401 | 403 => Exit::NotAllowed,
+        429 | 502..=504 => Exit::Unavailable,
+        _ => Exit::Failed,
     }
 }

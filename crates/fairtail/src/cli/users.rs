@@ -5,23 +5,20 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use hyper::Method;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::admin_client::{AdminClient, Failure};
-use crate::{cluster, serve};
+use super::client::{AdminClient, encoded};
+use super::output::{cell, items, note, print, print_json, print_table};
+use super::{Failure, Outcome};
 
 const USERS: &str = "/api/v1/users";
 /// More than the API takes, so that it is the one to refuse.
 const LONGEST_LINE: u64 = 1024;
 
 #[derive(Args)]
-pub(crate) struct Users {
+pub(super) struct Users {
     #[command(flatten)]
     admin: AdminClient,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
     #[command(subcommand)]
     action: Action,
 }
@@ -117,39 +114,31 @@ impl Secret {
     }
 }
 
-pub(crate) fn run(Users { admin, json, action }: Users) -> Result<(), String> {
-    let runtime = serve::runtime("users", 0)?;
-    let send = |method, path: &str, body| runtime.block_on(admin.send::<Value>(method, path, body));
+pub(super) async fn run(Users { admin, action }: Users) -> Outcome {
+    let send = async |method, path: &str, body| admin.send::<Value>(method, path, body).await;
     // This may be the only copy of a secret that is in force.
-    let keep = |failure: Failure, secret: &Option<String>| {
-        let Some(secret) = secret.as_ref().filter(|_| failure.may_have_acted) else {
-            return failure.cause;
-        };
-        println!("{secret}");
-        format!("{}; the secret on standard output may be in force", failure.cause)
-    };
-    let path = |name: &str| format!("{USERS}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
-    let (done, name, secret) = match action {
-        Action::List => {
-            let list = send(Method::GET, USERS, None)?;
-            if json {
-                println!("{list:#}")
-            } else {
-                print_list(&list)
-            }
-            return Ok(());
+    let keep = |mut failure: Failure, secret: &Option<String>| {
+        if let Some(secret) = secret.as_ref().filter(|_| failure.may_have_acted) {
+            let _ = admin.done(&json!({ "secret": secret }), secret);
+            failure.cause += "; the secret on standard output may be in force";
         }
+        failure
+    };
+    let path = |name: &str| format!("{USERS}/{}", encoded(name));
+    let (done, name, secret) = match action {
+        Action::List => return admin.show(&admin.get(USERS).await?, print_list),
         Action::Add { name, fields, secret } => {
             let mut body = fields.given();
             body["name"] = name.clone().into();
             let secret = secret.add_to(&mut body)?;
-            send(Method::POST, USERS, Some(body)).map_err(|cause| keep(cause, &secret))?;
+            send(Method::POST, USERS, Some(body)).await.map_err(|cause| keep(cause, &secret))?;
             ("added", name, secret)
         }
         Action::Rotate { name, grace, secret } => {
             let mut body = json!({ "grace-seconds": grace.as_secs() });
             let secret = secret.add_to(&mut body)?;
             send(Method::PUT, &format!("{}/secret", path(&name)), Some(body))
+                .await
                 .map_err(|cause| keep(cause, &secret))?;
             ("rotated", name, secret)
         }
@@ -164,40 +153,36 @@ pub(crate) fn run(Users { admin, json, action }: Users) -> Result<(), String> {
                 body[key] = nothing;
             }
             if body == json!({}) {
-                return Err("nothing to change; see `fairtail users set --help`".into());
+                return Err(Failure::bad_input(
+                    "nothing to change; see `fairtail users set --help`",
+                ));
             }
-            send(Method::PATCH, &path(&name), Some(body))?;
+            send(Method::PATCH, &path(&name), Some(body)).await?;
             ("changed", name, None)
         }
         Action::Remove { name } => {
-            send(Method::DELETE, &path(&name), None)?;
+            send(Method::DELETE, &path(&name), None).await?;
             ("removed", name, None)
         }
     };
-    match secret {
-        Some(secret) if json => println!("{:#}", json!({ "name": name, "secret": secret })),
-        None if json => println!("{:#}", json!({ "name": name })),
+    let Some(secret) = secret else {
+        return admin.done(&json!({ "name": name }), format!("{done} {name}"));
+    };
+    let printed = if admin.json {
+        print_json(&json!({ "name": name, "secret": secret }))
+    } else {
+        note(format!("{done} {name}; its secret is shown only this once"));
         // Alone on standard output, for a script to take.
-        Some(secret) => {
-            eprintln!("{done} {name}; its secret is shown only this once");
-            println!("{secret}");
-        }
-        None => println!("{done} {name}"),
-    }
-    Ok(())
+        print(secret)
+    };
+    // Even a closed pipe is a failure here.
+    printed.map_err(|Failure { cause, .. }| {
+        format!("{cause}; the secret is lost, so make another with `fairtail users rotate`").into()
+    })
 }
 
-fn print_list(list: &Value) {
-    let cell = |value: &Value| match value {
-        Value::String(text) => text.clone(),
-        Value::Number(number) => number.to_string(),
-        Value::Array(items) if !items.is_empty() => {
-            items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(",")
-        }
-        _ => "-".into(),
-    };
+fn print_list(list: &Value) -> Outcome {
     let row =
         |user: &Value| ["name", "tenant", "publish-rate", "allow"].map(|key| cell(&user[key]));
-    let rows = list["users"].as_array().into_iter().flatten().map(row);
-    cluster::print_table(["NAME", "TENANT", "PUBLISH-RATE", "ALLOW"], rows);
+    print_table(["NAME", "TENANT", "PUBLISH-RATE", "ALLOW"], items(&list["users"]).map(row))
 }

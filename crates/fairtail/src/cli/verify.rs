@@ -1,18 +1,30 @@
 //! `fairtail verify`: checks a store, and names each damaged or missing object.
 
-use std::io::Write;
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use clap::Args;
 use fairtail_tier::{Error, Store};
 use indicatif::{ProgressBar, ProgressStyle};
+use url::Url;
 
-use crate::flags::Verify;
+use super::output::print;
+use super::{Failure, Outcome};
+use crate::flag_values::store_url;
 
-const FOUND_DAMAGE: u8 = 1;
-const COULD_NOT_CHECK: u8 = 2;
+#[derive(Args)]
+pub(super) struct Verify {
+    /// A node's configuration file, to take the store from
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The store, as `fairtail serve` is given it
+    #[arg(long, value_name = "URL", value_parser = store_url)]
+    object_store: Option<Url>,
+}
 
-pub(crate) fn run(flags: &Verify) -> Result<(), (String, u8)> {
-    let unchecked = |problem| (problem, COULD_NOT_CHECK);
+/// Exit code 1 always means damage, so whatever prevents the check counts as bad input.
+pub(super) fn run(flags: &Verify) -> Outcome {
+    let unchecked = |problem: String| Failure::bad_input(problem);
     let url = flags
         .object_store
         .as_ref()
@@ -35,15 +47,11 @@ pub(crate) fn run(flags: &Verify) -> Result<(), (String, u8)> {
     let (objects, logs, size) =
         (inventory.objects(), inventory.logs(), ByteSize(inventory.bytes()).display().si());
     let checked = format!("{objects} objects ({size}) of {logs} logs");
-    // The reader of a pipe may have gone. The exit code still says how it went.
-    let print = |line: &dyn std::fmt::Display| drop(writeln!(std::io::stdout(), "{line}"));
-    damage.iter().for_each(|finding| print(finding));
-    if !damage.is_empty() {
-        return Err((
-            format!("{} damaged or missing, among {checked}", damage.len()),
-            FOUND_DAMAGE,
-        ));
+    // Whether or not the lines can be printed, the exit code says how it went.
+    if damage.is_empty() {
+        let _ = print(format!("{checked} are sound"));
+        return Ok(());
     }
-    print(&format!("{checked} are sound"));
-    Ok(())
+    let _ = damage.iter().try_for_each(|finding| print(finding.to_string()));
+    Err(format!("{} damaged or missing, among {checked}", damage.len()).into())
 }

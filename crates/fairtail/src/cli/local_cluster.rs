@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
-use hyper::Method;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tokio::process::{Child, Command};
 use url::Url;
 
-use crate::admin_client::AdminClient;
+use super::Outcome;
+use super::client::AdminClient;
+use super::output::{even_unread, print};
 use crate::serve::signalled;
 
 const NODES: u16 = 3;
@@ -18,7 +19,7 @@ const PORT_STEP: u16 = 10;
 const PORTS: [(&str, u16); 4] =
     [("sqs", 9324), ("stream", 5552), ("admin", 9325), ("cluster", 9326)];
 
-pub(crate) async fn run(dir: &Path, port_offset: u16) -> Result<(), String> {
+pub(super) async fn run(dir: &Path, port_offset: u16) -> Outcome {
     let mut signalled = std::pin::pin!(signalled()?);
     let addresses =
         |n: u16| PORTS.map(|(_, port)| format!("127.0.0.1:{}", port + port_offset + n * PORT_STEP));
@@ -34,14 +35,14 @@ pub(crate) async fn run(dir: &Path, port_offset: u16) -> Result<(), String> {
         for (n, [sqs, stream, admin, _]) in (0..NODES).map(addresses).enumerate() {
             wait_until_ready(&mut nodes, &admin).await?;
             let process = nodes[n].id().unwrap_or_default();
-            println!(
+            even_unread(print(format!(
                 "node {}: SQS http://{sqs}  streams {stream}  admin http://{admin}  process {process}",
                 n + 1
-            );
+            )))?;
         }
-        println!(
-            "The cluster is ready. Kill a process to see the others carry on. Ctrl-C stops all."
-        );
+        even_unread(print(
+            "The cluster is ready. Kill a process to see the others carry on. Ctrl-C stops all.",
+        ))?;
         std::future::pending().await
     };
     let outcome = tokio::select! { failed = start => failed, () = &mut signalled => Ok(()) };
@@ -83,7 +84,7 @@ async fn wait_until_ready(nodes: &mut [Child], admin: &str) -> Result<(), String
                 n + 1
             ));
         }
-        if client.request::<Value>(Method::GET, "/readyz").await.is_ok() {
+        if client.get::<Value>("/readyz").await.is_ok() {
             return Ok(());
         }
     }

@@ -1,17 +1,19 @@
 //! `fairtail simulate`: reads the input, and writes the figures and the chart.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use fairtail_simulate::scenario::{self, BUILT_IN};
 use fairtail_simulate::{
-    Consumer, Mode, Options, Report, Tags, Workload, chart, nearest, printable, table, trace,
-    values,
+    Consumer, Mode, Options, Report, Tags, Workload, chart, nearest, table, trace, values,
 };
 
+use super::output::{even_unread, note, print_json, print_raw};
+use super::{Failure, Outcome};
+
 #[derive(Args)]
-pub(crate) struct Simulate {
+pub(super) struct Simulate {
     /// A scenario (.toml), a trace (CSV with time, tenant and duration), or one of flood,
     /// slow-dependency, failing-jobs and many-noisy [default: those four]
     input: Option<PathBuf>,
@@ -53,9 +55,9 @@ pub(crate) struct Simulate {
     no_chart: bool,
 }
 
-pub(crate) fn run(flags: Simulate) -> Result<(), (String, u8)> {
+pub(super) fn run(flags: Simulate) -> Outcome {
     if let Some(file) = flags.print {
-        return print(file);
+        return print_raw(file);
     }
     let Simulate { workers, consumer, deadline, tolerance, seed, tag: tags, noisy, .. } = flags;
     let options = Options { workers, consumer, deadline, tolerance, seed, tags, noisy };
@@ -64,25 +66,18 @@ pub(crate) fn run(flags: Simulate) -> Result<(), (String, u8)> {
     modes.retain(|mode| flags.mode.is_empty() || flags.mode.contains(mode));
     let mut reports = Vec::new();
     for input in inputs {
-        let refusal = |problem| (printable(&format!("{}: {problem}", input.display())), 2);
+        let refusal = |problem| Failure::bad_input(format!("{}: {problem}", input.display()));
         reports.push(Report::new(&load(&input, &options).map_err(refusal)?, &modes));
     }
-    if flags.json {
-        print(&format!("{:#}\n", serde_json::json!({ "scenarios": reports })))?;
-    } else {
-        print(&table(&reports))?;
-    }
+    even_unread(match flags.json {
+        true => print_json(&serde_json::json!({ "scenarios": reports })),
+        false => print_raw(table(&reports)),
+    })?;
     if !flags.no_chart {
         std::fs::write(&flags.chart, chart(&reports)).map_err(|error| {
-            (
-                format!(
-                    "cannot write {:?}: {error}; give another --chart, or --no-chart",
-                    flags.chart
-                ),
-                1,
-            )
+            format!("cannot write {:?}: {error}; give another --chart, or --no-chart", flags.chart)
         })?;
-        eprintln!("The chart is in {:?}.", flags.chart);
+        note(format!("The chart is in {:?}.", flags.chart));
     }
     Ok(())
 }
@@ -113,15 +108,6 @@ fn read(path: &Path, most: u64) -> Result<Vec<u8>, String> {
         return Err(format!("it is larger than the limit of {} MB", most / 1_000_000));
     }
     Ok(bytes)
-}
-
-fn print(text: &str) -> Result<(), (String, u8)> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err((format!("cannot print: {error}"), 1))
-        }
-        _ => Ok(()),
-    }
 }
 
 fn built_in(name: &str) -> Result<&'static str, String> {

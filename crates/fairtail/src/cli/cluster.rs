@@ -1,0 +1,188 @@
+//! `fairtail cluster`: shows and changes a running cluster, through any member's admin API.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Subcommand, value_parser};
+use hyper::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::client::AdminClient;
+use super::output::{note, print, print_json, print_table};
+use super::{Exit, Failure, Outcome, local_cluster};
+
+const STATUS: &str = "/api/v1/cluster";
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const USUAL_REPLICAS: usize = 3;
+
+#[derive(Args)]
+pub(super) struct Cluster {
+    #[command(flatten)]
+    admin: AdminClient,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show each node, and what it holds and leads
+    Status,
+    /// Move all of a node's leaders and replicas to other nodes, and wait for that
+    Drain(NodeName),
+    /// Let a drained node take its share again
+    Resume(NodeName),
+    /// Drain a node, running or dead, and take it out of the cluster for good
+    Remove(NodeName),
+    /// Run three nodes on this machine, until Ctrl-C
+    Local {
+        /// Where they keep their data and their object store
+        #[arg(long, value_name = "DIR", default_value = "./fairtail-cluster")]
+        dir: PathBuf,
+        /// Added to every port
+        #[arg(long, value_name = "N", default_value = "0", value_parser = value_parser!(u16).range(..=56000))]
+        port_offset: u16,
+    },
+}
+
+#[derive(Args)]
+struct NodeName {
+    /// Its id, or its cluster address
+    node: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Status {
+    node: u64,
+    majority: bool,
+    catalogue_leader: Option<u64>,
+    logs: u64,
+    moving: u64,
+    degraded: u64,
+    nodes: Vec<Node>,
+}
+
+#[derive(Deserialize)]
+struct Node {
+    id: u64,
+    address: String,
+    zone: String,
+    state: String,
+    role: String,
+    voter: bool,
+    replicas: u64,
+    leaders: u64,
+}
+
+pub(super) async fn run(Cluster { admin, action }: Cluster) -> Outcome {
+    let done =
+        |node: u64, how: &str| admin.done(&json!({ "node": node }), format!("node {node} {how}"));
+    match action {
+        Action::Status if admin.json => print_json(&admin.get(STATUS).await?),
+        Action::Status => print_status(&status(&admin).await?),
+        Action::Drain(name) => {
+            let node = assign(&admin, &name, Method::PUT, "/drain").await?;
+            wait_until_empty(&admin, node, false).await?;
+            done(node, "holds nothing, and can be stopped")
+        }
+        Action::Resume(name) => {
+            done(assign(&admin, &name, Method::DELETE, "/drain").await?, "takes its share again")
+        }
+        Action::Remove(name) => {
+            let node = assign(&admin, &name, Method::DELETE, "").await?;
+            wait_until_empty(&admin, node, true).await?;
+            done(node, "has been removed")
+        }
+        Action::Local { dir, port_offset } => local_cluster::run(&dir, port_offset).await,
+    }
+}
+
+async fn status(admin: &AdminClient) -> Outcome<Status> {
+    admin.get(STATUS).await
+}
+
+/// Returns the node's id.
+async fn assign(
+    admin: &AdminClient,
+    NodeName { node: name }: &NodeName,
+    method: Method,
+    path: &str,
+) -> Outcome<u64> {
+    let Status { nodes, .. } = status(admin).await?;
+    // A node that came back with an empty disk shares its address with its old self.
+    let is_named =
+        |node: &&Node| node.id.to_string() == *name || node.address.eq_ignore_ascii_case(name);
+    let node = nodes.iter().rfind(is_named).map(|node| node.id);
+    let node = node.ok_or_else(|| {
+        Failure::new(
+            Exit::NotFound,
+            format!("there is no node {name:?}; see `fairtail cluster status`"),
+        )
+    })?;
+    admin.send::<Value>(method, &format!("{STATUS}/nodes/{node}{path}"), None).await?;
+    Ok(node)
+}
+
+async fn wait_until_empty(admin: &AdminClient, id: u64, until_gone: bool) -> Outcome {
+    let mut last = status(admin).await?;
+    let active = last.nodes.iter().filter(|node| node.role == "active").count();
+    if active < USUAL_REPLICAS {
+        note(format!(
+            "warning: logs will have only {active} of their replicas, and cannot outlive another node's loss"
+        ));
+    }
+    let mut shown = None;
+    while let Some(node) = last.nodes.iter().find(|node| node.id == id) {
+        let is_empty = node.replicas == 0 && last.catalogue_leader != Some(id);
+        if is_empty && last.moving == 0 && !until_gone {
+            break;
+        }
+        if !is_empty && shown.replace(node.replicas) != Some(node.replicas) {
+            note(format!("node {id} has {} replicas left", node.replicas));
+        }
+        // The node that is asked stops when it is removed.
+        let is_about_to_stop = until_gone && last.node == id;
+        tokio::time::sleep(LOOK_EVERY).await;
+        match status(admin).await {
+            Err(_) if is_about_to_stop && is_empty => break,
+            Err(_) if is_about_to_stop => {
+                return Err(Failure::new(
+                    Exit::Unavailable,
+                    format!("node {id} has stopped; see `fairtail cluster status` at another node"),
+                ));
+            }
+            status => last = status?,
+        }
+    }
+    Ok(())
+}
+
+fn print_status(status: &Status) -> Outcome {
+    let heading = ["NODE", "ADDRESS", "ZONE", "STATE", "ROLE", "CATALOGUE", "REPLICAS", "LEADERS"];
+    let row = |node: &Node| {
+        let seat = match (status.catalogue_leader == Some(node.id), node.voter) {
+            (true, _) => "leader",
+            (_, true) => "voter",
+            _ => "learner",
+        };
+        let zone = if node.zone.is_empty() { "-" } else { &node.zone };
+        let (id, replicas, leaders) =
+            (node.id.to_string(), node.replicas.to_string(), node.leaders.to_string());
+        [&id, &node.address, zone, &node.state, &node.role, seat, &replicas, &leaders]
+            .map(String::from)
+    };
+    print_table(heading, status.nodes.iter().map(row))?;
+    print("")?;
+    let Status { logs, moving, degraded, .. } = status;
+    print(format!(
+        "{logs} queues and streams: {moving} moving, {degraded} with a replica out of reach"
+    ))?;
+    if !status.majority {
+        print(format!(
+            "Node {} cannot reach a majority, so this may be out of date.",
+            status.node
+        ))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,38 @@
+//! The question before a command destroys something.
+
+use std::io::{BufRead, IsTerminal, Read, Write};
+
+use clap::Args;
+use fairtail_simulate::printable;
+
+use super::{Failure, Outcome};
+
+const LONGEST_ANSWER: u64 = 1024;
+
+#[derive(Args)]
+pub(crate) struct Confirm {
+    /// Do not ask first; needed where there is no terminal
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Confirm {
+    /// `deed` reads like "delete the queue jobs".
+    pub(crate) fn ask(&self, deed: &str) -> Outcome {
+        if self.yes {
+            return Ok(());
+        }
+        let (input, mut prompt) = (std::io::stdin(), std::io::stderr());
+        if !input.is_terminal() || !prompt.is_terminal() {
+            return Err(Failure::bad_input(format!("this would {deed}; add --yes to do that")));
+        }
+        let mut answer = String::new();
+        write!(prompt, "This will {}. Go on? [y/N] ", printable(deed))
+            .and_then(|()| input.lock().take(LONGEST_ANSWER).read_line(&mut answer))
+            .map_err(|error| format!("cannot ask: {error}; add --yes"))?;
+        match &*answer.trim().to_lowercase() {
+            "y" | "yes" => Ok(()),
+            _ => Err(String::from("nothing was changed").into()),
+        }
+    }
+}
