@@ -52,6 +52,7 @@ pub struct Options {
     pub upload_interval: Duration,
     pub limits: Limits,
     pub exposure: users::Exposure,
+    pub virtual_hosts: Vec<String>,
     pub cluster: Option<cluster::Options>,
 }
 
@@ -69,6 +70,7 @@ pub struct Broker {
     host: Arc<Host>,
     clock: Clock,
     limits: Limits,
+    virtual_hosts: Vec<String>,
     network: Arc<Network>,
     catalogue: Catalogue,
     catalogue_log: Arc<Pool<CatalogueMachine>>,

@@ -115,6 +115,7 @@ impl Broker {
             may_rebalance: Default::default(),
             draining: Default::default(),
             limits: options.limits,
+            virtual_hosts: options.virtual_hosts,
             runtime,
             data_dir,
             host,

@@ -11,7 +11,6 @@ mod logging;
 mod member;
 mod metrics;
 mod serve;
-mod streams;
 mod tls;
 mod user_fields;
 

@@ -189,6 +189,7 @@ async fn declare(queues: &[Definition], broker: &Arc<Broker>) -> Result<(), Stri
 fn options(flags: &Serve, store: Option<Store>, cluster: Option<cluster::Options>) -> Options {
     let flags::Limits { max_logs, max_tenants, max_in_flight, .. } = flags.limits;
     Options {
+        virtual_hosts: flags.virtual_hosts.clone(),
         data_dir: flags.data_dir.clone(),
         store,
         cluster,
@@ -273,7 +274,6 @@ fn serve_streams(
         max_frame: flags.limits.max_stream_frame,
         handshake_timeout: flags.limits.handshake_timeout,
         consumer_update_timeout: flags.limits.consumer_update_timeout,
-        virtual_hosts: flags.virtual_hosts.clone(),
         stopping: clients.stopping.clone(),
     });
     listener.serve(clients, move |socket| {

@@ -80,6 +80,14 @@ pub fn age(text: &str) -> Option<u64> {
     count.parse::<u64>().ok().filter(|&count| count > 0)?.checked_mul(1000 * seconds)
 }
 
+/// As [`age`] reads it, in days or the longest shorter unit that fits.
+pub fn age_in_words(millis: u64) -> String {
+    let seconds = millis / 1000;
+    let fits = |&(_, length): &(char, u64)| length <= DAY && seconds.is_multiple_of(length);
+    let (unit, length) = UNITS.into_iter().find(fits).unwrap_or(('s', 1));
+    format!("{}{unit}", seconds / length)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

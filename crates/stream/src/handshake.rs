@@ -87,7 +87,8 @@ pub(crate) async fn greet<'a>(
                 stage = Stage::Authenticated;
             }
             (Call::Open { virtual_host }, Stage::Tuned(tuning)) => {
-                let Some(name) = server.virtual_hosts.iter().find(|name| *name == virtual_host)
+                let Some(name) =
+                    server.broker.virtual_hosts().iter().find(|name| *name == virtual_host)
                 else {
                     let code = after_a_pause(Code::NoSuchVirtualHost).await;
                     return send(response(code).properties(&[])).await.and(None);

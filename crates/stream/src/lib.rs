@@ -31,7 +31,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-pub use arguments::{AGE_RULE, age};
+pub use arguments::{AGE_RULE, age, age_in_words};
 pub use client::{Encrypt, Login};
 use frames::Frames;
 pub use import::{Import, Progress};
@@ -62,7 +62,6 @@ pub struct Server {
     pub handshake_timeout: Duration,
     /// How long a member of a group has to answer a change of its role.
     pub consumer_update_timeout: Duration,
-    pub virtual_hosts: Vec<String>,
     /// Ends every connection.
     pub stopping: CancellationToken,
 }

@@ -37,7 +37,7 @@ pub struct Message {
     pub time: u64,
     pub form: Form,
     pub body: Vec<u8>,
-    /// Before it was cut.
+    /// Before it was cut, if it was.
     pub body_bytes: usize,
 }
 

@@ -77,6 +77,11 @@ pub enum News {
 }
 
 impl Broker {
+    /// Those that clients may open.
+    pub fn virtual_hosts(&self) -> &[String] {
+        &self.virtual_hosts
+    }
+
     pub async fn stream(self: &Arc<Self>, name: &str) -> Result<Stream, Error> {
         Ok(Stream { log: self.find(LogKind::Stream, name).await?, broker: self.clone() })
     }

@@ -8,13 +8,13 @@ mod local_cluster;
 mod output;
 mod parse;
 mod simulate;
+mod streams;
 mod users;
 mod verify;
 
 use clap::Parser;
 
 use crate::flags::Serve;
-use crate::streams::{self, Streams};
 use crate::{logging, serve};
 use failure::{Exit, Failure, Outcome};
 
@@ -24,9 +24,8 @@ use failure::{Exit, Failure, Outcome};
 enum Command {
     /// Run a node
     Serve(Box<Serve>),
-    /// Work with streams
-    #[command(subcommand)]
-    Streams(Streams),
+    /// See, change, read and write streams
+    Streams(streams::Streams),
     /// See and change who may do what
     Users(users::Users),
     /// See and change a cluster, or start one to try
@@ -43,7 +42,7 @@ pub(crate) fn run() -> Outcome {
             logging::start(&flags);
             Ok(serve::run(&flags)?)
         }
-        Command::Streams(flags) => Ok(streams::run(flags)?),
+        Command::Streams(flags) => streams::run(flags),
         Command::Users(flags) => block_on(users::run(flags)),
         Command::Cluster(flags) => block_on(cluster::run(flags)),
         Command::Verify(flags) => verify::run(&flags),

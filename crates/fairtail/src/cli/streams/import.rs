@@ -1,14 +1,19 @@
-//! `fairtail streams`.
+//! `fairtail streams import`, which speaks the stream protocol to both servers.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clap::{Args, Subcommand};
+use clap::Args;
 use fairtail_stream::{Encrypt, Import, Login, Progress};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use percent_encoding::percent_decode_str;
+use serde_json::json;
 use url::Url;
 
+use super::pair;
+use crate::cli::Outcome;
+use crate::cli::client::AdminClient;
+use crate::cli::output::note;
 use crate::serve;
 use crate::tls::client::Client;
 
@@ -17,14 +22,8 @@ const USUAL_PORT: u16 = 5552;
 const USUAL_TLS_PORT: u16 = 5551;
 const TLS_SCHEME: &str = "rabbitmq-stream+tls";
 
-#[derive(Subcommand)]
-pub(crate) enum Streams {
-    /// Copy a stream from a running RabbitMQ; run it again to go on where it stopped
-    Import(ImportFlags),
-}
-
 #[derive(Args)]
-pub(crate) struct ImportFlags {
+pub(super) struct ImportFlags {
     /// The stream's name at the source
     stream: String,
     /// The source, as rabbitmq-stream://USER:PASSWORD@HOST:PORT/VIRTUAL-HOST, or just HOST; rabbitmq-stream+tls:// for TLS
@@ -51,12 +50,6 @@ pub(crate) struct ImportFlags {
     /// Go on copying until Ctrl-C, and then up to the source's end
     #[arg(long)]
     follow: bool,
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(key, value)| (key.into(), value.into()))
-        .ok_or("write a key, = and a value")
 }
 
 fn encrypt(ca: Option<&Path>) -> Result<Encrypt, String> {
@@ -96,7 +89,7 @@ fn login(flag: &str, text: &str, ca: Option<&Path>) -> Result<Login, String> {
     })
 }
 
-pub(crate) fn run(Streams::Import(flags): Streams) -> Result<(), String> {
+pub(super) fn run(admin: &AdminClient, flags: ImportFlags) -> Outcome {
     let import = Import {
         source: login("from", &flags.from, flags.tls_ca.as_deref())?,
         target: login("to", &flags.to, flags.tls_ca.as_deref())?,
@@ -104,13 +97,19 @@ pub(crate) fn run(Streams::Import(flags): Streams) -> Result<(), String> {
         stream: flags.stream,
         arguments: flags.argument,
     };
-    if flags.tls_ca.is_some() && import.source.encrypt.is_none() && import.target.encrypt.is_none()
-    {
-        return Err(format!("--tls-ca has no effect; start --from or --to with {TLS_SCHEME}://"));
+    // The variable may be there for the admin API.
+    let usual_ca = std::env::var_os("FAIRTAIL_TLS_CA").map(PathBuf::from);
+    let is_ca_for_this = flags.tls_ca.is_some() && flags.tls_ca != usual_ca;
+    if is_ca_for_this && import.source.encrypt.is_none() && import.target.encrypt.is_none() {
+        return Err(
+            format!("--tls-ca has no effect; start --from or --to with {TLS_SCHEME}://").into()
+        );
     }
     let same = |login: &Login| (login.address.clone(), login.virtual_host.clone());
     if same(&import.source) == same(&import.target) && import.stream == import.target_stream {
-        return Err("the source and the copy are the same stream; give --to or --as".into());
+        return Err(
+            String::from("the source and the copy are the same stream; give --to or --as").into()
+        );
     }
     let style = ProgressStyle::with_template(
         "{wide_bar} {human_pos}/{human_len} offsets, {per_sec:>10}, {eta} left",
@@ -139,11 +138,13 @@ pub(crate) fn run(Streams::Import(flags): Streams) -> Result<(), String> {
     bar.finish_and_clear();
     let Progress { messages, next, missed, .. } = done?;
     if missed > 0 {
-        eprintln!(
+        note(format!(
             "warning: the source had dropped {} offsets that were not copied yet",
             HumanCount(missed)
-        );
+        ));
     }
-    println!("copied {} messages, up to the source's offset {next}", HumanCount(messages));
-    Ok(())
+    admin.done(
+        &json!({ "copied": messages, "next-offset": next, "missed": missed }),
+        format!("copied {} messages, up to the source's offset {next}", HumanCount(messages)),
+    )
 }
