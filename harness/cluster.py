@@ -68,7 +68,8 @@ class Cluster:
         seen: list[Any] = []
 
         def settled() -> Any:
-            seen.append(self.status())
+            # Under load, a dead node's replicas never stop falling behind.
+            seen.append({k: v for k, v in self.status().items() if not k.startswith("catching-up")})
             is_still = len(seen) >= 8 and all(status == seen[-1] for status in seen[-8:])
             return is_still and seen[-1]["majority"] and seen[-1]["moving"] == 0 and seen[-1]
 

@@ -28,10 +28,7 @@ pub(crate) fn settings<'a>(
 }
 
 /// Refuses an unknown argument too, and says what is wrong.
-pub(crate) fn strict_settings<'a>(
-    name: &str,
-    arguments: impl Iterator<Item = (&'a str, &'a str)>,
-) -> Result<Settings, String> {
+pub(crate) fn strict_settings(name: &str, arguments: &[(&str, &str)]) -> Result<Settings, String> {
     if !is_valid_name(name) {
         return Err(format!("a name has 1 to {LONGEST_NAME} bytes, and does not start with amq."));
     }

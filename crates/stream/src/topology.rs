@@ -60,11 +60,7 @@ impl VirtualHost<'_> {
     }
 
     /// For an operator, who is told what is wrong, and also of an argument that is not known.
-    pub async fn declare<'a>(
-        self,
-        name: &str,
-        arguments: impl Iterator<Item = (&'a str, &'a str)>,
-    ) -> Result<Created, Error> {
+    pub async fn declare(self, name: &str, arguments: &[(&str, &str)]) -> Result<Created, Error> {
         let settings = arguments::strict_settings(name, arguments).map_err(Error::Invalid)?;
         self.broker.create_stream(&self.qualify(name), settings).await
     }

@@ -34,6 +34,11 @@ pub struct StreamRow {
 }
 
 impl StreamRow {
+    /// How many it holds at this offset and after it.
+    pub fn messages_from(&self, offset: u64) -> u64 {
+        self.next_offset.saturating_sub(offset.max(self.first_offset))
+    }
+
     pub(crate) fn new(footprint: &Footprint, has_store: bool, now: Millis) -> Self {
         let (upload_lag, upload_bytes) = awaiting_upload(footprint, has_store, now);
         Self {

@@ -1,8 +1,10 @@
 //! The cluster's status, and its nodes' roles.
 
-use fairtail_broker::cluster::{NodeStatus, Role};
+use fairtail_broker::cluster::{Laggard, LogKind, Member, NodeStatus, Role};
+use fairtail_stream::unqualify;
 use hyper::Method;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{Answer, Call, Nothing, Refusal, Route};
 
@@ -21,33 +23,94 @@ async fn assign(call: Call, role: Role) -> Answer {
     assigned.map(|()| Nothing {}).map_err(Refusal::about("node"))
 }
 
-async fn show(call: Call) -> Answer<Value> {
-    let status = call.broker.status().await;
-    let describe = |NodeStatus { member, is_live, is_voter, replicas, leaders }| {
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct ClusterStatus {
+    /// The one that answers.
+    node: u64,
+    majority: bool,
+    catalogue_leader: Option<u64>,
+    /// Queues and streams together.
+    logs: usize,
+    /// Logs whose replicas are being added or removed.
+    moving: usize,
+    /// Logs with a replica on a node that is out of reach.
+    degraded: usize,
+    nodes: Vec<NodeRow>,
+    /// Up to 100 replicas that lack committed entries, furthest behind first. Their nodes may be down.
+    catching_up: Vec<ReplicaRow>,
+    catching_up_total: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct NodeRow {
+    id: u64,
+    address: String,
+    zone: String,
+    #[schemars(extend("enum" = ["up", "down", "lost"]))]
+    state: &'static str,
+    #[schemars(extend("enum" = ["active", "draining", "leaving"]))]
+    role: &'static str,
+    /// It has a vote in the catalogue.
+    voter: bool,
+    replicas: usize,
+    leaders: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct ReplicaRow {
+    #[schemars(extend("enum" = ["queue", "stream"]))]
+    kind: &'static str,
+    name: String,
+    /// Null for a queue.
+    virtual_host: Option<String>,
+    node: u64,
+    /// Null until the replica has told the leader what it has.
+    behind_entries: Option<u64>,
+}
+
+impl From<NodeStatus> for NodeRow {
+    fn from(NodeStatus { member, is_live, is_voter, replicas, leaders }: NodeStatus) -> Self {
         let role = match member.role() {
             Role::Active => "active",
             Role::Draining => "draining",
             Role::Leaving => "leaving",
         };
-        let state = if is_live {
-            "up"
-        } else if member.is_lost {
-            "lost"
-        } else {
-            "down"
+        let state = match (is_live, member.is_lost) {
+            (true, _) => "up",
+            (false, true) => "lost",
+            (false, false) => "down",
         };
-        json!({
-            "id": member.id, "address": member.address, "zone": member.zone, "state": state,
-            "role": role, "voter": is_voter, "replicas": replicas, "leaders": leaders,
-        })
-    };
-    Ok(json!({
-        "node": status.this_node,
-        "majority": status.has_majority,
-        "catalogue-leader": status.catalogue_leader,
-        "logs": status.logs,
-        "moving": status.moving,
-        "degraded": status.degraded,
-        "nodes": status.nodes.into_iter().map(describe).collect::<Value>(),
-    }))
+        let Member { id, address, zone, .. } = member;
+        Self { id, address, zone, state, role, voter: is_voter, replicas, leaders }
+    }
+}
+
+impl From<Laggard> for ReplicaRow {
+    fn from(Laggard { kind, name, node, behind_entries }: Laggard) -> Self {
+        let (kind, virtual_host, name) = match kind {
+            LogKind::Queue => ("queue", None, name),
+            LogKind::Stream => {
+                let (host, name) = unqualify(&name);
+                ("stream", Some(host.into()), name.into())
+            }
+        };
+        Self { kind, name, virtual_host, node, behind_entries }
+    }
+}
+
+async fn show(call: Call) -> Answer<ClusterStatus> {
+    let (status, (laggards, total)) = tokio::join!(call.broker.status(), call.broker.laggards());
+    Ok(ClusterStatus {
+        node: status.this_node,
+        majority: status.has_majority,
+        catalogue_leader: status.catalogue_leader,
+        logs: status.logs,
+        moving: status.moving,
+        degraded: status.degraded,
+        nodes: status.nodes.into_iter().map(NodeRow::from).collect(),
+        catching_up: laggards.into_iter().map(ReplicaRow::from).collect(),
+        catching_up_total: total,
+    })
 }

@@ -1,0 +1,85 @@
+//! One stream, with its consumers and their lag.
+
+use fairtail_broker::stream::{Consumer, Overview, Retention, StoredOffset, Subscriber};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::retention::Limits;
+use super::{Answer, Call, InHost, Refusal, StreamSummary};
+
+/// What only a leader knows is null or empty while the stream can have none.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct StreamDetail {
+    #[serde(flatten)]
+    summary: StreamSummary,
+    has_store: bool,
+    retention: Option<Limits>,
+    leader: Option<u64>,
+    /// The leader's node is among them.
+    replicas: Vec<u64>,
+    /// The 100 laggiest subscriptions, on all nodes.
+    consumers: Vec<ConsumerRow>,
+    consumers_total: u64,
+    /// The 100 laggiest.
+    stored_offsets: Vec<StoredOffsetRow>,
+    stored_offsets_total: u64,
+    /// Their consumers are missing.
+    unreached_nodes: Vec<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ConsumerRow {
+    node: u64,
+    address: String,
+    user: Option<String>,
+    name: Option<String>,
+    /// False for a member of a group that waits for its turn.
+    active: bool,
+    /// The last offset that it has been sent, or has skipped.
+    offset: Option<u64>,
+    /// How many messages come after that; 0 while it is not active.
+    lag: Option<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct StoredOffsetRow {
+    name: String,
+    offset: u64,
+    /// How many messages come after it.
+    lag: u64,
+}
+
+pub(super) async fn show(call: Call<InHost>) -> Answer<StreamDetail> {
+    let overview = call.stream().await?.overview().await.map_err(Refusal::about("stream"))?;
+    let Overview { inspection, replicas, consumers, unreached } = overview;
+    let found = inspection.as_ref();
+    let row = found.map(|found| &found.row);
+    let describe = |Consumer { node, subscriber, next_offset }| {
+        let Subscriber { address, user, name } = subscriber;
+        let lag = row.map(|row| next_offset.map_or(0, |next| row.messages_from(next)));
+        let offset = next_offset.and_then(|next| next.checked_sub(1));
+        ConsumerRow { node, address, user, name, active: next_offset.is_some(), offset, lag }
+    };
+    let stored_offsets = found.iter().flat_map(|found| {
+        found.lowest_offsets.iter().map(|StoredOffset { consumer, offset }| StoredOffsetRow {
+            name: consumer.clone(),
+            offset: *offset,
+            lag: found.row.messages_from(offset.saturating_add(1)),
+        })
+    });
+    let settings = found.map(|found| found.settings);
+    Ok(StreamDetail {
+        summary: StreamSummary::new(call.host().name, &call.name, row),
+        has_store: call.broker.has_store(),
+        retention: settings
+            .map(|s| Retention { max_age: s.max_age, max_bytes: s.max_bytes }.into()),
+        leader: found.map(|found| found.leader),
+        replicas,
+        consumers: consumers.laggiest.into_iter().map(describe).collect(),
+        consumers_total: consumers.total,
+        stored_offsets: stored_offsets.collect(),
+        stored_offsets_total: found.map_or(0, |found| found.stored_offsets),
+        unreached_nodes: unreached,
+    })
+}
