@@ -43,7 +43,7 @@ enum Action {
         #[command(flatten)]
         name: Name,
         #[command(flatten)]
-        retention: Retention,
+        retention: Limits,
         /// Any other argument, such as initial-cluster-size=5
         #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
         argument: Vec<(String, String)>,
@@ -60,7 +60,7 @@ enum Action {
         #[command(flatten)]
         name: Name,
         #[command(flatten)]
-        retention: Retention,
+        retention: Limits,
         /// Keep messages of any age
         #[arg(long, conflicts_with = "max_age")]
         no_max_age: bool,
@@ -85,7 +85,7 @@ struct Name {
 }
 
 #[derive(Args)]
-struct Retention {
+struct Limits {
     /// Drop messages that are older, such as 7D or 12h
     #[arg(long, value_name = "AGE")]
     max_age: Option<String>,
@@ -146,7 +146,7 @@ async fn list(admin: &AdminClient, prefix: Option<String>, host: Option<String>)
 async fn create(
     admin: &AdminClient,
     Name { stream, virtual_host }: &Name,
-    Retention { max_age, max_length_bytes }: Retention,
+    Limits { max_age, max_length_bytes }: Limits,
     others: Vec<(String, String)>,
 ) -> Outcome {
     let mut arguments = BTreeMap::from_iter(others);
