@@ -295,7 +295,9 @@ def test_the_commands_manage_a_stream_of_any_name(node, stream):
 
     printed = [streams(node, "create", stream, "--max-age=7D"), streams(node, "list")]
     assert retention("--max-length-bytes=5GB") == "max age: 7D max length: 5.0 GB".split()
-    assert retention("--no-max-age") == retention() == "max age: no limit max length: 5.0 GB".split()
+    assert (
+        retention("--no-max-age") == retention() == "max age: no limit max length: 5.0 GB".split()
+    )
     printed += [streams(node, "show", stream), streams(node, "show", stream, "--json")]
     assert json.loads(printed[-1])["name"] == stream
     listed = json.loads(streams(node, "list", "--json", f"--prefix={stream}"))
@@ -356,15 +358,17 @@ def test_any_node_answers_for_the_cluster(cluster):
     wait_for(lambda: listed(other) == ([("lone", 3), ("wide", 2)], []))
 
 
-def test_listing_wakes_no_stream(cluster):
-    first, _ = cluster.grow(2).nodes
-    create(first, "s")
-    publish(first, "s", "a")
-    for node in cluster.nodes:
-        node.kill()
-    cluster.start_all()
-    for node in cluster.nodes:
-        wait_for(lambda node=node: ask(node, "GET")["streams"][0]["messages"] is not None)
-    assert [node["leaders"] for node in cluster.settle()["nodes"]] == [0, 0]
-    assert ask(first, "GET", "s")["messages"] == 1
-    assert sum(node["leaders"] for node in cluster.settle()["nodes"]) == 1
+def test_the_list_has_a_stream_with_no_leader_and_elects_none(start):
+    node = start()
+    create(node, "s")
+    publish(node, "s", "a")
+    node.restart()
+
+    def leaders():
+        return json.loads(api(node, None, "GET", "/api/v1/cluster").text)["nodes"][0]["leaders"]
+
+    for _ in range(3):
+        wait_for(lambda: fields(ask(node, "GET")["streams"], "messages") == [(1,)])
+        assert leaders() == 0
+    assert ask(node, "GET", "s")["leader"] == node.id
+    wait_for(lambda: leaders() == 1)
