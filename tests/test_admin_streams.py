@@ -291,13 +291,11 @@ def test_tail_follows_a_pipe_until_the_stream_is_deleted(node, name):
 @pytest.mark.parametrize("stream", [HOSTILE, ".."])
 def test_the_commands_manage_a_stream_of_any_name(node, stream):
     def retention(*flags):
-        return streams(node, "retention", stream, *flags).split()
+        return " ".join(streams(node, "retention", stream, *flags).split())
 
     printed = [streams(node, "create", stream, "--max-age=7D"), streams(node, "list")]
-    assert retention("--max-length-bytes=5GB") == "max age: 7D max length: 5.0 GB".split()
-    assert (
-        retention("--no-max-age") == retention() == "max age: no limit max length: 5.0 GB".split()
-    )
+    assert retention("--max-length-bytes=5GB") == "max age: 7D max length: 5.0 GB"
+    assert retention("--no-max-age") == retention() == "max age: no limit max length: 5.0 GB"
     printed += [streams(node, "show", stream), streams(node, "show", stream, "--json")]
     assert json.loads(printed[-1])["name"] == stream
     listed = json.loads(streams(node, "list", "--json", f"--prefix={stream}"))
