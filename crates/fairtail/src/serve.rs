@@ -10,14 +10,14 @@ use fairtail_broker::{Broker, Durability, Limits, Options, StartError, Store, cl
 use fairtail_sqs::Definition;
 use fairtail_stream::Address;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::admin::Admin;
 use crate::flags::{self, Serve};
 use crate::listener::{Connections, Listener};
+pub(crate) use crate::process::{runtime, signalled};
 use crate::tls::{Gate, Port, Socket, Tls};
 use crate::{http, member};
 
@@ -29,6 +29,14 @@ const LOWEST_PRIORITY: i32 = 19;
 const ADMIN_CONNECTIONS: usize = 256;
 
 pub(crate) fn run(flags: &Serve) -> Result<(), String> {
+    run_beside(flags, async |_| std::future::pending().await)
+}
+
+/// `guest` runs while the node is ready, and its end stops the node.
+pub(crate) fn run_beside(
+    flags: &Serve,
+    guest: impl AsyncFnOnce(Arc<Broker>) -> Result<(), String>,
+) -> Result<(), String> {
     let (clients, store) = (runtime("clients", 0)?, runtime("store", 0)?);
     let read_ahead = runtime("read-ahead", LOWEST_PRIORITY)?;
     let open = |url| {
@@ -36,33 +44,17 @@ pub(crate) fn run(flags: &Serve) -> Result<(), String> {
     };
     let opened = flags.object_store.as_ref().map(open).transpose();
     let opened = opened.map_err(|error| StartError::from(error).to_string())?;
-    let outcome = clients.block_on(serve(flags, opened));
+    let outcome = clients.block_on(serve(flags, opened, guest));
     // A store that hangs must not hold up the exit.
     [clients, store, read_ahead].into_iter().for_each(Runtime::shutdown_background);
     outcome
 }
 
-pub(crate) fn runtime(name: &str, niceness: i32) -> Result<Runtime, String> {
-    let mut builder = Builder::new_multi_thread();
-    // Elsewhere a priority belongs to the whole process.
-    if cfg!(target_os = "linux") && niceness != 0 {
-        builder.on_thread_start(move || _ = rustix::process::setpriority_process(None, niceness));
-    }
-    let built = builder.thread_name(name).max_blocking_threads(64).enable_all().build();
-    built.map_err(|error| format!("cannot start threads: {error}"))
-}
-
-/// Watches from now on for SIGTERM and SIGINT.
-pub(crate) fn signalled() -> Result<impl Future<Output = ()>, String> {
-    let watch = |kind| signal(kind).map_err(|error| format!("cannot watch for signals: {error}"));
-    let (mut terminate, mut interrupt) =
-        (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-    })
-}
-
-async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
+async fn serve(
+    flags: &Serve,
+    store: Option<Store>,
+    guest: impl AsyncFnOnce(Arc<Broker>) -> Result<(), String>,
+) -> Result<(), String> {
     let mut signalled = std::pin::pin!(signalled()?);
     let places = Arc::new(Semaphore::new(connection_limit(flags.limits.max_connections)));
     let metrics = crate::metrics::Metrics::new(places.clone());
@@ -112,6 +104,7 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
 
     let outcome = tokio::select! {
         () = signalled => Ok(()),
+        outcome = guest(broker.clone()) => outcome,
         () = broker.removed() => {
             tracing::warn!("this node has been removed from its cluster");
             Ok(())

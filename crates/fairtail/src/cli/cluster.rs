@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Subcommand, value_parser};
+use clap::{Args, Subcommand};
 use hyper::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -39,9 +39,8 @@ enum Action {
         /// Where they keep their data and their object store
         #[arg(long, value_name = "DIR", default_value = "./fairtail-cluster")]
         dir: PathBuf,
-        /// Added to every port
-        #[arg(long, value_name = "N", default_value = "0", value_parser = value_parser!(u16).range(..=56000))]
-        port_offset: u16,
+        #[command(flatten)]
+        ports: local_cluster::PortOffset,
     },
 }
 
@@ -94,7 +93,7 @@ pub(super) async fn run(Cluster { admin, action }: Cluster) -> Outcome {
             wait_until_empty(&admin, node, true).await?;
             done(node, "has been removed")
         }
-        Action::Local { dir, port_offset } => local_cluster::run(&dir, port_offset).await,
+        Action::Local { dir, ports } => local_cluster::run(&dir, ports).await,
     }
 }
 

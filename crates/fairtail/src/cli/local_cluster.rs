@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use clap::{Args, value_parser};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tokio::process::{Child, Command};
@@ -11,18 +12,32 @@ use url::Url;
 use super::Outcome;
 use super::client::AdminClient;
 use super::output::{even_unread, print};
-use crate::serve::signalled;
+use crate::process::signalled;
 
 const NODES: u16 = 3;
 /// The first node has the usual ports, and each other has them this much higher.
 const PORT_STEP: u16 = 10;
+pub(super) const CLIENT_PORTS: [(&str, u16); 3] =
+    [("sqs", 9324), ("stream", 5552), ("admin", 9325)];
 const PORTS: [(&str, u16); 4] =
-    [("sqs", 9324), ("stream", 5552), ("admin", 9325), ("cluster", 9326)];
+    [CLIENT_PORTS[0], CLIENT_PORTS[1], CLIENT_PORTS[2], ("cluster", 9326)];
 
-pub(super) async fn run(dir: &Path, port_offset: u16) -> Outcome {
+#[derive(Args)]
+pub(super) struct PortOffset {
+    /// Added to every port
+    #[arg(long, value_name = "N", default_value = "0", value_parser = value_parser!(u16).range(..=56000))]
+    port_offset: u16,
+}
+
+impl PortOffset {
+    pub(super) fn address(&self, usual_port: u16) -> String {
+        format!("127.0.0.1:{}", usual_port + self.port_offset)
+    }
+}
+
+pub(super) async fn run(dir: &Path, ports: PortOffset) -> Outcome {
     let mut signalled = std::pin::pin!(signalled()?);
-    let addresses =
-        |n: u16| PORTS.map(|(_, port)| format!("127.0.0.1:{}", port + port_offset + n * PORT_STEP));
+    let addresses = |n: u16| PORTS.map(|(_, port)| ports.address(port + n * PORT_STEP));
     let mut nodes = Vec::new();
     let start = async {
         for n in 0..NODES {

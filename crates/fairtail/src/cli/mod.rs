@@ -3,6 +3,7 @@
 mod client;
 mod cluster;
 mod confirm;
+mod demo;
 mod failure;
 mod local_cluster;
 mod output;
@@ -24,6 +25,8 @@ use failure::{Exit, Failure, Outcome};
 enum Command {
     /// Run a node
     Serve(Box<Serve>),
+    /// Run a node under sample traffic, and watch a noisy tenant in the console
+    Demo(demo::Demo),
     /// Work with streams
     #[command(subcommand)]
     Streams(Streams),
@@ -43,6 +46,7 @@ pub(crate) fn run() -> Outcome {
             logging::start(&flags);
             Ok(serve::run(&flags)?)
         }
+        Command::Demo(flags) => demo::run(flags),
         Command::Streams(flags) => Ok(streams::run(flags)?),
         Command::Users(flags) => block_on(users::run(flags)),
         Command::Cluster(flags) => block_on(cluster::run(flags)),
