@@ -11,6 +11,7 @@ use fairtail_sqs::Definition;
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
+use crate::config_file::Origins;
 use crate::flag_values::{
     address, base_url, buffer_size, duration, host_and_port, size, store_url, virtual_host, zone,
 };
@@ -90,6 +91,8 @@ pub(crate) struct Serve {
     /// None without a file, which is not the same as a file that lists none.
     #[arg(skip)]
     pub users: Option<Vec<User>>,
+    #[arg(skip)]
+    pub origins: Origins,
 }
 
 #[derive(Args)]

@@ -10,6 +10,7 @@ mod listener;
 mod logging;
 mod member;
 mod metrics;
+mod preflight;
 mod process;
 mod serve;
 mod streams;

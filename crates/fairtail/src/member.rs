@@ -9,29 +9,28 @@ use tokio::sync::Semaphore;
 
 use crate::flags::Serve;
 use crate::listener::{Connections, Listener};
-use crate::tls::Tls;
+use crate::tls::{Port, Tls};
 
 const CONNECTIONS: usize = 1024;
 const SHORTEST_SECRET: usize = 16;
 
-pub(crate) async fn options(
-    flags: &Serve,
-    tls: &Tls<'_>,
-    streams: SocketAddr,
-) -> Result<Option<Options>, String> {
+fn secret(flags: &Serve) -> &str {
+    flags.member.cluster_secret.as_deref().unwrap_or_default().trim()
+}
+
+pub(crate) fn check(flags: &Serve) -> Result<(), String> {
     let member = &flags.member;
     let Some(listen) = member.cluster_listen else {
         return match member.join.is_empty() {
-            true => Ok(None),
+            true => Ok(()),
             false => {
                 Err("--join needs an address for the other nodes to dial; add --cluster-listen"
                     .into())
             }
         };
     };
-    let secret = member.cluster_secret.as_deref().unwrap_or_default().trim();
-    let encryption = tls.between_nodes();
-    let has_proof = !secret.is_empty() || encryption.is_some();
+    let secret = secret(flags);
+    let has_proof = !secret.is_empty() || flags.tls.covers(Port::Cluster);
     if !has_proof && !listen.ip().to_canonical().is_loopback() {
         return Err(format!(
             "--cluster-listen {listen} would let the network into the cluster; use a loopback address, or add --cluster-secret or --tls-ca"
@@ -44,9 +43,20 @@ pub(crate) async fn options(
     }
     if listen.ip().is_unspecified() && member.cluster_advertise.is_none() {
         return Err(format!(
-            "other nodes cannot dial {listen}; give this node's own address in --cluster-advertise"
+            "other nodes cannot dial --cluster-listen {listen}; give this node's own address in --cluster-advertise"
         ));
     }
+    Ok(())
+}
+
+/// For flags that have passed [`check`].
+pub(crate) async fn options(
+    flags: &Serve,
+    tls: &Tls<'_>,
+    streams: SocketAddr,
+) -> Result<Option<Options>, String> {
+    let member = &flags.member;
+    let Some(listen) = member.cluster_listen else { return Ok(None) };
     let listener = Listener::bind("cluster-listen", listen, Arc::new(Semaphore::new(CONNECTIONS)))?;
     let address = member.cluster_advertise.clone().unwrap_or_else(|| listener.address.to_string());
 
@@ -66,8 +76,8 @@ pub(crate) async fn options(
     };
     Ok(Some(Options {
         member: Member { address, stream_host, stream_port, zone, ..Member::default() },
-        secret: secret.into(),
-        encryption,
+        secret: secret(flags).into(),
+        encryption: tls.between_nodes(),
         join,
         replace_after: member.replace_after,
         serve: Box::new(serve),

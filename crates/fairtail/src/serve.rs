@@ -1,6 +1,5 @@
 //! `fairtail serve`: starts a node, serves until a signal, and stops it cleanly.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use tokio::time::timeout;
 use crate::admin::Admin;
 use crate::flags::{self, Serve};
 use crate::listener::{Connections, Listener};
+use crate::preflight::{self, check_without_users, exposed_port, is_loopback};
 pub(crate) use crate::process::{runtime, signalled};
 use crate::tls::{Gate, Port, Socket, Tls};
 use crate::{http, member};
@@ -30,6 +30,7 @@ const ADMIN_CONNECTIONS: usize = 256;
 
 pub(crate) fn run(flags: &Serve) -> Result<(), String> {
     run_beside(flags, async |_| std::future::pending().await)
+        .map_err(|problem| flags.origins.locate(problem))
 }
 
 /// `guest` runs while the node is ready, and its end stops the node.
@@ -58,9 +59,8 @@ async fn serve(
     let mut signalled = std::pin::pin!(signalled()?);
     let places = Arc::new(Semaphore::new(connection_limit(flags.limits.max_connections)));
     let metrics = crate::metrics::Metrics::new(places.clone());
-    if !may_have_users(flags) {
-        check_without_users(flags)?;
-    }
+    // What is only a doubt now is settled below, once the catalogue is open.
+    preflight::check(flags)?;
     let tls = Tls::start(&flags.tls, flags.limits.handshake_timeout)?;
     let bind = Listener::bind;
     let sqs = bind("sqs-listen", flags.sqs_listen, places.clone())?;
@@ -120,36 +120,6 @@ async fn serve(
         Err(_) => tracing::warn!("stopped before every tail was uploaded; the next start goes on"),
     }
     outcome
-}
-
-fn is_loopback(address: SocketAddr) -> bool {
-    address.ip().to_canonical().is_loopback()
-}
-
-/// The first port for clients that other machines can reach, with its flag.
-fn exposed_port(flags: &Serve) -> Option<(&'static str, SocketAddr)> {
-    let ports = [
-        ("sqs-listen", flags.sqs_listen),
-        ("stream-listen", flags.stream_listen),
-        ("admin-listen", flags.admin_listen),
-    ];
-    ports.into_iter().find(|&(_, address)| !is_loopback(address))
-}
-
-/// Users that are not in the file are known only once the catalogue is open.
-fn may_have_users(flags: &Serve) -> bool {
-    let has_data = flags.data_dir.read_dir().is_ok_and(|mut entries| entries.next().is_some());
-    let has_listed = flags.users.as_ref().is_some_and(|users| !users.is_empty());
-    has_listed || has_data || flags.restore || !flags.member.join.is_empty()
-}
-
-fn check_without_users(flags: &Serve) -> Result<(), String> {
-    let Some((flag, address)) = exposed_port(flags).filter(|_| !flags.insecure) else {
-        return Ok(());
-    };
-    Err(format!(
-        "--{flag} {address} would let the network in without authentication; add [[users]] to the file in --config, use a loopback address, or add --insecure"
-    ))
 }
 
 async fn declare_users(file: Option<&[User]>, broker: &Arc<Broker>) {

@@ -44,6 +44,17 @@ impl Definition {
         Ok(Self { name: name.into(), wanted })
     }
 
+    pub fn wanted(&self) -> &SettingsChange {
+        &self.wanted
+    }
+
+    pub fn takes_dead_letters_of(&self, source: &str) -> bool {
+        let policy = self.wanted.notes.get(redrive::ALLOW_POLICY);
+        policy
+            .and_then(|text| redrive::AllowPolicy::parse(text).ok())
+            .is_none_or(|policy| policy.allows(source))
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }

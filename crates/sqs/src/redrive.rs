@@ -67,7 +67,7 @@ impl AllowPolicy {
         Ok(policy)
     }
 
-    fn allows(&self, source: &str) -> bool {
+    pub(crate) fn allows(&self, source: &str) -> bool {
         self.redrive_permission == Permission::AllowAll
             || self.source_queue_arns.iter().flatten().any(|arn| name_in_arn(arn) == Some(source))
     }

@@ -2,17 +2,21 @@
 
 mod client;
 mod cluster;
+mod config;
 mod confirm;
 mod demo;
 mod failure;
 mod local_cluster;
 mod output;
 mod parse;
+mod queues;
 mod simulate;
+mod tenants;
 mod users;
 mod verify;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 
 use crate::flags::Serve;
 use crate::streams::{self, Streams};
@@ -27,6 +31,10 @@ enum Command {
     Serve(Box<Serve>),
     /// Run a node under sample traffic, and watch a noisy tenant in the console
     Demo(demo::Demo),
+    /// See and change queues and their policies
+    Queues(queues::Queues),
+    /// Find a queue's noisy tenant, and limit, inspect, purge or redrive it
+    Tenants(tenants::Tenants),
     /// Work with streams
     #[command(subcommand)]
     Streams(Streams),
@@ -34,10 +42,15 @@ enum Command {
     Users(users::Users),
     /// See and change a cluster, or start one to try
     Cluster(cluster::Cluster),
+    /// Check a configuration without starting a node
+    #[command(subcommand)]
+    Config(config::Config),
     /// Check every manifest and fragment in an object store
     Verify(verify::Verify),
     /// Compare the isolation modes on a scenario or your own trace, in virtual time
     Simulate(Box<simulate::Simulate>),
+    /// Print a shell's completions: in bash, source <(fairtail completions bash)
+    Completions { shell: Shell },
 }
 
 pub(crate) fn run() -> Outcome {
@@ -47,11 +60,20 @@ pub(crate) fn run() -> Outcome {
             Ok(serve::run(&flags)?)
         }
         Command::Demo(flags) => demo::run(flags),
+        Command::Queues(flags) => block_on(queues::run(flags)),
+        Command::Tenants(flags) => block_on(tenants::run(flags)),
         Command::Streams(flags) => Ok(streams::run(flags)?),
         Command::Users(flags) => block_on(users::run(flags)),
         Command::Cluster(flags) => block_on(cluster::run(flags)),
+        Command::Config(flags) => block_on(config::run(flags)),
         Command::Verify(flags) => verify::run(&flags),
         Command::Simulate(flags) => simulate::run(*flags),
+        Command::Completions { shell } => {
+            // The generator panics if a write fails.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "fairtail", &mut script);
+            output::print_raw(script)
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 use std::ffi::OsString;
 
 use clap::error::{ContextKind, ErrorKind};
+use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches};
 
 use super::{Command, Failure, Outcome};
@@ -27,29 +28,32 @@ pub(super) fn parse(words: Vec<OsString>) -> Outcome<Command> {
     };
     let command = Command::command().mut_subcommands(with_variables);
     let parse = |command: clap::Command| {
-        command
-            .try_get_matches_from(&words)
-            .and_then(|matches| Command::from_arg_matches(&matches))
-            .map_err(explain)
+        let matches = command.try_get_matches_from(&words).map_err(explain)?;
+        Command::from_arg_matches(&matches).map(|parsed| (parsed, matches)).map_err(explain)
     };
-    let parsed = parse(command.clone())?;
+    let (parsed, given) = parse(command.clone())?;
     let config = match &parsed {
         Command::Serve(flags) => &flags.config,
         Command::Verify(flags) => &flags.config,
         _ => &None,
     };
     let Some(path) = config else { return Ok(parsed) };
-    let File { defaults, queues, users } =
+    let File { defaults, queues, users, mut origins } =
         config_file::read(path, &Serve::augment_args(clap::Command::new("serve")))
             .map_err(Failure::bad_input)?;
-    let mut parsed = parse(command.mut_subcommands(|subcommand| {
+    let (mut parsed, _) = parse(command.mut_subcommands(|subcommand| {
         subcommand.mut_args(|arg| match defaults.get(arg.get_id().as_str()) {
             Some(value) => arg.default_value(value),
             None => arg,
         })
     }))?;
-    if let Command::Serve(flags) = &mut parsed {
-        (flags.queues, flags.users) = (queues, Some(users));
+    if let (Command::Serve(flags), Some((_, given))) = (&mut parsed, given.subcommand()) {
+        for id in
+            defaults.keys().filter(|id| given.value_source(id) > Some(ValueSource::DefaultValue))
+        {
+            origins.forget(&id.replace('_', "-"));
+        }
+        (flags.queues, flags.users, flags.origins) = (queues, Some(users), origins);
     }
     Ok(parsed)
 }

@@ -47,6 +47,10 @@ pub(super) struct Certificates {
 }
 
 impl Paths {
+    pub(super) fn load(&self) -> Result<Configs, String> {
+        Configs::new(self.read()?)
+    }
+
     fn read(&self) -> Result<Files, String> {
         Ok(Files {
             cert: Pem::read("tls-cert", &self.cert)?,
@@ -85,7 +89,7 @@ impl Certificates {
     pub(super) fn watch(paths: Paths) -> Result<Arc<Self>, String> {
         let hangups = signal(SignalKind::hangup())
             .map_err(|error| format!("cannot watch for signals: {error}"))?;
-        let current = RwLock::new(Arc::new(Configs::new(paths.read()?)?));
+        let current = RwLock::new(Arc::new(paths.load()?));
         let certificates = Arc::new(Self { paths, current });
         tokio::spawn(certificates.clone().keep_current(hangups));
         Ok(certificates)

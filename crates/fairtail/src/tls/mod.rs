@@ -54,6 +54,11 @@ impl TlsFlags {
         }
     }
 
+    /// Reads the files as a start would.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        self.paths()?.map_or(Ok(()), |paths| paths.load().map(drop))
+    }
+
     /// A flag that would have no effect is refused: whoever gave it expects encryption.
     fn paths(&self) -> Result<Option<Paths>, &'static str> {
         let (cert, key) = match (self.tls_cert.clone(), self.tls_key.clone()) {

@@ -1,0 +1,50 @@
+//! The `[[users]]` of the configuration file.
+
+use std::collections::BTreeMap;
+
+use fairtail_broker::users::{MOST_USERS, User, UserEdit};
+use fairtail_simulate::nearest;
+use toml::Spanned;
+
+use super::{Fields, Flags, Problem, spelt_as_flag};
+use crate::user_fields::{self, KEYS};
+
+pub(super) fn read(tables: Vec<Spanned<Fields>>, flags: &Flags<'_>) -> Result<Vec<User>, Problem> {
+    let mut users = BTreeMap::new();
+    for table in tables {
+        let (start, mut edit) = (table.span().start, UserEdit::default());
+        let here = |start, problem: &str| (start, format!("in [[users]], {problem}"));
+        for (key, value) in table.into_inner() {
+            let name = spelt_as_flag(key.get_ref());
+            if !KEYS.contains(&&*name) {
+                return Err(here(
+                    key.span().start,
+                    &flags.misplaced(&name).unwrap_or_else(|| unknown(&name)),
+                ));
+            }
+            // Null would mean that there is none, and is what JSON makes of `nan`.
+            let value = serde_json::to_value(value).ok().filter(|value| !value.is_null());
+            user_fields::set(&mut edit, &name, &value.unwrap_or(false.into()))
+                .map_err(|problem| here(key.span().start, &problem))?;
+        }
+        let user = user_fields::whole(edit).map_err(|problem| here(start, problem))?;
+        if users.insert(user.name.clone(), user).is_some() {
+            return Err(here(start, "this name is declared twice; remove one"));
+        }
+        if users.len() > MOST_USERS {
+            return Err(here(start, &format!("there can be {MOST_USERS} users")));
+        }
+    }
+    Ok(users.into_values().collect())
+}
+
+/// It does not quote the key, which may be a secret in the wrong place.
+fn unknown(key: &str) -> String {
+    let likely = match key {
+        "password" => "secret",
+        "user" | "username" => "name",
+        "permissions" => "allow",
+        _ => nearest(key, KEYS),
+    };
+    format!("a key is unknown; the nearest is {likely:?}, and a user has {}", KEYS.join(", "))
+}

@@ -1,0 +1,133 @@
+//! What can be known of a node's flags before it starts. No check here opens a socket or writes,
+//! and of the data directory they ask only whether it is empty.
+
+use std::net::SocketAddr;
+
+use fairtail_broker::queue::SHED_TO;
+use fairtail_broker::{StartError, Store};
+use fairtail_sqs::Definition;
+
+use crate::flags::Serve;
+use crate::member;
+
+/// Returns the doubts that only the node's data or its cluster can settle.
+pub(crate) fn check(flags: &Serve) -> Result<Vec<String>, String> {
+    let mut doubts = Vec::new();
+    if let Some(url) = &flags.object_store {
+        let opened = Store::open(url, tokio::runtime::Handle::current());
+        opened.map_err(|error| StartError::from(error).to_string())?;
+    }
+    let has_listed_users = flags.users.as_ref().is_some_and(|users| !users.is_empty());
+    if !has_listed_users && let Err(problem) = check_without_users(flags) {
+        if !has_history(flags) {
+            return Err(problem);
+        }
+        doubts.push(format!("unless the node has users already, {problem}"));
+    }
+    flags.tls.check()?;
+    member::check(flags)?;
+    check_ports_differ(flags)?;
+    if flags.member.cluster_listen.is_some() && flags.object_store.is_none() {
+        return Err(format!("--cluster-listen is set, and {}", StartError::ClusterWithoutStore));
+    }
+    if flags.restore && flags.object_store.is_none() && !has_data(flags) {
+        return Err(format!("--restore is set, and {}", StartError::NothingToRestore));
+    }
+    if flags.queues.len() as u64 > flags.limits.max_logs {
+        return Err(format!("{} queues are declared; raise --max-logs", flags.queues.len()));
+    }
+    check_queues(flags, &mut doubts)?;
+    Ok(doubts)
+}
+
+pub(crate) fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
+
+fn client_ports(flags: &Serve) -> [(&'static str, SocketAddr); 3] {
+    [
+        ("sqs-listen", flags.sqs_listen),
+        ("stream-listen", flags.stream_listen),
+        ("admin-listen", flags.admin_listen),
+    ]
+}
+
+/// The first port for clients that other machines can reach, with its flag.
+pub(crate) fn exposed_port(flags: &Serve) -> Option<(&'static str, SocketAddr)> {
+    client_ports(flags).into_iter().find(|&(_, address)| !is_loopback(address))
+}
+
+pub(crate) fn check_without_users(flags: &Serve) -> Result<(), String> {
+    let Some((flag, address)) = exposed_port(flags).filter(|_| !flags.insecure) else {
+        return Ok(());
+    };
+    Err(format!(
+        "--{flag} {address} would let the network in without authentication; add [[users]] to the file in --config, use a loopback address, or add --insecure"
+    ))
+}
+
+fn has_data(flags: &Serve) -> bool {
+    flags.data_dir.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+}
+
+/// Users and queues that are not in the file are known only once the catalogue is open.
+fn has_history(flags: &Serve) -> bool {
+    flags.restore || !flags.member.join.is_empty() || has_data(flags)
+}
+
+fn check_ports_differ(flags: &Serve) -> Result<(), String> {
+    let cluster = flags.member.cluster_listen.map(|address| ("cluster-listen", address));
+    let all: Vec<_> = client_ports(flags).into_iter().chain(cluster).collect();
+    let covers = |one: SocketAddr, other: SocketAddr| {
+        one.ip() == other.ip() || one.ip().is_unspecified() && one.is_ipv4() == other.is_ipv4()
+    };
+    for (n, &(flag, address)) in
+        all.iter().enumerate().filter(|(_, (_, address))| address.port() != 0)
+    {
+        let clashes = |&&(_, other): &&(&str, SocketAddr)| {
+            address.port() == other.port() && (covers(address, other) || covers(other, address))
+        };
+        if let Some((other, _)) = all[..n].iter().find(clashes) {
+            return Err(format!(
+                "--{flag} {address} is already in use by --{other}; give each its own port"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The queues that declared ones send dead letters to, or shed to.
+fn check_queues(flags: &Serve, doubts: &mut Vec<String>) -> Result<(), String> {
+    let declared: std::collections::BTreeMap<_, _> =
+        flags.queues.iter().map(|queue| (queue.name(), queue)).collect();
+    for (&name, queue) in &declared {
+        let dead_letters = queue.wanted().dead_letters.as_ref().map(|to| to.target.as_str());
+        let shed_to = queue.wanted().tags.get(SHED_TO).map(|to| to.trim());
+        for (key, target) in
+            [("RedrivePolicy", dead_letters.filter(|to| !to.is_empty())), (SHED_TO, shed_to)]
+        {
+            let Some(target) = target else { continue };
+            let problem =
+                |rest: &str| format!("the queue {name:?}: {key} names {target:?}, {rest}");
+            let refuses =
+                |target: &Definition| key != SHED_TO && !target.takes_dead_letters_of(name);
+            if key == SHED_TO && target == name {
+                return Err(problem("which is itself; name another queue"));
+            }
+            if name.ends_with(".fifo") != target.ends_with(".fifo") {
+                return Err(problem("but both must be FIFO, or neither"));
+            }
+            match declared.get(target) {
+                Some(target) if refuses(target) => {
+                    return Err(problem("whose RedriveAllowPolicy does not allow that"));
+                }
+                Some(_) => {}
+                None if has_history(flags) => {
+                    doubts.push(problem("which must exist already, since it is not declared"))
+                }
+                None => return Err(problem("which does not exist; declare it too")),
+            }
+        }
+    }
+    Ok(())
+}
