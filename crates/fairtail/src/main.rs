@@ -13,7 +13,6 @@ mod metrics;
 mod preflight;
 mod process;
 mod serve;
-mod streams;
 mod tls;
 mod user_fields;
 

@@ -152,6 +152,7 @@ async fn declare(queues: &[Definition], broker: &Arc<Broker>) -> Result<(), Stri
 fn options(flags: &Serve, store: Option<Store>, cluster: Option<cluster::Options>) -> Options {
     let flags::Limits { max_logs, max_tenants, max_in_flight, .. } = flags.limits;
     Options {
+        virtual_hosts: flags.virtual_hosts.clone(),
         data_dir: flags.data_dir.clone(),
         store,
         cluster,
@@ -236,24 +237,25 @@ fn serve_streams(
         max_frame: flags.limits.max_stream_frame,
         handshake_timeout: flags.limits.handshake_timeout,
         consumer_update_timeout: flags.limits.consumer_update_timeout,
-        virtual_hosts: flags.virtual_hosts.clone(),
         stopping: clients.stopping.clone(),
     });
     listener.serve(clients, move |socket| {
         let (server, gate, advertised) = (server.clone(), gate.clone(), advertised.clone());
         async move {
             // The address that this client dialled, which `0.0.0.0` is not.
-            let Ok(dialled) = socket.local_addr() else { return };
+            let (Ok(dialled), Ok(client)) = (socket.local_addr(), socket.peer_addr()) else {
+                return;
+            };
             let advertised = advertised.unwrap_or_else(|| member::address_of(dialled));
             let _ = fairtail_stream::keep_alive(&socket);
             match gate.open(socket, &server.stopping).await {
                 Some((Socket::Plain(mut socket), since)) => {
                     let (reader, writer) = socket.split();
-                    server.serve(reader, writer, advertised, since).await;
+                    server.serve(reader, writer, client, advertised, since).await;
                 }
                 Some((Socket::Tls(socket), since)) => {
                     let (reader, writer) = tokio::io::split(socket);
-                    server.serve(reader, writer, advertised, since).await;
+                    server.serve(reader, writer, client, advertised, since).await;
                 }
                 None => {}
             }

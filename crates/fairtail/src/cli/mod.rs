@@ -11,6 +11,7 @@ mod output;
 mod parse;
 mod queues;
 mod simulate;
+mod streams;
 mod tenants;
 mod users;
 mod verify;
@@ -19,7 +20,6 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
 use crate::flags::Serve;
-use crate::streams::{self, Streams};
 use crate::{logging, serve};
 use failure::{Exit, Failure, Outcome};
 
@@ -35,9 +35,8 @@ enum Command {
     Queues(queues::Queues),
     /// Find a queue's noisy tenant, and limit, inspect, purge or redrive it
     Tenants(tenants::Tenants),
-    /// Work with streams
-    #[command(subcommand)]
-    Streams(Streams),
+    /// See, change, read and write streams
+    Streams(streams::Streams),
     /// See and change who may do what
     Users(users::Users),
     /// See and change a cluster, or start one to try
@@ -62,7 +61,7 @@ pub(crate) fn run() -> Outcome {
         Command::Demo(flags) => demo::run(flags),
         Command::Queues(flags) => block_on(queues::run(flags)),
         Command::Tenants(flags) => block_on(tenants::run(flags)),
-        Command::Streams(flags) => Ok(streams::run(flags)?),
+        Command::Streams(flags) => streams::run(flags),
         Command::Users(flags) => block_on(users::run(flags)),
         Command::Cluster(flags) => block_on(cluster::run(flags)),
         Command::Config(flags) => block_on(config::run(flags)),
