@@ -10,6 +10,8 @@ mod listener;
 mod logging;
 mod member;
 mod metrics;
+mod preflight;
+mod process;
 mod serve;
 mod tls;
 mod user_fields;
