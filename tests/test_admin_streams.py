@@ -5,7 +5,7 @@ import json
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from urllib.parse import quote, urlencode
 
 import pytest
@@ -269,13 +269,17 @@ async def test_tail_shows_what_clients_publish(node, name):
     ]
 
 
-def test_tail_follows_a_pipe_until_the_stream_is_deleted(node, name):
+def test_tail_follows_a_pipe_across_a_restart_until_the_stream_is_deleted(cluster, name):
+    node = cluster.add()
     create(node, name)
     publish(node, name, "older", "old")
     follower = running(node, "tail", name, "-f", "-n1")
-    writer = running(node, "publish", name, stdin=subprocess.PIPE)
-    try:
+    with ExitStack() as stack:
+        stack.callback(follower.kill)
         assert follower.stdout.readline().endswith("  old\n")
+        node.restart()
+        writer = running(node, "publish", name, stdin=subprocess.PIPE)
+        stack.callback(writer.kill)
         for line in "one\n", "two\n":
             writer.stdin.write(line)
             writer.stdin.flush()
@@ -283,9 +287,6 @@ def test_tail_follows_a_pipe_until_the_stream_is_deleted(node, name):
         assert writer.communicate(timeout=60)[0] == "published 2 messages\n"
         ask(node, "DELETE", name)
         assert (follower.communicate(timeout=60)[0], follower.returncode) == ("", 3)
-    finally:
-        follower.kill()
-        writer.kill()
 
 
 @pytest.mark.parametrize("stream", [HOSTILE, ".."])

@@ -29,7 +29,7 @@ pub(super) struct ImportFlags {
     /// The source, as rabbitmq-stream://USER:PASSWORD@HOST:PORT/VIRTUAL-HOST, or just HOST; rabbitmq-stream+tls:// for TLS
     #[arg(long, value_name = "URL", env = "FAIRTAIL_IMPORT_FROM", hide_env_values = true)]
     from: String,
-    /// A fairtail node's stream address, in the same form
+    /// A fairtail node's stream address, in the same form; --admin and --user play no part
     #[arg(
         long,
         value_name = "URL",
