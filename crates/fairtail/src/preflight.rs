@@ -1,20 +1,22 @@
 //! What can be known of a node's flags before it starts. No check here opens a socket or writes,
 //! and of the data directory they ask only whether it is empty.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use fairtail_broker::queue::SHED_TO;
 use fairtail_broker::{StartError, Store};
-use fairtail_sqs::Definition;
+use fairtail_sqs::{Definition, is_fifo};
 
 use crate::flags::Serve;
-use crate::member;
+use crate::{member, process};
 
 /// Returns the doubts that only the node's data or its cluster can settle.
 pub(crate) fn check(flags: &Serve) -> Result<Vec<String>, String> {
     let mut doubts = Vec::new();
     if let Some(url) = &flags.object_store {
-        let opened = Store::open(url, tokio::runtime::Handle::current());
+        let runtime = process::runtime("check", 0)?;
+        let opened = Store::open(url, runtime.handle().clone());
         opened.map_err(|error| StartError::from(error).to_string())?;
     }
     let has_listed_users = flags.users.as_ref().is_some_and(|users| !users.is_empty());
@@ -98,8 +100,7 @@ fn check_ports_differ(flags: &Serve) -> Result<(), String> {
 
 /// The queues that declared ones send dead letters to, or shed to.
 fn check_queues(flags: &Serve, doubts: &mut Vec<String>) -> Result<(), String> {
-    let declared: std::collections::BTreeMap<_, _> =
-        flags.queues.iter().map(|queue| (queue.name(), queue)).collect();
+    let declared: BTreeMap<_, _> = flags.queues.iter().map(|queue| (queue.name(), queue)).collect();
     for (&name, queue) in &declared {
         let dead_letters = queue.wanted().dead_letters.as_ref().map(|to| to.target.as_str());
         let shed_to = queue.wanted().tags.get(SHED_TO).map(|to| to.trim());
@@ -114,7 +115,7 @@ fn check_queues(flags: &Serve, doubts: &mut Vec<String>) -> Result<(), String> {
             if key == SHED_TO && target == name {
                 return Err(problem("which is itself; name another queue"));
             }
-            if name.ends_with(".fifo") != target.ends_with(".fifo") {
+            if is_fifo(name) != is_fifo(target) {
                 return Err(problem("but both must be FIFO, or neither"));
             }
             match declared.get(target) {

@@ -16,8 +16,8 @@ use tokio::time::timeout;
 use crate::admin::Admin;
 use crate::flags::{self, Serve};
 use crate::listener::{Connections, Listener};
-use crate::preflight::{self, check_without_users, exposed_port, is_loopback};
-pub(crate) use crate::process::{runtime, signalled};
+use crate::preflight::{check_without_users, exposed_port, is_loopback};
+use crate::process::{runtime, signalled};
 use crate::tls::{Gate, Port, Socket, Tls};
 use crate::{http, member};
 
@@ -28,6 +28,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const LOWEST_PRIORITY: i32 = 19;
 const ADMIN_CONNECTIONS: usize = 256;
 
+/// For flags that have passed [`crate::preflight::check`].
 pub(crate) fn run(flags: &Serve) -> Result<(), String> {
     run_beside(flags, async |_| std::future::pending().await)
         .map_err(|problem| flags.origins.locate(problem))
@@ -59,8 +60,6 @@ async fn serve(
     let mut signalled = std::pin::pin!(signalled()?);
     let places = Arc::new(Semaphore::new(connection_limit(flags.limits.max_connections)));
     let metrics = crate::metrics::Metrics::new(places.clone());
-    // What is only a doubt now is settled below, once the catalogue is open.
-    preflight::check(flags)?;
     let tls = Tls::start(&flags.tls, flags.limits.handshake_timeout)?;
     let bind = Listener::bind;
     let sqs = bind("sqs-listen", flags.sqs_listen, places.clone())?;

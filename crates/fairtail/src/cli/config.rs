@@ -6,6 +6,7 @@ use clap::Subcommand;
 
 use super::output::{note, print};
 use super::{Command, Failure, Outcome, parse};
+use crate::flags::Serve;
 use crate::preflight;
 
 #[derive(Subcommand)]
@@ -21,7 +22,7 @@ pub(super) enum Config {
     },
 }
 
-pub(super) async fn run(Config::Check { file, flags }: Config) -> Outcome {
+pub(super) fn run(Config::Check { file, flags }: Config) -> Outcome {
     let mut words: Vec<OsString> = vec!["fairtail".into(), "serve".into()];
     words.extend(file.map(|file| ["--config=".into(), file].into_iter().collect::<OsString>()));
     let has_flags = !flags.is_empty();
@@ -35,9 +36,7 @@ pub(super) async fn run(Config::Check { file, flags }: Config) -> Outcome {
             "there is nothing to check; name a file, or set FAIRTAIL_CONFIG",
         ));
     }
-    let doubts = preflight::check(&flags)
-        .map_err(|problem| Failure::bad_input(flags.origins.locate(problem)))?;
-    for doubt in doubts {
+    for doubt in check(&flags)? {
         note(format!("warning: {}", flags.origins.locate(doubt)));
     }
     match &flags.config {
@@ -47,4 +46,9 @@ pub(super) async fn run(Config::Check { file, flags }: Config) -> Outcome {
         }
         None => print("the flags and variables are valid; there is no file"),
     }
+}
+
+/// Returns the doubts.
+pub(super) fn check(flags: &Serve) -> Outcome<Vec<String>> {
+    preflight::check(flags).map_err(|problem| Failure::bad_input(flags.origins.locate(problem)))
 }

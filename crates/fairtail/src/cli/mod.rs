@@ -20,7 +20,7 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
 use crate::flags::Serve;
-use crate::{logging, serve};
+use crate::{logging, process, serve};
 use failure::{Exit, Failure, Outcome};
 
 /// Fair SQS queues, and RabbitMQ streams whose history lives in an object store.
@@ -55,6 +55,8 @@ enum Command {
 pub(crate) fn run() -> Outcome {
     match parse::parse(std::env::args_os().collect())? {
         Command::Serve(flags) => {
+            // The node settles the doubts, once its catalogue is open.
+            config::check(&flags)?;
             logging::start(&flags);
             Ok(serve::run(&flags)?)
         }
@@ -64,7 +66,7 @@ pub(crate) fn run() -> Outcome {
         Command::Streams(flags) => streams::run(flags),
         Command::Users(flags) => block_on(users::run(flags)),
         Command::Cluster(flags) => block_on(cluster::run(flags)),
-        Command::Config(flags) => block_on(config::run(flags)),
+        Command::Config(flags) => config::run(flags),
         Command::Verify(flags) => verify::run(&flags),
         Command::Simulate(flags) => simulate::run(*flags),
         Command::Completions { shell } => {
@@ -77,5 +79,5 @@ pub(crate) fn run() -> Outcome {
 }
 
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
-    serve::runtime("command", 0)?.block_on(command)
+    process::runtime("command", 0)?.block_on(command)
 }

@@ -3,6 +3,7 @@
 
 use std::fmt::Write as _;
 use std::io::{ErrorKind, Write};
+use std::time::{Duration, UNIX_EPOCH};
 
 use fairtail_simulate::printable;
 use serde_json::Value;
@@ -12,6 +13,8 @@ use super::{Exit, Failure, Outcome};
 
 /// A longer cell pushes the rest of its own row along, and no other row.
 const WIDEST_COLUMN: usize = 130;
+/// Of the year 9999, past which a time cannot be written.
+const LAST_MILLISECOND: u64 = 253_402_300_799_999;
 
 /// One line on standard output.
 pub(crate) fn print(line: impl AsRef<str>) -> Outcome {
@@ -110,6 +113,12 @@ pub(crate) fn time_cell(millis: &Value) -> String {
         3600..86_400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
         _ => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
     }
+}
+
+/// A field in milliseconds since 1970, in UTC.
+pub(crate) fn instant_cell(millis: &Value) -> String {
+    let millis = millis.as_u64().unwrap_or(0).min(LAST_MILLISECOND);
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(millis)).to_string()
 }
 
 /// The items of a list in the API's answer.

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use clap::{Args, Subcommand, ValueEnum};
+use fairtail_broker::queue::POLICY_PREFIX;
 use hyper::Method;
 use serde_json::{Map, Value, json};
 
@@ -86,7 +87,7 @@ enum Order {
 
 /// As a tag it has a prefix.
 fn policy_key(text: &str) -> &str {
-    text.strip_prefix("fairtail:").unwrap_or(text)
+    text.strip_prefix(POLICY_PREFIX).unwrap_or(text)
 }
 
 /// A tenant's name can have a `=` in it, both in `weight:NAME=3` and in `dedicated=NAME`.

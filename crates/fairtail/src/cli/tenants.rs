@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::client::{AdminClient, encoded};
 use super::confirm::Confirm;
-use super::output::{cell, items, print, print_fields, print_table, time_cell};
+use super::output::{cell, instant_cell, items, print, print_fields, print_table, time_cell};
 use super::{Outcome, queues};
 
 #[derive(Args)]
@@ -202,9 +202,4 @@ fn print_messages(answer: &Value) -> Outcome {
         ["ID", "SENT", "STATE", "RECEIVES", "BYTES", "BODY"],
         items(&answer["messages"]).map(row),
     )
-}
-
-fn instant_cell(millis: &Value) -> String {
-    let instant = millis.as_i64().and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
-    instant.map_or_else(|| cell(millis), |instant| format!("{instant:.0}"))
 }

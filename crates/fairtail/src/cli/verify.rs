@@ -29,7 +29,7 @@ pub(super) fn run(flags: &Verify) -> Outcome {
         .object_store
         .as_ref()
         .ok_or_else(|| unchecked("give the store in --object-store".into()))?;
-    let runtime = crate::serve::runtime("store", 0).map_err(unchecked)?;
+    let runtime = crate::process::runtime("store", 0).map_err(unchecked)?;
     let check = async {
         let inventory = Store::open(url, runtime.handle().clone())?.inventory().await?;
         let style = ProgressStyle::with_template(

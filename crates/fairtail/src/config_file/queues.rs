@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fairtail_broker::queue::POLICY_PREFIX;
 use fairtail_simulate::{Tags, nearest};
 use fairtail_sqs::Definition;
 use serde::Deserialize;
@@ -10,7 +11,6 @@ use toml::Spanned;
 use super::{Fields, Flags, Origins, Problem};
 
 const KEYS: [&str; 3] = ["name", "attributes", "tags"];
-const POLICY_PREFIX: &str = "fairtail:";
 /// Only for a hint after a typo: the queue decides what is valid.
 const ATTRIBUTES: [&str; 15] = [
     "ContentBasedDeduplication",

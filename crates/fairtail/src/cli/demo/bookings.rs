@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fairtail_broker::queue::{Message, Outgoing, Sending};
+use fairtail_broker::stream::Stream;
 use fairtail_broker::{Broker, Error};
+use fairtail_stream::messages;
 use fastrand::Rng;
 use md5::{Digest, Md5};
 use serde_json::json;
 use tokio::time::{Interval, MissedTickBehavior, interval, sleep};
 use uuid::Uuid;
-
-use super::events::Journal;
 
 pub(super) const NOISY: &str = "stadium-shuttles";
 #[rustfmt::skip]
@@ -30,16 +30,16 @@ const BATCH: u64 = 10;
 /// The flood pauses at this backlog, which is about 15 s of work for a pool.
 const DEEPEST_FLOOD: u64 = 450;
 
-/// Sends each booking to every queue.
-pub(super) async fn trickle(broker: Arc<Broker>, queues: [&str; 2], journal: Journal) {
+/// Sends each booking to the stream and to every queue.
+pub(super) async fn trickle(broker: Arc<Broker>, queues: [&str; 2], events: Stream) {
     let (mut random, mut ticks) = (Rng::with_seed(1), ticks(BETWEEN_BOOKINGS));
     loop {
         ticks.tick().await;
         let city = CITIES[random.usize(..CITIES.len())];
         let booking = booking(city, &mut random);
-        journal.record(&booking.message.body).await;
+        // A visitor may have limited the tenant, or deleted a queue or the stream.
+        let _ = messages::publish(&events, &[booking.message.body.to_vec()], false).await;
         for queue in queues {
-            // A visitor may have limited the tenant or deleted the queue. The ride is then lost.
             let _ = send(&broker, queue, vec![booking.clone()]).await;
         }
     }

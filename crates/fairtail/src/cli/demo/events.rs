@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairtail_broker::stream::{Batch, PayloadBuilder, Settings, Start, Writer};
+use fairtail_broker::stream::{Settings, Start, Stream};
 use fairtail_broker::{Broker, Error};
 use fairtail_stream::{Import, Login};
 use tokio::task::JoinSet;
@@ -19,26 +19,14 @@ const BILL_EVERY: Duration = Duration::from_secs(5);
 const RECORDS_A_BILL: usize = 1000;
 /// Retention drops whole segments.
 const SEGMENT_BYTES: u64 = 256 << 10;
-/// An AMQP 1.0 data section with a length of four bytes, which stream clients expect.
-const DATA_SECTION: [u8; 4] = [0x00, 0x53, 0x75, 0xb0];
-
-pub(super) struct Journal(Writer);
-
-impl Journal {
-    pub(super) async fn record(&self, event: &[u8]) {
-        let mut payload = PayloadBuilder::default();
-        payload.push_body(&[&DATA_SECTION, &(event.len() as u32).to_be_bytes(), event].concat());
-        self.0.publish(Batch::new(payload.finish(), "", &[]), drop).await;
-    }
-}
 
 /// The consumers end if a visitor deletes their stream.
 pub(super) async fn start(
     broker: &Arc<Broker>,
     address: &str,
     tasks: &mut JoinSet<()>,
-) -> Result<Journal, String> {
-    let writer =
+) -> Result<Stream, String> {
+    let stream =
         create(broker).await.map_err(|error| format!("cannot make the demo's streams: {error}"))?;
     let login = Login {
         address: address.into(),
@@ -55,12 +43,12 @@ pub(super) async fn start(
         arguments: Vec::new(),
     };
     tasks.spawn(async move { _ = copy.run(std::future::pending(), drop).await });
-    let billed = bill(writer.clone());
+    let billed = bill(stream.clone());
     tasks.spawn(async move { _ = billed.await });
-    Ok(Journal(writer))
+    Ok(stream)
 }
 
-async fn create(broker: &Arc<Broker>) -> Result<Writer, Error> {
+async fn create(broker: &Arc<Broker>) -> Result<Stream, Error> {
     let settings = Settings {
         max_age: Some(RETENTION.as_millis() as u64),
         segment_bytes: Some(SEGMENT_BYTES),
@@ -69,11 +57,12 @@ async fn create(broker: &Arc<Broker>) -> Result<Writer, Error> {
     for name in [EVENTS, COPY] {
         broker.create_stream(name, settings).await?;
     }
-    Ok(broker.stream(EVENTS).await?.writer())
+    broker.stream(EVENTS).await
 }
 
-async fn bill(writer: Writer) -> Option<()> {
-    let mut reader = writer.stream().subscribe(Start::First, None).await.ok()?;
+async fn bill(stream: Stream) -> Option<()> {
+    let writer = stream.writer();
+    let mut reader = stream.subscribe(Start::First, None).await.ok()?;
     loop {
         reader.fill(RECORDS_A_BILL).await.ok()?;
         if let Some(last) = reader.take(RECORDS_A_BILL).last() {

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser};
 use fairtail_broker::Broker;
+use fairtail_broker::stream::Stream;
 use fairtail_sqs::Definition;
 use serde_json::json;
 use tokio::signal::unix::SignalKind;
@@ -59,8 +60,8 @@ pub(super) fn run(Demo { noise_after, ports }: Demo) -> Outcome {
         // Closing the terminal must remove the directory too.
         let mut hangups = process::watch(SignalKind::hangup())?;
         let mut tasks = JoinSet::new();
-        let journal = events::start(&broker, streams, &mut tasks).await?;
-        start_traffic(&broker, journal, noise_after, &mut tasks);
+        let events = events::start(&broker, streams, &mut tasks).await?;
+        start_traffic(&broker, events, noise_after, &mut tasks);
         introduce(sqs, streams, admin, noise_after).map_err(|failure| failure.cause)?;
         hangups.recv().await;
         Ok(())
@@ -103,7 +104,7 @@ fn queue(name: &str, isolation: Option<&str>) -> Definition {
 
 fn start_traffic(
     broker: &Arc<Broker>,
-    journal: events::Journal,
+    events: Stream,
     noise_after: Duration,
     tasks: &mut JoinSet<()>,
 ) {
@@ -111,7 +112,7 @@ fn start_traffic(
         workers::start(broker, queue, tasks);
         tasks.spawn(bookings::flood(broker.clone(), queue, noise_after));
     }
-    tasks.spawn(bookings::trickle(broker.clone(), [SHARED, FAIR], journal));
+    tasks.spawn(bookings::trickle(broker.clone(), [SHARED, FAIR], events));
 }
 
 fn introduce(sqs: &str, streams: &str, admin: &str, noise_after: Duration) -> Outcome {

@@ -14,7 +14,7 @@ use super::pair;
 use crate::cli::Outcome;
 use crate::cli::client::AdminClient;
 use crate::cli::output::note;
-use crate::serve;
+use crate::process;
 use crate::tls::client::Client;
 
 const INTERRUPTED: i32 = 130;
@@ -119,12 +119,12 @@ pub(super) fn run(admin: &AdminClient, flags: ImportFlags) -> Outcome {
         bar.set_length(end.saturating_sub(first));
         bar.set_position(next.saturating_sub(first));
     };
-    let done = serve::runtime("import", 0)?.block_on(async {
-        let signalled = flags.follow.then(serve::signalled).transpose()?;
+    let done = process::runtime("import", 0)?.block_on(async {
+        let signalled = flags.follow.then(process::signalled).transpose()?;
         let cut_over = async {
             let Some(signalled) = signalled else { return };
             signalled.await;
-            if let Ok(again) = serve::signalled() {
+            if let Ok(again) = process::signalled() {
                 tokio::spawn(async move {
                     again.await;
                     std::process::exit(INTERRUPTED)

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStringExt;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::Name;
 use crate::cli::client::AdminClient;
-use crate::cli::output::{cell, note, print, print_raw, safe_json};
+use crate::cli::output::{cell, instant_cell, note, print, print_raw, safe_json};
 use crate::cli::{Exit, Failure, Outcome};
 
 const USUAL_COUNT: u64 = 10;
@@ -25,8 +25,6 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// With the rest of a request, these stay within what the admin API takes.
 const BATCH_BYTES: usize = 62 * 1024;
 const LARGEST_MESSAGE: usize = 45 * 1024;
-/// The end of the year 9999, which is as far as a date can be written.
-const LAST_MILLISECOND: u64 = 253_402_300_799_999;
 
 #[derive(Args)]
 pub(super) struct Tail {
@@ -108,8 +106,7 @@ pub(super) async fn tail(admin: &AdminClient, Tail { name, count, from, follow }
 }
 
 fn line(message: &Value) -> String {
-    let millis = message["written-at-ms"].as_u64().unwrap_or(0).min(LAST_MILLISECOND);
-    let time = humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(millis));
+    let time = instant_cell(&message["written-at-ms"]);
     let (body, count) = (message["body"].as_str().unwrap_or_default(), &message["messages"]);
     let mut text = match (message["format"].as_str(), message["compression"].as_str()) {
         (Some("batch"), Some(codec)) => format!("[{count} messages, compressed with {codec}]"),
