@@ -94,6 +94,7 @@ def test_a_policy_is_tags_and_changes_whole_or_not_at_all(admin, sqs, queue):
     policy = "queues", "policy"
     run(*policy, "set", queue, "weight:a=b=3", "fairtail:dedicated=a=b", "max-age=5m", admin)
     run(*policy, "unset", queue, "max-age", admin)
+    assert "not set" in run(*policy, "unset", queue, "wieght", admin, stdout=subprocess.DEVNULL)
     assert "a weight is" in run(*policy, "set", queue, "cells=2", "weight=lots", admin, code=2)
     assert data(*policy, "show", queue, admin) == {"weight:a=b": "3", "dedicated": "a=b"}
     assert {"KEY": "weight:a=b", "VALUE": "3"} in rows(run(*policy, "show", queue, admin))
@@ -328,3 +329,8 @@ def test_a_check_takes_variables_and_flags_as_serve_does(tmp_path):
     # A node that has run may have been given users since.
     (tmp_path / "fairtail-data" / "logs").mkdir(parents=True)
     assert "unless the node has users" in run(*check, cwd=tmp_path, stdout=subprocess.DEVNULL)
+
+
+def test_a_file_in_another_encoding_gets_the_line(tmp_path):
+    (tmp_path / "node.toml").write_bytes("\n# Zürich".encode("latin-1"))
+    assert "line 2: this is not UTF-8" in run("config", "check", tmp_path / "node.toml", code=2)

@@ -22,5 +22,5 @@ pub use engine::run;
 pub use outcome::{Outcome, TenantOutcome};
 pub use policy::{Mode, Tags};
 pub use report::{Report, table};
-pub use text::{decode, line_of, nearest, printable};
+pub use text::{nearest, printable};
 pub use workload::{Consumer, Options, Workload};

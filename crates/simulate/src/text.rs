@@ -3,7 +3,7 @@
 use fairtail_queue::Millis;
 
 /// A file's text, without its byte-order mark.
-pub fn decode(bytes: &[u8]) -> Result<&str, String> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<&str, String> {
     const FIX: &str = "save it as UTF-8 text (in a spreadsheet, as \"CSV UTF-8\")";
     if bytes.contains(&0) {
         return Err(format!("it is UTF-16, a workbook or another binary format; {FIX}"));
@@ -15,7 +15,7 @@ pub fn decode(bytes: &[u8]) -> Result<&str, String> {
 }
 
 /// The line of a byte. A line ends with LF, CRLF or CR.
-pub fn line_of(bytes: &[u8], position: usize) -> usize {
+pub(crate) fn line_of(bytes: &[u8], position: usize) -> usize {
     let ends =
         |&n: &usize| bytes[n] == b'\n' || bytes[n] == b'\r' && bytes.get(n + 1) != Some(&b'\n');
     1 + (0..position.min(bytes.len())).filter(ends).count()

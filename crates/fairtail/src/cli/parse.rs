@@ -38,7 +38,7 @@ pub(super) fn parse(words: Vec<OsString>) -> Outcome<Command> {
         _ => &None,
     };
     let Some(path) = config else { return Ok(parsed) };
-    let File { defaults, queues, users, mut origins } =
+    let (File { defaults, queues, users }, mut origins) =
         config_file::read(path, &Serve::augment_args(clap::Command::new("serve")))
             .map_err(Failure::bad_input)?;
     let (mut parsed, _) = parse(command.mut_subcommands(|subcommand| {

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::Outcome;
 use super::client::{AdminClient, encoded};
 use super::confirm::Confirm;
-use super::output::{cell, items, print_fields, print_table, time_cell};
+use super::output::{cell, items, note, print_fields, print_table, time_cell};
 
 const QUEUES: &str = "/api/v1/queues";
 
@@ -136,7 +136,12 @@ pub(super) async fn run(Queues { admin, action }: Queues) -> Outcome {
             change_policy(&admin, &queue, change.collect()).await
         }
         Action::Policy(Policy::Unset { queue, keys }) => {
-            let change = keys.iter().map(|key| (policy_key(key).into(), Value::Null));
+            let (before, keys) = (admin.get::<Value>(&path(&queue)).await?, keys.iter().map(|key| policy_key(key)));
+            // After a typo, a limit would stay in force unnoticed.
+            for key in keys.clone().filter(|key| before["policy"].get(key).is_none()) {
+                note(format!("warning: {key:?} is not set"));
+            }
+            let change = keys.map(|key| (key.into(), Value::Null));
             change_policy(&admin, &queue, change.collect()).await
         }
     }

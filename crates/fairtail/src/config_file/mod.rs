@@ -11,7 +11,7 @@ use std::io::Read;
 use std::path::Path;
 
 use fairtail_broker::users::User;
-use fairtail_simulate::{decode, line_of, nearest};
+use fairtail_simulate::nearest;
 use fairtail_sqs::Definition;
 use serde::Deserialize;
 use toml::Spanned;
@@ -28,7 +28,6 @@ pub(crate) struct File {
     pub defaults: BTreeMap<String, String>,
     pub queues: Vec<Definition>,
     pub users: Vec<User>,
-    pub origins: Origins,
 }
 
 type Fields = BTreeMap<Spanned<String>, toml::Value>;
@@ -48,7 +47,7 @@ struct Tables<Queue> {
 /// The keys at the top of the file.
 struct Flags<'a>(&'a clap::Command);
 
-pub(crate) fn read(path: &Path, flags: &clap::Command) -> Result<File, String> {
+pub(crate) fn read(path: &Path, flags: &clap::Command) -> Result<(File, Origins), String> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path)
         .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
@@ -61,13 +60,15 @@ pub(crate) fn read(path: &Path, flags: &clap::Command) -> Result<File, String> {
             LARGEST_FILE >> 20
         ));
     }
-    let text = decode(&bytes).map_err(|problem| format!("{}, {problem}", path.display()))?;
-    parse(text, &Flags(flags), Origins::new(path, text)).map_err(|(position, problem)| {
-        format!("{}, line {}: {problem}", path.display(), line_of(text.as_bytes(), position))
-    })
+    let mut origins = Origins::new(path, &bytes);
+    let parsed = str::from_utf8(&bytes)
+        .map_err(|error| (error.valid_up_to(), "this is not UTF-8; save the file as UTF-8 text".into()))
+        .and_then(|text| parse(text, &Flags(flags), &mut origins));
+    let file = parsed.map_err(|(position, problem)| origins.at(position, &problem))?;
+    Ok((file, origins))
 }
 
-fn parse(text: &str, flags: &Flags<'_>, mut origins: Origins) -> Result<File, Problem> {
+fn parse(text: &str, flags: &Flags<'_>, origins: &mut Origins) -> Result<File, Problem> {
     let malformed = |error| malformed(&error, text, flags);
     let mut defaults = BTreeMap::new();
     for (key, value) in toml::from_str::<Fields>(text).map_err(malformed)? {
@@ -89,8 +90,8 @@ fn parse(text: &str, flags: &Flags<'_>, mut origins: Origins) -> Result<File, Pr
     let tables = toml::from_str::<Tables<Fields>>(text).map_err(malformed)?;
     tables.queues.iter().try_for_each(|queue| queues::check_keys(queue, flags))?;
     let declared = toml::from_str::<Tables<queues::Queue>>(text).map_err(malformed)?.queues;
-    let queues = queues::read(declared, &mut origins)?;
-    Ok(File { defaults, queues, users: users::read(tables.users, flags)?, origins })
+    let queues = queues::read(declared, origins)?;
+    Ok(File { defaults, queues, users: users::read(tables.users, flags)? })
 }
 
 /// Keys may have any case, and `_` for `-`.
@@ -108,7 +109,7 @@ fn malformed(error: &toml::de::Error, text: &str, flags: &Flags<'_>) -> Problem 
         return (position, "this line is not valid TOML; a secret is a string, in quotes".into());
     }
     // Only a known key is named: any other word may be a secret.
-    let first_word = spelt_as_flag(line.split(['=', ':']).next().unwrap_or_default().trim());
+    let first_word = spelt_as_flag(line.split(['=', ':']).next().unwrap_or_default().trim_start_matches('\u{feff}').trim());
     let mut known = flags.names().chain(queues::known_keys()).chain(crate::user_fields::KEYS);
     match known.find(|key| key.eq_ignore_ascii_case(&first_word)) {
         Some(key) => (position, format!("at {key:?}: {message}")),

@@ -13,8 +13,8 @@ pub(crate) struct Origins {
 }
 
 impl Origins {
-    pub(super) fn new(path: &Path, text: &str) -> Self {
-        let line_ends = text.match_indices('\n').map(|(position, _)| position).collect();
+    pub(super) fn new(path: &Path, text: &[u8]) -> Self {
+        let line_ends = (0..text.len()).filter(|&position| text[position] == b'\n').collect();
         Self { path: path.into(), line_ends, mentions: Vec::new() }
     }
 
@@ -38,6 +38,10 @@ impl Origins {
             Some((problem.find(mention)?, std::cmp::Reverse(mention.len()), *position))
         });
         let Some((.., position)) = found.min() else { return problem };
+ self.at(position, &problem)
+ }
+
+ pub(super) fn at(&self, position: usize, problem: &str) -> String {
         let line = 1 + self.line_ends.partition_point(|&end| end < position);
         format!("{}, line {line}: {problem}", self.path.display())
     }
