@@ -109,24 +109,24 @@ fn check_queues(flags: &Serve, doubts: &mut Vec<String>) -> Result<(), String> {
         {
             let Some(target) = target else { continue };
             let problem =
-                |rest: &str| format!("the queue {name:?}: {key} names {target:?}, {rest}");
+                |rest: &str| format!("the queue {name:?}: {key}: the queue {target} {rest}");
             let refuses =
                 |target: &Definition| key != SHED_TO && !target.takes_dead_letters_of(name);
             if key == SHED_TO && target == name {
-                return Err(problem("which is itself; name another queue"));
+                return Err(problem("is this one; name another"));
             }
             if is_fifo(name) != is_fifo(target) {
-                return Err(problem("but both must be FIFO, or neither"));
+                return Err(problem("is of the other type; both are FIFO, or neither"));
             }
             match declared.get(target) {
                 Some(target) if refuses(target) => {
-                    return Err(problem("whose RedriveAllowPolicy does not allow that"));
+                    return Err(problem("has a RedriveAllowPolicy that does not allow this one"));
                 }
                 Some(_) => {}
                 None if has_history(flags) => {
-                    doubts.push(problem("which must exist already, since it is not declared"))
+                    doubts.push(problem("is not declared, so it must exist already"))
                 }
-                None => return Err(problem("which does not exist; declare it too")),
+                None => return Err(problem("does not exist; declare it too")),
             }
         }
     }

@@ -136,7 +136,8 @@ pub(super) async fn run(Queues { admin, action }: Queues) -> Outcome {
             change_policy(&admin, &queue, change.collect()).await
         }
         Action::Policy(Policy::Unset { queue, keys }) => {
-            let (before, keys) = (admin.get::<Value>(&path(&queue)).await?, keys.iter().map(|key| policy_key(key)));
+            let (before, keys) =
+                (admin.get::<Value>(&path(&queue)).await?, keys.iter().map(|key| policy_key(key)));
             // After a typo, a limit would stay in force unnoticed.
             for key in keys.clone().filter(|key| before["policy"].get(key).is_none()) {
                 note(format!("warning: {key:?} is not set"));

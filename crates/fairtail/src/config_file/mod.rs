@@ -62,7 +62,9 @@ pub(crate) fn read(path: &Path, flags: &clap::Command) -> Result<(File, Origins)
     }
     let mut origins = Origins::new(path, &bytes);
     let parsed = str::from_utf8(&bytes)
-        .map_err(|error| (error.valid_up_to(), "this is not UTF-8; save the file as UTF-8 text".into()))
+        .map_err(|error| {
+            (error.valid_up_to(), "this is not UTF-8; save the file as UTF-8 text".into())
+        })
         .and_then(|text| parse(text, &Flags(flags), &mut origins));
     let file = parsed.map_err(|(position, problem)| origins.at(position, &problem))?;
     Ok((file, origins))
@@ -109,7 +111,9 @@ fn malformed(error: &toml::de::Error, text: &str, flags: &Flags<'_>) -> Problem 
         return (position, "this line is not valid TOML; a secret is a string, in quotes".into());
     }
     // Only a known key is named: any other word may be a secret.
-    let first_word = spelt_as_flag(line.split(['=', ':']).next().unwrap_or_default().trim_start_matches('\u{feff}').trim());
+    let first_word = spelt_as_flag(
+        line.split(['=', ':']).next().unwrap_or_default().trim_start_matches('\u{feff}').trim(),
+    );
     let mut known = flags.names().chain(queues::known_keys()).chain(crate::user_fields::KEYS);
     match known.find(|key| key.eq_ignore_ascii_case(&first_word)) {
         Some(key) => (position, format!("at {key:?}: {message}")),

@@ -38,10 +38,10 @@ impl Origins {
             Some((problem.find(mention)?, std::cmp::Reverse(mention.len()), *position))
         });
         let Some((.., position)) = found.min() else { return problem };
- self.at(position, &problem)
- }
+        self.at(position, &problem)
+    }
 
- pub(super) fn at(&self, position: usize, problem: &str) -> String {
+    pub(super) fn at(&self, position: usize, problem: &str) -> String {
         let line = 1 + self.line_ends.partition_point(|&end| end < position);
         format!("{}, line {line}: {problem}", self.path.display())
     }

@@ -32,7 +32,7 @@ const ATTRIBUTES: [&str; 15] = [
 
 #[derive(Deserialize)]
 pub(super) struct Queue {
-    name: Spanned<String>,
+    name: String,
     #[serde(default)]
     attributes: Fields,
     #[serde(default)]
@@ -69,14 +69,15 @@ pub(super) fn read(
     origins: &mut Origins,
 ) -> Result<Vec<Definition>, Problem> {
     let (mut names, mut queues) = (BTreeSet::new(), Vec::new());
-    for queue in tables.iter().map(Spanned::get_ref) {
-        let (start, name) = (queue.name.span().start, queue.name.get_ref());
+    for table in &tables {
+        let (start, queue) = (table.span().start, table.get_ref());
+        let name = &queue.name;
         let here = |(start, problem): Problem| (start, format!("the queue {name:?}: {problem}"));
         if !names.insert(name) {
             return Err(here((start, "it is declared twice; remove one".into())));
         }
         let defined = Definition::new(name, &texts(&queue.attributes), texts(&queue.tags));
-        queues.push(defined.map_err(|error| here(queue.blame(error.message)))?);
+        queues.push(defined.map_err(|error| here(queue.blame(error.message, start)))?);
         origins.add_queue(name, None, start);
         for key in queue.keys() {
             origins.add_queue(name, Some(key.get_ref()), key.span().start);
@@ -91,12 +92,12 @@ impl Queue {
     }
 
     /// Finds the key that a refusal is about.
-    fn blame(&self, refusal: String) -> Problem {
+    fn blame(&self, refusal: String, heading: usize) -> Problem {
         let named = self.keys().filter_map(|key| {
             let at = refusal.find(key.get_ref()).filter(|_| self.is_refusable(key))?;
             Some((at, std::cmp::Reverse(key.get_ref().len()), key))
         });
-        let Some((.., key)) = named.min() else { return (self.name.span().start, refusal) };
+        let Some((.., key)) = named.min() else { return (heading, refusal) };
         (key.span().start, self.misspelt(key).unwrap_or(refusal))
     }
 
