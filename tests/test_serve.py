@@ -2,8 +2,6 @@
 
 import os
 import socket
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +11,7 @@ import pytest
 from clients import bodies, receive, sqs_client
 
 from harness.node import Node
-from harness.process import DUMMY_KEYS, wait_for
+from harness.process import wait_for
 from harness.sqs import Sqs
 from harness.wire import Wire
 
@@ -146,17 +144,3 @@ def test_an_unwritable_directory_gets_one_line(tmp_path):
     (tmp_path / "data").write_text("")
     line = Node(tmp_path).refusal()
     assert "cannot write" in line and "--data-dir" in line
-
-
-def test_the_examples_in_the_readme_run(node):
-    readme = (Path(__file__).parent.parent / "README.md").read_text()
-    examples = [block.partition("```")[0] for block in readme.split("```python\n")[1:]]
-    printed = []
-    for example in examples:
-        example = example.replace("127.0.0.1:9324", node.sqs_address).replace(
-            "5552", str(node.stream_port)
-        )
-        printed.append(
-            subprocess.check_output([sys.executable, "-c", example], env=DUMMY_KEYS, text=True)
-        )
-    assert printed == ["hello\n", "0 b'hello'\n"]

@@ -1,0 +1,111 @@
+"""Runs what a deployment's files say as processes. Only hosts, ports and paths are rewritten."""
+
+import json
+import re
+from collections import defaultdict
+from functools import cache
+
+import rstream
+from clients import bodies, receive, sqs_client, subscribe, take
+from installs import output_of, python_with
+
+from harness.node import Node
+from harness.process import ROOT, built, lasting_port
+
+DEPLOY = ROOT / "deploy"
+ANYWHERE = "0.0.0.0"
+
+
+@cache
+def image():
+    """The Dockerfile's last stage."""
+    stage = (ROOT / "Dockerfile").read_text().rpartition("\nFROM ")[2]
+
+    def instruction(name):
+        return re.findall(rf"^{name} (.*)", stage, re.MULTILINE)
+
+    assert json.loads(*instruction("ENTRYPOINT")) == ["/usr/local/bin/fairtail"]
+    return {
+        "env": dict(pair.split("=") for pair in instruction("ENV")),
+        "command": json.loads(*instruction("CMD")),
+    }
+
+
+def kubernetes_tools():
+    return python_with("kubernetes-validate", "kubernetes-validate==1.37.0")
+
+
+@cache
+def kubernetes():
+    """Each object, by its kind and name."""
+    to_json = "import json, sys, yaml; print(json.dumps(list(yaml.safe_load_all(sys.stdin))))"
+    text = "---\n".join(path.read_text() for path in DEPLOY.glob("kubernetes*.yaml"))
+    objects = json.loads(output_of([kubernetes_tools() / "python", "-c", to_json], input=text))
+    return {(one["kind"], one["metadata"]["name"]): one for one in objects}
+
+
+class Network:
+    """Gives each port of each host a loopback port."""
+
+    def __init__(self, hosts, published=()):
+        """`published` gives the host and port behind each port of the machine itself."""
+        self.hosts, self.published = set(hosts), dict(published)
+        self.ports = defaultdict(lasting_port)
+
+    def address(self, host, port):
+        if host == "127.0.0.1":
+            host, port = self.published[int(port)]
+        assert host in self.hosts, f"{host} would not resolve"
+        return f"127.0.0.1:{self.ports[host, int(port)]}"
+
+    def rewrite(self, text, own_host, mounts):
+        def address(match):
+            return self.address(own_host if match[1] == ANYWHERE else match[1], match[2])
+
+        def path(match):
+            [mount] = [mount for mount in mounts if f"{match[0]}/".startswith(f"{mount}/")]
+            return f"{mounts[mount]}{match[0].removeprefix(mount)}"
+
+        text = re.sub(r"(?<![\w:/])/[\w./-]+", path, text)
+        return re.sub(r"([\w.-]+):(\d+)", address, text)
+
+
+class Program(Node):
+    """A node with no flag and no variable of the harness's, but for the log's format."""
+
+    def __init__(self, directory, command, env):
+        super().__init__(directory)
+        self.words, self.env = [str(word) for word in command], env
+
+    def command(self):
+        return self.words
+
+
+def container(directory, network, host, arguments, env, mounts):
+    """A node as the image would run it."""
+    arguments = [network.rewrite(word, host, mounts) for word in arguments or image()["command"]]
+    env = {
+        name: value if name == "FAIRTAIL_SECRET" else network.rewrite(value, host, mounts)
+        for name, value in (image()["env"] | env).items()
+    }
+    return Program(directory, [built("fairtail"), *arguments], env)
+
+
+async def write_to_both(node, login):
+    sqs = sqs_client(node, login=login)
+    sqs.send_message(QueueUrl=sqs.create_queue(QueueName="jobs")["QueueUrl"], MessageBody="job")
+    async with stream_client(rstream.Producer, node, login) as producer:
+        await producer.create_stream("events")
+        await producer.send_wait("events", b"event")
+
+
+async def read_from_both(node, login):
+    sqs = sqs_client(node, login=login)
+    queue = sqs.get_queue_url(QueueName="jobs")["QueueUrl"]
+    assert bodies(receive(sqs, queue, WaitTimeSeconds=20, VisibilityTimeout=0)) == ["job"]
+    async with stream_client(rstream.Consumer, node, login) as consumer:
+        assert await take(await subscribe(consumer, "events"), 1) == [(0, b"event")]
+
+
+def stream_client(kind, node, login):
+    return kind("127.0.0.1", node.stream_port, username=login[0], password=login[1])
