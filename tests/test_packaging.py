@@ -25,7 +25,9 @@ async def serves_everything(binary, home):
         await read_from_both(node, GUEST)
         with urlopen(f"{node.admin_url}/") as page:
             assert page.headers.get_content_type() == "text/html"
-            files = re.findall(r'<(?:script|link)\b[^>]* (?:src|href)="(.*?)"', page.read().decode())
+            files = re.findall(
+                r'<(?:script|link)\b[^>]* (?:src|href)="(.*?)"', page.read().decode()
+            )
         assert {".js", ".css"} <= {Path(file).suffix for file in files}
         for file in files:
             with urlopen(urljoin(f"{node.admin_url}/", file)) as answer:
@@ -57,19 +59,28 @@ def scratch():
     shutil.rmtree(home)
 
 
-@pytest.mark.timeout(900)
-async def test_an_install_from_a_git_url(tmp_path, scratch):
-    repository = scratch / "fairtail.git"
-    commit_the_checkout(repository)
-    [line] = re.findall(r"^cargo install .*--git .*", (ROOT / "docs/install.md").read_text(), re.M)
-    command = line.partition("#")[0].replace("URL", repository.as_uri()).split()
-    command += ["--debug", f"--root={tmp_path}", f"--target-dir={scratch}/target"]
+def install(page, home, scratch, cwd):
+    """Runs a page's last `cargo install`, without optimising, and returns what Cargo says."""
+    line = re.findall(r"^cargo install [^#\n]*", (ROOT / page).read_text(), re.MULTILINE)[-1]
+    command = [word.replace("URL", (scratch / "fairtail.git").as_uri()) for word in line.split()]
+    command += ["--debug", f"--root={home}", f"--target-dir={scratch}/target"]
     env = os.environ | {"CARGO_INCREMENTAL": "0", "CARGO_TERM_COLOR": "never"}
-    ended = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-    print(ended.stderr)
-    assert ended.returncode == 0 and "Compiling fairtail v" in ended.stderr
-    assert os.listdir(tmp_path / "bin") == ["fairtail"]
-    await serves_everything(tmp_path / "bin" / "fairtail", tmp_path / "home")
+    ended = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    assert os.listdir(home / "bin") == ["fairtail"]
+    return ended.stderr
+
+
+@pytest.mark.timeout(900)
+async def test_an_install_from_a_git_url_and_from_a_path(tmp_path, scratch):
+    commit_the_checkout(scratch / "fairtail.git")
+    said = install("docs/install.md", tmp_path / "git", scratch, cwd=tmp_path)
+    assert "Installing fairtail v" in said and "fairtail.git#" in said
+    assert "Compiling fairtail v" in said
+    await serves_everything(tmp_path / "git/bin/fairtail", tmp_path / "git")
+    # These are the same sources, so Cargo may use that build again.
+    install("README.md", tmp_path / "path", scratch, cwd=ROOT)
+    await serves_everything(tmp_path / "path/bin/fairtail", tmp_path / "path")
 
 
 async def test_an_install_from_a_release_archive(tmp_path):
