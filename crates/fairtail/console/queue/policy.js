@@ -1,0 +1,127 @@
+// Reads a queue's policy, and edits it: the whole queue's, or one tenant's limits.
+
+import { ApiError, call } from "../api.js";
+import { h } from "../dom.js";
+import { causeOf } from "../format.js";
+import { openForm } from "../parts/dialog.js";
+import { Field, select, textInput } from "../parts/form.js";
+import { name } from "../parts/pieces.js";
+
+/** @typedef {[key: string, usual: string, hint: string]} Setting */
+
+const MODES = {
+  fair: "equal worker time",
+  shared: "arrival order",
+  "per-tenant": "tenants take turns",
+  cells: "cells take turns",
+  shuffle: "shuffled shards",
+  overflow: "noisy tenants last",
+};
+
+/** What can be set for one tenant. @type {Setting[]} */
+const RULES = [
+  ["max-in-flight", "off", "Messages with workers at once. The rest wait."],
+  ["receive-rate", "off", "Deliveries a second. The rest wait."],
+  ["send-rate", "off", "Sends a second. The rest are refused."],
+  ["max-backlog", "off", "Messages waiting. Further sends are refused."],
+  ["weight", "1", "Share of worker time, against other tenants."],
+  ["max-age", "off", "Such as 5m. Older messages are shed."],
+];
+
+/** @type {Setting[]} */
+const SETTINGS = [
+  ["headroom", "auto", "Workers kept free: auto, off or a number."],
+  ["dedicated", "none", "Tenants with their own lane, space-separated."],
+  ["cells", "4", "Lanes, under cells."],
+  ["shards", "100", "Lanes, under shuffle."],
+  ["shards-per-tenant", "5", "Each tenant’s lanes, under shuffle."],
+  ["shed-to", "none", "The queue that takes shed messages."],
+  ["max-delay", "15m", "The longest DelaySeconds."],
+];
+
+/** @param {Queue} queue */
+export const isolationOf = (queue) => queue.policy.isolation?.trim().toLowerCase() ?? "fair";
+
+/** Such as `weight 3`. @param {Policy} policy @param {string} tenant */
+export function rulesOf(policy, tenant) {
+  return RULES.flatMap(([key]) => {
+    const value = policy[`${key}:${tenant}`];
+    return value === undefined ? [] : [`${key} ${value}`];
+  });
+}
+
+/** Those with rules of their own. A tenant's name may hold colons. @param {Policy} policy */
+export function tenantsOf(policy) {
+  const keys = Object.keys(policy).filter((key) => key.includes(":"));
+  return [...new Set(keys.map((key) => key.slice(key.indexOf(":") + 1)))].sort();
+}
+
+/** @param {Queue} queue @param {string} tenant */
+export function openLimits(queue, tenant) {
+  if (tenant === "") {
+    openPolicy(queue, "Messages with no group id have no limits of their own. Those for each tenant hold for them.");
+    return;
+  }
+  const fields = new Map(RULES.map(([key, usual, hint]) => {
+    return fieldOf(queue, `${key}:${tenant}`, [key, queue.policy[key] ?? usual, hint]);
+  }));
+  openForm({
+    title: ["Limit ", name(tenant)],
+    content: [h("p", {}, "Limits apply at once. An empty field follows the queue’s policy."), grid(fields)],
+    action: "Apply",
+    submit: saver(queue, fields, ["Saved the limits of ", name(tenant)]),
+  });
+}
+
+/** @param {Queue} queue @param {string} [preface] */
+export function openPolicy(queue, preface = "A change applies at once. An empty field has its default.") {
+  const modes = select(Object.entries(MODES).map(([mode, gist]) => [mode, `${mode}: ${gist}`]), isolationOf(queue));
+  const settings = new Map([
+    ["isolation", new Field("isolation", "Whose message goes out next.", modes)],
+    ...SETTINGS.map((setting) => fieldOf(queue, setting[0], setting)),
+  ]);
+  const rules = new Map(RULES.map((rule) => fieldOf(queue, rule[0], rule)));
+  openForm({
+    title: ["Policy of ", name(queue.name)],
+    content: [h("p", {}, preface), grid(settings), h("h3", {}, "For each tenant"), grid(rules)],
+    action: "Save",
+    style: "large",
+    submit: saver(queue, new Map([...settings, ...rules]), "Saved the policy"),
+  });
+}
+
+/** @param {Queue} queue @param {string} key @param {Setting} setting @returns {[string, Field]} */
+function fieldOf(queue, key, [label, placeholder, hint]) {
+  return [key, new Field(label, hint, textInput({ value: queue.policy[key], placeholder }))];
+}
+
+/** @param {Map<string, Field>} fields */
+const grid = (fields) => h("div", { class: "fields" }, [...fields.values()].map(({ element }) => element));
+
+/**
+ * Sends only what was edited, so that it undoes no change that someone else has made meanwhile.
+ * @param {Queue} queue @param {Map<string, Field>} fields @param {import("../dom.js").Child} news
+ */
+function saver(queue, fields, news) {
+  const typed = () => [...fields].map(([key, { control }]) => [key, control.value.trim() || null]);
+  const before = typed();
+  return async () => {
+    const edits = typed().filter(([, value], at) => value !== before[at][1]);
+    if (edits.length === 0) return "Nothing was changed";
+    try {
+      await call("PATCH", ["queues", queue.name, "policy"], { body: Object.fromEntries(edits) });
+      return news;
+    } catch (error) {
+      const field = error instanceof ApiError && blamed(fields, error.message);
+      if (!field) throw error;
+      field.refuse(causeOf(error));
+    }
+  };
+}
+
+/** The field of the first tag that a refusal names. @param {Map<string, Field>} fields @param {string} cause */
+function blamed(fields, cause) {
+  const named = cause.slice(cause.indexOf("fairtail:"));
+  const keys = [...fields.keys()].filter((key) => named.startsWith(`fairtail:${key}`));
+  return fields.get(keys.sort((a, b) => b.length - a.length)[0]);
+}
