@@ -65,6 +65,9 @@ impl Broker {
                     Purge,
                     Describe,
                     TakeCensus,
+                    queue::tenants::DescribeTenant,
+                    queue::tenants::Peek,
+                    queue::tenants::PurgeTenant,
                     queue::SettingsChange
                 )
             }
