@@ -65,7 +65,8 @@ function nodesOf(child) {
 }
 
 /** @param {Node} node */
-const kindOf = (node) => `${node.nodeName} ${node instanceof Element ? node.getAttribute("data-key") : ""}`;
+const kindOf = (node) =>
+  `${node.nodeName} ${node instanceof Element ? node.getAttribute("data-key") : ""}`;
 
 /** @param {Element} parent @param {Node[]} wanted */
 function patchChildren(parent, wanted) {

@@ -9,9 +9,22 @@ const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumFraction
 /** @typedef {[size: number, name: string][]} Units Largest first. */
 
 /** @type {Units} */
-export const TIME_UNITS = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "min"], [1000, "s"], [1, "ms"]];
+export const TIME_UNITS = [
+  [86_400_000, "d"],
+  [3_600_000, "h"],
+  [60_000, "min"],
+  [1000, "s"],
+  [1, "ms"],
+];
 /** @type {Units} */
-const SIZE_UNITS = [[1e15, "PB"], [1e12, "TB"], [1e9, "GB"], [1e6, "MB"], [1e3, "kB"], [1, "B"]];
+const SIZE_UNITS = [
+  [1e15, "PB"],
+  [1e12, "TB"],
+  [1e9, "GB"],
+  [1e6, "MB"],
+  [1e3, "kB"],
+  [1, "B"],
+];
 
 /** @param {number} value */
 const rounded = (value) => (value < 10 ? ROUGH : WHOLE).format(value);
@@ -49,5 +62,7 @@ export const legibleLines = (text) => text.replace(/[^\n\t]+/g, legible);
 /** An error's cause, as a sentence. @param {unknown} error */
 export function causeOf(error) {
   const cause = legible(error instanceof Error ? error.message : String(error));
-  return cause.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1)).replace(/\.?$/, ".");
+  return cause
+    .replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1))
+    .replace(/\.?$/, ".");
 }

@@ -30,7 +30,10 @@ function pageToShow() {
   if (section === "streams" && names.length === 2) return streamPage(names[0], names[1]);
   if (section === "cluster" && names.length === 0) return clusterPage();
   const wayOut = h("a", { href: "#/queues" }, "See the queues");
-  return { title: "Not found", content: h("div", { class: "card" }, emptyState("There is no such page", wayOut)) };
+  return {
+    title: "Not found",
+    content: h("div", { class: "card" }, emptyState("There is no such page", wayOut)),
+  };
 }
 
 /** @param {AbortSignal} signal */

@@ -12,7 +12,11 @@ const REPLICA_COLUMNS = [
   { title: "Name", cell: (replica) => h("a", { href: linkOf(replica) }, name(replica.name)) },
   { title: "Kind", style: "word", cell: (replica) => replica.kind },
   { title: "On node", style: "word", cell: (replica) => `${replica.node}` },
-  { title: "Entries behind", style: "figure wide", cell: (replica) => count(replica["behind-entries"]) },
+  {
+    title: "Entries behind",
+    style: "figure wide",
+    cell: (replica) => count(replica["behind-entries"]),
+  },
 ];
 
 /** @returns {import("../parts/page.js").Page} */
@@ -25,10 +29,26 @@ export function clusterPage() {
   const nodes = new Table(
     [
       { title: "Node", cell: (node) => described(cluster, node) },
-      { title: "State", style: "word", cell: (node) => badge(node.state, node.state === "up" ? "good" : "bad") },
-      { title: "Role", style: "word optional", cell: (node) => (node.role === "active" ? node.role : badge(node.role, "noisy")) },
-      { title: "Address", style: "optional", cell: (node) => (node.address ? name(node.address) : muted(UNKNOWN)) },
-      { title: "Zone", style: "word optional", cell: (node) => (node.zone ? name(node.zone) : muted(UNKNOWN)) },
+      {
+        title: "State",
+        style: "word",
+        cell: (node) => badge(node.state, node.state === "up" ? "good" : "bad"),
+      },
+      {
+        title: "Role",
+        style: "word optional",
+        cell: (node) => (node.role === "active" ? node.role : badge(node.role, "noisy")),
+      },
+      {
+        title: "Address",
+        style: "optional",
+        cell: (node) => (node.address ? name(node.address) : muted(UNKNOWN)),
+      },
+      {
+        title: "Zone",
+        style: "word optional",
+        cell: (node) => (node.zone ? name(node.zone) : muted(UNKNOWN)),
+      },
       { title: "Replicas", style: "figure", cell: (node) => count(node.replicas) },
       { title: "Leaders", style: "figure", cell: (node) => count(node.leaders) },
     ],
@@ -38,7 +58,12 @@ export function clusterPage() {
   const replicasShown = muted();
   return {
     title: "Cluster",
-    content: [found, tiles, card("Nodes", null, nodes.element), card("Replicas catching up", replicasShown, replicas.element)],
+    content: [
+      found,
+      tiles,
+      card("Nodes", null, nodes.element),
+      card("Replicas catching up", replicasShown, replicas.element),
+    ],
     async load(signal) {
       cluster = await call("GET", ["cluster"], { signal });
       const { "catching-up": late, "catching-up-total": allLate } = cluster;
@@ -67,20 +92,30 @@ function linkOf({ kind, name, "virtual-host": host }) {
 /** @param {Cluster} cluster @param {Member} node */
 function described(cluster, { id }) {
   const leads = id === cluster["catalogue-leader"];
-  return inline(h("b", {}, `${id}`), id === cluster.node && badge("this node"), leads && badge("catalogue leader", "quiet"));
+  return inline(
+    h("b", {}, `${id}`),
+    id === cluster.node && badge("this node"),
+    leads && badge("catalogue leader", "quiet"),
+  );
 }
 
 /** @param {Cluster} cluster @param {number} down */
 function finding(cluster, down) {
   if (!cluster.majority) {
-    const detail = "Nothing can be created or deleted until more nodes are back. What it shows here may be out of date.";
+    const detail =
+      "Nothing can be created or deleted until more nodes are back. What it shows here may be out of date.";
     return verdict("bad", "This node does not reach a majority", detail);
   }
   if (down > 0) {
     const detail = `A majority is up. Queues and streams short of a replica: ${count(cluster.degraded)}.`;
     return verdict("noisy", `${counted(down, "node")} out of reach`, detail);
   }
-  if (cluster.nodes.length === 1) return verdict("good", "The node is up", "It runs alone, so it holds the only replicas.");
+  if (cluster.nodes.length === 1)
+    return verdict("good", "The node is up", "It runs alone, so it holds the only replicas.");
   const isSettling = cluster.moving > 0 || cluster["catching-up-total"] > 0;
-  return verdict("good", "All nodes are up", isSettling ? "Some replicas are moving or catching up." : "Every replica is in place.");
+  return verdict(
+    "good",
+    "All nodes are up",
+    isSettling ? "Some replicas are moving or catching up." : "Every replica is in place.",
+  );
 }

@@ -20,7 +20,11 @@ export function comparePage(names) {
   return {
     title: "Compare",
     parent: ["Queues", "#/queues"],
-    content: h("div", { class: "columns" }, sides.map(({ element }) => element)),
+    content: h(
+      "div",
+      { class: "columns" },
+      sides.map(({ element }) => element),
+    ),
     everyMs: 1000,
     async load(signal) {
       const both = await Promise.all(names.map((queue) => observe(queue, signal)));
@@ -44,8 +48,13 @@ function side(queueName) {
       const isWorse = wait > Math.max(NOTABLE_WAIT_MS, NOTABLE_RATIO * otherWait);
       const isBetter = otherWait > Math.max(NOTABLE_WAIT_MS, NOTABLE_RATIO * wait);
       const link = h("a", { href: queueLink(queueName) }, name(queueName));
-      const noisiest = noisy.length > 0 && inline(muted("Noisy:"), badge(tenantName(noisy[0].name), "noisy"));
-      patch(head, inline(h("h2", {}, link), badge(isolationOf(queue))), noisiest || muted("No tenant is noisy"));
+      const noisiest =
+        noisy.length > 0 && inline(muted("Noisy:"), badge(tenantName(noisy[0].name), "noisy"));
+      patch(
+        head,
+        inline(h("h2", {}, link), badge(isolationOf(queue))),
+        noisiest || muted("No tenant is noisy"),
+      );
       patch(
         tiles,
         tile("Quiet tenants wait", duration(wait), isWorse ? "bad" : isBetter ? "good" : "plain"),

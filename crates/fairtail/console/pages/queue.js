@@ -26,15 +26,31 @@ export function queuePage(queueName) {
     title: queueName,
     parent: ["Queues", "#/queues"],
     beside,
-    content: [found, tiles, h("div", { class: "columns" }, charts.map(({ element }) => element)), tenants.element, policy.element],
+    content: [
+      found,
+      tiles,
+      h(
+        "div",
+        { class: "columns" },
+        charts.map(({ element }) => element),
+      ),
+      tenants.element,
+      policy.element,
+    ],
     everyMs: 1000,
     async load(signal) {
-      const [observation, sought] = await Promise.all([observe(queueName, signal), tenants.lookUp(signal)]);
+      const [observation, sought] = await Promise.all([
+        observe(queueName, signal),
+        tenants.lookUp(signal),
+      ]);
       const { queue, census, samples } = observation;
       patch(
         beside,
         inline(badge(isolationOf(queue)), queue.fifo && badge("FIFO")),
-        inline(button("Compare", () => openCompare(queueName)), button("Edit policy", () => openPolicy(queue))),
+        inline(
+          button("Compare", () => openCompare(queueName)),
+          button("Edit policy", () => openPolicy(queue)),
+        ),
       );
       patch(found, finding(observation));
       patch(
@@ -59,11 +75,15 @@ function policyCard() {
   const table = new Table(
     [
       { title: "Tenant", cell: ({ tenant }) => name(tenant) },
-      { title: "Its own limits", cell: ({ queue, tenant }) => name(rulesOf(queue.policy, tenant).join(", ")) },
+      {
+        title: "Its own limits",
+        cell: ({ queue, tenant }) => name(rulesOf(queue.policy, tenant).join(", ")),
+      },
       {
         title: "Actions",
         style: "actions",
-        cell: ({ queue, tenant }) => button("Edit", () => openLimits(queue, tenant), "small", `Edit ${legible(tenant)}`),
+        cell: ({ queue, tenant }) =>
+          button("Edit", () => openLimits(queue, tenant), "small", `Edit ${legible(tenant)}`),
       },
     ],
     ({ tenant }) => tenant,
@@ -77,7 +97,9 @@ function policyCard() {
     element: card("Policy", null, facts, table.element),
     /** @param {Queue} queue */
     update(queue) {
-      const settings = Object.entries({ isolation: "fair", ...queue.policy }).filter(([key]) => !key.includes(":"));
+      const settings = Object.entries({ isolation: "fair", ...queue.policy }).filter(
+        ([key]) => !key.includes(":"),
+      );
       const deadLetters = queue["dead-letter-queue"];
       patch(
         facts,
@@ -86,14 +108,21 @@ function policyCard() {
         linked("Holds dead letters of", queue["dead-letter-sources"]),
       );
       const none = h("footer", {}, muted("No tenant has limits of its own."));
-      table.update(tenantsOf(queue.policy).map((tenant) => ({ queue, tenant })), none);
+      table.update(
+        tenantsOf(queue.policy).map((tenant) => ({ queue, tenant })),
+        none,
+      );
     },
   };
 }
 
 /** @param {string} queueName */
 function openCompare(queueName) {
-  const other = new Field("With queue", "The two are shown side by side, on the same scales.", textInput({ required: true }));
+  const other = new Field(
+    "With queue",
+    "The two are shown side by side, on the same scales.",
+    textInput({ required: true }),
+  );
   openForm({
     title: ["Compare ", name(queueName)],
     content: other.element,

@@ -13,20 +13,36 @@ const USUAL_SORT = "noisy";
 
 /** @type {import("../parts/table.js").Column<QueueRow>[]} */
 const COLUMNS = [
-  { title: "Queue", sort: "name", cell: (queue) => h("a", { href: queueLink(queue.name) }, name(queue.name)) },
+  {
+    title: "Queue",
+    sort: "name",
+    cell: (queue) => h("a", { href: queueLink(queue.name) }, name(queue.name)),
+  },
   { title: "Noisy tenant", sort: USUAL_SORT, cell: noisiest },
   { title: "Backlog", sort: "backlog", style: "figure", cell: (queue) => count(queue.visible) },
   { title: "Oldest", sort: "age", style: "figure", cell: (queue) => age(queue, "oldest-age-ms") },
-  { title: "Oldest quiet", style: "figure optional", cell: (queue) => age(queue, "quiet-oldest-age-ms") },
+  {
+    title: "Oldest quiet",
+    style: "figure optional",
+    cell: (queue) => age(queue, "quiet-oldest-age-ms"),
+  },
   { title: "In flight", style: "figure optional", cell: (queue) => count(queue["in-flight"]) },
   { title: "Tenants", style: "figure optional", cell: (queue) => count(queue.tenants) },
-  { title: "Isolation", style: "word optional", cell: (queue) => muted(queue.isolation ?? UNKNOWN) },
+  {
+    title: "Isolation",
+    style: "word optional",
+    cell: (queue) => muted(queue.isolation ?? UNKNOWN),
+  },
 ];
 
 /** @returns {import("../parts/page.js").Page} */
 export function queuesPage() {
   let isNewQuery = false;
-  const table = new Table(COLUMNS, (queue) => queue.name, () => pager.rewind());
+  const table = new Table(
+    COLUMNS,
+    (queue) => queue.name,
+    () => pager.rewind(),
+  );
   const pager = new Pager("queue", () => {
     remember({ prefix: pager.filter.value, sort: table.sort === USUAL_SORT ? "" : table.sort });
     isNewQuery = true;
@@ -41,7 +57,10 @@ export function queuesPage() {
     async load(signal) {
       const isByName = table.sort === "name";
       /** @type {Listing & {queues: QueueRow[]}} */
-      const listing = await call("GET", ["queues"], { query: { ...pager.query(isByName), sort: table.sort }, signal });
+      const listing = await call("GET", ["queues"], {
+        query: { ...pager.query(isByName), sort: table.sort },
+        signal,
+      });
       if (isNewQuery) table.release();
       isNewQuery = false;
       const advice = "Create one with any SQS client, and it will show here.";
@@ -60,5 +79,8 @@ function noisiest(queue) {
   if (queue.visible === null) return badge("no answer", "bad");
   if (queue.noisiest === null) return muted(UNKNOWN);
   const others = (queue["noisy-tenants"] ?? 1) - 1;
-  return inline(badge(tenantName(queue.noisiest), "noisy"), others > 0 && muted(`+${count(others)}`));
+  return inline(
+    badge(tenantName(queue.noisiest), "noisy"),
+    others > 0 && muted(`+${count(others)}`),
+  );
 }

@@ -37,13 +37,21 @@ const OFFSET_COLUMNS = [
 const CONSUMER_COLUMNS = [
   {
     title: "Name",
-    cell: (consumer) => inline(consumer.name ? name(consumer.name) : muted("unnamed"), !consumer.active && badge("standby")),
+    cell: (consumer) =>
+      inline(
+        consumer.name ? name(consumer.name) : muted("unnamed"),
+        !consumer.active && badge("standby"),
+      ),
   },
   { title: "Address", cell: (consumer) => name(consumer.address) },
   { title: "User", style: "optional", cell: (consumer) => name(consumer.user ?? UNKNOWN) },
   { title: "Node", style: "word optional", cell: (consumer) => `${consumer.node}` },
   { title: "Offset", style: "figure", cell: (consumer) => count(consumer.offset) },
-  { title: "Lag", style: "figure", cell: (consumer) => count(consumer.active ? consumer.lag : null) },
+  {
+    title: "Lag",
+    style: "figure",
+    cell: (consumer) => count(consumer.active ? consumer.lag : null),
+  },
 ];
 
 /** @param {string} host @param {string} streamName @returns {import("../parts/page.js").Page} */
@@ -60,24 +68,42 @@ export function streamPage(host, streamName) {
     beside: h("div", { class: "beside" }, inline(host !== "/" && badge(name(host)))),
     content: [
       tiles,
-      h("div", { class: "columns" }, card("Storage", null, storage), charts.map(({ element }) => element)),
+      h(
+        "div",
+        { class: "columns" },
+        card("Storage", null, storage),
+        charts.map(({ element }) => element),
+      ),
       card("Consumers", consumersShown, consumers.element),
       card("Stored offsets", offsetsShown, offsets.element),
     ],
     everyMs: 1000,
     async load(signal) {
       /** @type {Stream} */
-      const stream = await call("GET", ["streams", streamName], { query: { "virtual-host": host }, signal });
+      const stream = await call("GET", ["streams", streamName], {
+        query: { "virtual-host": host },
+        signal,
+      });
       const lags = stream.consumers.filter(({ active }) => active).map(({ lag }) => lag);
-      const samples = record(streamLink(host, streamName), { published: stream["next-offset"] ?? 0 }, (rateOf) => ({
-        published: rateOf("published"),
-        lag: lags.length > 0 ? Math.max(...lags) : null,
-      }));
+      const samples = record(
+        streamLink(host, streamName),
+        { published: stream["next-offset"] ?? 0 },
+        (rateOf) => ({
+          published: rateOf("published"),
+          lag: lags.length > 0 ? Math.max(...lags) : null,
+        }),
+      );
       patch(tiles, figures(stream));
       patch(storage, whereabouts(stream));
       for (const chart of charts) chart.update(samples);
-      consumers.update(keyed(stream.consumers), emptyState("No consumers", "No client is subscribed to this stream."));
-      offsets.update(stream["stored-offsets"], emptyState("No stored offsets", "No consumer has stored its place."));
+      consumers.update(
+        keyed(stream.consumers),
+        emptyState("No consumers", "No client is subscribed to this stream."),
+      );
+      offsets.update(
+        stream["stored-offsets"],
+        emptyState("No stored offsets", "No consumer has stored its place."),
+      );
       patch(consumersShown, partOf(stream.consumers.length, stream["consumers-total"]));
       patch(offsetsShown, partOf(stream["stored-offsets"].length, stream["stored-offsets-total"]));
     },
@@ -85,7 +111,8 @@ export function streamPage(host, streamName) {
 }
 
 /** @param {number} shown @param {number} total */
-const partOf = (shown, total) => shown < total && `The ${count(shown)} furthest behind, of ${count(total)}`;
+const partOf = (shown, total) =>
+  shown < total && `The ${count(shown)} furthest behind, of ${count(total)}`;
 
 /** One connection may subscribe many times under one name. @param {Consumer[]} consumers */
 function keyed(consumers) {
@@ -100,7 +127,10 @@ function keyed(consumers) {
 /** @param {Stream} stream */
 function figures(stream) {
   const { "max-age": age, "max-length-bytes": bytes } = stream.retention;
-  const limits = [age && (/^\d+s$/.test(age) ? duration(1000 * parseInt(age)) : age), bytes && size(bytes)];
+  const limits = [
+    age && (/^\d+s$/.test(age) ? duration(1000 * parseInt(age)) : age),
+    bytes && size(bytes),
+  ];
   return [
     tile("Messages", count(stream.messages)),
     tile("First offset", count(stream["first-offset"])),
@@ -118,7 +148,10 @@ function whereabouts(stream) {
   const bar = (label, bytes, tone) => tile(label, meter(size(bytes), bytes ?? 0, most, tone));
   const local = bar("Local", stream["local-bytes"], "quiet");
   if (!stream["has-store"]) {
-    return [h("dl", {}, local), h("p", { class: "muted" }, "There is no object store, so everything stays on local disk.")];
+    return [
+      h("dl", {}, local),
+      h("p", { class: "muted" }, "There is no object store, so everything stays on local disk."),
+    ];
   }
   return h(
     "dl",

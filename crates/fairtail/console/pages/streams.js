@@ -21,9 +21,21 @@ export function streamsPage() {
       { title: "Stream", cell: described },
       { title: "Messages", style: "figure", cell: (stream) => count(stream.messages) },
       { title: "Local", style: "figure", cell: (stream) => size(stream["local-bytes"]) },
-      { title: "In the store", style: "figure", cell: (stream) => ofStore(size(stream["stored-bytes"])) },
-      { title: "To upload", style: "figure optional", cell: (stream) => ofStore(size(stream["upload-backlog-bytes"])) },
-      { title: "Upload lag", style: "figure optional", cell: (stream) => ofStore(duration(stream["upload-lag-ms"])) },
+      {
+        title: "In the store",
+        style: "figure",
+        cell: (stream) => ofStore(size(stream["stored-bytes"])),
+      },
+      {
+        title: "To upload",
+        style: "figure optional",
+        cell: (stream) => ofStore(size(stream["upload-backlog-bytes"])),
+      },
+      {
+        title: "Upload lag",
+        style: "figure optional",
+        cell: (stream) => ofStore(duration(stream["upload-lag-ms"])),
+      },
     ],
     (stream) => streamLink(stream["virtual-host"], stream.name),
   );
@@ -52,5 +64,9 @@ export function streamsPage() {
 /** @param {StreamRow} stream */
 function described({ name: streamName, "virtual-host": host, messages }) {
   const link = h("a", { href: streamLink(host, streamName) }, name(streamName));
-  return inline(link, host !== "/" && badge(name(host)), messages === null && badge("no answer", "bad"));
+  return inline(
+    link,
+    host !== "/" && badge(name(host)),
+    messages === null && badge("no answer", "bad"),
+  );
 }

@@ -35,7 +35,13 @@ export class Chart {
   constructor(plot) {
     this.#plot = plot;
     const caption = h("figcaption", {}, h("h3", {}, plot.title), h("p", {}, plot.about));
-    this.element = h("figure", { class: "card chart", "aria-label": plot.title }, caption, this.#legend, this.#canvas);
+    this.element = h(
+      "figure",
+      { class: "card chart", "aria-label": plot.title },
+      caption,
+      this.#legend,
+      this.#canvas,
+    );
     this.#canvas.addEventListener("pointermove", ({ clientX }) => {
       const { left, width } = this.#canvas.getBoundingClientRect();
       this.#point((clientX - left) / width);
@@ -61,41 +67,75 @@ export class Chart {
     const times = this.#scaledTo.map(({ at }) => at);
     const end = Math.max(...times);
     const span = SPANS_MS.find((span) => span >= end - Math.min(...times)) ?? Math.max(...SPANS_MS);
-    const values = this.#scaledTo.flatMap((sample) => lines.map(({ key }) => sample.values[key] ?? 0));
+    const values = this.#scaledTo.flatMap((sample) =>
+      lines.map(({ key }) => sample.values[key] ?? 0),
+    );
     const top = roundAbove(Math.max(leastTop, ...values), isTime);
     const across = (/** @type {Sample} */ { at }) => 1 - (end - at) / span;
 
     const pointer = this.#pointer;
     const distance = (/** @type {Sample} */ sample) => Math.abs(across(sample) - (pointer ?? 1));
-    const told = this.#samples.reduce((best, sample) => (distance(sample) <= distance(best) ? sample : best));
+    const told = this.#samples.reduce((best, sample) =>
+      distance(sample) <= distance(best) ? sample : best,
+    );
     const x = `${100 * across(told)}%`;
 
     const grid = [0, 0.5, 1].map((part) => {
       const y = `${100 * (1 - part)}%`;
       const label = part && isTime ? duration(part * top) : short(part * top);
-      return [svg("line", { x2: "100%", y1: y, y2: y }), svg("text", { class: "y", x: -8, y }, label)];
+      return [
+        svg("line", { x2: "100%", y1: y, y2: y }),
+        svg("text", { class: "y", x: -8, y }, label),
+      ];
     });
     const axis = [`${duration(span)} ago`, "now"].map((label, at) => {
-      return svg("text", { x: `${100 * at}%`, y: "100%", dy: 18, "text-anchor": at ? "end" : "start" }, label);
+      return svg(
+        "text",
+        { x: `${100 * at}%`, y: "100%", dy: 18, "text-anchor": at ? "end" : "start" },
+        label,
+      );
     });
     const shapes = lines.map(({ key, tone }) => {
-      const runs = runsOf(this.#samples, key, (sample, value) => [SIDE * across(sample), SIDE * (1 - value / top)]);
+      const runs = runsOf(this.#samples, key, (sample, value) => [
+        SIDE * across(sample),
+        SIDE * (1 - value / top),
+      ]);
       const line = runs.map((run) => `M${run.join("L")}h0`).join("");
       const area = runs.map((run) => `M${run[0][0]},${SIDE}L${run.join("L")}V${SIDE}Z`).join("");
-      return svg("g", { class: tone }, svg("path", { class: "area", d: area }), svg("path", { class: "line", d: line }));
+      return svg(
+        "g",
+        { class: tone },
+        svg("path", { class: "area", d: area }),
+        svg("path", { class: "line", d: line }),
+      );
     });
     const dots = lines.map(({ key, tone }) => {
       const value = told.values[key];
-      return value !== null && svg("circle", { class: tone, cx: x, cy: `${100 * (1 - value / top)}%`, r: 3 });
+      return (
+        value !== null &&
+        svg("circle", { class: tone, cx: x, cy: `${100 * (1 - value / top)}%`, r: 3 })
+      );
     });
-    const stretched = svg("svg", { viewBox: `0 0 ${SIDE} ${SIDE}`, preserveAspectRatio: "none" }, shapes);
+    const stretched = svg(
+      "svg",
+      { viewBox: `0 0 ${SIDE} ${SIDE}`, preserveAspectRatio: "none" },
+      shapes,
+    );
     const cursor = pointer !== null && svg("line", { class: "cursor", x1: x, x2: x, y2: "100%" });
     const about = `${title} over the last ${duration(span)}`;
-    patch(this.#canvas, svg("svg", { role: "img", "aria-label": about }, grid, axis, cursor, stretched, dots));
+    patch(
+      this.#canvas,
+      svg("svg", { role: "img", "aria-label": about }, grid, axis, cursor, stretched, dots),
+    );
 
     const entries = lines.map(({ key, label, tone }) => {
       const value = told.values[key];
-      return h("li", { class: tone }, `${label} `, h("b", {}, value === null ? UNKNOWN : format(value)));
+      return h(
+        "li",
+        { class: tone },
+        `${label} `,
+        h("b", {}, value === null ? UNKNOWN : format(value)),
+      );
     });
     patch(this.#legend, entries.reverse());
   }

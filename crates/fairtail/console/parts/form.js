@@ -21,7 +21,14 @@ export class Field {
     this.control = control;
     this.#error = h("p", { id: `${id}-error`, class: "error", role: "alert" });
     const help = h("p", { id: `${id}-hint`, class: "hint" }, hint);
-    this.element = h("div", { class: "field" }, h("label", { for: id }, label), control, this.#error, help);
+    this.element = h(
+      "div",
+      { class: "field" },
+      h("label", { for: id }, label),
+      control,
+      this.#error,
+      help,
+    );
   }
 
   /** @param {string} cause */
@@ -39,12 +46,21 @@ export class Field {
 
 /** @param {Attributes} attributes */
 export function textInput(attributes) {
-  return h("input", { autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes });
+  return h("input", {
+    autocomplete: "off",
+    autocapitalize: "off",
+    spellcheck: "false",
+    ...attributes,
+  });
 }
 
 /** @param {[value: string, label: string][]} choices @param {string} [chosen] */
 export function select(choices, chosen) {
-  return h("select", {}, choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+  return h(
+    "select",
+    {},
+    choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
+  );
 }
 
 /**
@@ -53,7 +69,13 @@ export function select(choices, chosen) {
  */
 export function form(content, buttons, submit) {
   const error = h("p", { class: "error", role: "alert" });
-  const element = h("form", {}, h("div", { class: "content" }, content), error, h("footer", {}, buttons));
+  const element = h(
+    "form",
+    {},
+    h("div", { class: "content" }, content),
+    error,
+    h("footer", {}, buttons),
+  );
   element.addEventListener("submit", async (event) => {
     event.preventDefault();
     if (element.ariaBusy) return;

@@ -58,7 +58,10 @@ export function show({ title, content, load, everyMs = USUAL_PAUSE_MS, parent, b
     const isGone = error instanceof ApiError && error.status === 404;
     if (isGone || body.hidden) {
       const next = isGone ? "It will show here if it is created." : "Trying again…";
-      patch(state, emptyState(isGone ? "Not found" : "Cannot load this page", `${causeOf(error)} ${next}`));
+      patch(
+        state,
+        emptyState(isGone ? "Not found" : "Cannot load this page", `${causeOf(error)} ${next}`),
+      );
       showContent(false);
     }
     showOutage(body.hidden ? "" : `${causeOf(error)} These figures are old. Trying again…`);

@@ -86,7 +86,11 @@ export class Pager {
   /** It is never `disabled`, which would drop focus. @param {string} label @param {boolean} isOpen @param {string[]} cursors */
   #turner(label, isOpen, cursors) {
     const onclick = () => isOpen && this.#turnTo(cursors);
-    return h("button", { type: "button", class: "small", "aria-disabled": `${!isOpen}`, onclick }, label);
+    return h(
+      "button",
+      { type: "button", class: "small", "aria-disabled": `${!isOpen}`, onclick },
+      label,
+    );
   }
 
   /** @param {string[]} cursors */

@@ -10,7 +10,8 @@ import { legible } from "../format.js";
 export const name = (text) => h("bdi", { class: "name", title: legible(text) }, legible(text));
 
 /** @param {string} tenant */
-export const tenantName = (tenant) => (tenant ? name(tenant) : h("em", { class: "name" }, "no group id"));
+export const tenantName = (tenant) =>
+  tenant ? name(tenant) : h("em", { class: "name" }, "no group id");
 
 /** @param {Child} label @param {Tone} [tone] */
 export const badge = (label, tone = "plain") => h("span", { class: `badge ${tone}` }, label);
@@ -51,5 +52,10 @@ export function verdict(tone, headline, detail, actions) {
 /** A figure with a bar for its part of `whole`. @param {string} label @param {number} part @param {number} whole @param {Tone} tone */
 export function meter(label, part, whole, tone) {
   const fill = svg("rect", { width: `${whole ? (100 * part) / whole : 0}%`, height: "100%" });
-  return h("span", { class: `meter ${tone}` }, h("span", {}, label), svg("svg", { "aria-hidden": "true" }, fill));
+  return h(
+    "span",
+    { class: `meter ${tone}` },
+    h("span", {}, label),
+    svg("svg", { "aria-hidden": "true" }, fill),
+  );
 }

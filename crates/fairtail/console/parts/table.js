@@ -46,8 +46,14 @@ export class Table {
   update(rows, ifEmpty) {
     const latest = new Map(rows.map((row) => [this.#keyOf(row), row]));
     this.#shown = this.#arranged(rows).map((row) => latest.get(this.#keyOf(row)) ?? row);
-    patch(this.#head, this.#columns.map((column) => this.#heading(column)));
-    patch(this.#body, this.#shown.map((row) => this.#line(row, !latest.has(this.#keyOf(row)))));
+    patch(
+      this.#head,
+      this.#columns.map((column) => this.#heading(column)),
+    );
+    patch(
+      this.#body,
+      this.#shown.map((row) => this.#line(row, !latest.has(this.#keyOf(row)))),
+    );
     patch(this.#empty, this.#shown.length === 0 && ifEmpty);
     this.#table.hidden = this.#shown.length === 0;
   }

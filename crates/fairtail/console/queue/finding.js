@@ -14,23 +14,43 @@ export function finding({ queue, census, noisy, latest }) {
   const suspect = noisy.at(0) ?? largest;
   const oldest = Math.max(0, ...census.top.map((tenant) => tenant["oldest-age-ms"]));
   if (!suspect?.noisy && oldest < NOTABLE_AGE_MS) {
-    return verdict("good", "No tenant is noisy", "No message has been waiting for as long as a second.");
+    return verdict(
+      "good",
+      "No tenant is noisy",
+      "No message has been waiting for as long as a second.",
+    );
   }
 
   const who = tenantName(suspect.name);
   const part = Math.min(100, Math.floor((100 * suspect.visible) / Math.max(1, queue.visible)));
   const holds = `It has ${counted(suspect.visible, "message")} waiting, ${part}% of the backlog`;
-  const verb = rulesOf(queue.policy, suspect.name).length > 0 ? "Change its limits" : "Limit this tenant";
-  const limit = button(verb, () => openLimits(queue, suspect.name), suspect.noisy ? "primary" : undefined);
+  const verb =
+    rulesOf(queue.policy, suspect.name).length > 0 ? "Change its limits" : "Limit this tenant";
+  const limit = button(
+    verb,
+    () => openLimits(queue, suspect.name),
+    suspect.noisy ? "primary" : undefined,
+  );
   if (!suspect.noisy) {
-    const idle = queue["in-flight"] === 0 && !latest.deleted ? " No consumer is working on this queue." : "";
+    const idle =
+      queue["in-flight"] === 0 && !latest.deleted ? " No consumer is working on this queue." : "";
     const headline = [h("span", {}, "No tenant is noisy. The largest backlog is that of"), who];
     return verdict("plain", headline, `${holds}.${idle}`, limit);
   }
 
   const others = census["noisy-tenants"] - 1;
-  const headline = [who, " ", h("span", {}, others > 0 ? `and ${count(others)} more are noisy` : "is noisy")];
-  const advice = isolationOf(queue) === "shared" ? " Under shared isolation they queue behind it." : "";
+  const headline = [
+    who,
+    " ",
+    h("span", {}, others > 0 ? `and ${count(others)} more are noisy` : "is noisy"),
+  ];
+  const advice =
+    isolationOf(queue) === "shared" ? " Under shared isolation they queue behind it." : "";
   const harm = `Quiet tenants wait ${duration(latest["quiet-wait"])}.${advice}`;
-  return verdict("noisy", headline, `${holds}, and ${count(suspect["in-flight"])} in flight. ${harm}`, limit);
+  return verdict(
+    "noisy",
+    headline,
+    `${holds}, and ${count(suspect["in-flight"])} in flight. ${harm}`,
+    limit,
+  );
 }

@@ -23,7 +23,9 @@ export function openPeek(queue, tenant) {
     try {
       const query = { tenant, limit: `${PEEKED}` };
       /** @type {{messages: Message[]}} */
-      const { messages } = await call("GET", ["queues", queue.name, "tenant", "messages"], { query });
+      const { messages } = await call("GET", ["queues", queue.name, "tenant", "messages"], {
+        query,
+      });
       const none = emptyState("No messages", "This tenant has nothing in this queue.");
       patch(list, messages.length > 0 ? messages.map(described) : none);
     } catch (error) {
@@ -56,14 +58,20 @@ function described(message) {
 
 /** @param {Queue} queue @param {string} tenant */
 export function openPurge(queue, tenant) {
-  const warning = ["This deletes every message of this tenant in ", name(queue.name), ". It cannot be undone."];
+  const warning = [
+    "This deletes every message of this tenant in ",
+    name(queue.name),
+    ". It cannot be undone.",
+  ];
   openForm({
     title: ["Purge ", tenantName(tenant)],
     content: h("p", {}, warning, " Other tenants’ messages stay."),
     action: "Purge",
     style: "danger",
     async submit() {
-      const { purged } = await call("DELETE", ["queues", queue.name, "tenant", "messages"], { query: { tenant } });
+      const { purged } = await call("DELETE", ["queues", queue.name, "tenant", "messages"], {
+        query: { tenant },
+      });
       return [`Purged ${counted(purged, "message")} of `, tenantName(tenant)];
     },
   });
@@ -79,11 +87,17 @@ export function openRedrive(deadLetters, tenant) {
   const target = new Field("To queue", hint, textInput({ placeholder: "where each came from" }));
   openForm({
     title: ["Redrive ", tenantName(tenant)],
-    content: [h("p", {}, "This moves the tenant’s dead letters out of ", name(deadLetters), "."), target.element],
+    content: [
+      h("p", {}, "This moves the tenant’s dead letters out of ", name(deadLetters), "."),
+      target.element,
+    ],
     action: "Redrive",
     async submit() {
       const body = { to: target.control.value.trim() || undefined };
-      const task = await call("POST", ["queues", deadLetters, "tenant", "redrive"], { query: { tenant }, body });
+      const task = await call("POST", ["queues", deadLetters, "tenant", "redrive"], {
+        query: { tenant },
+        body,
+      });
       return [`Moving ${counted(task["to-move"], "message")} of `, tenantName(tenant)];
     },
   });

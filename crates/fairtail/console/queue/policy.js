@@ -59,23 +59,37 @@ export function tenantsOf(policy) {
 /** @param {Queue} queue @param {string} tenant */
 export function openLimits(queue, tenant) {
   if (tenant === "") {
-    openPolicy(queue, "Messages with no group id have no limits of their own. Those for each tenant hold for them.");
+    openPolicy(
+      queue,
+      "Messages with no group id have no limits of their own. Those for each tenant hold for them.",
+    );
     return;
   }
-  const fields = new Map(RULES.map(([key, usual, hint]) => {
-    return fieldOf(queue, `${key}:${tenant}`, [key, queue.policy[key] ?? usual, hint]);
-  }));
+  const fields = new Map(
+    RULES.map(([key, usual, hint]) => {
+      return fieldOf(queue, `${key}:${tenant}`, [key, queue.policy[key] ?? usual, hint]);
+    }),
+  );
   openForm({
     title: ["Limit ", name(tenant)],
-    content: [h("p", {}, "Limits apply at once. An empty field follows the queue’s policy."), grid(fields)],
+    content: [
+      h("p", {}, "Limits apply at once. An empty field follows the queue’s policy."),
+      grid(fields),
+    ],
     action: "Apply",
     submit: saver(queue, fields, ["Saved the limits of ", name(tenant)]),
   });
 }
 
 /** @param {Queue} queue @param {string} [preface] */
-export function openPolicy(queue, preface = "A change applies at once. An empty field has its default.") {
-  const modes = select(Object.entries(MODES).map(([mode, gist]) => [mode, `${mode}: ${gist}`]), isolationOf(queue));
+export function openPolicy(
+  queue,
+  preface = "A change applies at once. An empty field has its default.",
+) {
+  const modes = select(
+    Object.entries(MODES).map(([mode, gist]) => [mode, `${mode}: ${gist}`]),
+    isolationOf(queue),
+  );
   const settings = new Map([
     ["isolation", new Field("isolation", "Whose message goes out next.", modes)],
     ...SETTINGS.map((setting) => fieldOf(queue, setting[0], setting)),
@@ -96,7 +110,12 @@ function fieldOf(queue, key, [label, placeholder, hint]) {
 }
 
 /** @param {Map<string, Field>} fields */
-const grid = (fields) => h("div", { class: "fields" }, [...fields.values()].map(({ element }) => element));
+const grid = (fields) =>
+  h(
+    "div",
+    { class: "fields" },
+    [...fields.values()].map(({ element }) => element),
+  );
 
 /**
  * Sends only what was edited, so that it undoes no change that someone else has made meanwhile.

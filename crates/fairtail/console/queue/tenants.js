@@ -5,7 +5,16 @@ import { h, patch } from "../dom.js";
 import { UNKNOWN, count, counted, duration, legible } from "../format.js";
 import { textInput } from "../parts/form.js";
 import { refresh } from "../parts/page.js";
-import { badge, button, card, emptyState, inline, meter, muted, tenantName } from "../parts/pieces.js";
+import {
+  badge,
+  button,
+  card,
+  emptyState,
+  inline,
+  meter,
+  muted,
+  tenantName,
+} from "../parts/pieces.js";
 import { Table } from "../parts/table.js";
 import { deadLettersOf, openPeek, openPurge, openRedrive } from "./messages.js";
 import { openLimits, rulesOf } from "./policy.js";
@@ -31,7 +40,8 @@ export function tenantsCard(queueName) {
     style: `figure wide ${style}`,
     cell: (/** @type {Tenant} */ tenant) => {
       const most = Math.max(...rows.map((row) => row[measure]));
-      const label = measure === "oldest-age-ms" && tenant.visible === 0 ? UNKNOWN : format(tenant[measure]);
+      const label =
+        measure === "oldest-age-ms" && tenant.visible === 0 ? UNKNOWN : format(tenant[measure]);
       return meter(label, tenant[measure], most, tenant.noisy ? "noisy" : "quiet");
     },
   });
@@ -43,7 +53,11 @@ export function tenantsCard(queueName) {
       ranked("Worker time", "recent-worker-ms", duration),
       ranked("Backlog", "visible", count),
       ranked("Oldest", "oldest-age-ms", duration),
-      { title: "In flight", style: "figure optional", cell: (tenant) => count(tenant["in-flight"]) },
+      {
+        title: "In flight",
+        style: "figure optional",
+        cell: (tenant) => count(tenant["in-flight"]),
+      },
       { title: "Actions", style: "actions", cell: (tenant) => actions(queue, tenant.name) },
     ],
     (tenant) => tenant.name,
@@ -51,7 +65,11 @@ export function tenantsCard(queueName) {
   );
   table.sort = "recent-worker-ms";
 
-  const input = textInput({ type: "search", "aria-label": "Look up a tenant", placeholder: "A tenant’s exact name" });
+  const input = textInput({
+    type: "search",
+    "aria-label": "Look up a tenant",
+    placeholder: "A tenant’s exact name",
+  });
   const search = h("form", { role: "search", class: "inline" }, input, h("button", {}, "Look up"));
   const footer = h("footer");
 
@@ -71,18 +89,25 @@ export function tenantsCard(queueName) {
 
     /** @param {AbortSignal} signal @returns {Promise<Tenant | null>} */
     async lookUp(signal) {
-      return sought ? call("GET", ["queues", queueName, "tenant"], { query: { tenant: sought }, signal }) : null;
+      return sought
+        ? call("GET", ["queues", queueName, "tenant"], { query: { tenant: sought }, signal })
+        : null;
     },
 
     /** @param {import("./watch.js").Observation} observation @param {Tenant | null} found */
     update({ queue: latest, census }, found) {
       const measure = /** @type {Measure} */ (table.sort);
-      const ranking = census.top.toSorted((a, b) => b[measure] - a[measure] || b.visible - a.visible);
+      const ranking = census.top.toSorted(
+        (a, b) => b[measure] - a[measure] || b.visible - a.visible,
+      );
       queue = latest;
       rows = found ? [found] : ranking.filter((tenant, at) => at < TOP || tenant.noisy);
       if (isNewSearch) table.release();
       isNewSearch = false;
-      table.update(rows, emptyState("No tenant has messages", "Look one up to set its limits beforehand."));
+      table.update(
+        rows,
+        emptyState("No tenant has messages", "Look one up to set its limits beforehand."),
+      );
       const shown = `${count(rows.length)} of ${counted(census.tenants, "tenant")} with messages.`;
       const note = found ? "Clear the search to see the top tenants." : shown;
       patch(footer, muted(`${note} Worker time is that of the last 5 to 10 seconds.`));
@@ -94,15 +119,24 @@ export function tenantsCard(queueName) {
 /** @param {Queue} queue @param {Tenant} tenant */
 function described(queue, tenant) {
   const rules = rulesOf(queue.policy, tenant.name).map(legible);
-  const summary = h("span", { title: rules.join(", ") }, rules.length > 1 ? counted(rules.length, "limit") : rules);
-  return inline(tenantName(tenant.name), tenant.noisy && badge("noisy", "noisy"), rules.length > 0 && badge(summary));
+  const summary = h(
+    "span",
+    { title: rules.join(", ") },
+    rules.length > 1 ? counted(rules.length, "limit") : rules,
+  );
+  return inline(
+    tenantName(tenant.name),
+    tenant.noisy && badge("noisy", "noisy"),
+    rules.length > 0 && badge(summary),
+  );
 }
 
 /** @param {Queue} queue @param {string} tenant */
 function actions(queue, tenant) {
   const deadLetters = deadLettersOf(queue);
   /** @param {string} verb @param {() => void} open */
-  const action = (verb, open) => button(verb, open, "small", `${verb} ${legible(tenant) || "no group id"}`);
+  const action = (verb, open) =>
+    button(verb, open, "small", `${verb} ${legible(tenant) || "no group id"}`);
   return inline(
     action("Limit", () => openLimits(queue, tenant)),
     action("Peek", () => openPeek(queue, tenant)),

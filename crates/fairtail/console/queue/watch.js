@@ -23,7 +23,13 @@ export const PLOTS = {
     leastTop: 100,
     lines: byClass("wait"),
   },
-  backlog: { title: "Backlog", about: "Messages waiting", format: count, leastTop: 10, lines: byClass("backlog") },
+  backlog: {
+    title: "Backlog",
+    about: "Messages waiting",
+    format: count,
+    leastTop: 10,
+    lines: byClass("backlog"),
+  },
   throughput: {
     title: "Throughput",
     about: "Messages a second",
@@ -60,12 +66,20 @@ export async function observe(name, signal) {
      * @param {string} kind @param {number[]} ages Of messages that still wait.
      */
     const wait = (kind, ages) => {
-      return Math.max((rateOf(`${kind}-sum`) ?? 0) / (rateOf(`${kind}-count`) || Infinity), ...ages);
+      return Math.max(
+        (rateOf(`${kind}-sum`) ?? 0) / (rateOf(`${kind}-count`) || Infinity),
+        ...ages,
+      );
     };
     const hasNoisy = noisy.length > 0;
     return {
       "quiet-wait": wait("quiet", [census.quiet["oldest-age-ms"]]),
-      "noisy-wait": hasNoisy ? wait("noisy", noisy.map((tenant) => tenant["oldest-age-ms"])) : null,
+      "noisy-wait": hasNoisy
+        ? wait(
+            "noisy",
+            noisy.map((tenant) => tenant["oldest-age-ms"]),
+          )
+        : null,
       "quiet-backlog": census.quiet.visible,
       "noisy-backlog": hasNoisy ? Math.max(0, queue.visible - census.quiet.visible) : null,
       sent: rateOf("sent"),

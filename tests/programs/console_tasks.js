@@ -1,0 +1,209 @@
+// Scenes of what an operator does in the console.
+import assert from "node:assert/strict";
+import {
+  ask,
+  button,
+  field,
+  isFocused,
+  logIn,
+  region,
+  row,
+  see,
+  seeNames,
+  tabTo,
+  tile,
+} from "./console_browser.js";
+
+export async function limitTheNoisyTenant(page, { url, admin, sender }) {
+  await page.goto(url);
+  await logIn(page, admin[0], "a guess");
+  await see(page, "secret is missing or wrong");
+  await logIn(page, ...sender);
+  await see(page, "does not have the permission admin");
+  await logIn(page, ...admin);
+
+  await see(row(page, "rides"), "stadium");
+  await page.reload();
+  await seeNames(page, ["rides", "abandoned"]);
+  await page.getByRole("link", { name: "rides" }).click();
+  await see(region(page, "Finding"), /^stadium (is|and \d+ more are) noisy$/);
+  await see(page.getByRole("figure", { name: "Wait" }), /Noisy [\d.]+ (s|min)/);
+  await see(page.getByRole("figure", { name: "Throughput" }), /Done [1-9]/);
+  assert.equal(await tile(page, "Throttled").innerText(), "0");
+
+  await button(page, "Limit this tenant").click();
+  await field(page, "max-in-flight").fill("4");
+  await field(page, "max-backlog").fill("lots");
+  await button(page, "Apply").click();
+  await see(field(page, "max-backlog").locator(".."), "a whole number of 1 or more");
+  assert(await isFocused(field(page, "max-backlog")));
+  await field(page, "max-backlog").fill("100");
+  await button(page, "Apply").click();
+
+  const stadium = row(region(page, "Tenants"), "stadium");
+  await see(stadium, "2 limits");
+  await see(stadium.getByRole("cell").nth(4), /^4$/);
+  await see(tile(page, "Throttled"), /^[1-9]/);
+  await see(region(page, "Policy"), "max-in-flight 4, max-backlog 100");
+
+  await button(page, "Compare").click();
+  await field(page, "With queue").fill("abandoned");
+  await page.keyboard.press("Enter");
+  await see(region(page, "abandoned"), "No tenant is noisy");
+  await see(region(page, "rides"), "stadium");
+  const marks = await page.locator("figure:last-child .y").allTextContents();
+  assert.equal(marks.length, 6);
+  assert.deepEqual(marks.slice(0, 3), marks.slice(3), "both backlogs have one scale");
+
+  await button(page, "Log out").click();
+  await field(page, "Secret").waitFor();
+  await page.reload();
+  await field(page, "Secret").waitFor();
+}
+
+export async function useTheKeyboard(page, { url, admin }) {
+  const { keyboard } = page;
+  const enter = (target) => tabTo(page, target).then(() => keyboard.press("Enter"));
+  await page.goto(url);
+  await field(page, "User").waitFor();
+  await keyboard.type(admin[0]);
+  await keyboard.press("Tab");
+  await keyboard.type(`${admin[1]}\n`);
+  await enter(page.getByRole("link", { name: "jobs" }));
+  const tenants = region(page, "Tenants");
+  await enter(button(tenants, "Backlog"));
+  await seeNames(tenants, ["a", "b", "c"]);
+
+  // The focused row keeps its place, and the others move around it.
+  await tabTo(page, button(page, "Limit b"));
+  await ask("c floods");
+  await seeNames(tenants, ["c", "b", "a"]);
+  await keyboard.press("Enter");
+  await keyboard.type("1");
+  await ask("a floods");
+  await see(tile(page, "Backlog"), /^36$/);
+  await keyboard.type("2\n");
+  await see(row(tenants, "max-in-flight 12"), /^b$/);
+  assert(await isFocused(button(page, "Limit b")));
+
+  await enter(button(page, "Purge b"));
+  assert(await isFocused(button(page, "Cancel")));
+  await keyboard.press("Escape");
+  await page.locator("dialog").waitFor({ state: "detached" });
+  assert(await isFocused(button(page, "Purge b")));
+}
+
+export async function keepStillWhileRefreshing(page, { url }) {
+  await page.goto(`${url}/#/queues/jobs`);
+  const tenants = region(page, "Tenants");
+  await button(tenants, "Backlog").click();
+  await seeNames(tenants, ["a", "b", "c"]);
+  await field(page, "Look up a tenant").fill("half typ");
+  await button(page, "Purge a").hover();
+  await ask("c floods");
+  await see(tenants.locator("tr[data-key=c]"), /^11$/);
+  await seeNames(tenants, ["a", "b", "c"]);
+  assert(await isFocused(field(page, "Look up a tenant")));
+  assert.equal(await field(page, "Look up a tenant").inputValue(), "half typ");
+  await page.mouse.move(0, 0);
+  await seeNames(tenants, ["c", "a", "b"]);
+
+  await tenants.locator("tr[data-key=a] .name").selectText();
+  await ask("a floods");
+  await see(tenants.locator("tr[data-key=a]"), /^23$/);
+  assert.equal(await page.evaluate(() => `${getSelection()}`), "a");
+
+  const calls = await page.evaluate(async () => {
+    const [fetch, calls] = [window.fetch, []];
+    let hidden = true;
+    Object.defineProperty(document, "hidden", { get: () => hidden });
+    window.fetch = (...call) => calls.push(hidden ? "hidden" : "shown") && fetch(...call);
+    await new Promise((resolve) => setTimeout(resolve, 1500));
+    hidden = false;
+    document.dispatchEvent(new Event("visibilitychange"));
+    return calls;
+  });
+  assert.deepEqual(new Set(calls), new Set(["shown"]));
+}
+
+export async function peekPurgeAndRedrive(page, { url }) {
+  const dialog = page.getByRole("dialog");
+  await page.goto(`${url}/#/queues/jobs`);
+  await button(page, "Peek spam").click();
+  await see(dialog, "spam 2");
+  assert.deepEqual(await dialog.locator("pre").allTextContents(), ["spam 0", "spam 1", "spam 2"]);
+  await button(dialog, "Close").click();
+  await button(page, "Purge no group id").click();
+  await button(dialog, "Cancel").click();
+  await button(page, "Purge spam").click();
+  await button(dialog, "Purge").click();
+  await see(page, "Purged 3 messages of spam");
+
+  await button(page, "Edit policy").click();
+  await field(page, "isolation").selectOption("shuffle");
+  await field(page, "shards").fill("4");
+  await field(page, "shards-per-tenant").fill("9");
+  await button(dialog, "Save").click();
+  await see(field(page, "shards-per-tenant").locator(".."), "more than fairtail:shards");
+  await field(page, "shards-per-tenant").fill("2");
+  await field(page, "headroom").fill("");
+  await ask("someone else sets a weight");
+  await button(dialog, "Save").click();
+  await see(region(page, "Policy"), "shuffle");
+
+  await region(page, "Policy").getByRole("link", { name: "dead" }).click();
+  await see(page, "Holds dead letters of");
+  await field(page, "Look up a tenant").fill("failed");
+  await page.keyboard.press("Enter");
+  await seeNames(region(page, "Tenants"), ["failed"]);
+  await button(page, "Redrive failed").click();
+  await field(page, "To queue").fill("absent");
+  await button(dialog, "Redrive").click();
+  await see(dialog.getByRole("alert"), /queue/);
+  await field(page, "To queue").fill("");
+  await button(dialog, "Redrive").click();
+  await see(page, "Moving 2 messages of failed");
+  await see(tile(page, "Backlog"), /^1$/);
+}
+
+export async function pageAndFilter(page, { url, names }) {
+  await page.goto(url);
+  await see(page, "No queues yet");
+  await ask("create them");
+  await see(page, `1–50 of ${names.length} queues`);
+  await button(page, "Next").click();
+  await seeNames(page, names.slice(50));
+  await button(page, "Queue").click();
+  await seeNames(page, names.slice(0, 50));
+  await button(page, "Next").click();
+  await seeNames(page, names.slice(50));
+  await field(page, "Filter queues").fill("q1");
+  await seeNames(page, names.slice(10, 20));
+  await page.getByRole("link", { name: "q13" }).click();
+  await see(page, "No tenant has messages");
+  await page.goBack();
+  await seeNames(page, names.slice(10, 20));
+  await field(page, "Filter queues").fill("z");
+  await see(page, "No match");
+  await page.goto(`${url}/#/queues/absent`);
+  await see(page, "There is no such queue");
+  await page.goto(`${url}/#/%ff`);
+  await see(page, "There is no such page");
+}
+
+export async function watchStreamsAndNodes(page, { url }) {
+  await page.goto(`${url}/#/streams`);
+  await page.getByRole("link", { name: "events" }).click();
+  await see(tile(page, "Messages"), /^10$/);
+  await see(tile(page, "Local"), /^[1-9][\d.]* k?B$/);
+  await see(row(region(page, "Consumers"), "billing").getByRole("cell").last(), /^10$/);
+  await see(row(region(page, "Stored offsets"), "audit").getByRole("cell").last(), /^6$/);
+
+  await page.getByRole("link", { name: "Cluster" }).click();
+  await see(page, "All nodes are up");
+  await see(region(page, "Nodes"), "catalogue leader");
+  await ask("lose a node");
+  await see(page, "1 node out of reach");
+  await see(tile(page, "Nodes up"), "2 of 3");
+  await see(region(page, "Nodes"), /^down$/);
+}
