@@ -23,6 +23,8 @@ pub enum QueueOrder {
     Backlog = 1,
     /// The oldest visible message first.
     Age = 2,
+    /// Those with a noisy tenant first, and then by age.
+    Noisy = 3,
 }
 
 #[derive(Clone, Message)]
@@ -72,9 +74,10 @@ impl QueueRow {
 impl QueueOrder {
     fn keep_first(self, rows: &mut Vec<QueueRow>, most: usize) {
         let measure = |row: &QueueRow| match self {
-            Self::Name => 0,
-            Self::Backlog => row.visible,
-            Self::Age => row.oldest_age,
+            Self::Name => (false, 0),
+            Self::Backlog => (false, row.visible),
+            Self::Age => (false, row.oldest_age),
+            Self::Noisy => (row.noisy_tenants > 0, row.oldest_age),
         };
         rows.sort_unstable_by_key(|row| (Reverse(measure(row)), row.origin.place));
         rows.truncate(most);

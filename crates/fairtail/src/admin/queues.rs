@@ -48,6 +48,7 @@ enum QueueSort {
     Name,
     Backlog,
     Age,
+    Noisy,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -192,6 +193,7 @@ async fn list(call: Call<QueueChoice>) -> Answer<QueueList> {
         _ if !after.is_empty() => return Err(Refusal::bad("after goes with sort=name")),
         QueueSort::Backlog => QueueOrder::Backlog,
         QueueSort::Age => QueueOrder::Age,
+        QueueSort::Noisy => QueueOrder::Noisy,
     };
     let table = call.broker.queue_table(&prefix, order, &after, most).await;
     Ok(QueueList {
