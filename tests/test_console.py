@@ -101,7 +101,7 @@ def test_an_operator_logs_in_finds_the_noisy_tenant_and_limits_it(start, tmp_pat
         play("limitTheNoisyTenant", node, admin=OPS, sender=login("app"))
 
     assert tags_of(sqs, "rides") == {"max-in-flight:stadium": "4", "max-backlog:stadium": "100"}
-    with refused("RequestThrottled"):
+    with refused("RequestThrottled", 403):
         sqs.send_message(QueueUrl="rides", MessageBody="more", MessageGroupId="stadium")
     send(sqs, "rides", "village", 1)
     assert set(bodies(receive(sqs, "rides"))) == {"village 0"}
