@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 
 use crate::call::{Attempt, Call, Failure, NOT_HERE, decode_head, encode_answer};
 use crate::registry::{Kind, Log};
-use crate::{Broker, Error, cluster, logs, queue, stream};
+use crate::{Broker, Error, cluster, logs, queue, stream, table};
 
 type Answer = BoxFuture<'static, Bytes>;
 
@@ -44,7 +44,16 @@ impl Broker {
             };
         }
         match log.kind {
-            Kind::Catalogue => by_number!(Command, logs::CatchUp, cluster::Join, cluster::CountLed),
+            Kind::Catalogue => by_number!(
+                Command,
+                logs::CatchUp,
+                cluster::Join,
+                cluster::CountLed,
+                table::ListQueues,
+                table::ListStreams,
+                stream::ListConsumers,
+                cluster::ListLags
+            ),
             Kind::Queue => {
                 use queue::calls::*;
                 by_number!(
@@ -56,6 +65,9 @@ impl Broker {
                     Purge,
                     Describe,
                     TakeCensus,
+                    queue::tenants::DescribeTenant,
+                    queue::tenants::Peek,
+                    queue::tenants::PurgeTenant,
                     queue::SettingsChange
                 )
             }
@@ -67,7 +79,7 @@ impl Broker {
             }
             Kind::Stream => {
                 use stream::calls::*;
-                by_number!(Query, Describe, Retain, Seek, Fetch, stream::Attend)
+                by_number!(Query, Describe, Retain, Seek, Fetch, stream::Attend, stream::Inspect)
             }
         }
     }

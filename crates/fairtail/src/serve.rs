@@ -1,6 +1,5 @@
 //! `fairtail serve`: starts a node, serves until a signal, and stops it cleanly.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,14 +9,15 @@ use fairtail_broker::{Broker, Durability, Limits, Options, StartError, Store, cl
 use fairtail_sqs::Definition;
 use fairtail_stream::Address;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::admin::Admin;
 use crate::flags::{self, Serve};
 use crate::listener::{Connections, Listener};
+use crate::preflight::{self, check_without_users, exposed_port, is_loopback};
+pub(crate) use crate::process::{runtime, signalled};
 use crate::tls::{Gate, Port, Socket, Tls};
 use crate::{http, member};
 
@@ -29,6 +29,15 @@ const LOWEST_PRIORITY: i32 = 19;
 const ADMIN_CONNECTIONS: usize = 256;
 
 pub(crate) fn run(flags: &Serve) -> Result<(), String> {
+    run_beside(flags, async |_| std::future::pending().await)
+        .map_err(|problem| flags.origins.locate(problem))
+}
+
+/// `guest` runs while the node is ready, and its end stops the node.
+pub(crate) fn run_beside(
+    flags: &Serve,
+    guest: impl AsyncFnOnce(Arc<Broker>) -> Result<(), String>,
+) -> Result<(), String> {
     let (clients, store) = (runtime("clients", 0)?, runtime("store", 0)?);
     let read_ahead = runtime("read-ahead", LOWEST_PRIORITY)?;
     let open = |url| {
@@ -36,39 +45,22 @@ pub(crate) fn run(flags: &Serve) -> Result<(), String> {
     };
     let opened = flags.object_store.as_ref().map(open).transpose();
     let opened = opened.map_err(|error| StartError::from(error).to_string())?;
-    let outcome = clients.block_on(serve(flags, opened));
+    let outcome = clients.block_on(serve(flags, opened, guest));
     // A store that hangs must not hold up the exit.
     [clients, store, read_ahead].into_iter().for_each(Runtime::shutdown_background);
     outcome
 }
 
-pub(crate) fn runtime(name: &str, niceness: i32) -> Result<Runtime, String> {
-    let mut builder = Builder::new_multi_thread();
-    // Elsewhere a priority belongs to the whole process.
-    if cfg!(target_os = "linux") && niceness != 0 {
-        builder.on_thread_start(move || _ = rustix::process::setpriority_process(None, niceness));
-    }
-    let built = builder.thread_name(name).max_blocking_threads(64).enable_all().build();
-    built.map_err(|error| format!("cannot start threads: {error}"))
-}
-
-/// Watches from now on for SIGTERM and SIGINT.
-pub(crate) fn signalled() -> Result<impl Future<Output = ()>, String> {
-    let watch = |kind| signal(kind).map_err(|error| format!("cannot watch for signals: {error}"));
-    let (mut terminate, mut interrupt) =
-        (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-    })
-}
-
-async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
+async fn serve(
+    flags: &Serve,
+    store: Option<Store>,
+    guest: impl AsyncFnOnce(Arc<Broker>) -> Result<(), String>,
+) -> Result<(), String> {
     let mut signalled = std::pin::pin!(signalled()?);
     let places = Arc::new(Semaphore::new(connection_limit(flags.limits.max_connections)));
     let metrics = crate::metrics::Metrics::new(places.clone());
-    if !may_have_users(flags) {
-        check_without_users(flags)?;
-    }
+    // What is only a doubt now is settled below, once the catalogue is open.
+    preflight::check(flags)?;
     let tls = Tls::start(&flags.tls, flags.limits.handshake_timeout)?;
     let bind = Listener::bind;
     let sqs = bind("sqs-listen", flags.sqs_listen, places.clone())?;
@@ -112,6 +104,7 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
 
     let outcome = tokio::select! {
         () = signalled => Ok(()),
+        outcome = guest(broker.clone()) => outcome,
         () = broker.removed() => {
             tracing::warn!("this node has been removed from its cluster");
             Ok(())
@@ -127,36 +120,6 @@ async fn serve(flags: &Serve, store: Option<Store>) -> Result<(), String> {
         Err(_) => tracing::warn!("stopped before every tail was uploaded; the next start goes on"),
     }
     outcome
-}
-
-fn is_loopback(address: SocketAddr) -> bool {
-    address.ip().to_canonical().is_loopback()
-}
-
-/// The first port for clients that other machines can reach, with its flag.
-fn exposed_port(flags: &Serve) -> Option<(&'static str, SocketAddr)> {
-    let ports = [
-        ("sqs-listen", flags.sqs_listen),
-        ("stream-listen", flags.stream_listen),
-        ("admin-listen", flags.admin_listen),
-    ];
-    ports.into_iter().find(|&(_, address)| !is_loopback(address))
-}
-
-/// Users that are not in the file are known only once the catalogue is open.
-fn may_have_users(flags: &Serve) -> bool {
-    let has_data = flags.data_dir.read_dir().is_ok_and(|mut entries| entries.next().is_some());
-    let has_listed = flags.users.as_ref().is_some_and(|users| !users.is_empty());
-    has_listed || has_data || flags.restore || !flags.member.join.is_empty()
-}
-
-fn check_without_users(flags: &Serve) -> Result<(), String> {
-    let Some((flag, address)) = exposed_port(flags).filter(|_| !flags.insecure) else {
-        return Ok(());
-    };
-    Err(format!(
-        "--{flag} {address} would let the network in without authentication; add [[users]] to the file in --config, use a loopback address, or add --insecure"
-    ))
 }
 
 async fn declare_users(file: Option<&[User]>, broker: &Arc<Broker>) {
@@ -189,6 +152,7 @@ async fn declare(queues: &[Definition], broker: &Arc<Broker>) -> Result<(), Stri
 fn options(flags: &Serve, store: Option<Store>, cluster: Option<cluster::Options>) -> Options {
     let flags::Limits { max_logs, max_tenants, max_in_flight, .. } = flags.limits;
     Options {
+        virtual_hosts: flags.virtual_hosts.clone(),
         data_dir: flags.data_dir.clone(),
         store,
         cluster,
@@ -273,24 +237,25 @@ fn serve_streams(
         max_frame: flags.limits.max_stream_frame,
         handshake_timeout: flags.limits.handshake_timeout,
         consumer_update_timeout: flags.limits.consumer_update_timeout,
-        virtual_hosts: flags.virtual_hosts.clone(),
         stopping: clients.stopping.clone(),
     });
     listener.serve(clients, move |socket| {
         let (server, gate, advertised) = (server.clone(), gate.clone(), advertised.clone());
         async move {
             // The address that this client dialled, which `0.0.0.0` is not.
-            let Ok(dialled) = socket.local_addr() else { return };
+            let (Ok(dialled), Ok(client)) = (socket.local_addr(), socket.peer_addr()) else {
+                return;
+            };
             let advertised = advertised.unwrap_or_else(|| member::address_of(dialled));
             let _ = fairtail_stream::keep_alive(&socket);
             match gate.open(socket, &server.stopping).await {
                 Some((Socket::Plain(mut socket), since)) => {
                     let (reader, writer) = socket.split();
-                    server.serve(reader, writer, advertised, since).await;
+                    server.serve(reader, writer, client, advertised, since).await;
                 }
                 Some((Socket::Tls(socket), since)) => {
                     let (reader, writer) = tokio::io::split(socket);
-                    server.serve(reader, writer, advertised, since).await;
+                    server.serve(reader, writer, client, advertised, since).await;
                 }
                 None => {}
             }
