@@ -5,7 +5,7 @@ import json
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from urllib.parse import quote, urlencode
 
 import pytest
@@ -269,13 +269,17 @@ async def test_tail_shows_what_clients_publish(node, name):
     ]
 
 
-def test_tail_follows_a_pipe_until_the_stream_is_deleted(node, name):
+def test_tail_follows_a_pipe_across_a_restart_until_the_stream_is_deleted(cluster, name):
+    node = cluster.add()
     create(node, name)
     publish(node, name, "older", "old")
     follower = running(node, "tail", name, "-f", "-n1")
-    writer = running(node, "publish", name, stdin=subprocess.PIPE)
-    try:
+    with ExitStack() as stack:
+        stack.callback(follower.kill)
         assert follower.stdout.readline().endswith("  old\n")
+        node.restart()
+        writer = running(node, "publish", name, stdin=subprocess.PIPE)
+        stack.callback(writer.kill)
         for line in "one\n", "two\n":
             writer.stdin.write(line)
             writer.stdin.flush()
@@ -283,21 +287,16 @@ def test_tail_follows_a_pipe_until_the_stream_is_deleted(node, name):
         assert writer.communicate(timeout=60)[0] == "published 2 messages\n"
         ask(node, "DELETE", name)
         assert (follower.communicate(timeout=60)[0], follower.returncode) == ("", 3)
-    finally:
-        follower.kill()
-        writer.kill()
 
 
 @pytest.mark.parametrize("stream", [HOSTILE, ".."])
 def test_the_commands_manage_a_stream_of_any_name(node, stream):
     def retention(*flags):
-        return streams(node, "retention", stream, *flags).split()
+        return " ".join(streams(node, "retention", stream, *flags).split())
 
     printed = [streams(node, "create", stream, "--max-age=7D"), streams(node, "list")]
-    assert retention("--max-length-bytes=5GB") == "max age: 7D max length: 5.0 GB".split()
-    assert (
-        retention("--no-max-age") == retention() == "max age: no limit max length: 5.0 GB".split()
-    )
+    assert retention("--max-length-bytes=5GB") == "max age: 7D max length: 5.0 GB"
+    assert retention("--no-max-age") == retention() == "max age: no limit max length: 5.0 GB"
     printed += [streams(node, "show", stream), streams(node, "show", stream, "--json")]
     assert json.loads(printed[-1])["name"] == stream
     listed = json.loads(streams(node, "list", "--json", f"--prefix={stream}"))

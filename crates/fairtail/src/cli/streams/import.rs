@@ -14,7 +14,7 @@ use super::pair;
 use crate::cli::Outcome;
 use crate::cli::client::AdminClient;
 use crate::cli::output::note;
-use crate::serve;
+use crate::process;
 use crate::tls::client::Client;
 
 const INTERRUPTED: i32 = 130;
@@ -29,7 +29,7 @@ pub(super) struct ImportFlags {
     /// The source, as rabbitmq-stream://USER:PASSWORD@HOST:PORT/VIRTUAL-HOST, or just HOST; rabbitmq-stream+tls:// for TLS
     #[arg(long, value_name = "URL", env = "FAIRTAIL_IMPORT_FROM", hide_env_values = true)]
     from: String,
-    /// A fairtail node's stream address, in the same form
+    /// A fairtail node's stream address, in the same form; --admin and --user play no part
     #[arg(
         long,
         value_name = "URL",
@@ -119,12 +119,12 @@ pub(super) fn run(admin: &AdminClient, flags: ImportFlags) -> Outcome {
         bar.set_length(end.saturating_sub(first));
         bar.set_position(next.saturating_sub(first));
     };
-    let done = serve::runtime("import", 0)?.block_on(async {
-        let signalled = flags.follow.then(serve::signalled).transpose()?;
+    let done = process::runtime("import", 0)?.block_on(async {
+        let signalled = flags.follow.then(process::signalled).transpose()?;
         let cut_over = async {
             let Some(signalled) = signalled else { return };
             signalled.await;
-            if let Ok(again) = serve::signalled() {
+            if let Ok(again) = process::signalled() {
                 tokio::spawn(async move {
                     again.await;
                     std::process::exit(INTERRUPTED)
