@@ -51,6 +51,17 @@ def lasting_port() -> int:
             return port
 
 
+def free_offset() -> int:
+    """For the usual ports of up to three nodes. It leads below the ports of every other test."""
+    ports = [port + step for port in (5552, 9324, 9325, 9326) for step in (0, 10, 20)]
+    for offset in range(1000 + 500 * WORKER, 1450 + 500 * WORKER, 3):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as servers:
+            for port in ports:
+                servers.enter_context(socket.create_server(("127.0.0.1", port + offset)))
+            return offset
+    raise RuntimeError("no ports are free")
+
+
 def accepts(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

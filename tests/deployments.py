@@ -44,6 +44,14 @@ def kubernetes():
     return {(one["kind"], one["metadata"]["name"]): one for one in objects}
 
 
+def mounted(text, mounts):
+    def path(match):
+        [mount] = [mount for mount in mounts if f"{match[0]}/".startswith(f"{mount}/")]
+        return f"{mounts[mount]}{match[0].removeprefix(mount)}"
+
+    return re.sub(r"(?<![\w:/])/[\w./-]+", path, text)
+
+
 class Network:
     """Gives each port of each host a loopback port."""
 
@@ -62,12 +70,7 @@ class Network:
         def address(match):
             return self.address(own_host if match[1] == ANYWHERE else match[1], match[2])
 
-        def path(match):
-            [mount] = [mount for mount in mounts if f"{match[0]}/".startswith(f"{mount}/")]
-            return f"{mounts[mount]}{match[0].removeprefix(mount)}"
-
-        text = re.sub(r"(?<![\w:/])/[\w./-]+", path, text)
-        return re.sub(r"([\w.-]+):(\d+)", address, text)
+        return re.sub(r"([\w.-]+):(\d+)", address, mounted(text, mounts))
 
 
 class Program(Node):
@@ -81,14 +84,22 @@ class Program(Node):
         return self.words
 
 
-def container(directory, network, host, arguments, env, mounts):
+class Container(Program):
     """A node as the image would run it."""
-    arguments = [network.rewrite(word, host, mounts) for word in arguments or image()["command"]]
-    env = {
-        name: value if name == "FAIRTAIL_SECRET" else network.rewrite(value, host, mounts)
-        for name, value in (image()["env"] | env).items()
-    }
-    return Program(directory, [built("fairtail"), *arguments], env)
+
+    def __init__(self, directory, network, host, arguments, env, mounts):
+        self.arguments, self.mounts = arguments or image()["command"], mounts
+        self.given = image()["env"] | env
+        arguments = [network.rewrite(word, host, mounts) for word in self.arguments]
+        env = {name: network.rewrite(value, host, mounts) for name, value in self.given.items()}
+        super().__init__(directory, [built("fairtail"), *arguments], env)
+
+    def check_as_written(self):
+        """Loopback needs no users and no secret, so check the real addresses too. None is bound."""
+        serve, *flags = [mounted(word, self.mounts) for word in self.arguments]
+        env = self.env | {name: mounted(value, self.mounts) for name, value in self.given.items()}
+        assert serve == "serve"
+        output_of([built("fairtail"), "config", "check", "--", *flags], env=env)
 
 
 async def write_to_both(node, login):

@@ -233,7 +233,11 @@ def test_a_closed_pipe_ends_quietly_and_a_full_disk_does_not(admin):
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("ten", "tenants"), ("queues policy un", "unset"), ("tenants limit --max-i", "--max-in-flight")],
+    [
+        ("ten", "tenants"),
+        ("queues policy un", "unset"),
+        ("tenants limit --max-i", "--max-in-flight"),
+    ],
 )
 def test_bash_completes(typed, offered):
     script = """
@@ -275,9 +279,7 @@ REDRIVE = (
     'attributes.RedrivePolicy = {deadLetterTargetArn = "arn:aws:sqs:us-east-1:000000000000:dead",'
     " maxReceiveCount = 1}"
 )
-DENYING = (
-    '[[queues]]\nname = "dead"\nattributes.RedriveAllowPolicy.redrivePermission = "denyAll"\n'
-)
+DENYING = '[[queues]]\nname = "dead"\nattributes.RedriveAllowPolicy.redrivePermission = "denyAll"\n'
 TWICE = f"127.0.0.1:{lasting_port()}"
 # The last line of each is the wrong one.
 MISTAKES = [
@@ -313,8 +315,12 @@ def test_a_mistake_gets_its_file_line_and_key_from_check_and_serve(tmp_path, tex
     checked = run("config", "check", "node.toml", cwd=tmp_path, code=2)
     assert checked.startswith(f"fairtail: node.toml, line {len(lines)}: ") and hint in checked
     assert "hush" not in checked
-    ports = {key: at for key, at in ANY_PORTS.items() if key[9:].lower().replace("_", "-") not in text}
-    assert run("serve", "--config=node.toml", cwd=tmp_path, env=DUMMY_KEYS | ports, code=2) == checked
+    ports = {
+        key: at for key, at in ANY_PORTS.items() if key[9:].lower().replace("_", "-") not in text
+    }
+    assert (
+        run("serve", "--config=node.toml", cwd=tmp_path, env=DUMMY_KEYS | ports, code=2) == checked
+    )
     assert len(list(tmp_path.iterdir())) == 1
 
 

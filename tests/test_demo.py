@@ -10,20 +10,9 @@ import subprocess
 import pytest
 from logins import exchange
 
-from harness.process import DUMMY_KEYS, WORKER, built, wait_for
+from harness.process import DUMMY_KEYS, built, free_offset, wait_for
 
-USUAL_PORTS = 5552, 9324, 9325
 NOISY = "stadium-shuttles"
-
-
-def free_offset():
-    """It leads below the ports of every other test."""
-    for offset in range(1000 + 500 * WORKER, 1500 + 500 * WORKER, 2):
-        with contextlib.suppress(OSError), contextlib.ExitStack() as servers:
-            for port in USUAL_PORTS:
-                servers.enter_context(socket.create_server(("127.0.0.1", port + offset)))
-            return offset
-    raise AssertionError("no ports are free")
 
 
 @contextlib.contextmanager

@@ -14,9 +14,9 @@ import pytest
 from buckets import unavailable
 from deployments import (
     DEPLOY,
+    Container,
     Network,
     Program,
-    container,
     kubernetes,
     kubernetes_tools,
     read_from_both,
@@ -62,7 +62,9 @@ def form_one_cluster(nodes):
     def is_whole(node):
         status = json.loads(api(node, OPS, "GET", "/api/v1/cluster").text)
         voters = {one["id"] for one in status["nodes"] if one["state"] == "up" and one["voter"]}
-        return voters == {node.id for node in nodes} and status["moving"] == 0
+        is_settled = not any(status[key] for key in ("degraded", "moving", "catching-up-total"))
+        is_spread = all(one["replicas"] == status["logs"] for one in status["nodes"])
+        return voters == {node.id for node in nodes} and is_settled and is_spread
 
     assert len({node.id for node in nodes}) == 3
     wait_for(lambda: all(map(is_whole, nodes)), 60, pause=0.05)
@@ -117,9 +119,11 @@ async def test_the_compose_file_starts_three_nodes_and_minio(tmp_path, cleanup):
     wait_for(lambda: status_of(*health) == 200, 60, pause=0.05)
 
     nodes = [
-        container(tmp_path / name, network, name, one["command"], one["environment"], mounts(one))
+        Container(tmp_path / name, network, name, one["command"], one["environment"], mounts(one))
         for name, one in services.items()
     ]
+    for node in nodes:
+        node.check_as_written()
     launch(cleanup, *reversed(nodes))
     form_one_cluster(nodes)
     for node, (name, service) in zip(nodes, services.items(), strict=True):
@@ -168,8 +172,10 @@ class StatefulSet:
             files = kubernetes()["Secret", volume["secret"]["secretName"]]["stringData"]
             for file, text in files.items():
                 (home / volume["name"] / file).write_text(self.fill(text) if is_filled else text)
-        pod = container(home, self.network, self.hosts[name], arguments, env | more, mounts)
-        pod.env |= self.store.env | {"AWS_REGION": "us-east-1"}
+        env |= self.store.env | {"AWS_REGION": "us-east-1"} | more
+        endpoint = env.pop("AWS_ENDPOINT")
+        pod = Container(home, self.network, self.hosts[name], arguments, env, mounts)
+        pod.env["AWS_ENDPOINT"] = endpoint
         return pod
 
     def fill(self, text):
@@ -218,6 +224,8 @@ def test_no_pod_starts_with_its_secret_left_empty(tmp_path, s3):
 async def test_the_stateful_set_starts_restarts_and_is_restored(tmp_path, s3, cleanup):
     pods = StatefulSet(tmp_path, s3)
     nodes = [pods.pod(name) for name in pods.hosts]
+    for node in nodes:
+        node.check_as_written()
     launch(cleanup, *reversed(nodes))
     form_one_cluster(nodes)
     for name, node in zip(pods.hosts, nodes, strict=True):

@@ -1,6 +1,5 @@
 """The README's examples, with only their ports changed; and what the manual points to."""
 
-import os
 import re
 import shlex
 import signal
@@ -12,7 +11,7 @@ from urllib.request import urlopen
 import pytest
 from installs import output_of
 
-from harness.process import DUMMY_KEYS, ROOT, accepts, built, wait_for
+from harness.process import DUMMY_KEYS, ROOT, built, free_offset, wait_for
 
 README = (ROOT / "README.md").read_text()
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,13 +26,6 @@ SERVERS = {
 
 def blocks(language):
     return re.findall(rf"^```{language}\n(.*?)^```", README, re.MULTILINE | re.DOTALL)
-
-
-def free_offset():
-    """Its ports, for three nodes, are below those of every other test."""
-    ports = [port + step for port in (*PORTS.values(), 9326) for step in (0, 10, 20)]
-    offsets = (1000 + (os.getpid() * 31 + n) % 1000 for n in range(1000))
-    return next(offset for offset in offsets if not any(accepts(port + offset) for port in ports))
 
 
 @contextmanager
@@ -60,8 +52,8 @@ def running(line, offset, directory):
 def test_every_command_in_the_readme_is_run():
     lines = "".join(blocks("sh")).splitlines()
     install, *others = [" ".join(shlex.split(line, comments=True)) for line in lines]
-    assert install.startswith("cargo install")  # See test_packaging.py.
-    assert others == [*SERVERS, "fairtail simulate"]
+    assert install.startswith("cargo install")  # In test_packaging.py.
+    assert others == [*SERVERS, "fairtail simulate"]  # The last in test_simulate.py.
 
 
 @pytest.mark.parametrize("line", SERVERS)
@@ -75,11 +67,6 @@ def test_the_examples_run_against_each_server(tmp_path, line):
         assert printed == ["hello\n", "0 b'hello'\n"]
         with urlopen(f"http://127.0.0.1:{PORTS['ADMIN'] + offset}/") as console:
             assert console.headers.get_content_type() == "text/html"
-
-
-def test_the_simulator_runs(tmp_path):
-    said = output_of([built("fairtail"), "simulate"], cwd=tmp_path)
-    assert re.search(r"^shared .*^fair ", said, re.MULTILINE | re.DOTALL)
 
 
 def prose(page):
