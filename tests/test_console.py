@@ -120,6 +120,12 @@ def test_a_refresh_disturbs_nothing_and_a_hidden_tab_has_none(start):
     play("keepStillWhileRefreshing", node, three_tenants(sqs_client(node)))
 
 
+def test_a_tenant_that_a_limit_holds_back_is_not_charted_as_quiet(start):
+    node = start()
+    three_tenants(sqs_client(node))
+    play("keepALimitedTenantApart", node)
+
+
 def test_peek_purge_redrive_and_the_policy(start):
     node = start()
     sqs = sqs_client(node)

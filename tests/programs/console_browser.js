@@ -1,7 +1,7 @@
 // Drives the console in Chromium. Whatever it is used for, it also checks that no request leaves the
 // node's origin, and that the page breaks no rule of its own policy and throws nothing.
 import assert from "node:assert/strict";
-import { once } from "node:events";
+
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { chromium } from "playwright-core";
@@ -15,6 +15,8 @@ const OFFLINE = [
   "--disable-component-update",
   "--disable-sync",
 ];
+
+const answers = createInterface({ input: process.stdin })[Symbol.asyncIterator]();
 
 export async function withConsole(url, scene) {
   const browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args: OFFLINE });
@@ -53,10 +55,8 @@ export async function withConsole(url, scene) {
 
 /** Has the test take one of its own steps, and waits until it has. */
 export async function ask(step) {
-  const answers = createInterface({ input: process.stdin });
   console.log(step);
-  await once(answers, "line");
-  answers.close();
+  assert.equal((await answers.next()).value, "done", `the test failed at: ${step}`);
 }
 
 export async function until(condition) {

@@ -6,3 +6,4 @@ import * as troubles from "./console_troubles.js";
 const scene = { ...tasks, ...troubles }[process.argv[2]];
 const facts = JSON.parse(process.argv[3]);
 await withConsole(facts.url, (page) => scene(page, facts));
+process.stdin.destroy();

@@ -27,7 +27,7 @@ export async function limitTheNoisyTenant(page, { url, admin, sender }) {
   await seeNames(page, ["rides", "abandoned"]);
   await page.getByRole("link", { name: "rides" }).click();
   await see(region(page, "Finding"), /^stadium (is|and \d+ more are) noisy$/);
-  await see(page.getByRole("figure", { name: "Wait" }), /Noisy [\d.]+ (s|min)/);
+  await see(page.getByRole("figure", { name: "Wait" }), /Noisy or limited [\d.]+ (s|min)/);
   await see(page.getByRole("figure", { name: "Throughput" }), /Done [1-9]/);
   assert.equal(await tile(page, "Throttled").innerText(), "0");
 
@@ -45,6 +45,8 @@ export async function limitTheNoisyTenant(page, { url, admin, sender }) {
   await see(stadium.getByRole("cell").nth(4), /^4$/);
   await see(tile(page, "Throttled"), /^[1-9]/);
   await see(region(page, "Policy"), "max-in-flight 4, max-backlog 100");
+  // Whether or not the node still finds it noisy, its backlog is not the quiet tenants'.
+  await see(page.getByRole("figure", { name: "Backlog" }), /^Quiet \d$/);
 
   await button(page, "Compare").click();
   await field(page, "With queue").fill("abandoned");
@@ -159,11 +161,22 @@ export async function peekPurgeAndRedrive(page, { url }) {
   await button(page, "Redrive failed").click();
   await field(page, "To queue").fill("absent");
   await button(dialog, "Redrive").click();
-  await see(dialog.getByRole("alert"), /queue/);
+  await see(field(page, "To queue").locator(".."), "does not exist");
   await field(page, "To queue").fill("");
   await button(dialog, "Redrive").click();
   await see(page, "Moving 2 messages of failed");
   await see(tile(page, "Backlog"), /^1$/);
+}
+
+export async function keepALimitedTenantApart(page, { url }) {
+  await page.goto(`${url}/#/queues/jobs`);
+  await see(region(page, "Finding"), "The largest backlog is that of");
+  await see(page.getByRole("figure", { name: "Backlog" }), /^Quiet 6$/);
+  await button(page, "Limit this tenant").click();
+  await field(page, "receive-rate").fill("1");
+  await button(page, "Apply").click();
+  await see(region(page, "Finding"), "a is held to its limits");
+  await see(page.getByRole("figure", { name: "Backlog" }), /^Quiet 3$/);
 }
 
 export async function pageAndFilter(page, { url, names }) {

@@ -43,13 +43,18 @@ function side(queueName) {
     element: h("section", { class: "card side", "aria-label": queueName }, content),
 
     /** @param {Observation} own @param {Observation} other */
-    update({ queue, census, noisy, samples, latest }, other) {
+    update({ queue, noisy, limited, samples, latest }, other) {
       const [wait, otherWait] = [latest, other.latest].map((values) => values["quiet-wait"] ?? 0);
       const isWorse = wait > Math.max(NOTABLE_WAIT_MS, NOTABLE_RATIO * otherWait);
       const isBetter = otherWait > Math.max(NOTABLE_WAIT_MS, NOTABLE_RATIO * wait);
       const link = h("a", { href: queueLink(queueName) }, name(queueName));
+      const [culprit] = [...noisy, ...limited];
       const noisiest =
-        noisy.length > 0 && inline(muted("Noisy:"), badge(tenantName(noisy[0].name), "noisy"));
+        culprit &&
+        inline(
+          muted(culprit.noisy ? "Noisy:" : "Limited:"),
+          badge(tenantName(culprit.name), "noisy"),
+        );
       patch(
         head,
         inline(h("h2", {}, link), badge(isolationOf(queue))),
@@ -58,7 +63,7 @@ function side(queueName) {
       patch(
         tiles,
         tile("Quiet tenants wait", duration(wait), isWorse ? "bad" : isBetter ? "good" : "plain"),
-        tile("Quiet backlog", count(census.quiet.visible)),
+        tile("Quiet backlog", count(latest["quiet-backlog"])),
         tile("Jobs done", rate(latest.deleted)),
       );
       for (const chart of charts) chart.update(samples, [...samples, ...other.samples]);

@@ -11,7 +11,7 @@ import { GAP_MS, SPANS_MS } from "./history.js";
  * @property {string} title
  * @property {string} about
  * @property {(value: number) => string} format
- * @property {{key: string, label: string, tone: string}[]} lines Later ones are drawn on top.
+ * @property {{key: string, label: string, tone: string}[]} lines The first is filled.
  * @property {boolean} [isTime] Its values are milliseconds.
  * @property {number} [leastTop] Keeps a trifle from filling the chart.
  */
@@ -137,7 +137,7 @@ export class Chart {
         h("b", {}, value === null ? UNKNOWN : format(value)),
       );
     });
-    patch(this.#legend, entries.reverse());
+    patch(this.#legend, entries);
   }
 }
 

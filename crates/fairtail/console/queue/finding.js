@@ -4,16 +4,14 @@ import { h } from "../dom.js";
 import { count, counted, duration } from "../format.js";
 import { button, tenantName, verdict } from "../parts/pieces.js";
 import { isolationOf, openLimits, rulesOf } from "./policy.js";
-
-/** A backlog that is younger is only passing through. */
-const NOTABLE_AGE_MS = 1000;
+import { NOTABLE_AGE_MS, oldestOf } from "./watch.js";
 
 /** @param {import("./watch.js").Observation} observation */
-export function finding({ queue, census, noisy, latest }) {
+export function finding({ queue, census, noisy, limited, latest }) {
   const [largest] = census.top.toSorted((a, b) => b.visible - a.visible);
   const suspect = noisy.at(0) ?? largest;
-  const oldest = Math.max(0, ...census.top.map((tenant) => tenant["oldest-age-ms"]));
-  if (!suspect?.noisy && oldest < NOTABLE_AGE_MS) {
+
+  if (!suspect?.noisy && oldestOf(census.top) < NOTABLE_AGE_MS) {
     return verdict(
       "good",
       "No tenant is noisy",
@@ -31,26 +29,35 @@ export function finding({ queue, census, noisy, latest }) {
     () => openLimits(queue, suspect.name),
     suspect.noisy ? "primary" : undefined,
   );
+  const others = `Quiet tenants wait ${duration(latest["quiet-wait"])}.`;
+  if (limited.includes(suspect)) {
+    const headline = [who, " ", h("span", {}, "is held to its limits")];
+    return verdict("quiet", headline, `${holds}. ${others}`, limit);
+  }
   if (!suspect.noisy) {
     const idle =
       queue["in-flight"] === 0 && !latest.deleted ? " No consumer is working on this queue." : "";
-    const headline = [h("span", {}, "No tenant is noisy. The largest backlog is that of"), who];
+    const headline = [
+      h("span", {}, "No tenant is noisy. The largest backlog is that of"),
+      " ",
+      who,
+    ];
     return verdict("plain", headline, `${holds}.${idle}`, limit);
   }
 
-  const others = census["noisy-tenants"] - 1;
+  const more = census["noisy-tenants"] - 1;
   const headline = [
     who,
     " ",
-    h("span", {}, others > 0 ? `and ${count(others)} more are noisy` : "is noisy"),
+    h("span", {}, more > 0 ? `and ${count(more)} more are noisy` : "is noisy"),
   ];
   const advice =
     isolationOf(queue) === "shared" ? " Under shared isolation they queue behind it." : "";
-  const harm = `Quiet tenants wait ${duration(latest["quiet-wait"])}.${advice}`;
+
   return verdict(
     "noisy",
     headline,
-    `${holds}, and ${count(suspect["in-flight"])} in flight. ${harm}`,
+    `${holds}, and ${count(suspect["in-flight"])} in flight. ${others}${advice}`,
     limit,
   );
 }

@@ -1,6 +1,6 @@
 // The dialogs that peek at, purge and redrive one tenant's messages.
 
-import { call } from "../api.js";
+import { ApiError, call } from "../api.js";
 import { h, patch } from "../dom.js";
 import { causeOf, counted, legible, legibleLines, size } from "../format.js";
 import { closeDialogs, openDialog, openForm } from "../parts/dialog.js";
@@ -94,11 +94,14 @@ export function openRedrive(deadLetters, tenant) {
     action: "Redrive",
     async submit() {
       const body = { to: target.control.value.trim() || undefined };
-      const task = await call("POST", ["queues", deadLetters, "tenant", "redrive"], {
-        query: { tenant },
-        body,
-      });
-      return [`Moving ${counted(task["to-move"], "message")} of `, tenantName(tenant)];
+      const path = ["queues", deadLetters, "tenant", "redrive"];
+      try {
+        const task = await call("POST", path, { query: { tenant }, body });
+        return [`Moving ${counted(task["to-move"], "message")} of `, tenantName(tenant)];
+      } catch (error) {
+        if (!(error instanceof ApiError && error.message.includes("`to`"))) throw error;
+        target.refuse(causeOf(error).replace("`to`", "this field"));
+      }
     },
   });
 }

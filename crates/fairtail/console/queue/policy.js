@@ -50,6 +50,13 @@ export function rulesOf(policy, tenant) {
   });
 }
 
+/** Whether a limit of its own keeps its messages from workers. @param {Policy} policy @param {string} tenant */
+export function isCapped(policy, tenant) {
+  return ["max-in-flight", "receive-rate"].some((key) =>
+    /\d/.test(policy[`${key}:${tenant}`] ?? ""),
+  );
+}
+
 /** Those with rules of their own. A tenant's name may hold colons. @param {Policy} policy */
 export function tenantsOf(policy) {
   const keys = Object.keys(policy).filter((key) => key.includes(":"));
@@ -133,7 +140,7 @@ function saver(queue, fields, news) {
     } catch (error) {
       const field = error instanceof ApiError && blamed(fields, error.message);
       if (!field) throw error;
-      field.refuse(causeOf(error));
+      field.refuse(causeOf(error).replace(/^The tag \S+ is refused/, "Refused"));
     }
   };
 }

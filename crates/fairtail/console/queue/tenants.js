@@ -108,7 +108,8 @@ export function tenantsCard(queueName) {
         rows,
         emptyState("No tenant has messages", "Look one up to set its limits beforehand."),
       );
-      const shown = `${count(rows.length)} of ${counted(census.tenants, "tenant")} with messages.`;
+      const all = `${counted(census.tenants, "tenant")} with messages.`;
+      const shown = rows.length < census.tenants ? `The top ${count(rows.length)} of ${all}` : all;
       const note = found ? "Clear the search to see the top tenants." : shown;
       patch(footer, muted(`${note} Worker time is that of the last 5 to 10 seconds.`));
       footer.hidden = rows.length === 0;

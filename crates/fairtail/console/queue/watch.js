@@ -3,14 +3,18 @@
 import { call } from "../api.js";
 import { count, duration, rate } from "../format.js";
 import { record } from "../parts/history.js";
+import { isCapped } from "./policy.js";
 
 /** @import { Plot } from "../parts/chart.js" */
 /** @typedef {Awaited<ReturnType<typeof observe>>} Observation */
 
+/** A backlog that is younger is only passing through. */
+export const NOTABLE_AGE_MS = 1000;
+
 /** @param {string} figure */
 const byClass = (figure) => [
-  { key: `noisy-${figure}`, label: "Noisy", tone: "noisy" },
   { key: `quiet-${figure}`, label: "Quiet", tone: "quiet" },
+  { key: `noisy-${figure}`, label: "Noisy or limited", tone: "noisy" },
 ];
 
 /** @type {Record<"wait" | "backlog" | "throughput", Plot>} */
@@ -35,9 +39,9 @@ export const PLOTS = {
     about: "Messages a second",
     format: rate,
     lines: [
-      { key: "throttled", label: "Throttled", tone: "bad" },
       { key: "deleted", label: "Done", tone: "good" },
       { key: "sent", label: "Sent", tone: "plain" },
+      { key: "throttled", label: "Throttled", tone: "bad" },
     ],
   },
 };
@@ -60,32 +64,33 @@ export async function observe(name, signal) {
     "noisy-sum": waits.noisy["sum-ms"],
   };
   const noisy = census.top.filter((tenant) => tenant.noisy);
+  // The node calls a tenant quiet once a limit holds it back. Charted so, it would hide the relief.
+  const limited = census.top.filter((tenant) => {
+    const isBacklogged = tenant["oldest-age-ms"] >= NOTABLE_AGE_MS;
+    return !tenant.noisy && isBacklogged && isCapped(queue.policy, tenant.name);
+  });
+  const apart = [...noisy, ...limited];
+  const others = census.top.filter((tenant) => !apart.includes(tenant));
+  const quietBacklog = limited.reduce((left, { visible }) => left - visible, census.quiet.visible);
+
   const samples = record(`queue ${name}`, counters, (rateOf) => {
-    /**
-     * The mean alone would show nothing for tenants that are not served at all.
-     * @param {string} kind @param {number[]} ages Of messages that still wait.
-     */
-    const wait = (kind, ages) => {
-      return Math.max(
-        (rateOf(`${kind}-sum`) ?? 0) / (rateOf(`${kind}-count`) || Infinity),
-        ...ages,
-      );
-    };
-    const hasNoisy = noisy.length > 0;
+    /** @param {string} kind */
+    const mean = (kind) => (rateOf(`${kind}-sum`) ?? 0) / (rateOf(`${kind}-count`) || Infinity);
+    // A mean alone would show nothing for tenants that are not served at all.
+    const quietWait = Math.max(mean("quiet"), census.quiet["oldest-age-ms"]);
     return {
-      "quiet-wait": wait("quiet", [census.quiet["oldest-age-ms"]]),
-      "noisy-wait": hasNoisy
-        ? wait(
-            "noisy",
-            noisy.map((tenant) => tenant["oldest-age-ms"]),
-          )
-        : null,
-      "quiet-backlog": census.quiet.visible,
-      "noisy-backlog": hasNoisy ? Math.max(0, queue.visible - census.quiet.visible) : null,
+      "quiet-wait": limited.length > 0 ? oldestOf(others) : quietWait,
+      "noisy-wait": apart.length > 0 ? Math.max(mean("noisy"), oldestOf(apart)) : null,
+      "quiet-backlog": quietBacklog,
+      "noisy-backlog": apart.length > 0 ? Math.max(0, queue.visible - quietBacklog) : null,
       sent: rateOf("sent"),
       deleted: rateOf("deleted"),
       throttled: rateOf("throttled"),
     };
   });
-  return { queue, census, noisy, samples, latest: samples[samples.length - 1].values };
+  return { queue, census, noisy, limited, samples, latest: samples[samples.length - 1].values };
 }
+
+/** The age of their oldest waiting message. @param {Tenant[]} tenants */
+export const oldestOf = (tenants) =>
+  Math.max(0, ...tenants.map((tenant) => tenant["oldest-age-ms"]));
