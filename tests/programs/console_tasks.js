@@ -74,6 +74,7 @@ export async function useTheKeyboard(page, { url, admin }) {
   await enter(page.getByRole("link", { name: "jobs" }));
   const tenants = region(page, "Tenants");
   await enter(button(tenants, "Backlog"));
+  await see(tenants.locator("[aria-sort]"), "Backlog");
   await seeNames(tenants, ["a", "b", "c"]);
 
   // The focused row keeps its place, and the others move around it.
@@ -85,6 +86,7 @@ export async function useTheKeyboard(page, { url, admin }) {
   await ask("a floods");
   await see(tile(page, "Backlog"), /^36$/);
   await keyboard.type("2\n");
+  await page.locator("dialog").waitFor({ state: "detached" });
   await see(row(tenants, "max-in-flight 12"), /^b$/);
   assert(await isFocused(button(page, "Limit b")));
 
@@ -99,6 +101,7 @@ export async function keepStillWhileRefreshing(page, { url }) {
   await page.goto(`${url}/#/queues/jobs`);
   const tenants = region(page, "Tenants");
   await button(tenants, "Backlog").click();
+  await see(tenants.locator("[aria-sort]"), "Backlog");
   await seeNames(tenants, ["a", "b", "c"]);
   await field(page, "Look up a tenant").fill("half typ");
   await button(page, "Purge a").hover();

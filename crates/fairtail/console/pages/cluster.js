@@ -61,7 +61,7 @@ export function clusterPage() {
     content: [
       found,
       tiles,
-      card("Nodes", null, nodes.element),
+      card("Nodes", muted("An idle queue or stream may have no leader"), nodes.element),
       card("Replicas catching up", replicasShown, replicas.element),
     ],
     async load(signal) {

@@ -71,7 +71,7 @@ export function streamPage(host, streamName) {
       h(
         "div",
         { class: "columns" },
-        card("Storage", null, storage),
+        card("Storage", muted("A segment is uploaded once sealed"), storage),
         charts.map(({ element }) => element),
       ),
       card("Consumers", consumersShown, consumers.element),

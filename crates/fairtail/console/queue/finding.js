@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { count, counted, duration } from "../format.js";
 import { button, tenantName, verdict } from "../parts/pieces.js";
-import { isolationOf, openLimits, rulesOf } from "./policy.js";
+import { isCapped, isolationOf, openLimits, rulesOf } from "./policy.js";
 import { NOTABLE_AGE_MS, oldestOf } from "./watch.js";
 
 /** @param {import("./watch.js").Observation} observation */
@@ -51,8 +51,8 @@ export function finding({ queue, census, noisy, limited, latest }) {
     " ",
     h("span", {}, more > 0 ? `and ${count(more)} more are noisy` : "is noisy"),
   ];
-  const advice =
-    isolationOf(queue) === "shared" ? " Under shared isolation they queue behind it." : "";
+  const blocksOthers = isolationOf(queue) === "shared" && !isCapped(queue.policy, suspect.name);
+  const advice = blocksOthers ? " Under shared isolation they queue behind it." : "";
 
   return verdict(
     "noisy",

@@ -85,7 +85,7 @@ export async function observe(name, signal) {
       "noisy-backlog": apart.length > 0 ? Math.max(0, queue.visible - quietBacklog) : null,
       sent: rateOf("sent"),
       deleted: rateOf("deleted"),
-      throttled: rateOf("throttled"),
+      throttled: throttled > 0 ? rateOf("throttled") : null,
     };
   });
   return { queue, census, noisy, limited, samples, latest: samples[samples.length - 1].values };
