@@ -77,6 +77,8 @@ def test_only_an_admins_own_token_is_taken(start, tmp_path):
     node, stranger = start(users), start(users, name="stranger")
     assert begin(node, login("app")).status == 403
     assert begin(node, ("ops", "wrong")).status == begin(node, login("absent")).status == 401
+    for who, status in (None, 403), (OPS, 200):
+        assert api(node, who, "GET", "/metrics", headers={"Host": "site.example"}).status == status
     token = token_of(node, OPS)
     for given, expected in (token, ("done", "ops")), ("", ("needed", None)):
         session = json.loads(bearing(node, given, SESSION).text)

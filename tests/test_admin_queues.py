@@ -249,6 +249,23 @@ def test_a_redrive_moves_one_tenant(node, json_sqs, name, suffix):
     assert (peeked(node, other, "a"), counts(json_sqs, dead)) == (order, (3, 0, 0))
 
 
+def test_a_redrive_to_a_deleted_source_is_refused(node, name):
+    jobs, dead = with_dead_letters(node, name)
+    ask(node, "DELETE", f"/{jobs}")
+    assert "has been deleted" in str(redrive(node, dead, "b", status=400))
+
+
+def test_a_purge_counts_no_message_that_is_moving(node, json_sqs, name):
+    target = f"{name}-target"
+    for queue in name, target:
+        json_sqs.create_queue(QueueName=queue)
+    send(node, name, "a", 400)
+    redrive(node, name, "a", to=target)
+    purged = purge(node, name, "a")
+    ended_task(json_sqs, name)
+    assert ask(node, "GET", f"/{target}")["visible"] + purged <= 400
+
+
 def test_a_redrive_waits_for_no_other_task(node, json_sqs, name):
     _, dead = with_dead_letters(node, name)
     other = ask(node, "POST", "", {"name": f"{name}-other"})["name"]

@@ -193,6 +193,8 @@ def test_a_read_starts_anywhere_waits_and_is_bounded(node, name):
         assert page["next-offset"] == (expected or [7])[-1] + 1
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(read, node, name, 8, wait=20)
+        with pytest.raises(TimeoutError):
+            waiting.result(0.3)
         publish(node, name, "i")
         assert fields(waiting.result()["messages"], "offset", "body") == [(8, "i")]
     with closing(Wire(node).open().publishing(name)) as wire:

@@ -119,10 +119,12 @@ impl Queue {
         self.ledger.tenant_id(name).is_some()
     }
 
-    /// How many messages a purge would drop, were it applied next.
+    /// How many messages a purge would drop, were it applied next. A departure may still arrive.
     pub fn purged_by(&self, purge: &TenantPurge) -> u64 {
-        let tenant = self.ledger.tenant_id(&purge.tenant).map(|id| &self.ledger.tenants[&id]);
-        tenant.map_or(0, |tenant| tenant.messages.count_below(purge.below))
+        let Some(id) = self.ledger.tenant_id(&purge.tenant) else { return 0 };
+        let departing = (self.departures().map(|lease| lease.message))
+            .filter(|message| message.tenant == id && message.offset < purge.below);
+        self.ledger.tenants[&id].messages.count_below(purge.below) - departing.count() as u64
     }
 
     /// When the oldest message outlives the retention period.

@@ -10,6 +10,7 @@ use prost::Message;
 
 use crate::Broker;
 use crate::call::{Attempt, Call};
+use crate::gather::Gathered;
 use crate::registry::Log;
 
 const MOST_LISTED: usize = 100;
@@ -70,9 +71,9 @@ impl Call for ListLags {
 }
 
 impl Broker {
-    /// Those that are furthest behind, and how many there are in all.
-    pub async fn laggards(self: &Arc<Self>) -> (Vec<Laggard>, u64) {
-        let answers = self.gather(ListLags {}).await.answers;
+    /// Those that are furthest behind, how many there are in all, and the nodes that did not say.
+    pub async fn laggards(self: &Arc<Self>) -> (Vec<Laggard>, u64, Vec<NodeId>) {
+        let Gathered { answers, unreached } = self.gather(ListLags {}).await;
         let total = answers.iter().map(|(_, lags)| lags.total).sum();
         let lags = longest(answers.into_iter().flat_map(|(_, lags)| lags.longest).collect());
         let name = |Lag { log, node, entries }| {
@@ -80,6 +81,6 @@ impl Broker {
             let (kind, name) = (listing.kind(), listing.name.clone());
             Some(Laggard { kind, name, node, behind_entries: entries })
         };
-        (lags.into_iter().filter_map(name).collect(), total)
+        (lags.into_iter().filter_map(name).collect(), total, unreached)
     }
 }

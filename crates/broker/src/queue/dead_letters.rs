@@ -12,6 +12,14 @@ use crate::{Broker, Error};
 const ASKED_AT_ONCE: usize = 32;
 
 impl Broker {
+    /// The queues whose dead letters go to `target`, or may have gone there, by name. No queue is
+    /// asked, so this holds while one is unavailable.
+    pub fn linked_to(&self, target: &str) -> Vec<String> {
+        let mut linked = self.catalogue.linked_to(target);
+        linked.sort_unstable();
+        linked
+    }
+
     /// Up to `most` of the queues whose dead letters go to `target`, by name, from the first one
     /// past `after`.
     pub async fn dead_letter_sources(
@@ -22,9 +30,8 @@ impl Broker {
         is_wanted: impl Fn(&str) -> bool,
     ) -> Result<Vec<String>, Error> {
         self.refresh().await?;
-        let mut linked = self.catalogue.linked_to(target);
+        let mut linked = self.linked_to(target);
         linked.retain(|name| name.as_str() > after && is_wanted(name));
-        linked.sort_unstable();
         let confirm = |name: String| async move {
             let described = async { self.queue(&name).await?.describe().await };
             match described.await {

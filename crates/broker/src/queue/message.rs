@@ -60,7 +60,9 @@ pub(super) async fn read(
             Damage::Invalid("a message cannot be decoded"),
         )
     };
-    Ok(Some((body.and_then(|body| Message::decode(body).ok()).ok_or_else(damage)?, record.time)))
+    let message = body.and_then(|body| Message::decode(body).ok()).ok_or_else(damage)?;
+    // A fragment that is rewritten keeps an empty entry for each message that has gone.
+    Ok((!message.id.is_empty()).then_some((message, record.time)))
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

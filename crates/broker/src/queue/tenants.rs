@@ -120,9 +120,7 @@ impl Call for Peek {
         let view = &log.replica().ok_or(NOT_HERE)?.view;
         let read = |glimpse: Glimpse| async move {
             let read = message::read(&broker.host.tier, view, glimpse.offset).await?;
-            // One that has been deleted since may be gone, or be empty in a rewritten fragment.
-            let left = read.filter(|(message, _)| !message.id.is_empty());
-            Attempt::Ok(left.map(|(message, written)| Peeked::new(glimpse, message, written)))
+            Attempt::Ok(read.map(|(message, written)| Peeked::new(glimpse, message, written)))
         };
         let reads = futures_util::stream::iter(glimpses).map(read).buffered(READ_AT_ONCE);
         let messages: Vec<_> = reads.try_collect().await?;

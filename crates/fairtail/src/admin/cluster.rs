@@ -40,6 +40,8 @@ struct ClusterStatus {
     /// Up to 100 replicas that lack committed entries, furthest behind first. Their nodes may be down.
     catching_up: Vec<ReplicaRow>,
     catching_up_total: u64,
+    /// They did not answer, so the replicas of the logs that they lead are not among those.
+    unreached_nodes: Vec<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -101,7 +103,8 @@ impl From<Laggard> for ReplicaRow {
 }
 
 async fn show(call: Call) -> Answer<ClusterStatus> {
-    let (status, (laggards, total)) = tokio::join!(call.broker.status(), call.broker.laggards());
+    let (status, (laggards, total, unreached_nodes)) =
+        tokio::join!(call.broker.status(), call.broker.laggards());
     Ok(ClusterStatus {
         node: status.this_node,
         majority: status.has_majority,
@@ -112,5 +115,6 @@ async fn show(call: Call) -> Answer<ClusterStatus> {
         nodes: status.nodes.into_iter().map(NodeRow::from).collect(),
         catching_up: laggards.into_iter().map(ReplicaRow::from).collect(),
         catching_up_total: total,
+        unreached_nodes,
     })
 }

@@ -29,7 +29,7 @@ pub(super) fn check_origin(headers: &HeaderMap) -> Answer<()> {
 /// A site can point its own name at loopback, and its pages are then of this origin.
 pub(super) fn check_host(headers: &HeaderMap) -> Answer<()> {
     if headers.contains_key(HOST) && !host(headers).is_some_and(no_site_can_own) {
-        return Err(forbidden("with no users, dial this node as localhost or by its IP address"));
+        return Err(forbidden("without a login, dial this node as localhost or by its IP address"));
     }
     Ok(())
 }

@@ -26,7 +26,7 @@ use parking_lot::RwLock;
 use serde_json::json;
 
 use crate::metrics::{self, Metrics};
-use routes::{Call, Nothing, Route, Who, encode};
+use routes::{Call, LONGEST_PAGE, Nothing, Route, Who, encode, page_size};
 
 const LARGEST_BODY: usize = 64 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -130,10 +130,15 @@ impl Admin {
             _ => {}
         }
         let broker = self.broker()?;
-        if self.is_local && broker.open_access().is_some() {
+        let is_scrape = readable == Some("/metrics");
+        let needs_no_login = || {
+            broker.open_access().is_some()
+                || is_scrape && guard::admin(&head.headers, &broker).is_err()
+        };
+        if self.is_local && needs_no_login() {
             guard::check_host(&head.headers)?;
         }
-        if readable == Some("/metrics") {
+        if is_scrape {
             let page = self.metrics.scrape(broker).await.map_err(Refusal::unavailable)?;
             return Ok((metrics::TEXT_FORMAT, page));
         }

@@ -10,9 +10,8 @@ use hyper::{Method, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Call, Nothing, Refusal, Route};
+use super::{Answer, Call, LONGEST_PAGE, Nothing, Refusal, Route, page_size};
 
-const LONGEST_PAGE: usize = 1000;
 /// Each is asked whether it still is one.
 const MOST_SOURCES: usize = 100;
 
@@ -115,7 +114,7 @@ struct QueueDetail {
     waits: WaitsByClass,
     policy: Policy,
     dead_letter_queue: Option<String>,
-    /// The first 100 by name.
+    /// Those that send their dead letters here, or lately did. The first 100 by name.
     dead_letter_sources: Vec<String>,
 }
 
@@ -184,10 +183,7 @@ pub(super) async fn find(broker: &Arc<Broker>, name: &str) -> Answer<Queue> {
 
 async fn list(call: Call<QueueChoice>) -> Answer<QueueList> {
     let QueueChoice { prefix, sort, after, limit } = call.query;
-    let most = limit.unwrap_or(LONGEST_PAGE);
-    if !(1..=LONGEST_PAGE).contains(&most) {
-        return Err(Refusal::bad(format!("limit is a number from 1 to {LONGEST_PAGE}")));
-    }
+    let most = page_size(limit.unwrap_or(LONGEST_PAGE), LONGEST_PAGE)?;
     let order = match sort {
         QueueSort::Name => QueueOrder::Name,
         _ if !after.is_empty() => return Err(Refusal::bad("after goes with sort=name")),
@@ -224,9 +220,9 @@ async fn show(call: Call) -> Answer<QueueDetail> {
 
 async fn detail(broker: &Arc<Broker>, name: String) -> Answer<QueueDetail> {
     let queue = find(broker, &name).await?;
-    let sources = broker.dead_letter_sources(&name, "", MOST_SOURCES, |_| true);
-    let (Description { settings, counts, shed, throttled, traffic, taken_at }, sources) =
-        tokio::try_join!(queue.describe(), sources).map_err(refusal)?;
+    let sources = broker.linked_to(&name).into_iter().take(MOST_SOURCES).collect();
+    let Description { settings, counts, shed, throttled, traffic, taken_at } =
+        queue.describe().await.map_err(refusal)?;
     let [quiet, noisy] = [traffic.quiet_waits, traffic.noisy_waits]
         .map(|WaitTotal { count, sum }| Waits { count, sum_ms: sum });
     Ok(QueueDetail {

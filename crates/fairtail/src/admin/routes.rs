@@ -1,5 +1,6 @@
 //! What a route is. Its handler's types say how a request is read, and make its documentation.
 
+use std::fmt::Display;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -14,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Answer, Refusal};
+
+pub(super) const LONGEST_PAGE: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Who {
@@ -121,6 +124,13 @@ pub(super) fn find<'a>(routes: &'a [Route], method: &Method, path: &str) -> Answ
         true => Refusal(StatusCode::NOT_FOUND, "there is no such path".into()),
         false => Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("use {}", others.join(" or "))),
     })
+}
+
+pub(super) fn page_size<N: From<u8> + Ord + Display>(limit: N, most: N) -> Answer<N> {
+    if limit < N::from(1) || limit > most {
+        return Err(Refusal::bad(format!("limit is a number from 1 to {most}")));
+    }
+    Ok(limit)
 }
 
 pub(super) fn encode(reply: &impl Serialize) -> Bytes {

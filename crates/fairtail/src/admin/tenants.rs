@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::queues::{find, refusal};
-use super::{Answer, Call, Refusal, Route};
+use super::{Answer, Call, Refusal, Route, page_size};
 
 const USUALLY_PEEKED: u32 = 10;
 
@@ -226,10 +226,7 @@ async fn show(call: Call<OneTenant>) -> Answer<Tenant> {
 }
 
 async fn peek(call: Call<Peek>) -> Answer<PeekedMessages> {
-    let most = call.query.limit.unwrap_or(USUALLY_PEEKED);
-    if !(1..=MOST_PEEKED).contains(&most) {
-        return Err(Refusal::bad(format!("limit is a number from 1 to {MOST_PEEKED}")));
-    }
+    let most = page_size(call.query.limit.unwrap_or(USUALLY_PEEKED), MOST_PEEKED)?;
     let queue = find(&call.broker, &call.name).await?;
     let peeked = queue.peek(&call.query.tenant.0, most).await.map_err(refusal)?;
     Ok(PeekedMessages { messages: peeked.into_iter().map(PeekedMessage::from).collect() })
@@ -244,7 +241,7 @@ async fn redrive(call: Call<OneTenant, Redrive>) -> Answer<RedriveStarted> {
     let (queue, tenant) = (find(&call.broker, &call.name).await?, &call.query.tenant.0);
     match &call.body.to {
         Some(to) => check_destination(&call, to).await?,
-        None => check_has_source(&queue, tenant).await?,
+        None => check_has_source(&call, &queue).await?,
     }
     let started = queue.redrive_tenant(tenant, call.body.to).await;
     Ok(RedriveStarted { to_move: started.map_err(refusal)? })
@@ -261,12 +258,17 @@ async fn check_destination(call: &Call<OneTenant, Redrive>, to: &str) -> Answer<
 }
 
 /// A task that would fail at its first message is refused, where its caller sees why.
-async fn check_has_source(queue: &Queue, tenant: &str) -> Answer<()> {
-    let oldest = queue.peek(tenant, 1).await.map_err(refusal)?;
-    if oldest.iter().any(|peeked| peeked.message.past.is_none()) {
-        return Err(Refusal::bad(
-            "this tenant's oldest message came from no other queue; name a destination in `to`",
-        ));
-    }
-    Ok(())
+async fn check_has_source(call: &Call<OneTenant, Redrive>, queue: &Queue) -> Answer<()> {
+    let Some(oldest) = queue.peek(&call.query.tenant.0, 1).await.map_err(refusal)?.pop() else {
+        return Ok(());
+    };
+    let origin = match oldest.message.past {
+        None => "no other queue",
+        Some(past) => match call.broker.queue(&past.queue).await {
+            Err(Error::NotFound) => "a queue that has been deleted",
+            found => return found.map(drop).map_err(refusal),
+        },
+    };
+    let advice = "name a destination in `to`";
+    Err(Refusal::bad(format!("this tenant's oldest message came from {origin}; {advice}")))
 }

@@ -59,6 +59,7 @@ struct Status {
     logs: u64,
     moving: u64,
     degraded: u64,
+    catching_up_total: u64,
     nodes: Vec<Node>,
 }
 
@@ -177,6 +178,9 @@ fn print_status(status: &Status) -> Outcome {
     print(format!(
         "{logs} queues and streams: {moving} moving, {degraded} with a replica out of reach"
     ))?;
+    if status.catching_up_total > 0 {
+        print(format!("Replicas catching up: {}", status.catching_up_total))?;
+    }
     if !status.majority {
         print(format!(
             "Node {} cannot reach a majority, so this may be out of date.",

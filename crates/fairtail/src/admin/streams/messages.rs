@@ -106,7 +106,7 @@ impl From<Message> for StreamMessage {
 }
 
 pub(super) async fn read(Call { broker, name, query, .. }: Call<Reading>) -> Answer<StreamPage> {
-    let most = page_size(query.limit, USUAL_PAGE)?;
+    let most = page_size(query.limit.unwrap_or(USUAL_PAGE), LONGEST_PAGE)?;
     let from = match query.from.as_deref().unwrap_or("last") {
         "first" => Place::Offset(0),
         "last" => Place::Back(most as u64),

@@ -13,9 +13,8 @@ use hyper::{Method, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Call, Nothing, Refusal, Route};
+use super::{Answer, Call, LONGEST_PAGE, Nothing, Refusal, Route, page_size};
 
-const LONGEST_PAGE: usize = 1000;
 const USUAL_HOST: &str = "/";
 
 pub(super) fn routes() -> Vec<Route> {
@@ -50,11 +49,6 @@ impl<Body> Call<InHost, Body> {
     async fn stream(&self) -> Answer<Stream> {
         self.host().stream(&self.name).await.map_err(Refusal::about("stream"))
     }
-}
-
-fn page_size(limit: Option<usize>, usual: usize) -> Answer<usize> {
-    let limit = Some(limit.unwrap_or(usual)).filter(|limit| (1..=LONGEST_PAGE).contains(limit));
-    limit.ok_or_else(|| Refusal::bad(format!("limit is a number from 1 to {LONGEST_PAGE}")))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -118,7 +112,7 @@ impl StreamSummary {
 
 async fn list(Call { broker, query, .. }: Call<Selection>) -> Answer<StreamList> {
     let Selection { virtual_host, prefix, limit, after } = query;
-    let most = page_size(limit, LONGEST_PAGE)?;
+    let most = page_size(limit.unwrap_or(LONGEST_PAGE), LONGEST_PAGE)?;
     let table = match &virtual_host {
         Some(name) => VirtualHost { broker: &broker, name }.table(&prefix, &after, most).await,
         None => {
