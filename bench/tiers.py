@@ -55,7 +55,7 @@ def replay(scratch: Path, minio: MinIO) -> None:
     print("| MinIO | first chunk, ms | replay, MB/s |\n|---|---|---|")
     for name, runs in reports.items():
         rates = [run["bytes"] / run["seconds"] / 1e6 for run in runs]
-        print(f"| {name} | {spread([run['first_chunk_ms'] for run in runs])} | {spread(rates)} |")
+        print(f"| {name} | {spread([run['first-chunk-ms'] for run in runs])} | {spread(rates)} |")
 
 
 @contextmanager
@@ -84,7 +84,7 @@ def latency(scratch: Path, minio: MinIO) -> None:
 
     def readers(rate: int) -> list[subprocess.Popen[bytes]]:
         starts = range(0, GIGABYTE // 2, GIGABYTE // 20)
-        flags = {"messages": GIGABYTE // 2, "rate": rate}
+        flags = {"messages": GIGABYTE // 2, "rate": rate * 1_000_000}
         return [start_load(node.stream_address, "cold", "replay", first=n, **flags) for n in starts]
 
     def busy_loops() -> list[subprocess.Popen[bytes]]:
@@ -118,7 +118,7 @@ def latency(scratch: Path, minio: MinIO) -> None:
                         p99s[name, mode, kind].append(times["p99"])
     print("| with | confirm, `os` | tail reader, `os` | confirm, `fsync` | tail reader, `fsync` |")
     print("|---|---|---|---|---|")
-    columns = list(product(("os", "fsync"), ("confirm_ms", "delivery_ms")))
+    columns = list(product(("os", "fsync"), ("confirm-ms", "delivery-ms")))
     for name in cases:
         print(f"| {name} |", " | ".join(spread(p99s[name, *each], 2) for each in columns), "|")
 

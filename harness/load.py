@@ -1,4 +1,4 @@
-"""Runs `fairtail-bench`, the stream load generator."""
+"""Runs `fairtail bench`, the load generator."""
 
 import json
 import subprocess
@@ -8,8 +8,10 @@ from harness.process import built
 
 
 def start_load(address: str, stream: str, work: str, **flags: int) -> subprocess.Popen[bytes]:
+    """It stays at that node, and a replay checks each message's number."""
     options = [f"--{name}={value}" for name, value in flags.items()]
-    command = [str(built("fairtail-bench")), address, f"--stream={stream}", work, *options]
+    options += ["--direct", "--json", *["--numbered"] * (work == "replay")]
+    command = [str(built("fairtail")), "bench", work, stream, f"--server={address}", *options]
     return subprocess.Popen(command, stdout=subprocess.PIPE)
 
 

@@ -98,11 +98,10 @@ class Proxy:
 
     def __init__(self, upstream: str, delay: int = 0, rate: int = 100_000) -> None:
         command = [
-            str(built("fairtail-bench")),
+            str(built("examples/store-proxy")),
             upstream,
-            "proxy",
             f"--delay={delay}",
-            f"--rate={rate}",
+            f"--rate={rate}"
         ]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

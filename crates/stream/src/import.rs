@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use fairtail_broker::stream::{ANY_FILTER_VALUE, Payload};
 
-use crate::client::{Client, Login, OK};
+use crate::client::{Client, Login, OK, Start};
 use crate::code::{Code, key};
 use crate::fields::{Fields, List};
 use crate::response::Frame;
@@ -22,9 +22,6 @@ const UNCONFIRMED_BYTES: usize = 2 << 20;
 const WAIT_FOR_CHUNK: Duration = Duration::from_secs(5);
 /// What a Publish adds to each entry: an id and a filter value.
 const ENTRY_BYTES: usize = 10 + ANY_FILTER_VALUE.len();
-const FIRST: u16 = 1;
-const LAST: u16 = 2;
-const OFFSET: u16 = 4;
 
 pub struct Import {
     pub source: Login,
@@ -79,8 +76,7 @@ impl Import {
                 "it has more of this stream than the source has: is the source the same?",
             ));
         }
-        let mut source =
-            self.subscribe(resume.map_or((FIRST, None), |at| (OFFSET, Some(at)))).await?;
+        let mut source = self.subscribe(resume.map_or(Start::First, Start::Offset)).await?;
         let (mut cut_over, mut is_following) = (std::pin::pin!(cut_over), true);
         while is_following || progress.next < progress.end {
             report(progress);
@@ -108,40 +104,26 @@ impl Import {
     }
 
     /// RabbitMQ serves a stream only on the nodes that have it.
-    async fn subscribe(&self, (kind, offset): (u16, Option<u64>)) -> io::Result<Client> {
+    async fn subscribe(&self, start: Start) -> io::Result<Client> {
         let mut client = Client::connect(&self.source).await?;
-        let subscribe = |frame: Frame| {
-            offset
-                .into_iter()
-                .fold(frame.u8(0).string(&self.stream).u16(kind), Frame::u64)
-                .u16(CREDIT)
-                .u32(0)
-        };
-        let mut code = client.call(key::SUBSCRIBE, subscribe).await?.0;
+        let mut code = client.subscribe(&self.stream, start, CREDIT).await?;
         if code == Code::StreamUnavailable as u16
             && let Some(address) = client.leader(&self.stream).await?
         {
             client = Client::connect(&Login { address, ..self.source.clone() }).await?;
-            code = client.call(key::SUBSCRIBE, subscribe).await?.0;
+            code = client.subscribe(&self.stream, start, CREDIT).await?;
         }
-        if code == OK { Ok(client) } else { Err(refusal(&client, &self.stream, code)) }
+        if code == OK { Ok(client) } else { Err(client.refusal(&self.stream, code)) }
     }
 
     /// None while the source is empty.
     async fn first_offset(&self, source: &mut Client) -> io::Result<Option<u64>> {
-        let (code, stats) =
-            source.call(key::STREAM_STATS, |frame| frame.string(&self.stream)).await?;
-        let stats = Fields(&stats).read::<List<(&str, i64)>>().ok().filter(|_| code == OK);
-        let stats = stats.ok_or_else(|| refusal(source, &self.stream, code))?;
-        Ok(stats
-            .iter()
-            .find(|stat| stat.0 == "first_chunk_id")
-            .and_then(|stat| stat.1.try_into().ok()))
+        source.statistic(&self.stream, "first_chunk_id").await
     }
 
     /// None if nothing even starts to arrive.
-    async fn chunk_at(&self, start: u16) -> io::Result<Option<Chunk>> {
-        let mut source = self.subscribe((start, None)).await?;
+    async fn chunk_at(&self, start: Start) -> io::Result<Option<Chunk>> {
+        let mut source = self.subscribe(start).await?;
         loop {
             match tokio::time::timeout(WAIT_FOR_CHUNK, next_chunk(&mut source)).await {
                 Ok(chunk) => return chunk.map(Some),
@@ -154,9 +136,9 @@ impl Import {
     /// The source's first offset, and the one after its last message.
     async fn offsets(&self, source: &mut Client) -> io::Result<(u64, u64)> {
         let Some(first) = self.first_offset(source).await? else { return Ok((0, 0)) };
-        match self.chunk_at(LAST).await? {
+        match self.chunk_at(Start::Last).await? {
             Some(last) => Ok((first, last.next_offset)),
-            None if self.chunk_at(FIRST).await?.is_none() => Ok((first, first)),
+            None if self.chunk_at(Start::First).await?.is_none() => Ok((first, first)),
             None => Err(source.failure("it does not deliver the stream's last chunk")),
         }
     }
@@ -191,17 +173,9 @@ impl Import {
             .try_get_u64()
             .ok()
             .filter(|&id| code == OK && id < u64::MAX)
-            .ok_or_else(|| refusal(&client, stream, code))?;
+            .ok_or_else(|| client.refusal(stream, code))?;
         Ok((Target { client, unconfirmed: VecDeque::new(), unconfirmed_bytes: 0 }, copied))
     }
-}
-
-fn refusal(client: &Client, stream: &str, code: u16) -> io::Error {
-    client.failure(match code {
-        2 => format!("there is no stream {stream:?}"),
-        17 => format!("the name or the arguments of the stream {stream:?} were refused"),
-        code => format!("the stream {stream:?} was refused with code {code}"),
-    })
 }
 
 /// It can be cancelled.

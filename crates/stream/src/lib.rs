@@ -2,7 +2,7 @@
 
 mod amqp;
 mod arguments;
-mod client;
+pub mod client;
 mod code;
 mod delivery;
 mod fields;
@@ -32,7 +32,6 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 pub use arguments::{AGE_RULE, age, age_in_words};
-pub use client::{Encrypt, Login};
 use frames::Frames;
 pub use import::{Import, Progress};
 use session::Session;

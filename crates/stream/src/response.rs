@@ -1,18 +1,18 @@
-//! Encodes the server's frames.
+//! Encodes frames.
 
 use bytes::{BufMut, Bytes};
 
 use crate::code::{Code, key};
 use crate::request::Correlation;
 
-pub(crate) struct Frame(Vec<u8>);
+pub struct Frame(Vec<u8>);
 
 impl Frame {
-    pub(crate) fn new(key: u16) -> Self {
+    pub fn new(key: u16) -> Self {
         Self::with_capacity(key, 32)
     }
 
-    pub(crate) fn with_capacity(key: u16, content_bytes: usize) -> Self {
+    pub fn with_capacity(key: u16, content_bytes: usize) -> Self {
         Self(Vec::with_capacity(8 + content_bytes)).u32(0).u16(key).u16(1)
     }
 
@@ -20,53 +20,53 @@ impl Frame {
         Self::new(key | key::RESPONSE).u32(correlation).code(code)
     }
 
-    pub(crate) fn version(mut self, version: u16) -> Self {
+    pub fn version(mut self, version: u16) -> Self {
         self.0[6..8].copy_from_slice(&version.to_be_bytes());
         self
     }
 
-    pub(crate) fn u8(mut self, value: u8) -> Self {
+    pub fn u8(mut self, value: u8) -> Self {
         self.0.put_u8(value);
         self
     }
 
-    pub(crate) fn u16(mut self, value: u16) -> Self {
+    pub fn u16(mut self, value: u16) -> Self {
         self.0.put_u16(value);
         self
     }
 
-    pub(crate) fn u32(mut self, value: u32) -> Self {
+    pub fn u32(mut self, value: u32) -> Self {
         self.0.put_u32(value);
         self
     }
 
-    pub(crate) fn u64(mut self, value: u64) -> Self {
+    pub fn u64(mut self, value: u64) -> Self {
         self.0.extend_from_slice(&value.to_be_bytes());
         self
     }
 
-    pub(crate) fn code(self, code: Code) -> Self {
+    pub fn code(self, code: Code) -> Self {
         self.u16(code as u16)
     }
 
-    pub(crate) fn string(self, text: &str) -> Self {
+    pub fn string(self, text: &str) -> Self {
         self.u16(text.len() as u16).bytes(text.as_bytes())
     }
 
-    pub(crate) fn bytes(mut self, bytes: &[u8]) -> Self {
+    pub fn bytes(mut self, bytes: &[u8]) -> Self {
         self.0.put_slice(bytes);
         self
     }
 
-    pub(crate) fn list<T>(self, items: &[T], put: impl FnMut(Self, &T) -> Self) -> Self {
+    pub fn list<T>(self, items: &[T], put: impl FnMut(Self, &T) -> Self) -> Self {
         items.iter().fold(self.u32(items.len() as u32), put)
     }
 
-    pub(crate) fn properties(self, pairs: &[(&str, &str)]) -> Self {
+    pub fn properties(self, pairs: &[(&str, &str)]) -> Self {
         self.list(pairs, |frame, (key, value)| frame.string(key).string(value))
     }
 
-    pub(crate) fn finish(mut self) -> Bytes {
+    pub fn finish(mut self) -> Bytes {
         let length = self.0.len() as u32 - 4;
         self.0[..4].copy_from_slice(&length.to_be_bytes());
         self.0.into()

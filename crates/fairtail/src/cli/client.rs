@@ -31,7 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const LARGEST_ANSWER: usize = 16 << 20;
 const UNREACHED: &str = "unreached-nodes";
 /// It has no flag, since other users of a machine can read a command line.
-const SECRET: &str = "FAIRTAIL_SECRET";
+pub(super) const SECRET: &str = "FAIRTAIL_SECRET";
 
 #[derive(Args)]
 #[command(next_help_heading = "Admin API")]

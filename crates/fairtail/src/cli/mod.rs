@@ -1,5 +1,6 @@
 //! The commands, and what they share: a client of the admin API, output and exit codes.
 
+mod bench;
 mod client;
 mod cluster;
 mod config;
@@ -11,6 +12,7 @@ mod output;
 mod parse;
 mod queues;
 mod simulate;
+mod stream_login;
 mod streams;
 mod tenants;
 mod users;
@@ -48,6 +50,8 @@ enum Command {
     Verify(verify::Verify),
     /// Compare the isolation modes on a scenario or your own trace, in virtual time
     Simulate(Box<simulate::Simulate>),
+    /// Load this or any other server of the same protocols, and report rates and latencies
+    Bench(Box<bench::Bench>),
     /// Print a shell's completions: in bash, source <(fairtail completions bash)
     Completions { shell: Shell },
 }
@@ -69,6 +73,7 @@ pub(crate) fn run() -> Outcome {
         Command::Config(flags) => config::run(flags),
         Command::Verify(flags) => verify::run(&flags),
         Command::Simulate(flags) => simulate::run(*flags),
+        Command::Bench(flags) => block_on(bench::run(*flags)),
         Command::Completions { shell } => {
             // The generator panics if a write fails.
             let mut script = Vec::new();

@@ -1,26 +1,21 @@
 //! `fairtail streams import`, which speaks the stream protocol to both servers.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use clap::Args;
-use fairtail_stream::{Encrypt, Import, Login, Progress};
+use fairtail_stream::client::Login;
+use fairtail_stream::{Import, Progress};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use percent_encoding::percent_decode_str;
 use serde_json::json;
-use url::Url;
 
 use super::pair;
 use crate::cli::Outcome;
 use crate::cli::client::AdminClient;
 use crate::cli::output::note;
+use crate::cli::stream_login::{TLS_SCHEME, login};
 use crate::process;
-use crate::tls::client::Client;
 
 const INTERRUPTED: i32 = 130;
-const USUAL_PORT: u16 = 5552;
-const USUAL_TLS_PORT: u16 = 5551;
-const TLS_SCHEME: &str = "rabbitmq-stream+tls";
 
 #[derive(Args)]
 pub(super) struct ImportFlags {
@@ -52,47 +47,10 @@ pub(super) struct ImportFlags {
     follow: bool,
 }
 
-fn encrypt(ca: Option<&Path>) -> Result<Encrypt, String> {
-    let client = Client::new(ca)?;
-    Ok(Arc::new(move |address, socket| {
-        let client = client.clone();
-        Box::pin(async move {
-            let (reader, writer) = tokio::io::split(client.connect(&address, socket).await?);
-            Ok((Box::new(reader) as _, Box::new(writer) as _))
-        })
-    }))
-}
-
-/// An error does not quote it, since it may hold a password.
-fn login(flag: &str, text: &str, ca: Option<&Path>) -> Result<Login, String> {
-    let text = if text.contains("://") { text.into() } else { format!("rabbitmq-stream://{text}") };
-    let url = Url::parse(&text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "rabbitmq-stream" | TLS_SCHEME) && url.has_host());
-    let url = url.ok_or_else(|| {
-        format!("write --{flag} as rabbitmq-stream://USER:PASSWORD@HOST:PORT/VIRTUAL-HOST")
-    })?;
-    let has_tls = url.scheme() == TLS_SCHEME;
-    let part = |text: &str, default: &str| {
-        percent_decode_str(if text.is_empty() { default } else { text }).decode_utf8_lossy().into()
-    };
-    Ok(Login {
-        address: format!(
-            "{}:{}",
-            url.host_str().unwrap_or_default(),
-            url.port().unwrap_or(if has_tls { USUAL_TLS_PORT } else { USUAL_PORT })
-        ),
-        user: part(url.username(), "guest"),
-        password: part(url.password().unwrap_or_default(), "guest"),
-        virtual_host: part(url.path().trim_start_matches('/'), "/"),
-        encrypt: has_tls.then(|| encrypt(ca)).transpose()?,
-    })
-}
-
 pub(super) fn run(admin: &AdminClient, flags: ImportFlags) -> Outcome {
     let import = Import {
-        source: login("from", &flags.from, flags.tls_ca.as_deref())?,
-        target: login("to", &flags.to, flags.tls_ca.as_deref())?,
+        source: login("from", &flags.from, flags.tls_ca.as_deref(), None)?,
+        target: login("to", &flags.to, flags.tls_ca.as_deref(), None)?,
         target_stream: flags.name.unwrap_or_else(|| flags.stream.clone()),
         stream: flags.stream,
         arguments: flags.argument,

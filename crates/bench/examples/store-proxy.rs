@@ -1,4 +1,7 @@
 //! Makes a local HTTP server look far away: slower to answer, narrower, or down.
+//!
+//! It prints its own address. Until standard input ends, it then takes a new delay a line, or
+//! `down`, and answers with what has passed.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -6,21 +9,33 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use clap::Parser;
+
 const DOWN: u64 = u64::MAX;
 static DELAY_MILLIS: AtomicU64 = AtomicU64::new(0);
 static REQUESTS: AtomicU64 = AtomicU64::new(0);
 static RESPONSE_BYTES: AtomicU64 = AtomicU64::new(0);
 
-pub(crate) fn run(upstream: String, delay_millis: u64, megabytes_a_second: u64) -> io::Result<()> {
-    DELAY_MILLIS.store(delay_millis, Relaxed);
+#[derive(Parser)]
+struct Flags {
+    upstream: String,
+    /// Milliseconds added to each request
+    #[arg(long)]
+    delay: u64,
+    /// Megabytes a second on each connection, each way
+    #[arg(long)]
+    rate: u64,
+}
+
+fn main() -> io::Result<()> {
+    let Flags { upstream, delay, rate } = Flags::parse();
+    DELAY_MILLIS.store(delay, Relaxed);
     let listener = TcpListener::bind("127.0.0.1:0")?;
     println!("{}", listener.local_addr()?);
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let upstream = upstream.clone();
-            thread::spawn(move || {
-                relay(&client, &TcpStream::connect(upstream)?, megabytes_a_second)
-            });
+            thread::spawn(move || relay(&client, &TcpStream::connect(upstream)?, rate));
         }
     });
     for line in io::stdin().lines() {

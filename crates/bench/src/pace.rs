@@ -1,0 +1,50 @@
+//! A schedule that does not slip. Work that starts late is timed from when it was due, so a stall
+//! counts against all that it held up, and not only against the one request that met it.
+
+use std::time::{Duration, Instant};
+
+/// The runtime's timers are rounded up to a millisecond, so a thread sleeps this last part.
+const FINE_SLEEP: Duration = Duration::from_millis(3);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Pace {
+    start: Instant,
+    a_second: f64,
+}
+
+impl Pace {
+    pub(crate) fn new(a_second: f64) -> Self {
+        Self { start: Instant::now(), a_second }
+    }
+
+    /// Waits for the turn of the work that follows `done` units, and returns when its clock starts.
+    pub(crate) async fn turn(&self, done: u64) -> Instant {
+        let after = Duration::try_from_secs_f64(done as f64 / self.a_second);
+        let Some(due) = after.ok().and_then(|after| self.start.checked_add(after)) else {
+            return std::future::pending().await;
+        };
+        let left = move || due.saturating_duration_since(Instant::now());
+        if left().is_zero() {
+            return due;
+        }
+        if let Some(coarse) = left().checked_sub(FINE_SLEEP) {
+            tokio::time::sleep(coarse).await;
+        }
+        let _ = tokio::task::spawn_blocking(move || std::thread::sleep(left())).await;
+        // Oversleeping is not the server's doing.
+        Instant::now()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn late_work_is_timed_from_when_it_was_due() {
+        let start = Instant::now() - Duration::from_secs(1);
+        let pace = Pace { start, a_second: 100.0 };
+        assert_eq!(pace.turn(25).await, start + Duration::from_millis(250));
+        assert!(pace.turn(101).await >= start + Duration::from_millis(1010));
+    }
+}
