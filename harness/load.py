@@ -7,12 +7,16 @@ from typing import Any
 from harness.process import built
 
 
+def start_bench(*words: str, **flags: int | str) -> subprocess.Popen[bytes]:
+    options = [f"--{name}={value}" for name, value in flags.items()]
+    command = [str(built("fairtail")), "bench", *words, *options, "--json"]
+    return subprocess.Popen(command, stdout=subprocess.PIPE)
+
+
 def start_load(address: str, stream: str, work: str, **flags: int) -> subprocess.Popen[bytes]:
     """It stays at that node, and a replay checks each message's number."""
-    options = [f"--{name}={value}" for name, value in flags.items()]
-    options += ["--direct", "--json", *["--numbered"] * (work == "replay")]
-    command = [str(built("fairtail")), "bench", work, stream, f"--server={address}", *options]
-    return subprocess.Popen(command, stdout=subprocess.PIPE)
+    checks = ["--numbered"] if work == "replay" else []
+    return start_bench(work, stream, "--direct", *checks, server=address, **flags)
 
 
 def report_of(process: subprocess.Popen[bytes]) -> Any:

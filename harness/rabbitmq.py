@@ -19,6 +19,7 @@ class RabbitMQ:
         self.directory, self.seed = directory, seed
         self.stream_port = free_port()
         self.stream_address = f"127.0.0.1:{self.stream_port}"
+        self.amqp_address = f"127.0.0.1:{free_port()}"
         self.name = f"bench-{self.stream_port}@localhost"
 
     def __enter__(self) -> Self:
@@ -28,7 +29,7 @@ class RabbitMQ:
         self.epmd_port: str = seed.epmd_port if seed else str(free_port())
         (here / "plugins").write_text("[rabbitmq_stream].")
         (here / "rabbitmq.conf").write_text(
-            "listeners.tcp = none\n"
+            f"listeners.tcp.1 = {self.amqp_address}\n"
             f"stream.listeners.tcp.1 = {self.stream_address}\n"
             "stream.advertised_host = 127.0.0.1\n"
             "distribution.listener.interface = 127.0.0.1\n"
