@@ -6,6 +6,7 @@
 
 mod latencies;
 mod pace;
+pub mod queue;
 pub mod stream;
 
 pub use latencies::Percentiles;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::error::Error;
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use base64::Engine;
@@ -37,7 +37,7 @@ pub(super) const SECRET: &str = "FAIRTAIL_SECRET";
 #[command(next_help_heading = "Admin API")]
 pub(crate) struct AdminClient {
     /// Any member's admin address, as HOST:PORT or https://HOST:PORT
-    #[arg(long, global = true, value_name = "ADDR", default_value = "127.0.0.1:9325", value_parser = admin_address)]
+    #[arg(long, global = true, value_name = "ADDR", default_value = "127.0.0.1:9325", value_parser = http_address)]
     admin: Address,
     /// The CA of the node's certificate, in PEM [default: the system's roots]
     #[arg(long, global = true, value_name = "FILE")]
@@ -51,13 +51,20 @@ pub(crate) struct AdminClient {
 }
 
 #[derive(Clone)]
-struct Address {
-    host_and_port: String,
+pub(super) struct Address {
+    pub host_and_port: String,
     /// None if it was written without a scheme.
     is_https: Option<bool>,
 }
 
-fn admin_address(text: &str) -> Result<Address, &'static str> {
+impl Address {
+    /// Whoever names a CA does not expect a secret to be sent in the clear.
+    pub(super) fn has_tls(&self, ca: Option<&Path>) -> bool {
+        self.is_https.unwrap_or(ca.is_some())
+    }
+}
+
+pub(super) fn http_address(text: &str) -> Result<Address, &'static str> {
     let text = text.trim().trim_end_matches('/').to_lowercase();
     let (is_https, rest) = match text.split_once("://") {
         Some(("https", rest)) => (Some(true), rest),
@@ -79,10 +86,9 @@ impl AdminClient {
         Self { admin, tls_ca: None, user: None, json: false }
     }
 
-    /// Whoever names a CA does not expect a secret to be sent in the clear.
     fn tls(&self) -> Result<Option<Client>, String> {
-        let is_https = self.admin.is_https.unwrap_or(self.tls_ca.is_some());
-        is_https.then(|| Client::new(self.tls_ca.as_deref())).transpose()
+        let ca = self.tls_ca.as_deref();
+        self.admin.has_tls(ca).then(|| Client::new(ca)).transpose()
     }
 
     /// Prints `answer` if JSON is asked for.

@@ -14,7 +14,7 @@ const USUAL_PORT: u16 = 5552;
 const USUAL_TLS_PORT: u16 = 5551;
 pub(super) const TLS_SCHEME: &str = "rabbitmq-stream+tls";
 
-fn encrypt(ca: Option<&Path>) -> Result<Encrypt, String> {
+pub(super) fn encrypt(ca: Option<&Path>) -> Result<Encrypt, String> {
     let client = Client::new(ca)?;
     Ok(Arc::new(move |address, socket| {
         let client = client.clone();

@@ -1,5 +1,6 @@
 //! `fairtail bench`: its subcommands, and how any of them reports.
 
+mod queue;
 mod stream;
 
 use std::io::{self, ErrorKind};
@@ -36,6 +37,8 @@ struct Common {
 
 #[derive(Subcommand)]
 enum Work {
+    /// Send to queues, receive and delete, checking every body
+    Queue(queue::Flags),
     /// Publish to streams with confirms
     Publish(stream::PublishFlags),
     /// Read streams, checking every checksum
@@ -46,6 +49,7 @@ enum Work {
 
 pub(super) async fn run(Bench { common, work }: Bench) -> Outcome {
     match work {
+        Work::Queue(flags) => queue::run(&common, flags).await,
         Work::Publish(flags) => stream::publish(&common, flags).await,
         Work::Replay(flags) => stream::replay(&common, flags).await,
         Work::Latency(flags) => stream::latency(&common, flags).await,

@@ -1,0 +1,152 @@
+//! The SQS actions that a run makes, each checked and timed.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::connection::{Connection, parse};
+use super::{Run, Work};
+
+/// A queue that stays empty for this long has lost what is still expected of it.
+const LONGEST_EMPTY: Duration = Duration::from_secs(30);
+
+pub(super) struct Client<'a> {
+    pub run: &'a Run,
+    pub connection: Connection,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Batch {
+    #[serde(default)]
+    successful: Vec<IgnoredAny>,
+    #[serde(default)]
+    failed: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Received<'a> {
+    #[serde(borrow, default)]
+    messages: Vec<Message<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Message<'a> {
+    #[serde(borrow)]
+    receipt_handle: Cow<'a, str>,
+    #[serde(borrow)]
+    body: Cow<'a, str>,
+}
+
+fn is_fifo(queue: &str) -> bool {
+    queue.ends_with(".fifo")
+}
+
+impl Client<'_> {
+    /// Returns its URL, as a JSON string.
+    pub(super) async fn create(&mut self, name: &str) -> io::Result<String> {
+        let mut request = json!({ "QueueName": name });
+        if is_fifo(name) {
+            request["Attributes"] = json!({ "FifoQueue": "true" });
+        }
+        let answer = self.connection.call("CreateQueue", request.to_string().into()).await?;
+        let url = &parse::<Value>(&answer)?["QueueUrl"];
+        if let Some(mode) = &self.run.load.isolation {
+            let request = json!({ "QueueUrl": url, "Tags": { "fairtail:isolation": mode } });
+            self.connection.call("TagQueue", request.to_string().into()).await?;
+        }
+        Ok(url.to_string())
+    }
+
+    pub(super) async fn send(&mut self, url: &str, numbers: Range<u64>) -> io::Result<()> {
+        let Run { load, bodies, .. } = self.run;
+        let is_fifo = load.queues.iter().take(1).any(|name| is_fifo(name));
+        let (size, count) = (load.size, (numbers.end - numbers.start) as usize);
+        let mut request = Vec::with_capacity(url.len() + count * (size + 160));
+        write!(request, r#"{{"QueueUrl":{url},"Entries":["#)?;
+        for (id, number) in numbers.enumerate() {
+            write!(request, r#"{}{{"Id":"{id}","#, if id == 0 { "" } else { "," })?;
+            if load.tenants.is_some() || is_fifo {
+                write!(
+                    request,
+                    r#""MessageGroupId":"t{}","#,
+                    number % load.tenants.map_or(1, u64::from)
+                )?;
+            }
+            if is_fifo {
+                write!(request, r#""MessageDeduplicationId":"{number}","#)?;
+            }
+            request.extend(br#""MessageBody":""#);
+            bodies.write(number, size, &mut request);
+            request.extend(br#""}"#);
+        }
+        request.extend(b"]}");
+        self.batch("SendMessageBatch", request, count).await
+    }
+
+    /// Receives and deletes `wanted` messages. Returns fewer only in a drain that finds no more.
+    pub(super) async fn consume(
+        &mut self,
+        url: &str,
+        wanted: usize,
+        mut due: Instant,
+    ) -> io::Result<usize> {
+        let (run, mut consumed, mut fed_at) = (self.run, 0, Instant::now());
+        while consumed < wanted {
+            let most = wanted - consumed;
+            let request =
+                format!(r#"{{"QueueUrl":{url},"MaxNumberOfMessages":{most},"WaitTimeSeconds":1}}"#);
+            let answer = self.connection.call("ReceiveMessage", request.into()).await?;
+            let Received { messages } = parse(&answer)?;
+            if messages.is_empty() && run.load.work == Work::Drain {
+                break;
+            } else if messages.is_empty() && fed_at.elapsed() > LONGEST_EMPTY {
+                return Err(io::Error::other(format!("{url} lacks messages that it accepted")));
+            } else if !messages.is_empty() {
+                run.tally.borrow_mut().receives.record(due.elapsed());
+                self.delete(url, &messages).await?;
+                (consumed, fed_at, due) =
+                    (consumed + messages.len(), Instant::now(), Instant::now());
+            }
+        }
+        Ok(consumed)
+    }
+
+    /// A message that is not the generator's own is never deleted.
+    async fn delete(&mut self, url: &str, messages: &[Message<'_>]) -> io::Result<()> {
+        let mut request = Vec::with_capacity(url.len() + 200 * messages.len());
+        write!(request, r#"{{"QueueUrl":{url},"Entries":["#)?;
+        for (id, message) in messages.iter().enumerate() {
+            let number = self.run.bodies.check(&message.body).ok_or_else(|| {
+                io::Error::other(format!("{url} has a message that is damaged, or is another's"))
+            })?;
+            self.run.tally.borrow_mut().note_delivery(number);
+            write!(request, r#"{}{{"Id":"{id}","ReceiptHandle":"#, if id == 0 { "" } else { "," })?;
+            serde_json::to_writer(&mut request, &message.receipt_handle)?;
+            request.push(b'}');
+        }
+        request.extend(b"]}");
+        let began = Instant::now();
+        self.batch("DeleteMessageBatch", request, messages.len()).await?;
+        let mut tally = self.run.tally.borrow_mut();
+        tally.deletes.record(began.elapsed());
+        tally.note_done(messages.len(), messages.iter().map(|m| m.body.len()).sum());
+        Ok(())
+    }
+
+    async fn batch(&mut self, action: &str, request: Vec<u8>, entries: usize) -> io::Result<()> {
+        let Batch { successful, failed } = parse(&self.connection.call(action, request).await?)?;
+        match failed.first() {
+            Some(entry) => Err(io::Error::other(format!("{action} refused an entry: {entry}"))),
+            None if successful.len() == entries => Ok(()),
+            None => Err(io::Error::other(format!("{action} did not answer for every entry"))),
+        }
+    }
+}
