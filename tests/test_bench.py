@@ -51,7 +51,7 @@ def test_a_rate_paces_and_times_the_confirms(node, name):
 def test_a_login_a_virtual_host_and_tls(start, tmp_path):
     ca = Authority(tmp_path)
     users = config_of(tmp_path, ADMIN, user("reader", "receive:*"))
-    node = start(users, "--virtual-hosts=/,lab", *ca.issue().flags())
+    node = start(users, "--virtual-hosts=/,lab", *ca.issue().flags)
     url, trust = f"rabbitmq-stream+tls://{node.stream_address}", f"--tls-ca={ca.cert}"
     publish = ["publish", "s", "--messages=5", trust]
     assert "login" in bench(url, *publish, code=4)

@@ -166,6 +166,22 @@ def test_damage_in_an_old_segment_is_never_delivered(start):
     assert [key for key, _ in reader.rest()] == [wire.DELIVER, wire.CLOSE]
 
 
+def test_damage_in_the_page_cache_is_never_delivered(start):
+    node = start("--durability=os")
+    client = Wire(node).open().publishing("s")
+    bodies = [b"<%03d>" % n * 20_000 for n in range(100)]
+    for body in bodies:
+        client.publish([body])
+    with segment_with(node, bodies[30]).open("r+b") as segment:
+        segment.seek(segment.read().index(bodies[30]))
+        segment.write(b"=")
+    reader = Wire(node).open()
+    reader.subscribe("s", credit=100)
+    *delivered, (last, _) = reader.rest()
+    assert last == wire.CLOSE and 15 < len(delivered) <= 30
+    assert [wire.parse_chunk(frame).bodies[0] for _, frame in delivered] == bodies[: len(delivered)]
+
+
 def test_a_damaged_catalogue_stops_the_start_and_removes_nothing(start):
     node = start()
     sqs = sqs_client(node)

@@ -95,6 +95,13 @@ impl LogDir {
             .map_err(|damage| Error::damaged(&path, range.start, damage))
     }
 
+    /// As [`Self::read_records`], if they are in memory and whole. That one tells what is wrong.
+    pub fn resident_records(&self, segment: u64, range: Range<u64>) -> Option<Vec<Record>> {
+        let length = (range.end - range.start) as usize;
+        let bytes = self.disk.read_resident(&self.segment_path(segment), range.start, length)?;
+        decode_records(self.id, &bytes).ok()
+    }
+
     /// The outline of a sealed segment.
     pub fn read_outline(&self, segment: u64) -> Result<Outline, Error> {
         let path = self.segment_path(segment);

@@ -19,6 +19,11 @@ pub trait Disk: Send + Sync {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
+
+    /// These bytes, if the system has them all in memory. It never waits for their blocks.
+    fn read_resident(&self, _path: &Path, _position: u64, _length: usize) -> Option<Bytes> {
+        None
+    }
 }
 
 pub trait File: Send + Sync {
@@ -70,6 +75,14 @@ impl Disk for OsDisk {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn read_resident(&self, path: &Path, position: u64, length: usize) -> Option<Bytes> {
+        let (file, mut bytes) = (fs::File::open(path).ok()?, vec![0; length]);
+        let parts = &mut [io::IoSliceMut::new(&mut bytes)];
+        let read = rustix::io::preadv2(file, parts, position, rustix::io::ReadWriteFlags::NOWAIT);
+        (read == Ok(length)).then(|| bytes.into())
     }
 }
 

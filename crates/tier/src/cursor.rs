@@ -17,6 +17,7 @@ const FIRST_READ_BYTES: u64 = 128 * 1024;
 const LARGEST_READ_BYTES: u64 = 1024 * 1024;
 /// Short writes to a socket leave a thread free for the readers of the tail.
 const BATCH_BYTES: u64 = 256 * 1024;
+const RESIDENT_BYTES: u64 = 192 * 1024;
 /// Pieces start at fixed places in a fragment, so that readers ask for the same ranges.
 const PIECE_BYTES: u64 = 2 << 20;
 const PIECES_A_NODE: usize = 64;
@@ -78,6 +79,11 @@ impl Cursor {
             if self.view.is_closed() {
                 return Err(Error::Closed);
             }
+            if self.take_resident() {
+                // Nothing here has waited, and other tasks want this thread.
+                tokio::task::yield_now().await;
+                continue;
+            }
             // If reading ahead fails, the plain read finds the way on or reports the cause.
             if self.take_piece().await.is_none() {
                 self.ahead = None;
@@ -126,6 +132,18 @@ impl Cursor {
             }
         }
         Some(())
+    }
+
+    /// A batch that one thread reads, checks and sends stays in that core's cache throughout.
+    fn take_resident(&mut self) -> bool {
+        // The first read has brought the directory into memory, so that opening does not wait.
+        if self.read_bytes > FIRST_READ_BYTES
+            && self.ahead.is_none()
+            && let Some(records) = self.tier.resident(&self.view, self.next_offset, RESIDENT_BYTES)
+        {
+            self.accept(&records);
+        }
+        !self.ready.is_empty()
     }
 
     async fn take_piece(&mut self) -> Option<()> {

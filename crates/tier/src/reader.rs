@@ -94,6 +94,25 @@ impl Tier {
         })
     }
 
+    /// About `bytes` of records from `offset` on, if they are in the page cache. They are read on
+    /// the caller's thread, so a record that is far larger is left to [`Self::read`].
+    pub(crate) fn resident(&self, view: &LogView, offset: u64, bytes: u64) -> Option<Vec<Record>> {
+        let target = Target::Offset(offset);
+        let (segment, range) = match view.place(target, bytes) {
+            Place::Open { segment, range } => (segment, range),
+            Place::Sealed(Span { first_index, .. }) => {
+                let outline =
+                    self.caches.outlines.get(&(view.id(), Source::Segment(first_index)))?;
+                (first_index, outline.locate(target, bytes))
+            }
+            Place::Outside | Place::Memory(_) | Place::Store(_) => return None,
+        };
+        if range.end - range.start > 4 * bytes {
+            return None;
+        }
+        view.dir().resident_records(segment, range)
+    }
+
     /// The records around `target`; none if it is outside the log.
     pub(crate) async fn read(
         &self,
