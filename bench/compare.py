@@ -16,7 +16,7 @@ from harness import wire
 from harness.cluster import Cluster
 from harness.load import report_of, start_bench
 from harness.node import Node
-from harness.process import built, cpu_seconds
+from harness.process import built, cpu_seconds, wait_for
 from harness.rabbitmq import RabbitMQ
 from harness.sqs import Sqs
 from harness.wire import Wire
@@ -116,7 +116,7 @@ def on_stream(servers: Servers, work: str, **flags: int) -> Any:
 def stream(servers: Servers) -> Iterator[None]:
     with contextlib.closing(Wire(servers[0]).open()) as connection:
         assert connection.create(NAME) == 1
-        assert len(connection.locate(NAME).replicas) == len(servers) - 1
+        wait_for(lambda: len(connection.locate(NAME).replicas) == len(servers) - 1, pause=0.1)
         yield
         assert connection.code(wire.DELETE, wire.string(NAME)) == 1
 
