@@ -1,4 +1,4 @@
-"""Clients that cannot share the tests' own environment. Most are installed under target/."""
+"""Clients that cannot share the tests' own environment. Each is installed under target/."""
 
 import os
 import shutil
@@ -14,7 +14,6 @@ from harness.stores import Unavailable, from_conda_forge
 
 PROGRAMS = Path(__file__).with_name("programs")
 RUST_PROGRAM = PROGRAMS / "rust_stream"
-DEBIAN = Path("/etc/debian_version")
 OLD_BOTOCORE = "botocore==1.31.62"
 
 
@@ -53,15 +52,7 @@ def javascript():
     return lambda *command: output_of(command, **among_javascript())
 
 
-@cache
 def chromium():
-    """Returns its path. Only root on Debian, as in CI, has it installed for them."""
-    with installing():
-        if not shutil.which("chromium") and os.geteuid() == 0 and DEBIAN.exists():
-            env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-            apt = ["apt-get", "-qq", "--option=DPkg::Lock::Timeout=120"]
-            install([*apt, "update"], env=env)
-            install([*apt, "install", "--no-install-recommends", "chromium"], env=env)
     return shutil.which("chromium") or unavailable("chromium is not on the path")
 
 

@@ -55,7 +55,9 @@ def test_a_bad_request_is_told_its_cause(node, method, path, body, status, cause
     assert response.status == status and cause in json.loads(response.text)["error"]
 
 
-def test_other_sites_get_the_console_but_no_data(node):
+@pytest.mark.parametrize("flag", ["--insecure=false", "--insecure"])
+def test_other_sites_get_the_console_but_no_data(start, flag):
+    node = start(flag)
     link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate"}
     page = api(node, None, "GET", "/", headers=link)
     assert page.status == 200
@@ -65,6 +67,7 @@ def test_other_sites_get_the_console_but_no_data(node):
             (link, 403),
             ({"Host": "site.example"}, 403),
             ({"Host": "localhost.example"}, 403),
+            ({"Host": "broker:9325"}, 200),
             ({"Host": "host.docker.internal:9325"}, 200),
             ({"Origin": "https://proxy.example", "Sec-Fetch-Site": "same-origin"}, 200),
         ]:

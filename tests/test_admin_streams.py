@@ -297,7 +297,8 @@ def test_the_commands_manage_a_stream_of_any_name(node, stream):
         return " ".join(streams(node, "retention", stream, *flags).split())
 
     printed = [streams(node, "create", stream, "--max-age=7D"), streams(node, "list")]
-    assert retention("--max-length-bytes=5GB") == "max age: 7D max length: 5.0 GB"
+    assert "--yes" in streams(node, "retention", stream, "--max-age=1s", stdin="", code=2)
+    assert retention("--max-length-bytes=5GB", "--yes") == "max age: 7D max length: 5.0 GB"
     assert retention("--no-max-age") == retention() == "max age: no limit max length: 5.0 GB"
     printed += [streams(node, "show", stream), streams(node, "show", stream, "--json")]
     assert json.loads(printed[-1])["name"] == stream

@@ -271,7 +271,15 @@ def test_a_check_binds_writes_and_dials_nothing(tmp_path):
         with pytest.raises(BlockingIOError):
             taken.accept()
     assert list(tmp_path.iterdir()) == [file]
-    assert "nothing to check" in run("config", "check", code=2)
+    for env in {}, {"FAIRTAIL_ADMIN": "127.0.0.1:1", "FAIRTAIL_CONFIG": ""}:
+        assert "nothing to check" in run("config", "check", code=2, env=env)
+    assert "are valid" in run("config", "check", env={"FAIRTAIL_DURABILITY": "os"})
+
+
+def test_json_can_be_asked_for_by_a_variable(node):
+    for word in "1", "yes", "true":
+        said = run("queues", "list", f"--admin={node.admin_url}", env={"FAIRTAIL_JSON": word})
+        assert "queues" in json.loads(said)
 
 
 QUEUE = '[[queues]]\nname = "jobs"\n'

@@ -23,6 +23,12 @@ CONSOLE = ROOT / "crates" / "fairtail" / "console"
 MARKUP = "<img/src=x/onerror=alert(1)>"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def browser_installed():
+    """Before any traffic flows."""
+    among_javascript(), chromium()
+
+
 def play(scene, node, steps=None, **facts):
     """The scene asks for each of `steps` by its name."""
     options, steps = among_javascript(), dict(steps or {})
@@ -30,9 +36,13 @@ def play(scene, node, steps=None, **facts):
     env = options["env"] | {"CHROMIUM": chromium()}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=options["cwd"], env=env, **pipes) as browser:
-        for line in browser.stdout:
-            steps.pop(line.strip())()
-            print("done", file=browser.stdin, flush=True)
+        try:
+            for line in browser.stdout:
+                steps.pop(line.strip())()
+                print("done", file=browser.stdin, flush=True)
+            browser.wait()
+        finally:
+            browser.kill()
     assert (browser.returncode, steps) == (0, {})
 
 

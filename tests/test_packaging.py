@@ -64,8 +64,9 @@ def install(page, home, scratch, cwd):
     line = re.findall(r"^cargo install [^#\n]*", (ROOT / page).read_text(), re.MULTILINE)[-1]
     command = [word.replace("URL", (scratch / "fairtail.git").as_uri()) for word in line.split()]
     command += ["--debug", f"--root={home}", f"--target-dir={scratch}/target"]
+    # Other tests run meanwhile, and their nodes must not wait for the compiler.
     env = os.environ | {"CARGO_INCREMENTAL": "0", "CARGO_TERM_COLOR": "never"}
-    ended = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    ended = subprocess.run(["nice", *command], cwd=cwd, env=env, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
     assert os.listdir(home / "bin") == ["fairtail"]
     return ended.stderr

@@ -46,6 +46,10 @@ def running(line, offset, directory):
             yield
         finally:
             process.send_signal(signal.SIGINT)
+            try:
+                process.wait(60)
+            finally:
+                process.kill()
     assert process.returncode == 0, said.read_text()
 
 

@@ -72,7 +72,7 @@ async fn serve(
     let cluster_address = cluster.as_ref().map(|cluster| cluster.member.address.clone());
     let advertised = member::stream_address(flags, stream.address, cluster_address.as_deref());
 
-    let api = Arc::new(Admin::new(is_loopback(flags.admin_listen) && !flags.insecure, metrics));
+    let api = Arc::new(Admin::new(is_loopback(flags.admin_listen), metrics));
     serve_admin(admin, tls.gate(Port::Admin), flags, api.clone());
     let broker = tokio::select! {
         started = Broker::start(options(flags, store, cluster)) => started.map_err(|error| error.to_string())?,

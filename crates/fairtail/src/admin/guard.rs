@@ -78,11 +78,12 @@ fn host(headers: &HeaderMap) -> Option<&str> {
     headers.get(HOST)?.to_str().ok()
 }
 
-/// Both domains are kept out of the public DNS. A container knows its host under the second.
+/// These names are kept out of the public DNS. Containers know their host and each other by them.
 fn no_site_can_own(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
-        matches!(name.rsplit('.').next(), Some("localhost" | "internal"))
+        matches!(name.rsplit('.').next(), Some("localhost" | "internal" | "local"))
+            || !name.contains('.')
             || name.parse::<IpAddr>().is_ok()
     })
 }

@@ -38,7 +38,7 @@ const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'sel
 pub(crate) struct Admin {
     /// Present while the node is ready.
     broker: RwLock<Option<Arc<Broker>>>,
-    /// It is meant for this machine alone.
+    /// It listens on loopback.
     is_local: bool,
     metrics: Metrics,
     routes: Vec<Route>,
@@ -130,17 +130,17 @@ impl Admin {
             _ => {}
         }
         let broker = self.broker()?;
-        let is_scrape = readable == Some("/metrics");
-        let needs_no_login = || {
-            broker.open_access().is_some()
-                || is_scrape && guard::admin(&head.headers, &broker).is_err()
-        };
-        if self.is_local && needs_no_login() {
-            guard::check_host(&head.headers)?;
-        }
-        if is_scrape {
+        let has_no_users = broker.open_access().is_some();
+        if readable == Some("/metrics") {
+            // Beyond loopback, a scraper may know this node by any name.
+            if self.is_local && (has_no_users || guard::admin(&head.headers, &broker).is_err()) {
+                guard::check_host(&head.headers)?;
+            }
             let page = self.metrics.scrape(broker).await.map_err(Refusal::unavailable)?;
             return Ok((metrics::TEXT_FORMAT, page));
+        }
+        if has_no_users {
+            guard::check_host(&head.headers)?;
         }
         let route = routes::find(&self.routes, method, head.uri.path());
         let is_open = route.as_ref().is_ok_and(|route| route.who == Who::Anyone);

@@ -10,6 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use clap::Args;
+use clap::builder::BoolishValueParser;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::header::{AUTHORIZATION, HOST};
 use hyper::{Method, Request, StatusCode};
@@ -46,7 +47,7 @@ pub(crate) struct AdminClient {
     #[arg(long, global = true, value_name = "NAME")]
     user: Option<String>,
     /// Print JSON, for a script
-    #[arg(long, global = true)]
+    #[arg(long, global = true, value_parser = BoolishValueParser::new())]
     pub json: bool,
 }
 

@@ -29,9 +29,7 @@ pub(super) fn run(Config::Check { file, flags }: Config) -> Outcome {
     words.extend(flags);
     let Command::Serve(flags) = parse::parse(words)? else { unreachable!("the command is serve") };
     // A script that lost its file's name must not pass.
-    let has_variables =
-        || std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"FAIRTAIL_"));
-    if flags.config.is_none() && !has_flags && !has_variables() {
+    if flags.config.is_none() && !has_flags && !parse::has_node_variables() {
         return Err(Failure::bad_input(
             "there is nothing to check; name a file, or set FAIRTAIL_CONFIG",
         ));

@@ -16,6 +16,13 @@ fn variable(flag: &str) -> String {
     format!("FAIRTAIL_{}", flag.to_uppercase().replace('-', "_"))
 }
 
+/// Whether some flag of `serve` has a value in its variable.
+pub(super) fn has_node_variables() -> bool {
+    let serve = Serve::augment_args(clap::Command::new("serve"));
+    let value = |arg: &clap::Arg| std::env::var_os(variable(arg.get_id().as_str()));
+    serve.get_arguments().filter_map(value).any(|value| !value.is_empty())
+}
+
 /// Exits after printing help or the version.
 pub(super) fn parse(words: Vec<OsString>) -> Outcome<Command> {
     let with_variables = |subcommand: clap::Command| {

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use clap::builder::BoolishValueParser;
 use fairtail_simulate::scenario::{self, BUILT_IN};
 use fairtail_simulate::{
     Consumer, Mode, Options, Report, Tags, Workload, chart, nearest, table, trace, values,
@@ -45,7 +46,7 @@ pub(super) struct Simulate {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Print JSON instead of tables
-    #[arg(long)]
+    #[arg(long, value_parser = BoolishValueParser::new())]
     json: bool,
     /// Where to write the chart
     #[arg(long, value_name = "FILE", default_value = "fairtail-simulate.svg", value_parser = svg)]

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::client::{AdminClient, encoded};
 use super::confirm::Confirm;
 use super::output::{cell, instant_cell, items, print, print_fields, print_table, time_cell};
-use super::{Outcome, queues};
+use super::{Failure, Outcome, queues};
 
 #[derive(Args)]
 pub(super) struct Tenants {
@@ -116,6 +116,9 @@ pub(super) async fn run(Tenants { admin, action }: Tenants) -> Outcome {
             admin.show(&admin.get(&format!("{}/tenants", queues::path(&queue))).await?, print_list)
         }
         Action::Show(tenant) => show(&admin, &tenant).await,
+        Action::Limit { tenant, .. } if tenant.tenant.is_empty() => Err(Failure::bad_input(
+            "messages with no group id have no limits of their own; set the queue's with `queues policy`",
+        )),
         Action::Limit { tenant: Tenant { queue, tenant }, limits } => {
             queues::change_policy(&admin, &queue, limits.change_for(&tenant)).await
         }

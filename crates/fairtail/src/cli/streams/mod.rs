@@ -67,6 +67,8 @@ enum Action {
         /// Let it grow to any size
         #[arg(long, conflicts_with = "max_length_bytes")]
         no_max_length_bytes: bool,
+        #[command(flatten)]
+        confirm: Confirm,
     },
     /// Print a stream's last messages
     Tail(messages::Tail),
@@ -95,6 +97,10 @@ struct Limits {
 }
 
 impl Name {
+    fn in_full(&self) -> String {
+        format!("the stream {:?} in the virtual host {:?}", self.stream, self.virtual_host)
+    }
+
     /// It ends in a query.
     fn path(&self, part: &str) -> String {
         let (stream, host) = (encoded(&self.stream), encoded(&self.virtual_host));
@@ -119,11 +125,15 @@ pub(super) fn run(Streams { admin, action }: Streams) -> Outcome {
             block_on(create(admin, &name, retention, argument))
         }
         Action::Delete { name, confirm } => block_on(async {
-            confirm.ask(&format!("delete the stream {} and all its messages", name.stream))?;
+            confirm.ask(&format!("delete {} and all its messages", name.in_full()))?;
             let answer = admin.send(Method::DELETE, &name.path(""), None).await?;
             admin.done(&answer, format!("deleted {}", name.stream))
         }),
-        Action::Retention { name, retention, no_max_age, no_max_length_bytes } => {
+        Action::Retention { name, retention, no_max_age, no_max_length_bytes, confirm } => {
+            if retention.max_age.is_some() || retention.max_length_bytes.is_some() {
+                confirm
+                    .ask(&format!("drop for good what {} has past that limit", name.in_full()))?;
+            }
             let changes = [
                 ("max-age", json!(retention.max_age), no_max_age),
                 ("max-length-bytes", json!(retention.max_length_bytes), no_max_length_bytes),
