@@ -1,7 +1,6 @@
 """RabbitMQ 4.2 from conda-forge, with its stream plugin and otherwise as it comes."""
 
 import os
-import signal
 import subprocess
 from pathlib import Path
 from typing import Self
@@ -52,7 +51,11 @@ class RabbitMQ:
         self.epmd = None if seed else subprocess.Popen(["epmd"], env=env)
         with (here / "output.log").open("w") as log:
             self.script = subprocess.Popen(["rabbitmq-server"], env=env, stdout=log, stderr=log)
-        wait_for(lambda: accepts(self.stream_port), 120)
+        try:
+            wait_for(lambda: accepts(self.stream_port), 240, pause=0.05)
+        except BaseException:
+            self.__exit__()
+            raise
         self.pid = int((here / "pid").read_text())
         return self
 
@@ -63,7 +66,8 @@ class RabbitMQ:
         ).stdout
 
     def __exit__(self, *_: object) -> None:
-        os.kill(self.pid, signal.SIGTERM)
+        # The script passes it on, and waits for the server.
+        self.script.terminate()
         self.script.wait()
         if self.epmd:
             self.epmd.terminate()
