@@ -4,15 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{
     CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
     ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
+use tokio::sync::oneshot;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Operation {
     Get,
     Put,
@@ -20,12 +21,17 @@ pub enum Operation {
     Delete,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// A listing is refused, whichever of these it gets.
+#[derive(Debug)]
 pub enum Fault {
     /// Nothing happens.
     Refuse,
     /// It happens, and the caller is told that it failed.
     LoseReply,
+    /// It waits until the sender is dropped.
+    Stall(oneshot::Receiver<()>),
+    /// The caller is told at once that it failed, and it happens when the sender is dropped.
+    Late(oneshot::Receiver<()>),
 }
 
 type Judge = dyn Fn(Operation, &Path) -> Option<Fault> + Send + Sync;
@@ -44,16 +50,21 @@ impl FaultyStore {
         Self { objects, judge: Arc::new(judge) }
     }
 
-    async fn run<T>(
+    async fn run<T: Send + 'static>(
         &self,
         operation: Operation,
         key: &Path,
-        request: impl Future<Output = Result<T>>,
+        request: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
         match (self.judge)(operation, key) {
             None => request.await,
             Some(Fault::Refuse) => Err(failure()),
             Some(Fault::LoseReply) => request.await.and(Err(failure())),
+            Some(Fault::Stall(released)) => released.then(|_| request).await,
+            Some(Fault::Late(released)) => {
+                tokio::spawn(released.then(|_| request));
+                Err(failure())
+            }
         }
     }
 }
@@ -82,11 +93,14 @@ impl ObjectStore for FaultyStore {
         payload: PutPayload,
         options: PutOptions,
     ) -> Result<PutResult> {
-        self.run(Operation::Put, key, self.objects.put_opts(key, payload, options)).await
+        let (objects, path) = (self.objects.clone(), key.clone());
+        let put = async move { objects.put_opts(&path, payload, options).await };
+        self.run(Operation::Put, key, put).await
     }
 
     async fn get_opts(&self, key: &Path, options: GetOptions) -> Result<GetResult> {
-        self.run(Operation::Get, key, self.objects.get_opts(key, options)).await
+        let (objects, path) = (self.objects.clone(), key.clone());
+        self.run(Operation::Get, key, async move { objects.get_opts(&path, options).await }).await
     }
 
     fn delete_stream(
@@ -97,7 +111,9 @@ impl ObjectStore for FaultyStore {
         let delete = move |key: Path| {
             let store = store.clone();
             async move {
-                store.run(Operation::Delete, &key, store.objects.delete(&key)).await.map(|()| key)
+                let (objects, path) = (store.objects.clone(), key.clone());
+                let delete = async move { objects.delete(&path).await };
+                store.run(Operation::Delete, &key, delete).await.map(|()| key)
             }
         };
         keys.and_then(delete).boxed()
@@ -111,12 +127,10 @@ impl ObjectStore for FaultyStore {
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.run(
-            Operation::List,
-            prefix.unwrap_or(&Path::default()),
-            self.objects.list_with_delimiter(prefix),
-        )
-        .await
+        match (self.judge)(Operation::List, prefix.unwrap_or(&Path::default())) {
+            None => self.objects.list_with_delimiter(prefix).await,
+            Some(_) => Err(failure()),
+        }
     }
 
     async fn put_multipart_opts(

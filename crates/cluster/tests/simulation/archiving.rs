@@ -1,18 +1,13 @@
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fairtail_cluster::Durability;
-use fairtail_tier::{Operation, Retention, Store};
-use futures_util::TryStreamExt;
-use object_store::ObjectStore;
-use object_store::memory::InMemory;
-use object_store::path::Path;
+use fairtail_tier::{Operation, Retention};
 
 use crate::tape::Shape;
-use crate::world::{LOG, World};
+use crate::world::World;
 
 /// Retention, merging, and a queue's holes and rewrites each get their turn.
-fn shapes() -> [Shape; 4] {
+pub(crate) fn shapes() -> [Shape; 4] {
     let plain = Shape::default();
     [
         plain,
@@ -20,17 +15,6 @@ fn shapes() -> [Shape; 4] {
         Shape { segment_bytes: 1_000_000, ..plain },
         Shape { is_queue: true, segment_bytes: 400_000, message_bytes: 20_000, ..plain },
     ]
-}
-
-fn objects(world: &World) -> BTreeSet<Path> {
-    let listing = world.objects.list(Some(&"logs".into())).map_ok(|object| object.location);
-    world.runtime.block_on(listing.try_collect()).unwrap()
-}
-
-fn assert_sound(world: &World, objects: Arc<InMemory>) {
-    let verify = async { Store::new(objects).inventory().await?.verify(drop).await };
-    let damage = world.runtime.block_on(verify).unwrap();
-    assert!(damage.is_empty(), "{damage:?}");
 }
 
 fn stormy(seed: u64, replicas: u64, shape: Shape) -> World {
@@ -52,12 +36,12 @@ fn faults_at_every_step_lose_nothing_and_leave_no_orphan() {
             assert!(!log.is_empty());
             let view = world.group(0).view();
             assert!(!view.has_unstored());
-            let stored = objects(&world);
-            assert_eq!(stored, view.manifest().keys(LOG).into_iter().collect());
+            world.assert_no_orphan();
             assert!(view.dir().segments().unwrap().len() <= 1, "the disk is over its budget");
-            assert_sound(&world, world.objects.clone());
+            world.assert_sound(world.objects.clone());
             assert_eq!(world.restored(world.objects.clone()).read(0), log);
-            has_compacted |= stored.iter().any(|key| key.filename().unwrap().starts_with('m'));
+            has_compacted |=
+                world.keys().iter().any(|key| key.filename().unwrap().starts_with('m'));
         }
         assert!(has_compacted || n < 2, "nothing was merged or rewritten");
     }
@@ -74,7 +58,7 @@ fn a_copy_of_the_store_from_any_moment_restores_a_part_of_the_history() {
         assert!(copies.len() > 50);
         let mut end = 0;
         for copy in copies.into_iter().map(Arc::new) {
-            assert_sound(&world, copy.clone());
+            world.assert_sound(copy.clone());
             let restored = world.restored(copy);
             assert_eq!(world.contradictions(&restored.read(0), u64::MAX), 0);
             let before = std::mem::replace(&mut end, restored.group(0).view().offsets().end);
@@ -90,13 +74,13 @@ fn an_old_cluster_that_lives_on_does_not_touch_the_restored_one() {
         old.chaos(true);
         old.write(0, 50);
         let mut new = old.restored(old.objects.clone());
-        let before = objects(&old);
+        let before = old.keys();
         old.chaos(true);
-        assert_eq!(objects(&old), before);
+        assert_eq!(old.keys(), before);
 
         new.chaos(true);
         let log = new.settle_and_check();
-        assert_eq!(objects(&new), new.group(0).view().manifest().keys(LOG).into_iter().collect());
+        new.assert_no_orphan();
         assert_eq!(new.restored(new.objects.clone()).read(0), log);
     }
 }
@@ -123,7 +107,7 @@ fn the_requests_of_a_day_are_bounded() {
         }
         world.run_for(20_000);
         let requests = std::mem::take(&mut world.weather.lock().requests);
-        println!("{shape:?}, {seals} seals: {requests:?}, {} objects", objects(&world).len());
+        println!("{shape:?}, {seals} seals: {requests:?}, {} objects", world.keys().len());
         world.run_for(100_000);
         assert!(world.weather.lock().requests.is_empty(), "an idle log made requests");
         let count =

@@ -2,12 +2,17 @@
 //! slow work all follow from one seed.
 
 mod archiving;
+mod checks;
+mod disk;
 mod elections;
 mod moves;
 mod network;
 mod replicas;
+mod steps;
+mod storm;
 mod tape;
 mod weather;
+mod witness;
 mod world;
 
 /// `FAIRTAIL_SEEDS` asks for a longer run.

@@ -21,7 +21,7 @@ impl World {
         }
     }
 
-    fn place(&mut self, nodes: &[usize]) {
+    pub(crate) fn place(&mut self, nodes: &[usize]) {
         let intent = &mut self.intent;
         (intent.version, intent.is_moving) = (intent.version + 1, true);
         intent.leader = Some(nodes[0] as u64 + 1);
@@ -31,6 +31,7 @@ impl World {
                 let id = self.intent.version << 32 | (n as u64 + 1);
                 self.intent.voters.push(id);
                 self.intent.hosted.push(id);
+                self.nodes[n].disk.mend();
                 self.nodes[n].host.create_replica(LOG, id, &[], Tape::FIRST_STATE).unwrap();
                 self.open(n);
             }
@@ -43,6 +44,7 @@ impl World {
         if version == self.intent.version {
             let before = self.hosts();
             (self.intent.hosted, self.intent.is_moving) = (self.intent.voters.clone(), false);
+            self.wiped = None;
             for n in before {
                 if !self.hosts().contains(&n) {
                     self.crash(n, false);
@@ -53,8 +55,16 @@ impl World {
         }
     }
 
+    /// A node loses its disk, and the log is to go on without that replica.
+    pub(crate) fn wipe(&mut self, n: usize) {
+        (self.wiped, self.nodes[n].disk) = (Some(n), Default::default());
+        self.crash(n, false);
+        let others: Vec<_> = self.hosts().into_iter().filter(|&other| other != n).collect();
+        self.place(&others);
+    }
+
     /// Any nodes but those whose replica is still leaving.
-    fn place_anywhere(&mut self) {
+    pub(crate) fn place_anywhere(&mut self) {
         let leaving = self.intent.hosted.iter().filter(|id| !self.intent.voters.contains(id));
         let leaving: Vec<_> = leaving.map(|&id| node_of(id) as usize - 1).collect();
         let mut nodes: Vec<_> = (0..self.nodes.len()).filter(|n| !leaving.contains(n)).collect();

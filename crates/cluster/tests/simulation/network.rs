@@ -15,17 +15,17 @@ impl World {
     }
 
     fn peers_of(&self, n: usize) -> Peers {
-        let is_live =
-            |&other: &usize| other == n || (self.passes(n, other) && self.passes(other, n));
+        let answers =
+            |other| self.passes(n, other) && self.passes(other, n) && !self.nodes[other].is_paused;
+        let is_live = |&other: &usize| other == n || answers(other);
         let live = (0..self.nodes.len()).filter(is_live);
         Peers(live.map(|other| (other as u64 + 1, self.nodes[other].presence)).collect())
     }
 
     fn tell_peers(&mut self, n: usize, peers: Peers) {
-        let node = &mut self.nodes[n];
-        if node.peers != peers {
-            node.driver.handle(Input::Peers(Arc::new(peers.clone())), self.now);
-            node.peers = peers;
+        if self.nodes[n].peers != peers {
+            self.give(n, Input::Peers(Arc::new(peers.clone())));
+            self.nodes[n].peers = peers;
         }
     }
 

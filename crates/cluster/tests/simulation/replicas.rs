@@ -62,12 +62,6 @@ fn without_fsync_a_power_cut_loses_writes_but_the_log_opens() {
 }
 
 #[test]
-fn a_seed_replays_exactly() {
-    let run = || chaos(7, 3, Durability::Fsync, true).settle_and_check();
-    assert_eq!(run(), run());
-}
-
-#[test]
 fn a_failed_sync_stops_the_log_and_acknowledges_nothing() {
     let mut world = World::new(1, 1, Durability::Fsync, Shape::default());
     world.write(0, 1);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use fairtail_cluster::{Error, Leader, Machine, Pending};
+use fairtail_cluster::{Error, Leader, Machine, NodeId, Pending};
 use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
 use fairtail_tier::{Offsets, Retention};
 use parking_lot::Mutex;
@@ -13,6 +13,14 @@ pub(crate) const READ: u64 = 1 << 62;
 
 /// The offset that each message was acknowledged at, or why it was not.
 pub(crate) type Outcomes = Arc<Mutex<Vec<(u64, Result<u64, Error>)>>>;
+
+/// What the replicas have done, in order.
+pub(crate) type Journal = Arc<Mutex<Vec<Deed>>>;
+
+pub(crate) enum Deed {
+    Applied { offset: u64, message: u64, state: u64 },
+    Served { term: u64, node: NodeId },
+}
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Shape {
@@ -42,13 +50,15 @@ pub(crate) struct Tape {
     shape: Shape,
     pending: Pending<u64>,
     outcomes: Outcomes,
+    journal: Journal,
 }
 
 impl Tape {
     pub(crate) const FIRST_STATE: Bytes = Bytes::from_static(&[0; 16]);
 
-    pub(crate) fn new(shape: Shape, outcomes: Outcomes) -> Self {
-        Self { hash: 0, messages: 0, restores: 0, shape, pending: Pending::default(), outcomes }
+    pub(crate) fn new(shape: Shape, outcomes: Outcomes, journal: Journal) -> Self {
+        let (hash, messages, restores, pending) = Default::default();
+        Self { hash, messages, restores, shape, pending, outcomes, journal }
     }
 }
 
@@ -68,6 +78,9 @@ impl Machine for Tape {
     fn apply(&mut self, record: &Record, _: Millis) -> Result<(), Damage> {
         self.hash = self.hash.wrapping_mul(31).wrapping_add(record.payload.checksum.into());
         self.messages += 1;
+        let message = record.payload.body(0).and_then(|mut body| body.try_get_u64().ok());
+        let (offset, message) = (record.first_offset, message.unwrap_or(0));
+        self.journal.lock().push(Deed::Applied { offset, message, state: self.hash });
         if let Some(message) = self.pending.pop(record.index) {
             self.outcomes.lock().push((message, Ok(record.first_offset)));
         }
@@ -79,6 +92,7 @@ impl Machine for Tape {
     }
 
     fn request(&mut self, (message, _): Self::Request, leader: &mut Leader<'_>) {
+        self.journal.lock().push(Deed::Served { term: leader.term(), node: leader.node() });
         if message >= READ {
             return self.outcomes.lock().push((message, Ok(self.messages)));
         }
