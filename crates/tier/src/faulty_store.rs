@@ -26,6 +26,8 @@ pub enum Operation {
 pub enum Fault {
     /// Nothing happens.
     Refuse,
+    /// Nothing happens, and the caller is told that the key exists.
+    Conflict,
     /// It happens, and the caller is told that it failed.
     LoseReply,
     /// It waits until the sender is dropped.
@@ -59,6 +61,10 @@ impl FaultyStore {
         match (self.judge)(operation, key) {
             None => request.await,
             Some(Fault::Refuse) => Err(failure()),
+            Some(Fault::Conflict) => Err(object_store::Error::AlreadyExists {
+                path: key.to_string(),
+                source: failure().into(),
+            }),
             Some(Fault::LoseReply) => request.await.and(Err(failure())),
             Some(Fault::Stall(released)) => released.then(|_| request).await,
             Some(Fault::Late(released)) => {

@@ -1,5 +1,7 @@
 //! The manifest tree and the cursor, on logs that are generated and not replicated.
 
+mod races;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,13 +13,14 @@ use fairtail_log::{
 };
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
+use parking_lot::Mutex;
 
 use crate::archive::FANOUT;
 use crate::manifest::{Boundary, Extent, Node};
 use crate::snapshot::ORIGIN;
 use crate::{
-    Archive, Capture, Claim, Cursor, FaultyStore, LogView, Manifest, Operation, Retention, Rules,
-    Snapshot, Store, Tier,
+    Archive, Archived, Capture, Claim, Cursor, Fault, FaultyStore, LogView, Manifest, Operation,
+    Retention, Rules, Snapshot, Store, Tier,
 };
 
 const LOG: LogId = LogId(1);
@@ -25,6 +28,8 @@ const LOG: LogId = LogId(1);
 struct Fixture {
     objects: Arc<InMemory>,
     gets: Arc<AtomicU64>,
+    /// The next request of this kind meets this fault.
+    trap: Arc<Mutex<Option<(Operation, Fault)>>>,
     tier: Arc<Tier>,
     dir: LogDir,
 }
@@ -32,16 +37,17 @@ struct Fixture {
 impl Fixture {
     async fn new(local_cache: u64) -> Self {
         let (objects, gets) = (Arc::new(InMemory::new()), Arc::new(AtomicU64::new(0)));
-        let counter = gets.clone();
+        let trap = Arc::new(Mutex::new(None));
+        let (counter, armed) = (gets.clone(), trap.clone());
         let count = move |operation, _: &_| {
             counter.fetch_add((operation == Operation::Get).into(), Ordering::Relaxed);
-            None
+            armed.lock().take_if(|(kind, _)| *kind == operation).map(|(_, fault)| fault)
         };
         let store = Store::new(Arc::new(FaultyStore::new(objects.clone(), count)));
         store.claim(Claim::default()).await.unwrap();
         store.write_as(Claim::default());
         let dir = LogDir::new(Arc::new(MemoryDisk::default()), Path::new("/logs"), LOG);
-        Self { objects, gets, tier: Arc::new(Tier::new(Some(store), local_cache)), dir }
+        Self { objects, gets, trap, tier: Arc::new(Tier::new(Some(store), local_cache)), dir }
     }
 
     fn take_gets(&self) -> u64 {
@@ -154,38 +160,44 @@ impl Writer {
     }
 
     async fn archive(&mut self) {
-        loop {
-            let (capture, manifest) =
-                (Capture::new(self.log.end(), Bytes::new(), None), self.view.manifest());
-            let snapshot =
-                Snapshot { capture, manifest: Manifest::clone(&manifest), ..Snapshot::default() };
-            snapshot.save(&self.fixture.dir).unwrap();
-            let saved = snapshot.summary(&self.fixture.dir).unwrap();
-            self.fixture.tier.tidy(&self.view, &saved);
-            // No segment is small enough to merge.
-            let rules = Rules {
-                saved,
-                retention: self.retention,
-                segment_bytes: 1,
-                upload_interval: 0,
-                is_last: true,
-            };
-            let now = self.log.end().time + manifest.version;
-            if self.fixture.tier.next_round(&self.view, &rules).is_none_or(|at| at > now) {
-                return;
-            }
-            let round = Archive {
-                synced: u64::MAX,
-                view: self.view.clone(),
-                rules,
-                term: 2,
-                now,
-                suspects_orphans: manifest.version.is_multiple_of(50),
-            };
-            let outcome = self.fixture.tier.clone().archive(round).await;
+        while let Some(outcome) = self.round().await {
             assert!(outcome.failure.is_none(), "{:?}", outcome.failure);
-            self.view.edit(&outcome.edit.expect("a round that is due does something"));
+            assert!(outcome.edit.is_some(), "a round that is due does something");
         }
+    }
+
+    /// None if no round is due.
+    async fn round(&self) -> Option<Archived> {
+        let (capture, manifest) =
+            (Capture::new(self.log.end(), Bytes::new(), None), self.view.manifest());
+        let snapshot =
+            Snapshot { capture, manifest: Manifest::clone(&manifest), ..Snapshot::default() };
+        snapshot.save(&self.fixture.dir).unwrap();
+        let saved = snapshot.summary(&self.fixture.dir).unwrap();
+        self.fixture.tier.tidy(&self.view, &saved);
+        // No segment is small enough to merge.
+        let rules = Rules {
+            saved,
+            retention: self.retention,
+            segment_bytes: 1,
+            upload_interval: 0,
+            is_last: true,
+        };
+        let now = self.log.end().time + manifest.version;
+        if self.fixture.tier.next_round(&self.view, &rules).is_none_or(|at| at > now) {
+            return None;
+        }
+        let round = Archive {
+            synced: u64::MAX,
+            view: self.view.clone(),
+            rules,
+            term: 2,
+            now,
+            suspects_orphans: manifest.version.is_multiple_of(50),
+        };
+        let outcome = self.fixture.tier.clone().archive(round).await;
+        outcome.edit.iter().for_each(|edit| self.view.edit(edit));
+        Some(outcome)
     }
 
     fn cursor(&self, offset: u64) -> Cursor {

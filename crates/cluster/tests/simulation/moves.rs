@@ -3,6 +3,7 @@
 use fairtail_cluster::{Durability, Input, node_of};
 
 use crate::tape::{Shape, Tape};
+use crate::witness::Witness;
 use crate::world::{LOG, Slow, World};
 
 impl World {
@@ -105,6 +106,35 @@ fn replicas_move_among_crashes_and_partitions_and_lose_nothing() {
         moves += world.group(world.hosts()[0]).members().version;
     }
     assert!(acknowledged > 2000 && moves > 1000, "only {acknowledged} writes and {moves} changes");
+}
+
+#[test]
+fn a_leader_that_dies_at_any_step_of_a_move_loses_nothing() {
+    // Two learners come, each becomes a voter, two voters go, and the move is settled.
+    for (step, bystander) in (0..6).flat_map(|step| (0..5).map(move |n| (step, n))) {
+        let mut world = five_nodes(step, Durability::Fsync);
+        let mut witness = Witness::default();
+        let mut leader = world.elect();
+        world.write(leader, 20);
+        world.place(&[3, 4, (leader + 1) % 3]);
+        while world.group(leader).members().version < step {
+            assert!(world.now < 60_000, "the move never came to step {step}");
+            world.send(leader);
+            world.run_for(5);
+            leader = world.leader().unwrap_or(leader);
+        }
+        // Its next change is proposed, and has reached some of the others.
+        world.run_for(5 * bystander as u64);
+        world.cut_off = [leader, bystander].into();
+        world.crash(leader, true);
+        for n in (0..5).cycle().take(30) {
+            world.send(n);
+            world.run_for(100);
+        }
+        world.settle_and_check();
+        witness.watch(&world);
+        assert!(!world.intent.is_moving, "the move never ended");
+    }
 }
 
 #[test]

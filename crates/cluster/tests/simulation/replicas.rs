@@ -1,4 +1,5 @@
 use fairtail_cluster::{Durability, Error};
+use fairtail_tier::Cursor;
 
 use crate::tape::Shape;
 use crate::world::{LOG, World};
@@ -15,6 +16,8 @@ fn three_replicas_agree_after_a_change_of_leader_and_a_snapshot() {
         world.write(old, 25);
         assert_eq!(world.acknowledged(), 30, "a minority acknowledged");
         assert_eq!(world.read(old).len(), 30, "a reader saw what is not committed");
+        world.run_for(3000);
+        assert!(world.restored(world.objects.clone()).read(0).len() <= 30, "it was uploaded");
 
         let new = world.elect();
         assert_ne!(new, old);
@@ -24,6 +27,83 @@ fn three_replicas_agree_after_a_change_of_leader_and_a_snapshot() {
 
         world.crash(old, true);
         assert_eq!(world.settle_and_check().len(), 130);
+    }
+}
+
+#[test]
+fn a_reader_and_writers_that_wait_at_a_replica_outlast_a_snapshot() {
+    let mut world = World::new(1, 3, Durability::Fsync, Shape::default());
+    world.percent_lost = 0;
+    let old = world.elect();
+    world.write(old, 30);
+    let (tier, view) = (world.nodes[old].host.tier.clone(), world.group(old).view().clone());
+    let (mut cursor, mut read) = (Cursor::new(tier, view, 0), Vec::new());
+    let mut read_on = |world: &World, count: usize| {
+        for _ in 0..count {
+            world.runtime.block_on(cursor.fill(1)).unwrap();
+            read.push(cursor.take(1)[0].first_offset);
+        }
+    };
+    read_on(&world, 27);
+    (0..5).for_each(|_| world.send(old));
+    (world.cut_off, world.nodes[old].is_paused) = ([old].into(), true);
+    let new = world.elect();
+    world.write(new, 100);
+    (world.cut_off, world.nodes[old].is_paused) = Default::default();
+
+    assert_eq!(world.settle_and_check().len(), 130);
+    assert!(world.group(old).machine().restores > 1, "it caught up without a snapshot");
+    read_on(&world, 103);
+    assert_eq!(read, (0..130).collect::<Vec<_>>());
+    let outcomes = world.outcomes.lock();
+    assert_eq!(outcomes.iter().filter(|(m, o)| (31..=35).contains(m) && o.is_err()).count(), 5);
+}
+
+#[test]
+fn the_smaller_half_confirms_nothing_even_if_it_hears_or_is_heard() {
+    for (hears, is_heard) in [(false, false), (true, false), (false, true)] {
+        let mut world = World::new(1, 5, Durability::Fsync, Shape::default());
+        world.percent_lost = 0;
+        let old = world.elect();
+        world.write(old, 10);
+        let nodes: Vec<_> = (0..5).map(|n| (old + n) % 5).collect();
+        let (few, many) = nodes.split_at(2);
+        for (&a, &b) in few.iter().flat_map(|a| many.iter().map(move |b| (a, b))) {
+            world.blocked.extend((!is_heard).then_some((a, b)));
+            world.blocked.extend((!hears).then_some((b, a)));
+        }
+        let before = world.outcomes.lock().len();
+        for &n in few.iter().cycle().take(20) {
+            world.send(n);
+            world.look(n);
+            world.run_for(200);
+        }
+        world.run_for(4000);
+        let refused = world.outcomes.lock()[before..].iter().filter(|(_, o)| o.is_err()).count();
+        assert_eq!(refused, 40);
+        let new = world.elect();
+        assert!(many.contains(&new));
+        world.write(new, 10);
+        assert_eq!(world.acknowledged(), 20);
+        world.settle_and_check();
+    }
+}
+
+#[test]
+fn a_follower_that_is_stopped_or_slow_delays_no_commit() {
+    for is_paused in [true, false] {
+        let mut world = World::new(1, 3, Durability::Fsync, Shape::default());
+        world.percent_lost = 0;
+        let leader = world.elect();
+        world.write(leader, 1);
+        world.hung = Some((leader + 1) % 3);
+        world.nodes[(leader + 1) % 3].is_paused = is_paused;
+        for sent in 2..100 {
+            world.send(leader);
+            // There and back, a sync that is under way and its own, each as slow as can be.
+            world.run_for(100);
+            assert_eq!(world.acknowledged(), sent);
+        }
     }
 }
 

@@ -82,6 +82,7 @@ impl Storm {
         world.connect_all();
         world.greatest_skew = rng.choice([0, 1000, 3_600_000]).unwrap();
         world.upload_interval = rng.choice([200, 1000]).unwrap();
+        world.local_cache = rng.choice([0, 0, 200_000]).unwrap();
         (0..world.nodes.len()).for_each(|n| world.crash(n, false));
 
         let mut percent = || rng.choice([0, 0, 2, 10]).unwrap();
@@ -123,7 +124,7 @@ impl Storm {
             match world.rng.u8(..100) {
                 0..=3 => self.heal(),
                 4..=7 => self.run_for(1000),
-                8 => self.witness.restore(world),
+                8 => _ = self.witness.restore(world),
                 9..=18 => self.witness.read_somewhere(world),
                 19..=29 => world.look(anyone),
                 30..=39 => world.send(anyone),
@@ -259,15 +260,14 @@ impl Storm {
         self.assert_takes_a_write();
 
         // What a put left that landed late is found by the next leader.
+        self.world.local_cache = 0;
         self.world.hosts().into_iter().for_each(|n| self.crash(n));
         self.assert_takes_a_write();
         let log = self.world.settle_and_check();
         self.witness.watch(&self.world);
         log.iter().for_each(|(&offset, &message)| self.witness.assert_holds(offset, message));
         self.world.assert_no_orphan();
-        self.witness.restore(&self.world);
-        let restored = self.world.restored(self.world.objects.clone());
-        assert_eq!(restored.group(0).view().offsets().end, self.witness.end());
+        assert_eq!(self.witness.restore(&self.world).end, self.witness.end());
         for n in self.world.hosts() {
             let segments = self.world.nodes[n].host.dir(LOG).segments().unwrap();
             assert!(segments.len() <= 1, "node {n} keeps {segments:?}");

@@ -15,8 +15,11 @@ pub(crate) struct Weather {
     /// The percentage of rounds in the middle of which the node dies.
     pub percent_crashing: u8,
     pub requests_before_death: Option<usize>,
-    /// The next such request waits until the weather clears.
-    pub stalls_next: Option<Operation>,
+    /// After this many, one request waits until the weather clears.
+    pub requests_before_stall: Option<usize>,
+    pub stalled: Option<(Operation, Path)>,
+    /// No key that contains this can be put.
+    pub forbidden: Option<String>,
     /// The requests are a checker's, and none is harmed.
     pub is_watched: bool,
     pub requests: BTreeMap<Operation, u64>,
@@ -31,14 +34,16 @@ pub(crate) struct Weather {
 impl Weather {
     pub(crate) fn new(rng: fastrand::Rng) -> Self {
         let (percent_failing, percent_slow, percent_crashing, is_watched) = Default::default();
-        let (requests_before_death, stalls_next, requests, trace) = Default::default();
-        let (copies, now, held) = Default::default();
+        let (requests_before_death, requests_before_stall, requests, trace) = Default::default();
+        let (stalled, forbidden, copies, now, held) = Default::default();
         Self {
             percent_failing,
             percent_slow,
             percent_crashing,
             requests_before_death,
-            stalls_next,
+            requests_before_stall,
+            stalled,
+            forbidden,
             is_watched,
             requests,
             trace,
@@ -51,6 +56,7 @@ impl Weather {
 
     pub(crate) fn clear(&mut self) {
         (self.percent_failing, self.percent_slow, self.percent_crashing) = (0, 0, 0);
+        (self.requests_before_stall, self.forbidden) = (None, None);
         self.held.iter_mut().for_each(|(until, _)| *until = 0);
     }
 
@@ -80,8 +86,16 @@ impl Weather {
         if let (Some(copies), Operation::Put | Operation::Delete) = (&mut self.copies, operation) {
             copies.push(objects.fork());
         }
-        if self.stalls_next.take_if(|stalled| *stalled == operation).is_some() {
-            return Some(Fault::Stall(self.hold(Millis::MAX)));
+        if let Some(left) = self.requests_before_stall.filter(|_| operation != Operation::List) {
+            self.requests_before_stall = left.checked_sub(1);
+            if left == 0 {
+                self.stalled = Some((operation, key.clone()));
+                return Some(Fault::Stall(self.hold(Millis::MAX)));
+            }
+        }
+        let is_forbidden = self.forbidden.as_ref().is_some_and(|part| key.as_ref().contains(part));
+        if is_forbidden && operation == Operation::Put {
+            return Some(Fault::Refuse);
         }
         match &mut self.requests_before_death {
             Some(0) => return Some(Fault::Refuse),

@@ -1,12 +1,14 @@
 //! What must hold at every moment, whatever the faults.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Buf;
 use fairtail_cluster::{Error, Machine, NodeId};
 use fairtail_tier::Manifest;
 use futures_util::TryStreamExt;
+use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
@@ -140,10 +142,13 @@ impl Witness {
         world.runtime.block_on(check).unwrap();
     }
 
+    pub(crate) fn restore(&mut self, world: &World) -> Range<u64> {
+        self.restore_from(world, Arc::new(world.objects.fork()))
+    }
+
     /// The store alone gives a beginning of the log, and never a shorter one than it did.
-    pub(crate) fn restore(&mut self, world: &World) {
+    pub(crate) fn restore_from(&mut self, world: &World, copy: Arc<InMemory>) -> Range<u64> {
         self.watch(world);
-        let copy = Arc::new(world.objects.fork());
         world.assert_sound(copy.clone());
         let restored = world.restored(copy);
         restored.read(0).into_iter().for_each(|(at, message)| self.assert_holds(at, message));
@@ -154,5 +159,6 @@ impl Witness {
             let state = restored.group(0).machine().snapshot().get_u64();
             assert_eq!(state, self.log[last as usize].1, "a restore has another state");
         }
+        restored.group(0).view().offsets()
     }
 }

@@ -6,7 +6,7 @@ use fairtail_cluster::{
     Driver, Durability, Group, Host, Input, Intent, Job, PeerMessage, Peers, Presence,
 };
 use fairtail_log::{LogId, Millis};
-use fairtail_tier::{Archive, Archived, Claim, FaultyStore, Store, Tier};
+use fairtail_tier::{Archive, Archived, Claim, FaultyStore, LogView, Store, Tier};
 use object_store::memory::InMemory;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
@@ -36,6 +36,8 @@ pub(crate) struct Node {
     pub is_paused: bool,
     /// Set when its replica has stopped, to whether a full disk was the cause.
     pub stopped: Option<bool>,
+    /// Of the replica that it opened last.
+    view: Option<Arc<LogView>>,
     /// What its driver has been told.
     pub peers: Peers,
     /// What the driver has put out, and when each will happen.
@@ -55,8 +57,9 @@ pub(crate) struct World {
     pub percent_late: u8,
     /// A node that starts has a clock that is ahead by up to this.
     pub greatest_skew: Millis,
-    /// For nodes that start from now on.
+    /// These two are for nodes that start from now on.
     pub upload_interval: Millis,
+    pub local_cache: u64,
     /// This node's disk work does not end.
     pub hung: Option<usize>,
     /// It stands for the catalogue.
@@ -100,6 +103,7 @@ impl World {
             journal: Journal::default(),
             trace: DefaultHasher::new(),
             upload_interval: 1000,
+            local_cache: 0,
             hung: None,
             outcomes,
             objects,
@@ -152,7 +156,6 @@ impl World {
         world
     }
 
-    /// With no local cache, so all that can be evicted is.
     fn host(
         &self,
         node: u64,
@@ -165,7 +168,7 @@ impl World {
         let store = Store::new(Arc::new(FaultyStore::new(self.objects.clone(), judge)));
         store.write_as(self.claim);
         let (disk, logs_dir, tier) =
-            (disk.clone(), "/logs".into(), Tier::new(Some(store), 0).into());
+            (disk.clone(), "/logs".into(), Tier::new(Some(store), self.local_cache).into());
         Arc::new(Host {
             node,
             disk,
@@ -179,9 +182,9 @@ impl World {
 
     fn boot(&mut self, host: Arc<Host>, disk: Arc<FrailDisk>) -> Node {
         let (driver, presence) = (Driver::new(self.rng.u64(..)), Presence::Serving);
-        let (peers, slow, is_paused, stopped) = Default::default();
+        let (peers, slow, is_paused, stopped, view) = Default::default();
         let skew = if self.greatest_skew > 0 { self.rng.u64(..self.greatest_skew) } else { 0 };
-        Node { driver, disk, host, presence, skew, is_paused, stopped, peers, slow }
+        Node { driver, disk, host, presence, skew, is_paused, stopped, view, peers, slow }
     }
 
     pub(crate) fn clock(&self, n: usize) -> Millis {
@@ -194,8 +197,13 @@ impl World {
     }
 
     pub(crate) fn open(&mut self, n: usize) {
+        if let Some(old) = self.nodes[n].view.take() {
+            old.close();
+            self.nodes[n].host.tier.forget(&old);
+        }
         let tape = Tape::new(self.shape, self.outcomes.clone(), self.journal.clone());
         let group = Group::open(self.nodes[n].host.clone(), LOG, tape, self.clock(n)).unwrap();
+        self.nodes[n].view = Some(group.view().clone());
         self.give(n, Input::Add(LOG, Ok(Box::new(group))));
         self.give(n, Input::Intend(LOG, Box::new(self.intent.clone())));
     }

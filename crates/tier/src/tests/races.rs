@@ -1,0 +1,144 @@
+//! Requests that fail, hang, or are overtaken by a change of the log.
+
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use super::{Fixture, Writer, next_offset};
+use crate::archive::FANOUT;
+use crate::{Claim, Error, Fault, Operation};
+
+impl Fixture {
+    /// The next such request waits until the result is dropped.
+    fn stall(&self, operation: Operation) -> oneshot::Sender<()> {
+        let (release, released) = oneshot::channel();
+        *self.trap.lock() = Some((operation, Fault::Stall(released)));
+        release
+    }
+}
+
+impl Writer {
+    async fn with_fragments(count: u64, local_cache: u64) -> Self {
+        let mut writer = Self::new(local_cache).await;
+        (0..count).for_each(|_| writer.write_segment(1, 8));
+        writer.archive().await;
+        writer
+    }
+
+    async fn keep(&mut self, fragments: u64) {
+        self.retention.max_bytes = Some(fragments * self.view.manifest().root[0].span.bytes);
+        self.archive().await;
+    }
+
+    /// Begins a seek for this offset, or its time, and returns once the store has stalled it.
+    async fn stalled_seek(
+        &self,
+        offset: u64,
+        is_by_time: bool,
+    ) -> (oneshot::Sender<()>, JoinHandle<Result<Option<u64>, Error>>) {
+        let (tier, view) = (self.fixture.tier.clone(), self.view.clone());
+        let release = self.fixture.stall(Operation::Get);
+        let seek = tokio::spawn(async move {
+            if is_by_time {
+                return tier.offset_at(&view, 20 * offset + 1).await.map(Some);
+            }
+            Ok(tier.record_at(&view, offset).await?.map(|record| record.first_offset))
+        });
+        while self.fixture.trap.lock().is_some() {
+            assert!(!seek.is_finished(), "the seek did not need the store");
+            tokio::task::yield_now().await;
+        }
+        (release, seek)
+    }
+}
+
+#[tokio::test]
+async fn a_seek_that_a_change_of_the_tree_overtakes_finds_what_a_scan_would() {
+    let fanout = FANOUT as u64;
+    let mut writer = Writer::with_fragments(2 * fanout, 0).await;
+    let has_node = |writer: &Writer| writer.view.manifest().root.iter().any(|e| e.level > 0);
+    let mut seeks = Vec::new();
+    for offset in [0, 1, fanout - 1, fanout, fanout + 1, 2 * fanout - 1] {
+        seeks.push((offset, writer.stalled_seek(offset, offset % 2 == 1).await));
+    }
+    assert!(!has_node(&writer));
+    (0..fanout / 4).for_each(|_| writer.write_segment(1, 8));
+    writer.archive().await;
+    assert!(has_node(&writer));
+    for (offset, (release, seek)) in seeks {
+        drop(release);
+        assert_eq!(seek.await.unwrap().unwrap(), Some(offset));
+    }
+
+    // Retention now unpacks the node and deletes it, with the fragments that two of these want.
+    let start = fanout + 100;
+    let cases = [(start + 1, true, Some(start + 1)), (2, true, Some(start)), (3, false, None)];
+    let mut seeks = Vec::new();
+    for (offset, is_by_time, expected) in cases {
+        seeks.push((expected, writer.stalled_seek(offset, is_by_time).await));
+    }
+    writer.keep(writer.view.offsets().end - start).await;
+    assert!(!has_node(&writer) && writer.view.offsets().start == start);
+    for (expected, (release, seek)) in seeks {
+        drop(release);
+        assert_eq!(seek.await.unwrap().unwrap(), expected);
+    }
+}
+
+#[tokio::test]
+async fn eviction_and_retention_at_every_place_skip_only_what_is_dropped() {
+    for (place, kept) in (0..6).flat_map(|place| (1..=6).map(move |kept| (place, kept))) {
+        let mut writer = Writer::with_fragments(6, u64::MAX).await;
+        let mut cursor = writer.cursor(0);
+        for offset in 0..place {
+            assert_eq!(next_offset(&mut cursor).await, offset);
+        }
+        writer.fixture.tier.release(u64::MAX);
+        assert!(writer.fixture.dir.segments().unwrap().is_empty());
+        writer.keep(kept).await;
+        writer.write_segment(2, 8);
+        for offset in place.max(6 - kept)..8 {
+            assert_eq!(next_offset(&mut cursor).await, offset);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_get_and_a_put_that_hang_end_at_their_deadline_and_hold_up_no_other() {
+    let mut writer = Writer::with_fragments(3, 0).await;
+    let began = tokio::time::Instant::now();
+    let (_get, seek) = writer.stalled_seek(0, false).await;
+    writer.write_segment(1, 8);
+    let _put = writer.fixture.stall(Operation::Put);
+    let others = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let mut cursor = writer.cursor(1);
+        for offset in 1..4 {
+            assert_eq!(next_offset(&mut cursor).await, offset);
+        }
+        assert!(began.elapsed() < Duration::from_secs(2));
+    };
+    let both = async { tokio::join!(writer.round(), seek, others) };
+    let (round, seek, ()) = tokio::time::timeout(Duration::from_secs(61), both).await.unwrap();
+    for error in [round.unwrap().failure.unwrap(), seek.unwrap().unwrap_err()] {
+        assert!(error.to_string().contains("did not answer in time"), "{error}");
+    }
+    writer.archive().await;
+    assert!(!writer.view.has_unstored());
+    assert_eq!(next_offset(&mut writer.cursor(0)).await, 0);
+}
+
+#[tokio::test]
+async fn a_claim_whose_put_fails_is_read_back_before_it_is_judged() {
+    let fixture = Fixture::new(0).await;
+    let (store, ours) = (fixture.tier.store().unwrap(), Claim { cluster: 1, generation: 1 });
+    *fixture.trap.lock() = Some((Operation::Put, Fault::Refuse));
+    assert!(matches!(store.claim(ours).await, Err(Error::Store { .. })));
+    *fixture.trap.lock() = Some((Operation::Put, Fault::Conflict));
+    assert!(matches!(store.claim(ours).await, Err(Error::Absent(_))));
+    *fixture.trap.lock() = Some((Operation::Put, Fault::LoseReply));
+    store.claim(ours).await.unwrap();
+    store.claim(ours).await.unwrap();
+    assert!(matches!(store.claim(Claim { cluster: 2, ..ours }).await, Err(Error::Foreign)));
+}
