@@ -99,6 +99,8 @@ impl<M: Machine> Group<M> {
     pub fn open(host: Arc<Host>, log: LogId, mut machine: M, now: Millis) -> Result<Self, Error> {
         let dir = host.dir(log);
         let (snapshot, vote) = (Snapshot::load(&dir)?, Vote::load(&dir)?);
+        // A killed process may have renamed either into place, and not synced that.
+        dir.sync()?;
         let base = snapshot.capture.end;
         let is_blank = base.index == 0;
         if !is_blank {

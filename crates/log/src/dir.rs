@@ -60,7 +60,7 @@ impl LogDir {
         self.disk.sync_dir(parent).doing("sync", parent)
     }
 
-    pub(crate) fn sync(&self) -> Result<(), Error> {
+    pub fn sync(&self) -> Result<(), Error> {
         self.disk.sync_dir(&self.path).doing("sync", &self.path)
     }
 

@@ -1,11 +1,13 @@
-//! A disk in memory that can lose power. `kill -9` keeps the page cache, so only this
-//! can show that a sync is missing.
+//! A disk in memory that can lose power. `kill -9` keeps the page cache, so it cannot show that
+//! a sync is missing.
+//!
+//! It promises no more than POSIX does. Until a file is synced, each of its sectors may hold any
+//! version that it has had. Until a directory is, any of its changes may be lost, in any order.
 
 use std::collections::BTreeMap;
 use std::io::{self, IoSlice};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -15,99 +17,219 @@ use crate::recovery::SECTOR_BYTES;
 
 #[derive(Default)]
 pub struct MemoryDisk {
-    names: Mutex<Versions<BTreeMap<PathBuf, Arc<MemoryFile>>>>,
-    fail_next_sync: Arc<AtomicBool>,
+    root: Arc<Directory>,
+    faults: Arc<Mutex<Faults>>,
 }
 
 #[derive(Default)]
-struct Versions<T> {
-    current: T,
-    durable: T,
+struct Faults {
+    fails_next_sync: bool,
+    writes_until_full: Option<u64>,
 }
 
+struct Versions<T, Change> {
+    current: T,
+    durable: T,
+    unsynced: Vec<Change>,
+}
+
+impl<T: Default, Change> Default for Versions<T, Change> {
+    fn default() -> Self {
+        Self { current: T::default(), durable: T::default(), unsynced: Vec::new() }
+    }
+}
+
+#[derive(Clone)]
+enum Node {
+    Directory(Arc<Directory>),
+    File(Arc<MemoryFile>),
+}
+
+type Names = BTreeMap<String, Node>;
+/// Names that come or go together: a rename has two.
+type Naming = Vec<(String, Option<Node>)>;
+
+#[derive(Default)]
+struct Directory(Mutex<Versions<Names, Naming>>);
+
 struct MemoryFile {
-    bytes: Mutex<Versions<Vec<u8>>>,
-    fail_next_sync: Arc<AtomicBool>,
+    bytes: Mutex<Versions<Vec<u8>, Edit>>,
+    faults: Arc<Mutex<Faults>>,
+}
+
+enum Edit {
+    /// From the start of a sector.
+    Write(usize, Vec<u8>),
+    Resize(usize),
 }
 
 impl MemoryDisk {
+    /// As on Linux, what that sync covered can still be read, and no later sync writes it.
     pub fn fail_next_sync(&self) {
-        self.fail_next_sync.store(true, Ordering::Relaxed);
+        self.faults.lock().fails_next_sync = true;
     }
 
-    /// Keeps what was synced, and a random part of the rest: some names, some length of
-    /// each file, and some sectors within that length.
+    /// After so many more writes and creations, one stops halfway for lack of space.
+    pub fn run_out_of_space_after(&self, writes: u64) {
+        self.faults.lock().writes_until_full = Some(writes);
+    }
+
+    /// Keeps what was synced, and a random part of the rest.
     pub fn lose_power(&self, rng: &mut fastrand::Rng) {
-        let names = &mut *self.names.lock();
-        for (path, file) in &names.current {
-            if rng.bool() {
-                names.durable.insert(path.clone(), file.clone());
+        self.root.lose_power(rng);
+    }
+
+    fn find(&self, path: &Path) -> io::Result<Node> {
+        let Some(parent) = path.parent() else { return Ok(Node::Directory(self.root.clone())) };
+        let found = self.directory(parent)?.0.lock().current.get(&name_of(path)).cloned();
+        Ok(found.ok_or(io::ErrorKind::NotFound)?)
+    }
+
+    fn directory(&self, path: &Path) -> io::Result<Arc<Directory>> {
+        match self.find(path)? {
+            Node::Directory(directory) => Ok(directory),
+            Node::File(_) => Err(io::ErrorKind::NotADirectory.into()),
+        }
+    }
+
+    fn parent(&self, path: &Path) -> io::Result<Arc<Directory>> {
+        self.directory(path.parent().ok_or(io::ErrorKind::InvalidInput)?)
+    }
+
+    fn add(&self, path: &Path, node: Node) -> io::Result<()> {
+        self.faults.lock().take_space()?;
+        self.parent(path)?.change(vec![(name_of(path), Some(node))]);
+        Ok(())
+    }
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+impl Faults {
+    fn take_space(&mut self) -> io::Result<()> {
+        let is_full = self.writes_until_full == Some(0);
+        self.writes_until_full = self.writes_until_full.and_then(|left| left.checked_sub(1));
+        if is_full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+}
+
+fn rename_in(names: &mut Names, naming: Naming) {
+    for (name, node) in naming {
+        match node {
+            Some(node) => names.insert(name, node),
+            None => names.remove(&name),
+        };
+    }
+}
+
+impl Directory {
+    fn change(&self, naming: Naming) {
+        let names = &mut *self.0.lock();
+        rename_in(&mut names.current, naming.clone());
+        names.unsynced.push(naming);
+    }
+
+    fn lose_power(&self, rng: &mut fastrand::Rng) {
+        let Versions { current, durable, unsynced } = &mut *self.0.lock();
+        unsynced.drain(..).filter(|_| rng.bool()).for_each(|naming| rename_in(durable, naming));
+        current.clone_from(durable);
+        for node in current.values() {
+            match node {
+                Node::Directory(directory) => directory.lose_power(rng),
+                Node::File(file) => file.lose_power(rng),
             }
         }
-        names.current = names.durable.clone();
-        for file in names.current.values() {
-            let Versions { current, durable } = &mut *file.bytes.lock();
-            if current.starts_with(durable) {
-                let mut at = durable.len();
-                durable.resize(rng.usize(at..=current.len()), 0);
-                while at < durable.len() {
-                    let end = (at + 1).next_multiple_of(SECTOR_BYTES).min(durable.len());
-                    if rng.u8(..4) > 0 {
-                        durable[at..end].copy_from_slice(&current[at..end]);
+    }
+}
+
+fn overwrite(bytes: &mut Vec<u8>, at: usize, part: &[u8]) {
+    bytes.resize(bytes.len().max(at + part.len()), 0);
+    bytes[at..at + part.len()].copy_from_slice(part);
+}
+
+impl MemoryFile {
+    fn lose_power(&self, rng: &mut fastrand::Rng) {
+        let Versions { current, durable, unsynced } = &mut *self.bytes.lock();
+        let mut shortest = durable.len();
+        for edit in unsynced.drain(..) {
+            match edit {
+                Edit::Write(at, bytes) => {
+                    durable.resize(durable.len().max(at + bytes.len()), 0);
+                    let sectors = bytes.chunks(SECTOR_BYTES).zip((at..).step_by(SECTOR_BYTES));
+                    for (sector, at) in sectors.filter(|_| rng.u8(..4) > 0) {
+                        overwrite(durable, at, sector);
                     }
-                    at = end;
                 }
+                Edit::Resize(size) if rng.bool() => {
+                    durable.resize(size, 0);
+                    shortest = shortest.min(size);
+                }
+                Edit::Resize(_) => {}
             }
-            current.clone_from(durable);
         }
+        if shortest < durable.len() {
+            durable.truncate(rng.usize(shortest..=durable.len()));
+        }
+        current.clone_from(durable);
     }
 }
 
 impl Disk for MemoryDisk {
-    fn create_dir(&self, _: &Path) -> io::Result<()> {
+    /// The directories above it stand for the data directory, and are durable at once.
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        let missing: Vec<_> = path.ancestors().take_while(|at| self.find(at).is_err()).collect();
+        for &made in missing.iter().rev() {
+            self.add(made, Node::Directory(Arc::default()))?;
+            if let Some(parent) = made.parent().filter(|_| made != path) {
+                self.sync_dir(parent)?;
+            }
+        }
         Ok(())
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
-        let names = self.names.lock();
-        let inside = names.current.keys().filter(|name| name.parent() == Some(path));
-        Ok(inside.filter_map(|name| Some(name.file_name()?.to_str()?.to_owned())).collect())
+        Ok(self.directory(path)?.0.lock().current.keys().cloned().collect())
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
-        let Versions { current, durable } = &mut *self.names.lock();
-        durable.retain(|name, _| name.parent() != Some(path));
-        let inside = current.iter().filter(|(name, _)| name.parent() == Some(path));
-        durable.extend(inside.map(|(name, file)| (name.clone(), file.clone())));
+        let directory = self.directory(path)?;
+        let Versions { durable, unsynced, .. } = &mut *directory.0.lock();
+        unsynced.drain(..).for_each(|naming| rename_in(durable, naming));
         Ok(())
     }
 
     fn remove_dir(&self, path: &Path) -> io::Result<()> {
-        self.names.lock().current.retain(|name, _| !name.starts_with(path));
-        Ok(())
+        self.list(path)?.iter().try_for_each(|name| self.remove(&path.join(name)))?;
+        self.remove(path)
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        let fail_next_sync = self.fail_next_sync.clone();
-        let file = Arc::new(MemoryFile { bytes: Mutex::default(), fail_next_sync });
-        self.names.lock().current.insert(path.to_owned(), file.clone());
+        if let Ok(file) = self.open(path) {
+            return file.truncate(0).map(|()| file);
+        }
+        let file = Arc::new(MemoryFile { bytes: Mutex::default(), faults: self.faults.clone() });
+        self.add(path, Node::File(file.clone()))?;
         Ok(file)
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(self.names.lock().current.get(path).ok_or(io::ErrorKind::NotFound)?.clone())
+        match self.find(path)? {
+            Node::File(file) => Ok(file),
+            Node::Directory(_) => Err(io::ErrorKind::IsADirectory.into()),
+        }
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let names = &mut self.names.lock().current;
-        let file = names.remove(from).ok_or(io::ErrorKind::NotFound)?;
-        names.insert(to.to_owned(), file);
-        Ok(())
+        assert_eq!(from.parent(), to.parent(), "a log renames only within its directory");
+        let naming = vec![(name_of(from), None), (name_of(to), Some(self.find(from)?))];
+        self.parent(to).map(|directory| directory.change(naming))
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        self.names.lock().current.remove(path).ok_or(io::ErrorKind::NotFound)?;
-        Ok(())
+        self.find(path)?;
+        self.parent(path).map(|directory| directory.change(vec![(name_of(path), None)]))
     }
 }
 
@@ -123,28 +245,40 @@ impl File for MemoryFile {
     }
 
     fn write_at(&self, position: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()> {
-        let bytes = &mut self.bytes.lock().current;
-        let mut at = position as usize;
-        for part in parts {
-            let end = at + part.len();
-            bytes.resize(bytes.len().max(end), 0);
-            bytes[at..end].copy_from_slice(part);
-            at = end;
+        let mut written = parts.iter().map(|part| &part[..]).collect::<Vec<_>>().concat();
+        let outcome = self.faults.lock().take_space();
+        if outcome.is_err() {
+            written.truncate(written.len() / 2);
         }
-        Ok(())
+        let Versions { current, unsynced, .. } = &mut *self.bytes.lock();
+        let at = position as usize;
+        overwrite(current, at, &written);
+        let start = at - at % SECTOR_BYTES;
+        let end = (at + written.len()).next_multiple_of(SECTOR_BYTES).min(current.len());
+        unsynced.push(Edit::Write(start, current[start..end].to_vec()));
+        outcome
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.bytes.lock().current.resize(size as usize, 0);
+        let bytes = &mut *self.bytes.lock();
+        bytes.current.resize(size as usize, 0);
+        bytes.unsynced.push(Edit::Resize(size as usize));
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        if self.fail_next_sync.swap(false, Ordering::Relaxed) {
+        let Versions { current, durable, unsynced } = &mut *self.bytes.lock();
+        if std::mem::take(&mut self.faults.lock().fails_next_sync) {
+            unsynced.retain(|edit| matches!(edit, Edit::Resize(_)));
+            unsynced.push(Edit::Resize(current.len()));
             return Err(io::Error::other("simulated failure"));
         }
-        let Versions { current, durable } = &mut *self.bytes.lock();
-        durable.clone_from(current);
+        for edit in unsynced.drain(..) {
+            match edit {
+                Edit::Write(at, bytes) => overwrite(durable, at, &bytes),
+                Edit::Resize(size) => durable.resize(size, 0),
+            }
+        }
         Ok(())
     }
 }

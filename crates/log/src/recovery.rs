@@ -11,7 +11,7 @@ use bytes::Bytes;
 use crate::error::Doing;
 use crate::record::{HEAD_BYTES, Head};
 use crate::segment::{self, HEADER_BYTES};
-use crate::{Damage, Error, Kind, Log, LogDir, Position, Record};
+use crate::{Damage, Error, Kind, Log, LogDir, Position, Record, Target};
 
 pub(crate) const SECTOR_BYTES: usize = 512;
 
@@ -33,6 +33,7 @@ impl Log {
         let mut segments = dir.segments()?;
         segments.retain(|&segment| segment > base.index);
         let mut log = Self::empty(dir.clone(), base);
+        let mut known_synced = durable;
         for (n, &segment) in segments.iter().enumerate() {
             let later = &segments[n + 1..];
             if segment != log.end.index + 1 || !log.open.is_empty() {
@@ -43,8 +44,16 @@ impl Log {
             let path = dir.segment_path(segment);
             let file = dir.disk().open(&path).doing("open", &path)?;
             let bytes = file.read_all().doing("read", &path)?;
-            let scanned = log.scan(&bytes, &mut visit);
-            match scanned.map_err(|damage| Error::damaged(&path, 0, damage))? {
+            let scanned = log.scan(&bytes, &mut known_synced, &mut visit);
+            let scanned = scanned.map_err(|damage| Error::damaged(&path, 0, damage))?;
+            // A failed sync leaves pages in the cache that no later sync writes, unless they
+            // are written again.
+            if let Some(doubtful) = log.bytes_after(known_synced) {
+                let end = if matches!(scanned, Scanned::Sealed) { bytes.len() } else { doubtful.end };
+                let again = IoSlice::new(&bytes[doubtful.start..end]);
+                file.write_at(doubtful.start as u64, &mut [again]).doing("write", &path)?;
+            }
+            match scanned {
                 Scanned::Open => {}
                 Scanned::Sealed => {
                     let (footer, at) = (log.open.footer(), log.open.span.bytes);
@@ -73,9 +82,17 @@ impl Log {
         Ok(log)
     }
 
+    /// The part of the open segment that holds the records after `index`, if it has any.
+    fn bytes_after(&self, index: u64) -> Option<Range<usize>> {
+        let Range { start, end } = self.open.locate(Target::Index(index + 1), u64::MAX);
+        let start = if start <= HEADER_BYTES as u64 { 0 } else { start };
+        (self.open.span.last_index > index).then_some(start as usize..end as usize)
+    }
+
     fn scan(
         &mut self,
         bytes: &Bytes,
+        known_synced: &mut u64,
         visit: &mut impl FnMut(Record, u64) -> Result<(), Damage>,
     ) -> Result<Scanned, Damage> {
         let broken = |at, damage| match damage {
@@ -95,6 +112,7 @@ impl Log {
                 return Err(Damage::Invalid("its records are out of order"));
             }
             self.note(&record);
+            *known_synced = progress.synced.max(*known_synced);
             at += record.size() as usize;
             let seals = record.kind == Kind::Seal;
             visit(record, progress.committed)?;

@@ -230,3 +230,22 @@ fn the_outline_finds_every_index_offset_and_time() {
         }
     }
 }
+
+#[test]
+fn what_a_failed_sync_left_only_in_the_cache_is_written_again() {
+    for seed in 0..20 {
+        let disk = Arc::new(MemoryDisk::default());
+        let dir = dir_on(disk.clone(), Path::new("/logs"));
+        let mut written = synced_log(&dir, &vec![Kind::Command; seed as usize % 3]);
+        let (mut log, _) = recover(&dir, 0).unwrap();
+        written.push(append(&mut log, 1, Kind::Command, &[1; 5000]));
+        disk.fail_next_sync();
+        assert!(log.flush(log.end().index).unwrap().run().is_err());
+
+        let (mut log, _) = recover(&dir, 0).unwrap();
+        written.push(append(&mut log, 2, Kind::Command, b"acknowledged"));
+        sync(&mut log);
+        disk.lose_power(&mut fastrand::Rng::with_seed(seed));
+        assert_eq!(recover(&dir, 0).unwrap().1, written);
+    }
+}

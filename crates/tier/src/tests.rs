@@ -41,6 +41,7 @@ impl Fixture {
         store.claim(Claim::default()).await.unwrap();
         store.write_as(Claim::default());
         let dir = LogDir::new(Arc::new(MemoryDisk::default()), Path::new("/logs"), LOG);
+        dir.create().unwrap();
         Self { objects, gets, tier: Arc::new(Tier::new(Some(store), local_cache)), dir }
     }
 
