@@ -413,6 +413,8 @@ def test_a_super_stream_needs_each_of_its_partitions(node, name):
 # The body, and the status that an admin gets. A lone node cannot leave or be drained.
 ROUTES = {
     ("GET", "/api/v1/cluster"): (None, 200),
+    ("GET", "/api/v1/cluster/repair"): (None, 200),
+    ("POST", "/api/v1/cluster/repair"): (None, 200),
     ("DELETE", "/api/v1/cluster/nodes/*"): (None, 409),
     ("PUT", "/api/v1/cluster/nodes/*/drain"): (None, 409),
     ("DELETE", "/api/v1/cluster/nodes/*/drain"): (None, 200),

@@ -11,6 +11,7 @@ mod logs;
 mod ownership;
 pub mod queue;
 mod registry;
+mod repair;
 mod replicas;
 mod route;
 mod service;
@@ -36,6 +37,7 @@ pub use fairtail_cluster::{Clock, Durability};
 pub use fairtail_histogram::Histogram;
 pub use fairtail_tier::Store;
 pub use figures::{Figures, LogFigures, QueueFigures};
+pub use repair::Scrub;
 pub use table::{QueueOrder, QueueRow, StreamRow, Table};
 
 /// For the last answers to other nodes to leave.
@@ -78,6 +80,7 @@ pub struct Broker {
     streams: Arc<Pool<stream::StreamMachine>>,
     registry: registry::Registry,
     chores: replicas::Chores,
+    scrub: parking_lot::Mutex<Scrub>,
     transit: route::Transit,
     /// It reaches most of the catalogue's voters, and has caught up with them.
     is_in_majority: AtomicBool,

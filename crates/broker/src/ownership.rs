@@ -17,7 +17,7 @@ const PATIENCE_AT_START: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const LOGS_RESTORED_AT_ONCE: usize = 8;
 
-fn first_catalogue() -> Bytes {
+pub(crate) fn first_catalogue() -> Bytes {
     Catalogue::first_state(Bytes::copy_from_slice(&random::<32>()))
 }
 

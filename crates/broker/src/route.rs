@@ -105,7 +105,7 @@ impl Broker {
     }
 
     /// The live nodes that have a replica, in the order in which they would stand for election.
-    fn candidates(&self, log: &Log) -> Vec<NodeId> {
+    pub(crate) fn candidates(&self, log: &Log) -> Vec<NodeId> {
         let intent = match self.catalogue.listing(log.id) {
             Some(listing) => listing.placement.intent(),
             None if log.kind == Kind::Catalogue => self.catalogue.intent(),

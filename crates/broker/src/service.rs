@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 
 use crate::call::{Attempt, Call, Failure, NOT_HERE, decode_head, encode_answer};
 use crate::registry::{Kind, Log};
-use crate::{Broker, Error, cluster, logs, queue, stream, table};
+use crate::{Broker, Error, cluster, logs, queue, repair, stream, table};
 
 type Answer = BoxFuture<'static, Bytes>;
 
@@ -52,7 +52,9 @@ impl Broker {
                 table::ListQueues,
                 table::ListStreams,
                 stream::ListConsumers,
-                cluster::ListLags
+                cluster::ListLags,
+                repair::Borrow,
+                repair::AskScrub
             ),
             Kind::Queue => {
                 use queue::calls::*;

@@ -12,6 +12,7 @@ use fairtail_tier::Tier;
 use crate::data_dir::{DataDir, Identity};
 use crate::queue::Receipts;
 use crate::registry::{Kind, Registry};
+use crate::repair::OtherNodes;
 use crate::replicas::Chores;
 use crate::space::Space;
 use crate::users::Gate;
@@ -44,7 +45,7 @@ impl Broker {
 
         let credentials = options.cluster.as_ref().map(cluster::Options::credentials);
         let network = Network::new(host.node, identity.claim, credentials, first_clock);
-        let (notify, notices) = tokio::sync::mpsc::unbounded_channel();
+        let (notify, mut notices) = tokio::sync::mpsc::unbounded_channel();
         let runtime = tokio::runtime::Handle::current();
         let workers = Workers::start(runtime.clone(), network.clone(), notify);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -61,14 +62,25 @@ impl Broker {
         let catalogue_log = Pool::start(
             "catalogue",
             Kind::Catalogue as u8,
-            catalogue_host,
+            catalogue_host.clone(),
             first_clock,
             &workers,
             &seeds[..1],
         );
-        let (catalogue, generation) = (Catalogue::default(), identity.claim.generation);
+        let (mut catalogue, generation) = (Catalogue::default(), identity.claim.generation);
         let unopened = |error| StartError::Data(format!("cannot open the catalogue: {error}"));
-        let replica = catalogue_log.open(catalogue::LOG, catalogue.machine()).map_err(unopened)?;
+        let mut opened = catalogue_log.open(catalogue::LOG, catalogue.machine());
+        if opened.is_err() {
+            // A first state has a new secret in it, which other nodes would not share.
+            let origin = options.cluster.is_none().then(|| (ownership::first_catalogue(), vec![FOUNDER]));
+            if let Ok(true) = catalogue_host.repair_log(catalogue::LOG, host.node, origin, generation).await {
+                // The failure's notice is out of date.
+                while notices.try_recv().is_ok() {}
+                catalogue = Catalogue::default();
+                opened = catalogue_log.open(catalogue::LOG, catalogue.machine());
+            }
+        }
+        let replica = opened.map_err(unopened)?;
         if host.node == FOUNDER && catalogue.generation() < generation {
             let restored = Command { change: Some(Change::Restored(generation)), token: 0 };
             catalogue_log
@@ -107,6 +119,7 @@ impl Broker {
             space: Space::new(data_dir.logs(), options.min_free_disk, host.tier.clone()),
             receipts: Receipts::default(),
             gate: Gate::new(options.exposure),
+            scrub: Default::default(),
             transit: Default::default(),
             is_in_majority: true.into(),
             catalogue_failed: Default::default(),
@@ -125,6 +138,7 @@ impl Broker {
             catalogue_log,
         });
         broker.network.provide(broker.clone());
+        broker.host.tier.repair_from(Box::new(OtherNodes(broker.clone())));
         broker.adopt_roster();
         tokio::spawn(broker.clone().take_notices(notices));
         if let Some((member, replace_after)) = member {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::{Damage, Error, Kind, Log, LogDir, LogId, Millis, Position, Record, Span};
-use fairtail_tier::{Edit, LogView, Members, Seat, Snapshot, generation_start};
+use fairtail_tier::{Edit, LogView, Members, Seat, Snapshot, generation_of, generation_start};
 use prost::Message;
 use raft::eraftpb::HardState;
 
@@ -61,6 +61,22 @@ impl Host {
         store.restore_log(dir.clone(), first, generation).await?;
         Ok(Vote { term: generation_start(generation), ..Vote::default() }.save(&dir)?)
     }
+
+    /// Repairs a replica that cannot be opened, from the store or from its own older segments.
+    /// `origin` is the log's first state and its founders. Returns whether any file has changed.
+    pub async fn repair_log(
+        &self,
+        log: LogId,
+        replica: ReplicaId,
+        origin: Option<(Bytes, Vec<ReplicaId>)>,
+        generation: u32,
+    ) -> Result<bool, fairtail_tier::Error> {
+        let seat = Seat { replica, ..Seat::default() };
+        // A restore has given an older log other members than its records name.
+        let origin = origin.filter(|_| generation_of(log.0) == generation);
+        let first = origin.map(|(state, founders)| Snapshot::first(state, founders, seat));
+        self.tier.repair_files(self.dir(log), first, seat, generation).await
+    }
 }
 
 /// All that follows from a log's committed records.
@@ -98,7 +114,11 @@ impl<M: Machine> Applied<M> {
 impl<M: Machine> Group<M> {
     pub fn open(host: Arc<Host>, log: LogId, mut machine: M, now: Millis) -> Result<Self, Error> {
         let dir = host.dir(log);
-        let (snapshot, vote) = (Snapshot::load(&dir)?, Vote::load(&dir)?);
+        let snapshot = Snapshot::load(&dir)?;
+        let (vote, lost_vote) = match Vote::load(&dir) {
+            Err(error) if error.is_damage() => (Vote::default(), Some(error)),
+            vote => (vote?, None),
+        };
         // A killed process may have renamed either into place, and not synced that.
         dir.sync()?;
         let base = snapshot.capture.end;
@@ -128,8 +148,18 @@ impl<M: Machine> Group<M> {
         applied.view.rest();
         applied.machine.members_changed(&applied.members);
 
+        // Terms are in objects' names, and must be of the generation that made or restored the log.
+        let generation = generation_of(log.dir().id().0.max(applied.members.version));
         // Records can reach the disk before their term does. No vote in that term was sent.
-        let term = vote.term.max(log.end().term);
+        let term = vote.term.max(log.end().term).max(generation_start(generation));
+        if let Some(error) = lost_vote {
+            // Only a log's sole voter has promised nothing to anyone.
+            if applied.members.voters != [replica] {
+                return Err(error);
+            }
+            Vote { term, ..vote }.save(log.dir())?;
+            tracing::warn!(%error, "repaired a damaged vote");
+        }
         let voted_for = if term == vote.term { vote.voted_for } else { 0 };
         let initial =
             HardState { term, vote: voted_for, commit: applied.end.index, ..HardState::default() };
@@ -148,13 +178,19 @@ impl<M: Machine> Group<M> {
     }
 }
 
-/// The segments that the snapshot covers. One whose index is damaged is left out: reads of it
-/// go to the store, or fail and say so.
+/// The segments that the snapshot covers. A damaged index is made again from the records. If
+/// they are damaged too the segment is left out: reads of it go to the store, or fail and say so.
 fn sealed_segments(dir: &LogDir, base: Position) -> Result<Vec<Span>, Error> {
     let mut spans = Vec::new();
     for segment in dir.segments()?.into_iter().filter(|&segment| segment <= base.index) {
-        match dir.read_outline(segment) {
-            Ok(outline) => spans.push(outline.span),
+        let span = match dir.read_outline(segment) {
+            Err(error) if error.is_damage() => {
+                dir.salvage(segment, u64::MAX).and_then(|own| dir.mend(&own).map(|()| own.span()))
+            }
+            outline => outline.map(|outline| outline.span),
+        };
+        match span {
+            Ok(span) => spans.push(span),
             Err(error @ Error::Damaged { .. }) => tracing::error!(%error, "leaving out a segment"),
             Err(error) => return Err(error),
         }

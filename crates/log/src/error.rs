@@ -35,6 +35,17 @@ impl Error {
         matches!(self, Self::Io { source, .. } if source.kind() == io::ErrorKind::NotFound)
     }
 
+    /// Whether a file is spoilt, unreadable or gone, so that a good copy should take its place.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Self::Damaged { damage, .. } => !matches!(damage, Damage::Version(_)),
+            Self::Io { action, source, .. } => {
+                let is_bad_sector = rustix::io::Errno::from_io_error(source) == Some(rustix::io::Errno::IO);
+                self.is_not_found() || (*action == "read" && is_bad_sector)
+            }
+        }
+    }
+
     /// Whether the disk was full. After a failed sync that is not all there is to know.
     pub fn is_out_of_space(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};

@@ -14,6 +14,7 @@ mod memory_disk;
 mod payload;
 mod record;
 mod recovery;
+mod salvage;
 mod segment;
 
 pub use dir::{LogDir, LogId};
@@ -25,6 +26,7 @@ pub use log::{Flush, Log};
 pub use memory_disk::MemoryDisk;
 pub use payload::{Payload, PayloadBuilder};
 pub use record::{CHUNK_HEADER_BYTES, Kind, Position, Record, decode_records};
+pub use salvage::Salvage;
 pub use segment::{Outline, Span, Target, decode_segment, encode_segment};
 
 /// Milliseconds since 1970.

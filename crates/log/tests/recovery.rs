@@ -249,3 +249,25 @@ fn what_a_failed_sync_left_only_in_the_cache_is_written_again() {
         assert_eq!(recover(&dir, 0).unwrap().1, written);
     }
 }
+
+#[test]
+fn a_full_disk_at_any_write_keeps_all_that_was_synced() {
+    let kinds = [Kind::Command, Kind::Command, Kind::Seal].repeat(3);
+    let written = synced_log(&memory_dir(), &kinds);
+    for writes in 0..kinds.len() as u64 + 3 {
+        let disk = Arc::new(MemoryDisk::default());
+        let dir = dir_on(disk.clone(), Path::new("/logs"));
+        let mut log = Log::empty(dir.clone(), Position::default());
+        disk.run_out_of_space_after(writes);
+        let outcome = written.chunks(1).try_for_each(|record| {
+            log.append(record, 0).map(|()| sync(&mut log))
+        });
+        assert!(outcome.unwrap_err().is_out_of_space());
+
+        let (mut revived, kept) = recover(&dir, log.synced()).unwrap();
+        revived.append(&written[kept.len()..], 0).unwrap();
+        sync(&mut revived);
+        disk.lose_power(&mut fastrand::Rng::with_seed(writes));
+        assert_eq!(recover(&dir, 0).unwrap().1, written);
+    }
+}

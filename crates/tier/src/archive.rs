@@ -204,7 +204,7 @@ impl Steps<'_> {
         next.stored = self.note(stored).unwrap_or(before.stored);
         if let Some((_, range)) = compaction
             && let Some(merged) =
-                self.note(compact(self.store, self.round, next.root[range.clone()].to_vec()).await)
+                self.note(self.compact(&next.root[range.clone()]).await)
         {
             next.garbage.extend(next.root.splice(range, [merged]));
         }
@@ -229,8 +229,14 @@ impl Steps<'_> {
         let uploads = synced.take(UPLOADS_A_ROUND).map(|&span| async move {
             let megabytes = (span.bytes / 1_000_000).clamp(1, UPLOAD_MEGABYTES);
             let _slots = self.tier.slots.uploads.acquire_many(megabytes as u32).await;
-            let dir = round.view.dir().clone();
-            let bytes = blocking(move || dir.read_sealed(span)).await?;
+            let read = || {
+                let dir = round.view.dir().clone();
+                blocking(move || dir.read_sealed(span))
+            };
+            let bytes = match read().await {
+                Err(error) if error.is_damage() && self.tier.repair_segment(&round.view, span).await => read().await?,
+                bytes => bytes?,
+            };
             let fragment =
                 Extent { span, term: round.term, size: bytes.len() as u64, ..Extent::default() };
             self.store.put(&fragment.name().key(log), bytes).await.map(|()| fragment)
@@ -253,6 +259,17 @@ impl Steps<'_> {
         Ok(())
     }
 
+    /// If it finds damage, it repairs that for the next round.
+    async fn compact(&self, sources: &[Extent]) -> Result<Extent, Error> {
+        let outcome = compact(self.store, self.round, sources.to_vec()).await;
+        if outcome.as_ref().is_err_and(Error::wants_repair) {
+            for &source in sources {
+                self.tier.repair_fragment(&self.round.view, source).await;
+            }
+        }
+        outcome
+    }
+
     async fn store_snapshot(&self) -> Result<Revision, Error> {
         let (dir, term) = (self.round.view.dir().clone(), self.round.term);
         let load = move || Snapshot::load(&dir).map(|s| (s.revision(term), envelope::wrap(&s)));
@@ -262,8 +279,8 @@ impl Steps<'_> {
     }
 
     async fn pack(&self, children: &[Extent]) -> Result<Extent, Error> {
-        let span = children.iter().map(|child| child.span).reduce(Span::join).expect("a full run");
-        let bytes = envelope::wrap(&Node { children: children.to_vec() });
+        let node = Node { children: children.to_vec() };
+        let (span, bytes) = (node.span().expect("a full run"), envelope::wrap(&node));
         let node = self.round.derived(span, children[0].level + 1, &bytes);
         self.store.put(&node.name().key(self.round.view.id()), bytes).await?;
         Ok(node)

@@ -95,7 +95,7 @@ pub(crate) async fn compact(
 }
 
 /// Drops what a snapshot has made needless, and returns how many messages have no body.
-fn thin(record: &mut Record, needed: Option<&Offsets>) -> u64 {
+pub(crate) fn thin(record: &mut Record, needed: Option<&Offsets>) -> u64 {
     record.command = Bytes::new();
     let Some(needed) = needed else { return 0 };
     let (mut payload, mut blanks) = (PayloadBuilder::default(), 0);

@@ -34,6 +34,15 @@ impl Error {
         matches!(self, Self::Absent(_)) || matches!(self, Self::Disk(error) if error.is_not_found())
     }
 
+    /// Whether a good copy of a file or an object would help.
+    pub(crate) fn wants_repair(&self) -> bool {
+        match self {
+            Self::Disk(error) => error.is_damage(),
+            Self::Damaged { damage, .. } => !matches!(damage, Damage::Version(_)),
+            other => matches!(other, Self::Absent(_)),
+        }
+    }
+
     /// Whether the store failed in a way that may mend by itself.
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::Store { .. })

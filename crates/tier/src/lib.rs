@@ -16,6 +16,7 @@ mod local_cache;
 mod manifest;
 mod name;
 mod reader;
+mod repair;
 mod requests;
 mod restore;
 mod retention;
@@ -38,6 +39,7 @@ pub use error::Error;
 #[cfg(feature = "simulation")]
 pub use faulty_store::{Fault, FaultyStore, Operation};
 pub use manifest::{Edit, Manifest};
+pub use repair::Neighbours;
 pub use requests::RequestCount;
 pub use retention::Retention;
 pub use roaring::RoaringTreemap as Offsets;
@@ -59,12 +61,13 @@ pub struct Tier {
     read_ahead: cursor::ReadAheadBudget,
     warm: warm::Warm,
     slots: archive::Slots,
+    repairs: repair::Repairs,
 }
 
 impl Tier {
     /// `local_cache` is the disk space kept for segments that the store already holds.
     pub fn new(store: Option<Store>, local_cache: u64) -> Self {
-        let (caches, recent, fetches, read_ahead, warm, slots) = Default::default();
+        let (caches, recent, fetches, read_ahead, warm, slots, repairs) = Default::default();
         Self {
             store,
             local: LocalCache::new(local_cache),
@@ -74,6 +77,7 @@ impl Tier {
             read_ahead,
             warm,
             slots,
+            repairs,
         }
     }
 

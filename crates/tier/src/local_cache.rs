@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fairtail_log::{LogId, Millis, Span};
+use fairtail_log::{LogDir, LogId, Millis, Span};
 use parking_lot::Mutex;
 
 use crate::{LogView, Saved, Tier};
@@ -40,10 +40,13 @@ impl Held {
         is_new
     }
 
-    fn remove(&mut self, log: LogId, span: Span) {
-        if self.by_age.remove(&(span.last_time, log, span.first_index)).is_some() {
+    /// Returns false if the segment was not here.
+    fn remove(&mut self, log: LogId, span: Span) -> bool {
+        let was_here = self.by_age.remove(&(span.last_time, log, span.first_index)).is_some();
+        if was_here {
             self.bytes -= span.bytes.max(LEAST_CHARGE);
         }
+        was_here
     }
 }
 
@@ -77,7 +80,7 @@ impl Tier {
                 }
             }
         }
-        unneeded.into_iter().for_each(|span| remove(view, span));
+        unneeded.into_iter().for_each(|span| remove(view.dir(), span));
         self.evict(|_| self.local.budget);
     }
 
@@ -102,7 +105,17 @@ impl Tier {
             evicted.push((owner, span));
         }
         drop(held);
-        evicted.into_iter().for_each(|(owner, span)| remove(&owner, span));
+        evicted.into_iter().for_each(|(owner, span)| remove(owner.dir(), span));
+    }
+
+    /// Evicts a segment out of turn, if it is only a cached one.
+    pub(crate) async fn discard(&self, view: &LogView, span: Span) {
+        if self.local.held.lock().remove(view.id(), span) {
+            view.state.write().sealed.retain(|&other| other != span);
+            let dir = view.dir().clone();
+            tracing::warn!(file = ?dir.segment_path(span.first_index), "evicted a damaged segment");
+            crate::blocking(move || remove(&dir, span)).await;
+        }
     }
 
     /// Stops counting a log's segments, before they are all removed.
@@ -114,8 +127,8 @@ impl Tier {
     }
 }
 
-fn remove(view: &LogView, span: Span) {
-    if let Err(error) = view.dir().remove_segment(span.first_index) {
+fn remove(dir: &LogDir, span: Span) {
+    if let Err(error) = dir.remove_segment(span.first_index) {
         tracing::warn!(%error, "a segment that is no longer needed stays on disk");
     }
 }

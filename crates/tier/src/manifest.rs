@@ -50,6 +50,12 @@ pub(crate) struct Node {
     pub children: Vec<Extent>,
 }
 
+impl Node {
+    pub(crate) fn span(&self) -> Option<Span> {
+        self.children.iter().map(|child| child.span).reduce(Span::join)
+    }
+}
+
 impl Stored for Node {
     const MAGIC: [u8; 4] = *b"FTMN";
 }

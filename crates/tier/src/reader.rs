@@ -74,6 +74,15 @@ pub(crate) enum Amount {
     Bytes(u64),
 }
 
+impl Amount {
+    fn bytes(self) -> u64 {
+        match self {
+            Self::Block => 1,
+            Self::Bytes(bytes) => bytes,
+        }
+    }
+}
+
 impl Tier {
     /// The record that holds `offset`, unless it is outside what the log keeps.
     pub async fn record_at(&self, view: &LogView, offset: u64) -> Result<Option<Record>, Error> {
@@ -103,11 +112,16 @@ impl Tier {
     ) -> Result<Arc<[Record]>, Error> {
         // Eviction or retention can remove a file between the look-up and the read. They
         // change the view first, so a later look-up leads elsewhere.
-        let mut tries_left = 3;
+        let (mut tries_left, bytes) = (3, amount.bytes());
         loop {
-            match self.read_once(view, target, amount).await {
+            match self.read_once(view, view.place(target, bytes), target, amount).await {
                 Err(_) if view.is_closed() => return Err(Error::Closed),
                 Err(error) if error.is_not_found() && tries_left > 0 => tries_left -= 1,
+                Err(error) if error.wants_repair() => {
+                    // Boxed, or every read would carry a repair's state.
+                    let place = Box::pin(self.repair_at(view, target, bytes)).await.ok_or(error)?;
+                    return self.read_once(view, place, target, amount).await;
+                }
                 result => return result,
             }
         }
@@ -116,15 +130,12 @@ impl Tier {
     async fn read_once(
         &self,
         view: &LogView,
+        place: Place,
         target: Target,
         amount: Amount,
     ) -> Result<Arc<[Record]>, Error> {
-        let log = view.id();
-        let bytes = match amount {
-            Amount::Block => 1,
-            Amount::Bytes(bytes) => bytes,
-        };
-        let (segment, range, fragment) = match view.place(target, bytes) {
+        let (log, bytes) = (view.id(), amount.bytes());
+        let (segment, range, fragment) = match place {
             Place::Outside => return Ok(Arc::default()),
             Place::Memory(records) => return Ok(records.into()),
             Place::Open { segment, range } => (segment, range, None),
@@ -191,7 +202,14 @@ impl Tier {
     }
 
     pub(crate) async fn node(&self, log: LogId, node: Extent) -> Result<Arc<Node>, Error> {
-        let fetch = async { self.required_store()?.get(&node.name().key(log)).await.map(Arc::new) };
+        let fetch = async {
+            let store = self.required_store()?;
+            let found = match store.get(&node.name().key(log)).await {
+                Err(error) if error.wants_repair() => Box::pin(store.repair_node(log, node)).await.ok_or(error),
+                found => found,
+            };
+            found.map(Arc::new)
+        };
         self.caches.nodes.get_or_insert_async(&(log, node.name()), fetch).await
     }
 

@@ -20,6 +20,8 @@ use crate::{
     Snapshot, Store, Tier,
 };
 
+mod damage;
+
 const LOG: LogId = LogId(1);
 
 struct Fixture {

@@ -216,6 +216,18 @@ impl LogView {
         state.total_bytes() / messages.max(1)
     }
 
+    pub(crate) fn local_spans(&self) -> Vec<Span> {
+        let state = self.state.read();
+        state.sealed.iter().copied().chain((!state.open.is_empty()).then_some(state.open.span)).collect()
+    }
+
+    /// What is committed of the segment on local disk that starts at this index.
+    pub(crate) fn local_span(&self, segment: u64) -> Option<Span> {
+        let state = self.state.read();
+        let span = state.sealed_after(segment.saturating_sub(1)).next().unwrap_or(state.open.span);
+        (span.first_index == segment).then_some(span)
+    }
+
     /// Whether `offset` can be read without the store.
     pub(crate) fn is_local(&self, offset: u64) -> bool {
         let state = self.state.read();

@@ -95,6 +95,16 @@ impl Tier {
 
     /// Brings in the piece that holds `offset`. Returns its offsets, and the bytes that this added.
     pub async fn warm(&self, view: &LogView, offset: u64) -> Result<(Range<u64>, u64), Error> {
+        match self.warm_once(view, offset).await {
+            Err(error) if error.wants_repair() => {
+                Box::pin(self.repair_at(view, Target::Offset(offset), 1)).await.ok_or(error)?;
+                self.warm_once(view, offset).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn warm_once(&self, view: &LogView, offset: u64) -> Result<(Range<u64>, u64), Error> {
         let (log, target) = (view.id(), Target::Offset(offset));
         let fragment = self.fragment(log, &view.manifest().root, target).await?;
         if fragment.span.first_offset > offset {

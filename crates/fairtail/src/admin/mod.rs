@@ -5,6 +5,7 @@ mod console;
 mod guard;
 mod openapi;
 mod queues;
+mod repair;
 mod routes;
 mod session;
 mod streams;
@@ -54,7 +55,7 @@ fn all_routes() -> Vec<Route> {
         queues::routes(),
         tenants::routes(),
         streams::routes(),
-        cluster::routes(),
+        cluster::routes(), repair::routes(),
         users::routes(),
         session::routes(),
         openapi::routes(),

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::client::AdminClient;
 use super::output::{note, print, print_json, print_table};
-use super::{Exit, Failure, Outcome, local_cluster};
+use super::{Exit, Failure, Outcome, local_cluster, repair};
 
 const STATUS: &str = "/api/v1/cluster";
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -34,6 +34,8 @@ enum Action {
     Resume(NodeName),
     /// Drain a node, running or dead, and take it out of the cluster for good
     Remove(NodeName),
+    /// Check every node's files and their copies in the store, and repair what is damaged
+    Repair,
     /// Run three nodes on this machine, until Ctrl-C
     Local {
         /// Where they keep their data and their object store
@@ -94,6 +96,7 @@ pub(super) async fn run(Cluster { admin, action }: Cluster) -> Outcome {
             wait_until_empty(&admin, node, true).await?;
             done(node, "has been removed")
         }
+        Action::Repair => repair::run(&admin).await,
         Action::Local { dir, ports } => local_cluster::run(&dir, ports).await,
     }
 }

@@ -10,6 +10,7 @@ mod local_cluster;
 mod output;
 mod parse;
 mod queues;
+mod repair;
 mod simulate;
 mod streams;
 mod tenants;

@@ -1,5 +1,7 @@
 //! Keeps this node's replicas in line with the catalogue: makes, opens, steers and removes them.
 
+mod stopped;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -56,6 +58,10 @@ impl Chores {
 
     pub(crate) fn is_removing(&self, log: LogId) -> bool {
         self.get(log) == Some(Hosted::Removing)
+    }
+
+    pub(crate) fn is_loaded(&self, log: LogId) -> bool {
+        matches!(self.get(log), Some(Hosted::Loaded(..)))
     }
 
     fn get(&self, log: LogId) -> Option<Hosted> {
@@ -258,44 +264,6 @@ impl Broker {
                 Notice::Stopped { log, is_out_of_space } => {
                     self.replica_stopped(log, is_out_of_space)
                 }
-            }
-        }
-    }
-
-    fn replica_stopped(self: &Arc<Self>, id: LogId, is_out_of_space: bool) {
-        let Some(log) = self.registry.get(id) else { return };
-        let has_others = !self.is_only_replica(&log);
-        if has_others {
-            // Its consumers go on from another node.
-            log.replica().inspect(|stopped| self.retire(stopped));
-        }
-        if is_out_of_space {
-            tokio::spawn(self.clone().revive(log));
-        } else if has_others && log.kind == Kind::Catalogue {
-            self.catalogue_failed.cancel();
-        } else if has_others && let Some(Hosted::Loaded(replica, _)) = self.chores.get(id) {
-            let broker = self.clone();
-            tokio::spawn(async move {
-                // A disk that fails each replica made on it must not keep the cluster busy.
-                sleep(RETRY_AFTER).await;
-                broker.insist(Change::Broken(Mark::new(id, replica))).await;
-            });
-        }
-    }
-
-    /// Opens again a log that a full disk has stopped, once there is room.
-    async fn revive(self: Arc<Self>, log: Arc<Log>) {
-        let stopped = self.chores.get(log.id);
-        sleep(RETRY_AFTER / 2).await;
-        while !self.space.has_room_to_drain().await {
-            sleep(RETRY_AFTER / 2).await;
-        }
-        let _turn = self.chores.turn(log.id).lock().await;
-        if self.chores.get(log.id) == stopped && stopped != Some(Hosted::Removing) {
-            // The old view stays in place, closed, so that clients are not told that it has moved.
-            log.replica().inspect(|old| self.retire(old));
-            if self.load(&log).await {
-                tracing::info!(log = %log.id, "the log runs again");
             }
         }
     }

@@ -1,0 +1,111 @@
+//! Writes a damaged or missing object again under its name, with the same records at the same
+//! positions, so the manifest stays as it is.
+
+use bytes::{Buf, Bytes};
+use fairtail_log::{LogId, Outline, Span, encode_segment, envelope};
+use futures_util::StreamExt;
+use object_store::path::Path;
+
+use crate::compaction::thin;
+use crate::manifest::{Extent, Node};
+use crate::name::{self, Kind, Name};
+use crate::{LogView, Store, Tier};
+
+const READS_AT_ONCE: usize = 16;
+
+impl Tier {
+    /// From the segments that this node or another still has. Returns whether it is now sound.
+    pub(crate) async fn repair_fragment(&self, view: &LogView, fragment: Extent) -> bool {
+        let _turn = self.repairs.turn.lock().await;
+        let (log, Some(store)) = (view.id(), self.store()) else { return false };
+        match store.get_segment(log, fragment.name()).await {
+            Ok((span, ..)) if span == fragment.span => return true,
+            Err(error) if !error.wants_repair() => return false,
+            _ => {}
+        }
+        match self.rebuild_fragment(view, fragment).await {
+            Some(bytes) if !view.is_closed() => store.replace(&fragment.name().key(log), bytes).await,
+            _ => false,
+        }
+    }
+
+    async fn rebuild_fragment(&self, view: &LogView, fragment: Extent) -> Option<Bytes> {
+        // Which messages were dead when it was written is known only to the object itself.
+        if fragment.blanks > 0 {
+            return None;
+        }
+        let Span { first_index: mut next, last_index, .. } = fragment.span;
+        let mut records = Vec::new();
+        while next <= last_index {
+            let copy = match self.own_copy(view, next, last_index).await {
+                None => self.borrowed_copy(view, next, last_index).await?,
+                Some(own) => own,
+            };
+            if fragment.serial == 0 {
+                return (copy.span() == fragment.span).then(|| copy.to_bytes());
+            }
+            next = copy.span().last_index + 1;
+            records.extend(copy.records);
+        }
+        records.iter_mut().for_each(|record| _ = thin(record, None));
+        let (span, bytes) = encode_segment(view.id(), &records).ok()?;
+        (span == fragment.span && bytes.len() as u64 == fragment.size).then_some(bytes)
+    }
+}
+
+impl Store {
+    /// Makes a node of the manifest again from the objects in its range, if they add up to it.
+    pub(crate) async fn repair_node(&self, log: LogId, node: Extent) -> Option<Node> {
+        let Span { first_index, last_index, .. } = node.span;
+        let mut listed = self.objects_of(log, Some(name::key_before(log, first_index))).await.ok()?;
+        listed.retain(|(name, _)| {
+            level_of(name) == Some(node.level - 1) && name.first >= first_index && name.last <= last_index
+        });
+        listed.sort_by_key(|(name, _)| name.first);
+        // Of two that overlap, either may be garbage that is about to go.
+        if (listed.first()?.0.first, listed.last()?.0.last) != (first_index, last_index)
+            || !listed.is_sorted_by(|(before, _), (name, _)| before.last < name.first)
+        {
+            return None;
+        }
+        let reads = listed.into_iter().map(|(name, size)| self.extent_of(log, name, size));
+        let children: Vec<_> = futures_util::stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
+        let rebuilt = Node { children: children.into_iter().collect::<Option<_>>()? };
+        rebuilt.span().filter(|&span| span == node.span)?;
+        self.replace(&node.name().key(log), envelope::wrap(&rebuilt)).await;
+        Some(rebuilt)
+    }
+
+    async fn extent_of(&self, log: LogId, name: Name, size: u64) -> Option<Extent> {
+        let (key, level) = (name.key(log), level_of(&name)?);
+        let span = if level > 0 {
+            self.get::<Node>(&key).await.ok()?.span()?
+        } else {
+            let length = self.get_range(&key, size.checked_sub(4)?..size).await.ok()?.get_u32();
+            let start = size.checked_sub(u64::from(length) + 4)?;
+            Outline::from_footer(self.get_range(&key, start..size).await.ok()?).ok()?.span
+        };
+        Some(Extent { span, level, term: name.term, serial: name.serial, size, blanks: 0 })
+    }
+
+    pub(super) async fn replace(&self, key: &Path, bytes: Bytes) -> bool {
+        let put = async {
+            self.check_claim().await?;
+            self.put(key, bytes).await
+        };
+        let outcome = put.await;
+        match &outcome {
+            Ok(()) => tracing::warn!(%key, "repaired a damaged object"),
+            Err(error) => tracing::error!(%key, %error, "cannot repair an object"),
+        }
+        outcome.is_ok()
+    }
+}
+
+fn level_of(name: &Name) -> Option<u32> {
+    match name.kind {
+        Kind::Segment | Kind::Merged => Some(0),
+        Kind::Node(level) => Some(level),
+        Kind::Snapshot => None,
+    }
+}

@@ -1,0 +1,238 @@
+"""A flipped bit in each kind of file and object is repaired where a good copy exists, and named
+where none does."""
+
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from buckets import Directory
+from clients import bodies, receive, refused, sqs_client
+from test_stores import BODIES, complaints, fill, read, verify
+
+from harness.node import Node
+from harness.process import built, wait_for
+from harness.sqs import Sqs
+from harness.wire import Wire
+
+SENT = BODIES[:9]
+CATALOGUE, FIRST_LOG = "logs/0000000000", "logs/0000000001"
+
+
+def flip(path, near=None, at=20):
+    data = bytearray(path.read_bytes())
+    data[data.index(near) + len(near) // 2 if near else at] ^= 1
+    with path.open("r+b") as file:
+        file.write(data)
+    return path
+
+
+def holding(directory, body):
+    """The segment or fragment with this in it, if any. Files may come and go meanwhile."""
+    for parent, _, names in os.walk(directory):
+        for path in (Path(parent, name) for name in names):
+            with suppress(FileNotFoundError):
+                if path.suffix in (".segment", ".fragment") and body in path.read_bytes():
+                    return path
+
+
+def assert_whole(node, sent=SENT):
+    wait_for(lambda: Wire(node).open().declare("s") == 1, 60, 0.05)
+    assert read(node, sent[-1]) == (0, sent)
+
+
+def repair(node):
+    command = [built("fairtail"), "cluster", "repair", f"--admin={node.admin_url}"]
+    return subprocess.run(command, env=node.env, capture_output=True, text=True, timeout=120)
+
+
+def files_of(*directories):
+    paths = (path for directory in directories for path in directory.rglob("*"))
+    return {path: path.read_bytes() for path in paths if path.is_file()}
+
+
+def test_a_segment_is_repaired_from_the_store_when_it_is_read(start, directory):
+    fill(node := start(directory.flag), messages=SENT)
+    node.restart()
+    sound = {path: path.read_bytes() for path in (holding(node.data, SENT[n]) for n in (0, 2, 4, 6))}
+    record, index, short, gone = sound
+    flip(record, SENT[0])
+    flip(index, at=-10)
+    short.write_bytes(sound[short][:1000])
+    gone.unlink()
+    assert_whole(node)
+    assert {path: path.read_bytes() for path in sound} == sound
+
+
+def test_an_index_a_snapshot_and_a_vote_are_made_again_from_the_records_alone(start):
+    fill(node := start(), messages=SENT)
+    node.stop()
+    for harm in (
+        lambda: flip(holding(node.data, SENT[2]), at=-10),
+        lambda: flip(node.data / FIRST_LOG / "snapshot"),
+        lambda: flip(node.data / FIRST_LOG / "vote", at=9),
+    ):
+        spoilt = (path := harm()).read_bytes()
+        node.start()
+        wait_for(lambda: node.has_said("repaired"))
+        assert_whole(node)
+        assert path.read_bytes() != spoilt
+        node.stop()
+
+
+@pytest.mark.parametrize("stop", [Node.stop, Node.kill])
+def test_every_snapshot_of_one_node_is_repaired_from_the_store(start, directory, stop):
+    """The catalogue's too, with the segments that have to be replayed."""
+    node = start(directory.flag, "--local-cache=0", "--upload-interval=50ms")
+    fill(node, messages=SENT)
+    sqs = Sqs(node.sqs_address)
+    sqs.call("CreateQueue", QueueName="q")
+    sqs.send("q", [("tenant", "deleted"), ("tenant", "kept")])
+    sqs.delete("q", sqs.receive("q", 1))
+    wait_for(lambda: holding(directory.path, b"kept"))
+    sqs.send("q", [("tenant", "in the tail")])
+    stop(node)
+    flip(node.data / CATALOGUE / "snapshot")
+    (node.data / FIRST_LOG / "snapshot").write_bytes(b"")
+    (node.data / "logs/0000000002/snapshot").unlink()
+
+    node.start()
+    wait_for(lambda: sum(event["message"] == "the log runs again" for event in node.events()) == 2)
+    assert_whole(node)
+    assert bodies(Sqs(node.sqs_address).receive("q")) == ["kept", "in the tail"]
+    node.stop()
+    assert verify(directory).returncode == 0
+
+
+def test_a_snapshot_is_not_replaced_by_one_that_would_lose_records(start):
+    node = start("--upload-interval=50ms")
+    sqs = Sqs(node.sqs_address)
+    sqs.call("CreateQueue", QueueName="q")
+    first = node.data / FIRST_LOG / "00000000000000000002.segment"
+    for _ in range(20):
+        sqs.send("q", [("tenant", "x" * 1_000_000)])
+        sqs.delete("q", sqs.receive("q"))
+    wait_for(lambda: not first.exists())
+    sqs.send("q", [("tenant", "kept")])
+    node.stop()
+    snapshot = flip(node.data / FIRST_LOG / "snapshot")
+    before = files_of(node.data / FIRST_LOG)
+    node.start()
+    wait_for(lambda: node.has_said("cannot repair"))
+    with refused("ServiceUnavailable", 503) as caught:
+        receive(sqs_client(node), "q")
+    assert str(snapshot) in str(caught.value) and files_of(node.data / FIRST_LOG) == before
+
+
+@pytest.mark.parametrize("harm", [flip, lambda path: path.write_bytes(b""), lambda p: p.unlink()])
+def test_a_catalogue_with_no_good_snapshot_deletes_nothing(start, directory, harm):
+    fill(node := start(directory.flag), messages=SENT)
+    node.stop()
+    [stored] = (directory.path / CATALOGUE).glob("*.snapshot")
+    flip(stored)
+    harm(snapshot := node.data / CATALOGUE / "snapshot")
+    before = files_of(node.data, directory.path)
+    assert str(snapshot) in node.refusal()
+    assert files_of(node.data, directory.path) == before
+
+
+def test_repair_finds_what_no_reader_has_met_and_names_what_has_no_copy(start, directory):
+    fill(node := start(directory.flag), messages=SENT)
+    node.restart()
+    segment = flip(holding(node.data, SENT[0]), SENT[0])
+    flip(holding(directory.path, SENT[2]), SENT[2])
+    holding(directory.path, SENT[4]).unlink()
+    flip(*(directory.path / FIRST_LOG).glob("*.snapshot"))
+    assert verify(directory).returncode == 1
+    assert (repaired := repair(node)).returncode == 0, repaired.stderr
+    assert verify(directory).returncode == 0 and SENT[0] in segment.read_bytes()
+
+    both = [flip(holding(place, SENT[6]), SENT[6]) for place in (node.data, directory.path)]
+    failed = repair(node)
+    assert failed.returncode == 1 and all(path.name in failed.stderr for path in both)
+
+
+def test_a_merged_fragment_and_its_segments_stand_in_for_each_other(start, directory):
+    node, sent = start(directory.flag, "--upload-interval=10ms"), []
+    client = Wire(node).open().publishing("s")
+    while not list((directory.path / FIRST_LOG).glob("m*.fragment")):
+        sent.append(b"message %04d" % len(sent))
+        client.publish(sent[-1:])
+        wait_for(lambda: holding(directory.path, sent[-1]))
+    node.restart()
+    merged = min((directory.path / FIRST_LOG).glob("m*.fragment"))
+    sound = merged.read_bytes()
+    flip(merged, sent[1])
+    assert repair(node).returncode == 0 and merged.read_bytes() == sound
+    node.restart()
+    flip(holding(node.data, sent[1]), sent[1])
+    assert_whole(node, sent)
+
+
+def test_segments_that_are_not_uploaded_yet_are_repaired_from_other_replicas(cluster):
+    store = Directory(cluster.directory / "store")
+    nodes = cluster.grow(3).nodes
+    (store.path / "claims").rename(store.path / "elsewhere")
+    fill(nodes[0], messages=SENT)
+    wait_for(lambda: all(holding(node.data, SENT[-1]) for node in nodes))
+    # Whichever leads, it has damage in a sealed segment. One has some in its tail too.
+    for node, body in *zip(nodes, SENT[:6:2], strict=True), (nodes[1], SENT[-1]):
+        flip(holding(node.data, body), body)
+    (store.path / "elsewhere").rename(store.path / "claims")
+    wait_for(lambda: len(store.fragments()) == 4, 60)
+    assert verify(store).returncode == 0
+    assert (repaired := repair(nodes[0])).returncode == 0, repaired.stderr
+    assert all(holding(node.data, body) for node in nodes for body in SENT)
+
+
+def test_an_object_is_repaired_from_the_one_node_that_still_has_it(cluster):
+    store = Directory(cluster.directory / "store")
+    reader, *_ = [cluster.add(f"--local-cache={size}") for size in ("0", "0", "1GB")]
+    cluster.settle()
+    fill(reader, messages=SENT)
+    wait_for(lambda: len(store.fragments()) == 4 and not holding(reader.data, SENT[6]))
+    reader.restart()
+    flip(holding(store.path, SENT[0]), SENT[0])
+    holding(store.path, SENT[2]).unlink()
+    assert_whole(reader)
+    assert verify(store).returncode == 0
+
+
+@pytest.mark.parametrize("file", ["tail", "vote"])
+def test_a_replica_with_a_damaged_tail_or_vote_elects_no_one_and_is_replaced(cluster, file):
+    holder, hurt, behind = cluster.grow(3).nodes
+    fill(holder, messages=SENT[:-1])
+    cluster.lose(behind)
+    fill(holder, messages=SENT[-1:])
+    for node in holder, hurt:
+        node.kill()
+    if file == "tail":
+        path = flip(holding(hurt.data, SENT[-1]), SENT[-1])
+    else:
+        path = flip(hurt.data / FIRST_LOG / "vote", at=9)
+    spoilt = path.read_bytes()
+
+    def is_spoilt():
+        with suppress(FileNotFoundError):
+            return path.read_bytes() == spoilt
+
+    for node in hurt.launch(), behind.launch():
+        node.await_ready()
+    wait_for(lambda: path.name in complaints(hurt))
+    assert Wire(behind).open().declare("s") != 1
+    holder.start()
+    wait_for(lambda: cluster.settle()["catching-up-total"] == 0 and not is_spoilt(), 60)
+    holder.kill()
+    assert_whole(hurt)
+
+
+def test_a_log_made_after_a_restore_is_restored_from_its_segments_alone(start, directory):
+    start(directory.flag).stop()
+    node = start(directory.flag, "--restore", "--upload-interval=50ms", name="second")
+    fill(node, "made later", SENT[:1])
+    wait_for(lambda: holding(directory.path, SENT[0]))
+    wait_for(lambda: holding(directory.path / CATALOGUE, b"made later"))
+    node.kill()
+    client = fill(start(directory.flag, "--restore", name="third"), "made later", [b"end"])
+    assert client.read_until("made later", b"end") == (0, [SENT[0], b"end"])
