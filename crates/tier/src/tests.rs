@@ -1,7 +1,5 @@
 //! The manifest tree and the cursor, on logs that are generated and not replicated.
 
-mod races;
-
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -22,6 +20,9 @@ use crate::{
     Archive, Archived, Capture, Claim, Cursor, Fault, FaultyStore, LogView, Manifest, Operation,
     Retention, Rules, Snapshot, Store, Tier,
 };
+
+mod damage;
+mod races;
 
 const LOG: LogId = LogId(1);
 
@@ -47,6 +48,7 @@ impl Fixture {
         store.claim(Claim::default()).await.unwrap();
         store.write_as(Claim::default());
         let dir = LogDir::new(Arc::new(MemoryDisk::default()), Path::new("/logs"), LOG);
+        dir.create().unwrap();
         Self { objects, gets, trap, tier: Arc::new(Tier::new(Some(store), local_cache)), dir }
     }
 

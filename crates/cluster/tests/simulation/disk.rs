@@ -1,4 +1,4 @@
-//! A disk that can fill up, or see its node die between any two changes.
+//! A disk whose node can die between any two changes, and whose faults can be called off.
 
 use std::io::{self, IoSlice};
 use std::path::Path;
@@ -16,8 +16,6 @@ pub(crate) struct FrailDisk {
 
 #[derive(Default)]
 struct Health {
-    /// How many more bytes it takes.
-    room: Option<usize>,
     changes_before_death: Option<usize>,
     fails_next_sync: bool,
     has_failed: bool,
@@ -36,10 +34,6 @@ impl Health {
 }
 
 impl FrailDisk {
-    pub(crate) fn fill_after(&self, bytes: usize) {
-        self.health.lock().room = Some(bytes);
-    }
-
     pub(crate) fn die_after(&self, changes: usize) {
         self.health.lock().changes_before_death.get_or_insert(changes);
     }
@@ -58,6 +52,7 @@ impl FrailDisk {
     }
 
     pub(crate) fn mend(&self) {
+        self.memory.run_out_of_space_after(u64::MAX);
         let health = &mut *self.health.lock();
         *health = Health { has_failed: health.has_failed, ..Health::default() };
     }
@@ -115,14 +110,8 @@ impl File for FrailFile {
     }
 
     fn write_at(&self, position: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()> {
-        let mut health = self.1.lock();
-        health.change()?;
-        let Some(room) = &mut health.room else { return self.0.write_at(position, parts) };
-        let bytes = parts.iter().map(|part| &part[..]).collect::<Vec<_>>().concat();
-        let fits = bytes.len().min(*room);
-        *room -= fits;
-        self.0.write_at(position, &mut [IoSlice::new(&bytes[..fits])])?;
-        if fits < bytes.len() { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+        self.1.lock().change()?;
+        self.0.write_at(position, parts)
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {

@@ -22,6 +22,7 @@ fn three_replicas_agree_after_a_change_of_leader_and_a_snapshot() {
         let new = world.elect();
         assert_ne!(new, old);
         world.write(new, 100);
+        println!("DBG {seed} {old} {new} {:?} {:?} {}", world.keys(), world.leader(), world.acknowledged());
         assert_eq!(world.settle_and_check().len(), 130);
         assert!(world.group(old).machine().restores > 1, "it caught up without a snapshot");
 

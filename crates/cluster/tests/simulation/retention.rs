@@ -40,7 +40,8 @@ fn retention_that_is_shorter_than_an_outage_keeps_its_due_and_uploads_resume() {
     world.run_for(60_000);
     assert_eq!(world.acknowledged(), 320);
     // The limit less a segment holds this many.
-    assert!(world.read(0).len() >= 30);
+    let offsets = world.group(0).view().offsets();
+    assert!(offsets.end - offsets.start >= 30);
     let log = world.settle_and_check();
     assert!((30..60).contains(&log.len()), "{} are kept", log.len());
     assert_eq!(world.restored(world.objects.clone()).read(0), log);

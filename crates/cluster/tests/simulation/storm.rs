@@ -195,7 +195,7 @@ impl Storm {
             // A node's clock goes back only at a start.
             Trouble::ClockJump => world.nodes[n].skew += 10 * amount as u64,
             Trouble::FailedSync => world.nodes[n].disk.fail_next_sync(),
-            Trouble::FullDisk => world.nodes[n].disk.fill_after(amount),
+            Trouble::FullDisk => world.nodes[n].disk.memory.run_out_of_space_after(amount as u64 % 20),
             Trouble::HungDisk => world.hung = Some(n),
             Trouble::Wipe if can_spare => world.wipe(n),
             Trouble::Move if world.wiped.is_none() => world.place_anywhere(),

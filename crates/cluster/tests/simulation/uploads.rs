@@ -36,6 +36,7 @@ fn a_fragment_that_fails_or_hangs_holds_back_the_manifest_and_eviction_until_it_
         assert_eq!(world.restored(world.objects.clone()).read(0).len(), 30);
 
         world.settle_and_check();
+        println!("DBG {hangs} {:?} {:?} {:?}", world.nodes[0].host.dir(LOG).segments(), world.keys(), fairtail_tier::Snapshot::load(&world.nodes[0].host.dir(LOG)).unwrap());
         assert!(local_segments(&world, 0) <= 1, "the disk is over its budget");
         assert_eq!(world.restored(world.objects.clone()).read(0).len(), 80);
     }
