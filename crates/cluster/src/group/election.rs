@@ -10,6 +10,8 @@ use crate::{Machine, ReplicaId, node_of};
 const STAGGER: Millis = 40;
 const FIRST_RETRY: Millis = 80;
 const LONGEST_RETRY: Millis = 800;
+/// The time for a candidate to win and be heard from, which takes three syncs in a row.
+const AFTER_VOTING: Millis = 400;
 /// If the others cannot elect a leader in this time, a replica in doubt votes after all. After
 /// twice this it also stands, so one that is not in doubt is preferred.
 const ABSTENTION: Millis = 3000;
@@ -20,6 +22,7 @@ pub(super) struct Election {
     is_roused: bool,
     search: Option<Search>,
     wake_at: Option<Millis>,
+    not_before: Millis,
 }
 
 #[derive(Clone, Copy)]
@@ -32,6 +35,11 @@ struct Search {
 impl Election {
     pub(super) fn rouse(&mut self) {
         self.is_roused = true;
+    }
+
+    /// To stand now would depose the winner, and leave its first writes in doubt.
+    pub(super) fn voted(&mut self, now: Millis) {
+        self.not_before = now + AFTER_VOTING;
     }
 
     pub(super) fn deadline(&self) -> Option<Millis> {
@@ -79,6 +87,7 @@ impl<M: Machine> Group<M> {
         if search.attempts == 0 && self.requests.has_held() && self.would_lead(turn) {
             search.next_at = now;
         }
+        search.next_at = search.next_at.max(self.election.not_before);
         // Raft wants a candidate's log on disk. The end of that work brings another turn.
         let is_busy = !self.syncs.is_idle() || self.raft.has_ready();
         if search.next_at <= now && !is_busy {

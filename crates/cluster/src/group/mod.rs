@@ -239,6 +239,9 @@ impl<M: Machine> Group<M> {
         if is_admitted && let Err(error) = self.raft.step(message) {
             tracing::debug!(log = %self.id(), %error, "ignoring a peer's message");
         }
+        if kind == MsgRequestVote && (term, from) == (self.raft.raft.term, self.raft.raft.vote) {
+            self.election.voted(turn.now);
+        }
         if is_current && matches!(kind, MsgAppend | MsgHeartbeat | MsgSnapshot) {
             self.following.heard(turn.now, is_lull);
         }

@@ -15,6 +15,19 @@ use crate::tape::READ;
 use crate::world::{LOG, World};
 
 impl World {
+    pub(crate) fn describe(&self) -> String {
+        let mut lines = vec![format!("{}: {:?}", self.now, self.intent)];
+        for (n, node) in self.nodes.iter().enumerate() {
+            let Some(group) = node.driver.group(LOG) else { continue };
+            let (id, leads, view) = (group.replica(), group.is_serving(), group.view());
+            let (offsets, version) = (view.offsets(), view.manifest().version);
+            lines.push(format!("node {n}: replica {id}, leads {leads}, offsets {offsets:?}"));
+            lines.push(format!("  manifest {version}, {:?}", group.members()));
+        }
+        lines.extend(self.keys().iter().map(Path::to_string));
+        lines.join("\n")
+    }
+
     pub(crate) fn keys(&self) -> BTreeSet<Path> {
         let listing = self.objects.list(Some(&"logs".into())).map_ok(|object| object.location);
         self.runtime.block_on(listing.try_collect()).unwrap()

@@ -8,7 +8,6 @@ use bytes::Bytes;
 use fairtail_log::{Disk, File, MemoryDisk};
 use parking_lot::Mutex;
 
-#[derive(Default)]
 pub(crate) struct FrailDisk {
     pub memory: Arc<MemoryDisk>,
     health: Arc<Mutex<Health>>,
@@ -30,6 +29,16 @@ impl Health {
             *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the node is dead"))?;
         }
         Ok(())
+    }
+}
+
+impl Default for FrailDisk {
+    /// It has the directory that a node makes at its first start.
+    fn default() -> Self {
+        let memory = Arc::new(MemoryDisk::default());
+        memory.create_dir("/logs".as_ref()).unwrap();
+        memory.sync_dir("/".as_ref()).unwrap();
+        Self { memory, health: Arc::default() }
     }
 }
 

@@ -174,7 +174,8 @@ fn a_restore_forgets_the_members_that_the_store_names() {
 
 #[test]
 fn a_stop_hands_over_with_no_write_in_doubt_and_leaves_the_tail_in_the_store() {
-    for seed in 0..10 {
+    for seed in 0..crate::seeds(100) {
+        println!("seed {seed}");
         let mut world = World::new(seed, 3, Durability::Os, Shape::default());
         world.percent_lost = 0;
         let old = world.elect();
@@ -188,7 +189,6 @@ fn a_stop_hands_over_with_no_write_in_doubt_and_leaves_the_tail_in_the_store() {
         }
         world.run_for(100);
         assert_ne!(world.leader().unwrap(), old);
-        println!("DBG {seed} {old} {:?}", world.outcomes.lock().iter().filter(|o| o.1.is_err()).collect::<Vec<_>>());
         let is_sure =
             |outcome: &Result<_, _>| !matches!(outcome, Err(fairtail_cluster::Error::Interrupted));
         assert!(world.outcomes.lock().iter().all(|(_, outcome)| is_sure(outcome)));

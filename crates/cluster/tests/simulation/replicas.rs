@@ -17,12 +17,11 @@ fn three_replicas_agree_after_a_change_of_leader_and_a_snapshot() {
         assert_eq!(world.acknowledged(), 30, "a minority acknowledged");
         assert_eq!(world.read(old).len(), 30, "a reader saw what is not committed");
         world.run_for(3000);
-        assert!(world.restored(world.objects.clone()).read(0).len() <= 30, "it was uploaded");
+        assert!(world.restored(world.objects.fork().into()).read(0).len() <= 30, "it was uploaded");
 
         let new = world.elect();
         assert_ne!(new, old);
         world.write(new, 100);
-        println!("DBG {seed} {old} {new} {:?} {:?} {}", world.keys(), world.leader(), world.acknowledged());
         assert_eq!(world.settle_and_check().len(), 130);
         assert!(world.group(old).machine().restores > 1, "it caught up without a snapshot");
 

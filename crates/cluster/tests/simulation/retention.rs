@@ -44,7 +44,7 @@ fn retention_that_is_shorter_than_an_outage_keeps_its_due_and_uploads_resume() {
     assert!(offsets.end - offsets.start >= 30);
     let log = world.settle_and_check();
     assert!((30..60).contains(&log.len()), "{} are kept", log.len());
-    assert_eq!(world.restored(world.objects.clone()).read(0), log);
+    assert_eq!(world.restored(world.objects.fork().into()).read(0), log);
     world.assert_no_orphan();
 }
 

@@ -66,6 +66,15 @@ struct Storm {
     percent_failing: u8,
     is_synced: bool,
     replicas: usize,
+    diary: Vec<String>,
+}
+
+impl Drop for Storm {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("{}\n{}", self.diary.join("\n"), self.world.describe());
+        }
+    }
 }
 
 impl Storm {
@@ -96,7 +105,17 @@ impl Storm {
         let troubles: Vec<_> = TROUBLES.into_iter().filter(|_| rng.bool()).collect();
         let (percent_troubled, is_synced) = (rng.u8(2..12), durability == Durability::Fsync);
         let witness = Witness::default();
-        Self { world, witness, troubles, percent_troubled, percent_failing, is_synced, replicas }
+        let diary = vec![format!("{replicas} replicas, {durability:?}, {shape:?}")];
+        Self {
+            world,
+            witness,
+            troubles,
+            percent_troubled,
+            percent_failing,
+            is_synced,
+            replicas,
+            diary,
+        }
     }
 
     /// Returns a digest of all that happened.
@@ -105,7 +124,7 @@ impl Storm {
             self.step();
         }
         self.check_recovery();
-        let Self { mut world, .. } = self;
+        let world = &mut self.world;
         format!("{:?}", world.outcomes.lock()).hash(&mut world.trace);
         world.weather.lock().trace.finish().hash(&mut world.trace);
         world.trace.finish()
@@ -166,6 +185,7 @@ impl Storm {
     }
 
     fn cause(&mut self, trouble: Trouble, n: usize) {
+        self.diary.push(format!("{}: {trouble:?} at node {n}", self.world.now));
         let can_spare = self.can_spare(n);
         let world = &mut self.world;
         let nodes = world.nodes.len();
@@ -195,7 +215,9 @@ impl Storm {
             // A node's clock goes back only at a start.
             Trouble::ClockJump => world.nodes[n].skew += 10 * amount as u64,
             Trouble::FailedSync => world.nodes[n].disk.fail_next_sync(),
-            Trouble::FullDisk => world.nodes[n].disk.memory.run_out_of_space_after(amount as u64 % 20),
+            Trouble::FullDisk => {
+                world.nodes[n].disk.memory.run_out_of_space_after(amount as u64 % 20)
+            }
             Trouble::HungDisk => world.hung = Some(n),
             Trouble::Wipe if can_spare => world.wipe(n),
             Trouble::Move if world.wiped.is_none() => world.place_anywhere(),
@@ -221,6 +243,7 @@ impl Storm {
 
     /// Ends the lasting faults, and does for stopped replicas what their nodes would.
     fn heal(&mut self) {
+        self.diary.push(format!("{}: healed", self.world.now));
         let world = &mut self.world;
         (world.cut_off, world.blocked, world.hung) = Default::default();
         world.weather.lock().percent_failing = self.percent_failing;

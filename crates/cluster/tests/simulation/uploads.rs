@@ -33,12 +33,11 @@ fn a_fragment_that_fails_or_hangs_holds_back_the_manifest_and_eviction_until_it_
         assert_eq!(world.group(0).view().manifest().end_index(), stored);
         assert!(local_segments(&world, 0) >= 5);
         assert_eq!((world.acknowledged(), world.read(0).len()), (80, 80));
-        assert_eq!(world.restored(world.objects.clone()).read(0).len(), 30);
+        assert_eq!(world.restored(world.objects.fork().into()).read(0).len(), 30);
 
         world.settle_and_check();
-        println!("DBG {hangs} {:?} {:?} {:?}", world.nodes[0].host.dir(LOG).segments(), world.keys(), fairtail_tier::Snapshot::load(&world.nodes[0].host.dir(LOG)).unwrap());
         assert!(local_segments(&world, 0) <= 1, "the disk is over its budget");
-        assert_eq!(world.restored(world.objects.clone()).read(0).len(), 80);
+        assert_eq!(world.restored(world.objects.fork().into()).read(0).len(), 80);
     }
 }
 
@@ -76,7 +75,7 @@ fn a_leader_that_is_deposed_during_any_request_harms_nothing_when_it_goes_on() {
         witness.check_objects(&world);
         witness.restore(&world);
         let log = world.settle_and_check();
-        assert_eq!(world.restored(world.objects.clone()).read(0), log);
+        assert_eq!(world.restored(world.objects.fork().into()).read(0), log);
     }
     for operation in [Operation::Put, Operation::Delete] {
         for kind in ["fragment", "snapshot"] {
