@@ -27,16 +27,16 @@ impl World {
         (intent.version, intent.is_moving) = (intent.version + 1, true);
         intent.leader = Some(nodes[0] as u64 + 1);
         intent.voters.retain(|&id| nodes.contains(&(node_of(id) as usize - 1)));
-        for &n in nodes {
-            if !self.hosts().contains(&n) {
-                let id = self.intent.version << 32 | (n as u64 + 1);
-                self.intent.voters.push(id);
-                self.intent.hosted.push(id);
-                self.nodes[n].disk.mend();
-                self.nodes[n].host.create_replica(LOG, id, &[], Tape::FIRST_STATE).unwrap();
-                self.open(n);
-            }
+        let added: Vec<_> = nodes.iter().copied().filter(|n| !self.hosts().contains(n)).collect();
+        for &n in &added {
+            let id = self.intent.version << 32 | (n as u64 + 1);
+            self.intent.voters.push(id);
+            self.intent.hosted.push(id);
+            self.nodes[n].disk.mend();
+            self.nodes[n].host.create_replica(LOG, id, &[], Tape::FIRST_STATE).unwrap();
         }
+        // No replica may be told a part of the placement.
+        added.into_iter().for_each(|n| self.open(n));
         self.announce();
     }
 

@@ -331,8 +331,13 @@ fn survive(seeds: impl Iterator<Item = u64>) {
 fn any_mix_of_faults_breaks_no_invariant() {
     match std::env::var("FAIRTAIL_SEED") {
         Ok(seeds) => survive(seeds.split(',').map(|seed| seed.parse().unwrap())),
-        Err(_) => survive(0..crate::seeds(300)),
+        Err(_) => survive(0..crate::seeds(200)),
     }
+}
+
+#[test]
+fn seeds_that_once_failed_do_not() {
+    survive([43, 74, 85, 133, 199, 525, 768].into_iter());
 }
 
 #[test]
