@@ -73,6 +73,8 @@ async fn a_seek_that_a_change_of_the_tree_overtakes_finds_what_a_scan_would() {
 
     // Retention now unpacks the node and deletes it, with the fragments that two of these want.
     let start = fanout + 100;
+    // The node is read first, or retention would share the fetch that is stalled.
+    assert_eq!(next_offset(&mut writer.cursor(start)).await, start);
     let cases = [(start + 1, true, Some(start + 1)), (2, true, Some(start)), (3, false, None)];
     let mut seeks = Vec::new();
     for (offset, is_by_time, expected) in cases {
