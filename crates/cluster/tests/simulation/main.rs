@@ -2,12 +2,19 @@
 //! slow work all follow from one seed.
 
 mod archiving;
+mod checks;
+mod disk;
 mod elections;
 mod moves;
 mod network;
 mod replicas;
+mod retention;
+mod steps;
+mod storm;
 mod tape;
+mod uploads;
 mod weather;
+mod witness;
 mod world;
 
 /// `FAIRTAIL_SEEDS` asks for a longer run.

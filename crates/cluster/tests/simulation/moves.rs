@@ -3,6 +3,7 @@
 use fairtail_cluster::{Durability, Input, node_of};
 
 use crate::tape::{Shape, Tape};
+use crate::witness::Witness;
 use crate::world::{LOG, Slow, World};
 
 impl World {
@@ -21,20 +22,21 @@ impl World {
         }
     }
 
-    fn place(&mut self, nodes: &[usize]) {
+    pub(crate) fn place(&mut self, nodes: &[usize]) {
         let intent = &mut self.intent;
         (intent.version, intent.is_moving) = (intent.version + 1, true);
         intent.leader = Some(nodes[0] as u64 + 1);
         intent.voters.retain(|&id| nodes.contains(&(node_of(id) as usize - 1)));
-        for &n in nodes {
-            if !self.hosts().contains(&n) {
-                let id = self.intent.version << 32 | (n as u64 + 1);
-                self.intent.voters.push(id);
-                self.intent.hosted.push(id);
-                self.nodes[n].host.create_replica(LOG, id, &[], Tape::FIRST_STATE).unwrap();
-                self.open(n);
-            }
+        let added: Vec<_> = nodes.iter().copied().filter(|n| !self.hosts().contains(n)).collect();
+        for &n in &added {
+            let id = self.intent.version << 32 | (n as u64 + 1);
+            self.intent.voters.push(id);
+            self.intent.hosted.push(id);
+            self.nodes[n].disk.mend();
+            self.nodes[n].host.create_replica(LOG, id, &[], Tape::FIRST_STATE).unwrap();
         }
+        // No replica may be told a part of the placement.
+        added.into_iter().for_each(|n| self.open(n));
         self.announce();
     }
 
@@ -43,6 +45,7 @@ impl World {
         if version == self.intent.version {
             let before = self.hosts();
             (self.intent.hosted, self.intent.is_moving) = (self.intent.voters.clone(), false);
+            self.wiped = None;
             for n in before {
                 if !self.hosts().contains(&n) {
                     self.crash(n, false);
@@ -53,8 +56,16 @@ impl World {
         }
     }
 
+    /// A node loses its disk, and the log is to go on without that replica.
+    pub(crate) fn wipe(&mut self, n: usize) {
+        (self.wiped, self.nodes[n].disk) = (Some(n), Default::default());
+        self.crash(n, false);
+        let others: Vec<_> = self.hosts().into_iter().filter(|&other| other != n).collect();
+        self.place(&others);
+    }
+
     /// Any nodes but those whose replica is still leaving.
-    fn place_anywhere(&mut self) {
+    pub(crate) fn place_anywhere(&mut self) {
         let leaving = self.intent.hosted.iter().filter(|id| !self.intent.voters.contains(id));
         let leaving: Vec<_> = leaving.map(|&id| node_of(id) as usize - 1).collect();
         let mut nodes: Vec<_> = (0..self.nodes.len()).filter(|n| !leaving.contains(n)).collect();
@@ -98,6 +109,35 @@ fn replicas_move_among_crashes_and_partitions_and_lose_nothing() {
 }
 
 #[test]
+fn a_leader_that_dies_at_any_step_of_a_move_loses_nothing() {
+    // Two learners come, each becomes a voter, two voters go, and the move is settled.
+    for (step, bystander) in (0..6).flat_map(|step| (0..5).map(move |n| (step, n))) {
+        let mut world = five_nodes(step, Durability::Fsync);
+        let mut witness = Witness::default();
+        let mut leader = world.elect();
+        world.write(leader, 20);
+        world.place(&[3, 4, (leader + 1) % 3]);
+        while world.group(leader).members().version < step {
+            assert!(world.now < 60_000, "the move never came to step {step}");
+            world.send(leader);
+            world.run_for(5);
+            leader = world.leader().unwrap_or(leader);
+        }
+        // Its next change is proposed, and has reached some of the others.
+        world.run_for(5 * bystander as u64);
+        world.cut_off = [leader, bystander].into();
+        world.crash(leader, true);
+        for n in (0..5).cycle().take(30) {
+            world.send(n);
+            world.run_for(100);
+        }
+        world.settle_and_check();
+        witness.watch(&world);
+        assert!(!world.intent.is_moving, "the move never ended");
+    }
+}
+
+#[test]
 fn a_new_replica_takes_the_tail_and_serves_all_history() {
     let mut world = five_nodes(1, Durability::Fsync);
     let leader = world.elect();
@@ -134,7 +174,8 @@ fn a_restore_forgets_the_members_that_the_store_names() {
 
 #[test]
 fn a_stop_hands_over_with_no_write_in_doubt_and_leaves_the_tail_in_the_store() {
-    for seed in 0..10 {
+    for seed in 0..crate::seeds(100) {
+        println!("seed {seed}");
         let mut world = World::new(seed, 3, Durability::Os, Shape::default());
         world.percent_lost = 0;
         let old = world.elect();

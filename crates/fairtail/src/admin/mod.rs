@@ -5,6 +5,7 @@ mod console;
 mod guard;
 mod openapi;
 mod queues;
+mod repair;
 mod routes;
 mod session;
 mod streams;
@@ -55,6 +56,7 @@ fn all_routes() -> Vec<Route> {
         tenants::routes(),
         streams::routes(),
         cluster::routes(),
+        repair::routes(),
         users::routes(),
         session::routes(),
         openapi::routes(),
