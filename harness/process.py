@@ -99,3 +99,11 @@ def memory_megabytes(pid: int, field: str = "VmRSS") -> float:
     """Resident memory, or its peak with "VmHWM", on Linux."""
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
+
+
+def descriptors(pid: int) -> int:
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def threads(pid: int) -> int:
+    return len(os.listdir(f"/proc/{pid}/task"))

@@ -31,8 +31,12 @@ class Workload:
         seed: int = 0,
         pace: float = 0.01,
         patience: float = 6,
+        retained_bytes: int | None = None,
     ) -> None:
         """A client rests `pace` between requests, and leaves a node silent for `patience`."""
+        self.arguments = {"stream-max-segment-size-bytes": "200000"}
+        if retained_bytes:
+            self.arguments["max-length-bytes"] = str(retained_bytes)
         self.cluster, self.pace, self.patience = cluster, pace, patience
         self.queues = [f"queue-{n}" for n in range(queues)]
         self.streams = [f"stream-{n}" for n in range(streams)]
@@ -53,9 +57,7 @@ class Workload:
             self._start(self._send, queue)
             self._start(self._receive, queue)
         for stream in self.streams:
-            assert Wire(node).open().create(
-                stream, {"stream-max-segment-size-bytes": "200000"}
-            ) in (1, 5)
+            assert Wire(node).open().create(stream, self.arguments) in (1, 5)
             self._start(self._publish, stream, "", [])
             self._start(self._publish, stream, "named", [])
             self._start(self._read, stream, [0])
@@ -67,6 +69,16 @@ class Workload:
             thread.join()
         if self.crashes:
             raise self.crashes[0]
+
+    def await_progress(self) -> None:
+        """Every writer gets an acknowledgement, with no node restarted for it."""
+        since, writers = time.monotonic(), len(self.queues) + 2 * len(self.streams)
+
+        def heard() -> bool:
+            acknowledged = self.history.acknowledgements()
+            return len({w[:2] for w, at in acknowledged if at > since}) == writers
+
+        wait_for(heard, 60, 0.1)
 
     def _start(self, work: Callable[..., None], *arguments: Any) -> None:
         def run() -> None:
@@ -196,10 +208,17 @@ class Workload:
             for node in self.cluster.running():
                 with contextlib.closing(Wire(node).open()) as connection:
                     first, bodies = connection.read_until(stream, last)
-                assert first == 0
-                self._note(stream, 0, bodies)
-                self.history.final[stream] = [body.decode() for body in bodies]
+                assert first is not None
+                assert first == 0 or "max-length-bytes" in self.arguments
+                self._note(stream, first, bodies)
+                self.history.final[stream] = self._dropped(stream, first)
+                self.history.final[stream] += [body.decode() for body in bodies]
         return self.history
+
+    def _dropped(self, stream: str, count: int) -> list[str]:
+        """What retention has taken, as its reader saw it."""
+        seen = {offset: body for name, offset, body in self.history.read if name == stream}
+        return [seen.get(offset, f"{stream}: nothing read at {offset}") for offset in range(count)]
 
     def _drain(self, sqs: Sqs, queue: str) -> bool:
         counts = sqs.call("GetQueueAttributes", QueueUrl=queue, AttributeNames=["All"])[

@@ -4,12 +4,12 @@ checked. FAIRTAIL_FAULT_SEEDS, such as `1,2,3`, asks for other runs."""
 import os
 import random
 import shutil
-import signal
 import time
 
 import pytest
 
 from harness.cluster import Cluster
+from harness.faults import FAULTS
 from harness.history import History, Write
 from harness.node import Node
 from harness.process import wait_for
@@ -19,77 +19,6 @@ from harness.wire import Wire
 from harness.workload import Workload
 
 SEEDS = [int(seed) for seed in os.environ.get("FAIRTAIL_FAULT_SEEDS", "1,2").split(",")]
-
-
-def kill(cluster, victim, _):
-    victim.kill()
-    yield
-    victim.start()
-
-
-def kill_all(cluster, *_):
-    for node in cluster.nodes:
-        node.process.kill()
-    for node in cluster.nodes:
-        node.kill()
-    cluster.start_all()
-    yield
-
-
-def pause(cluster, victim, _):
-    victim.process.send_signal(signal.SIGSTOP)
-    yield
-    victim.process.send_signal(signal.SIGCONT)
-
-
-def isolate(cluster, victim, _):
-    cluster.relay.isolate(victim.address)
-    yield
-    cluster.relay.heal()
-
-
-def mute(cluster, victim, _):
-    cluster.relay.cut([victim.address], [node.address for node in cluster.nodes])
-    yield
-    cluster.relay.heal()
-
-
-def deafen_to_one(cluster, victim, _):
-    other = cluster.nodes[cluster.nodes.index(victim) - 1]
-    cluster.relay.cut([other.address], [victim.address])
-    yield
-    cluster.relay.heal()
-
-
-def wipe(cluster, victim, _):
-    cluster.wipe(victim)
-    yield
-    victim.start()
-    # Until it has been rebuilt, another fault would take a majority.
-    wait_for(lambda: len(cluster.status(victim)["nodes"]) == len(cluster.nodes), 60, 0.1)
-
-
-def store_outage(cluster, victim, proxy):
-    proxy.set("down")
-    time.sleep(1)
-    victim.kill()
-    yield
-    proxy.set(0)
-    victim.start()
-
-
-FAULTS = [kill, kill_all, pause, isolate, mute, deafen_to_one, wipe, store_outage]
-
-
-def await_progress(workload):
-    """Every writer gets an acknowledgement, with no node restarted for it."""
-    since, writers = time.monotonic(), len(workload.queues) + 2 * len(workload.streams)
-
-    def heard():
-        acknowledged = workload.history.acknowledgements()
-        return len({w[:2] for w, at in acknowledged if at > since}) == writers
-
-    wait_for(heard, 60, 0.1)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -111,12 +40,12 @@ def test_faults_lose_nothing_and_undo_nothing(tmp_path, minio, name, seed):
         cluster.grow(3 if seed % 2 else 5)
         with Workload(cluster, queues=3, streams=3, seed=seed, pace=0.02, patience=3) as workload:
             for fault in chance.sample(FAULTS, len(FAULTS)):
-                await_progress(workload)
+                workload.await_progress()
                 victim = chance.choice(cluster.nodes)
                 print(fault.__name__, victim.address)
                 for _ in fault(cluster, victim, proxy):
                     time.sleep(chance.uniform(0.5, 4))
-            await_progress(workload)
+            workload.await_progress()
         cluster.settle()
         history = workload.finish()
         assert history.faults() == {}
@@ -144,7 +73,7 @@ def test_the_checker_catches_disks_that_forget(tmp_path):
             cluster.start_all()
 
         with workload:
-            await_progress(workload)
+            workload.await_progress()
         backlog = workload._try("queue-0", "backlog")
         with workload._sqs(cluster.nodes[0]) as sqs:
             sqs.send("queue-0", [("tenant", write.body) for write in backlog])
@@ -152,10 +81,10 @@ def test_the_checker_catches_disks_that_forget(tmp_path):
         with workload:
             wait_for(lambda: backlog[0].body in dict(workload.history.deleted))
             for _ in range(3):
-                await_progress(workload)
+                workload.await_progress()
         restart_after(lambda data, copy: (shutil.rmtree(data), copy.rename(data)))
         with workload:
-            await_progress(workload)
+            workload.await_progress()
         assert workload.finish().faults().keys() >= {
             "acknowledged write lost",
             "two values at an offset",
