@@ -1,6 +1,7 @@
 //! Queues and streams as operations, whatever protocol asks for them and whichever node has them.
 
 mod call;
+mod client_memory;
 pub mod cluster;
 mod data_dir;
 mod erase;
@@ -10,6 +11,7 @@ mod gather;
 mod logs;
 mod ownership;
 pub mod queue;
+mod rationed_disk;
 mod registry;
 mod replicas;
 mod route;
@@ -31,6 +33,7 @@ use fairtail_cluster::{Host, Pool, Presence};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+pub use client_memory::{Account, ClientMemory, Held, Lent};
 pub use error::{Error, StartError};
 pub use fairtail_cluster::{Clock, Durability};
 pub use fairtail_histogram::Histogram;
@@ -64,6 +67,8 @@ pub struct Limits {
     pub tenants: u64,
     /// Messages in flight, in one queue.
     pub in_flight: u64,
+    /// The files that logs keep open between uses.
+    pub open_files: usize,
 }
 
 pub struct Broker {

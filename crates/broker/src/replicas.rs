@@ -283,7 +283,7 @@ impl Broker {
         }
     }
 
-    /// Opens again a log that a full disk has stopped, once there is room.
+    /// Opens again a log that a full disk, or a lack of descriptors, has stopped.
     async fn revive(self: Arc<Self>, log: Arc<Log>) {
         let stopped = self.chores.get(log.id);
         sleep(RETRY_AFTER / 2).await;

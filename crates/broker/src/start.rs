@@ -11,6 +11,7 @@ use fairtail_tier::Tier;
 
 use crate::data_dir::{DataDir, Identity};
 use crate::queue::Receipts;
+use crate::rationed_disk::RationedDisk;
 use crate::registry::{Kind, Registry};
 use crate::replicas::Chores;
 use crate::space::Space;
@@ -31,7 +32,7 @@ impl Broker {
         let leaves_unsynced = options.cluster.is_some() && options.durability == Durability::Os;
         let host = Host {
             node: known.map_or(FOUNDER, |identity| identity.node),
-            disk: Arc::new(OsDisk),
+            disk: Arc::new(RationedDisk::new(Arc::new(OsDisk), options.limits.open_files)),
             logs_dir: data_dir.logs(),
             tier: Arc::new(Tier::new(options.store.take(), options.local_cache)),
             durability: options.durability,

@@ -35,7 +35,7 @@ pub enum Output {
     Send(LogId, PeerMessage),
     Run(LogId, Box<Job>),
     Archive(Box<Archive>),
-    /// The replica has stopped. If only because the disk is full, it can be opened and added again.
+    /// The replica has stopped. If only for lack of space or descriptors, it can be opened and added again.
     Stopped {
         log: LogId,
         is_out_of_space: bool,
@@ -84,7 +84,7 @@ impl<M: Machine> Slot<M> {
             && let Err(error) = action(group, turn)
         {
             tracing::error!(log = %group.id(), %error, "the log has stopped");
-            let (log, is_out_of_space) = (group.id(), error.is_out_of_space());
+            let (log, is_out_of_space) = (group.id(), error.is_shortage());
             self.last_word = Some(Output::Stopped { log, is_out_of_space });
             let cause = Arc::<str>::from(error.to_string());
             group.close(&Error::Failed(cause.clone()), turn);

@@ -141,7 +141,7 @@ impl<M: Machine> Pool<M> {
     /// log are refused with the cause, and the node gets a [`Notice`].
     pub fn open(&self, log: LogId, machine: M) -> Result<Replica, Error> {
         let group = Group::open(self.host.clone(), log, machine, self.clock.now());
-        let is_out_of_space = group.as_ref().err().map(fairtail_log::Error::is_out_of_space);
+        let is_out_of_space = group.as_ref().err().map(fairtail_log::Error::is_shortage);
         let group = group.map_err(|error| Error::Stopped(error.to_string().into()));
         let replica = group.as_ref().map_err(Error::clone).map(|group| Replica {
             id: group.replica(),

@@ -18,6 +18,11 @@ pub(crate) fn buffer_size(text: &str) -> Result<u32, &'static str> {
     bytes.ok_or("write a size from 8KiB to 128MiB")
 }
 
+pub(crate) fn memory_size(text: &str) -> Result<usize, &'static str> {
+    let bytes = Some(size(text)?).filter(|bytes| (32 << 20..=1 << 40).contains(bytes));
+    bytes.and_then(|bytes| bytes.try_into().ok()).ok_or("write a size from 32MiB to 1TiB")
+}
+
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
     let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));

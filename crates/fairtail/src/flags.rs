@@ -13,7 +13,8 @@ use url::Url;
 
 use crate::config_file::Origins;
 use crate::flag_values::{
-    address, base_url, buffer_size, duration, host_and_port, size, store_url, virtual_host, zone,
+    address, base_url, buffer_size, duration, host_and_port, memory_size, size, store_url,
+    virtual_host, zone,
 };
 use crate::tls::TlsFlags;
 
@@ -133,6 +134,9 @@ pub(crate) struct Limits {
     /// Connections of both protocols together; at most four fifths of the limit on open files
     #[arg(long, value_name = "N", default_value = "50000", value_parser = value_parser!(u32).range(1..))]
     pub max_connections: u32,
+    /// The memory for requests that clients have not finished, and replies that they have not read
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = memory_size)]
+    pub max_client_memory: usize,
     /// The body of an HTTP request
     #[arg(long, value_name = "SIZE", default_value = "8MiB", value_parser = buffer_size)]
     pub max_http_body: u32,

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fairtail_broker::queue::Granted;
+use fairtail_broker::{Account, Held};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -42,6 +43,7 @@ pub(crate) async fn serve<F: Future<Output = (Response<Full<Bytes>>, Granted)>>(
     connected_at: Instant,
     head_timeout: Duration,
     stopping: &CancellationToken,
+    account: &Account,
     handle: impl Fn(Request<Incoming>) -> F,
 ) {
     let stage = &Mutex::new(Stage::Head { since: connected_at });
@@ -57,13 +59,25 @@ pub(crate) async fn serve<F: Future<Output = (Response<Full<Bytes>>, Granted)>>(
         }
     });
     {
-        let io = TokioIo::new(Watched { socket: &mut socket, stage, unsent });
-        let mut connection =
-            pin!(http1::Builder::new().max_header_size(LARGEST_HEAD).serve_connection(io, service));
+        let io = TokioIo::new(Watched {
+            socket: &mut socket,
+            stage,
+            unsent,
+            account,
+            written: 0,
+            held: None,
+        });
+        let mut connection = pin!(
+            http1::Builder::new()
+                .max_header_size(LARGEST_HEAD)
+                .max_buf_size(LARGEST_HEAD)
+                .serve_connection(io, service)
+        );
         tokio::select! {
             biased;
             _ = &mut connection => {}
             () = stalled(stage, head_timeout) => return,
+            () = account.evicted() => return,
             () = stopping.cancelled() => {
                 connection.as_mut().graceful_shutdown();
                 let _ = connection.await;
@@ -101,6 +115,11 @@ struct Watched<'a> {
     socket: &'a mut Socket,
     stage: &'a Mutex<Stage>,
     unsent: &'a Mutex<Vec<Granted>>,
+    account: &'a Account,
+    /// Of the responses that have not left whole. They stay in memory until then.
+    written: usize,
+    /// Those responses, once the socket has had no room for them.
+    held: Option<Held>,
 }
 
 impl AsyncRead for Watched<'_> {
@@ -120,11 +139,11 @@ impl AsyncRead for Watched<'_> {
 
 impl AsyncWrite for Watched<'_> {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(cx, bytes)
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -132,7 +151,16 @@ impl AsyncWrite for Watched<'_> {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write_vectored(cx, parts)
+        let outcome = Pin::new(&mut self.socket).poll_write_vectored(cx, parts);
+        match outcome {
+            Poll::Ready(Ok(bytes)) => self.written += bytes,
+            Poll::Pending if self.held.is_none() => {
+                let left: usize = parts.iter().map(|part| part.len()).sum();
+                self.held = Some(self.account.hold(self.written + left));
+            }
+            _ => {}
+        }
+        outcome
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -143,6 +171,7 @@ impl AsyncWrite for Watched<'_> {
         // Hyper flushes only when it has written all that it holds, but TLS may hold the end.
         ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
         self.unsent.lock().drain(..).for_each(Granted::keep);
+        (self.written, self.held) = (0, None);
         Poll::Ready(Ok(()))
     }
 

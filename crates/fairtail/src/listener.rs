@@ -66,12 +66,15 @@ impl Listener {
     {
         let Connections { stopping, tasks } = connections.clone();
         connections.tasks.spawn(async move {
-            let mut is_full = false;
+            let (mut is_full, mut is_failing) = (false, false);
             while let Some(accepted) = stopping.run_until_cancelled(self.socket.accept()).await {
+                let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
                 let socket = match accepted {
                     Ok((socket, _)) => socket,
                     Err(error) => {
-                        tracing::warn!(address = %self.address, %error, "cannot accept a connection");
+                        if !was_failing {
+                            tracing::warn!(address = %self.address, %error, "cannot accept a connection");
+                        }
                         tokio::time::sleep(PAUSE_AFTER_ERROR).await;
                         continue;
                     }

@@ -3,6 +3,7 @@
 mod admin;
 mod cli;
 mod config_file;
+mod descriptors;
 mod flag_values;
 mod flags;
 mod http;

@@ -11,7 +11,6 @@ use crate::flags::Serve;
 use crate::listener::{Connections, Listener};
 use crate::tls::{Port, Tls};
 
-const CONNECTIONS: usize = 1024;
 const SHORTEST_SECRET: usize = 16;
 
 fn secret(flags: &Serve) -> &str {
@@ -54,10 +53,11 @@ pub(crate) async fn options(
     flags: &Serve,
     tls: &Tls<'_>,
     streams: SocketAddr,
+    connections: usize,
 ) -> Result<Option<Options>, String> {
     let member = &flags.member;
     let Some(listen) = member.cluster_listen else { return Ok(None) };
-    let listener = Listener::bind("cluster-listen", listen, Arc::new(Semaphore::new(CONNECTIONS)))?;
+    let listener = Listener::bind("cluster-listen", listen, Arc::new(Semaphore::new(connections)))?;
     let address = member.cluster_advertise.clone().unwrap_or_else(|| listener.address.to_string());
 
     let mut join = member.join.clone();

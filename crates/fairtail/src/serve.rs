@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use fairtail_broker::queue::Granted;
 use fairtail_broker::users::{Exposure, User};
-use fairtail_broker::{Broker, Durability, Limits, Options, StartError, Store, cluster};
+use fairtail_broker::{
+    Broker, ClientMemory, Durability, Limits, Options, StartError, Store, cluster,
+};
 use fairtail_sqs::Definition;
 use fairtail_stream::Address;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::admin::Admin;
+use crate::descriptors::Descriptors;
 use crate::flags::{self, Serve};
 use crate::listener::{Connections, Listener};
 use crate::preflight::{check_without_users, exposed_port, is_loopback};
@@ -26,7 +28,6 @@ const TIME_FOR_CLIENTS: Duration = Duration::from_secs(3);
 const TIME_FOR_LOGS: Duration = Duration::from_secs(15);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const LOWEST_PRIORITY: i32 = 19;
-const ADMIN_CONNECTIONS: usize = 256;
 
 /// For flags that have passed [`crate::preflight::check`].
 pub(crate) fn run(flags: &Serve) -> Result<(), String> {
@@ -58,24 +59,26 @@ async fn serve(
     guest: impl AsyncFnOnce(Arc<Broker>) -> Result<(), String>,
 ) -> Result<(), String> {
     let mut signalled = std::pin::pin!(signalled()?);
-    let places = Arc::new(Semaphore::new(connection_limit(flags.limits.max_connections)));
+    let descriptors = Descriptors::share_out(flags.limits.max_connections);
+    let memory = ClientMemory::new(flags.limits.max_client_memory);
+    let places = Arc::new(Semaphore::new(descriptors.clients));
     let metrics = crate::metrics::Metrics::new(places.clone());
     let tls = Tls::start(&flags.tls, flags.limits.handshake_timeout)?;
     let bind = Listener::bind;
     let sqs = bind("sqs-listen", flags.sqs_listen, places.clone())?;
     let stream = bind("stream-listen", flags.stream_listen, places)?;
     let admin =
-        bind("admin-listen", flags.admin_listen, Arc::new(Semaphore::new(ADMIN_CONNECTIONS)))?;
+        bind("admin-listen", flags.admin_listen, Arc::new(Semaphore::new(descriptors.admin)))?;
     let addresses = (sqs.address, stream.address, admin.address);
 
-    let cluster = member::options(flags, &tls, stream.address).await?;
+    let cluster = member::options(flags, &tls, stream.address, descriptors.cluster).await?;
     let cluster_address = cluster.as_ref().map(|cluster| cluster.member.address.clone());
     let advertised = member::stream_address(flags, stream.address, cluster_address.as_deref());
 
     let api = Arc::new(Admin::new(is_loopback(flags.admin_listen) && !flags.insecure, metrics));
-    serve_admin(admin, tls.gate(Port::Admin), flags, api.clone());
+    serve_admin(admin, tls.gate(Port::Admin), flags, api.clone(), memory.clone());
     let broker = tokio::select! {
-        started = Broker::start(options(flags, store, cluster)) => started.map_err(|error| error.to_string())?,
+        started = Broker::start(options(flags, store, cluster, descriptors.logs)) => started.map_err(|error| error.to_string())?,
         () = &mut signalled => return Ok(()),
     };
     tokio::select! {
@@ -94,8 +97,8 @@ async fn serve(
         () = &mut signalled => return Ok(()),
     }
     let clients = Connections::default();
-    serve_sqs(sqs, tls.gate(Port::Sqs), flags, &broker, &clients);
-    serve_streams(stream, tls.gate(Port::Stream), advertised, flags, &broker, &clients);
+    serve_sqs(sqs, tls.gate(Port::Sqs), flags, &broker, &memory, &clients);
+    serve_streams(stream, tls.gate(Port::Stream), advertised, flags, &broker, &memory, &clients);
     api.set_ready(Some(broker.clone()));
     let version = env!("CARGO_PKG_VERSION");
     let (sqs, stream, admin) = addresses;
@@ -148,7 +151,12 @@ async fn declare(queues: &[Definition], broker: &Arc<Broker>) -> Result<(), Stri
     Ok(())
 }
 
-fn options(flags: &Serve, store: Option<Store>, cluster: Option<cluster::Options>) -> Options {
+fn options(
+    flags: &Serve,
+    store: Option<Store>,
+    cluster: Option<cluster::Options>,
+    open_files: usize,
+) -> Options {
     let flags::Limits { max_logs, max_tenants, max_in_flight, .. } = flags.limits;
     Options {
         virtual_hosts: flags.virtual_hosts.clone(),
@@ -168,31 +176,34 @@ fn options(flags: &Serve, store: Option<Store>, cluster: Option<cluster::Options
             Some(_) if flags.insecure => Exposure::Insecure,
             Some(_) => Exposure::Network,
         },
-        limits: Limits { logs: max_logs, tenants: max_tenants, in_flight: max_in_flight },
+        limits: Limits {
+            logs: max_logs,
+            tenants: max_tenants,
+            in_flight: max_in_flight,
+            open_files,
+        },
     }
 }
 
-/// Raises the limit on open files as far as it goes, and leaves a fifth of it to the logs: one
-/// that cannot open its segment stops.
-fn connection_limit(wanted: u32) -> usize {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(1 << 20)), maximum });
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    u64::from(wanted).min(files / 5 * 4) as usize
-}
-
-fn serve_admin(listener: Listener, gate: Gate, flags: &Serve, admin: Arc<Admin>) {
+fn serve_admin(
+    listener: Listener,
+    gate: Gate,
+    flags: &Serve,
+    admin: Arc<Admin>,
+    memory: Arc<ClientMemory>,
+) {
     // It answers until the process ends.
     let connections = Connections::default();
     let (never, head_timeout) = (connections.stopping.clone(), flags.limits.handshake_timeout);
     listener.serve(&connections, move |socket| {
         let (admin, gate, never) = (admin.clone(), gate.clone(), never.clone());
+        let account = memory.account();
         async move {
             let Some((socket, since)) = gate.open(socket, &never).await else { return };
             let admin = &admin;
             let respond =
                 |request| async move { (admin.handle(request).await, Granted::default()) };
-            http::serve(socket, since, head_timeout, &never, respond).await;
+            http::serve(socket, since, head_timeout, &never, &account, respond).await;
         }
     });
 }
@@ -202,23 +213,29 @@ fn serve_sqs(
     gate: Gate,
     flags: &Serve,
     broker: &Arc<Broker>,
+    memory: &Arc<ClientMemory>,
     clients: &Connections,
 ) {
     let (max_body, address) = (flags.limits.max_http_body as usize, listener.address.to_string());
     let server = Arc::new(fairtail_sqs::Server::new(
         broker.clone(),
         max_body,
+        memory,
         address,
         flags.sqs_advertise.clone(),
         flags.tls.covers(Port::Sqs),
     ));
     let (stopping, head_timeout) = (clients.stopping.clone(), flags.limits.handshake_timeout);
+    let memory = memory.clone();
     listener.serve(clients, move |socket| {
         let (server, gate, stopping) = (server.clone(), gate.clone(), stopping.child_token());
+        let account = memory.account();
         async move {
             let Some((socket, since)) = gate.open(socket, &stopping).await else { return };
-            http::serve(socket, since, head_timeout, &stopping, |request| server.handle(request))
-                .await
+            http::serve(socket, since, head_timeout, &stopping, &account, |request| {
+                server.handle(request)
+            })
+            .await
         }
     });
 }
@@ -229,10 +246,12 @@ fn serve_streams(
     advertised: Option<Address>,
     flags: &Serve,
     broker: &Arc<Broker>,
+    memory: &Arc<ClientMemory>,
     clients: &Connections,
 ) {
     let server = Arc::new(fairtail_stream::Server {
         broker: broker.clone(),
+        memory: memory.clone(),
         max_frame: flags.limits.max_stream_frame,
         handshake_timeout: flags.limits.handshake_timeout,
         consumer_update_timeout: flags.limits.consumer_update_timeout,

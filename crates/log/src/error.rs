@@ -36,10 +36,22 @@ impl Error {
     }
 
     /// Whether the disk was full. After a failed sync that is not all there is to know.
-    pub fn is_out_of_space(&self) -> bool {
+    fn is_out_of_space(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { action, source, .. }
             if *action != "sync" && matches!(source.kind(), StorageFull | QuotaExceeded))
+    }
+
+    /// Only opening a file fails in this way, so nothing that was written is in doubt.
+    pub fn is_out_of_descriptors(&self) -> bool {
+        use rustix::io::Errno;
+        matches!(self, Self::Io { source, .. }
+            if matches!(Errno::from_io_error(source), Some(Errno::MFILE | Errno::NFILE)))
+    }
+
+    /// Whether a log that this has stopped can be opened again, once the shortage is over.
+    pub fn is_shortage(&self) -> bool {
+        self.is_out_of_space() || self.is_out_of_descriptors()
     }
 
     pub fn io(action: &'static str, path: &Path, source: io::Error) -> Self {

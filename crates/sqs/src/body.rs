@@ -18,7 +18,6 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// The limit on connections bounds these.
 const FREE_BYTES: usize = 32 * 1024;
-const POOL_BYTES: usize = 128 << 20;
 
 pub(crate) struct Bodies {
     largest: usize,
@@ -34,9 +33,9 @@ pub(crate) struct Room<'a> {
 }
 
 impl Bodies {
-    pub(crate) fn new(largest: usize) -> Self {
+    pub(crate) fn new(largest: usize, in_all: usize) -> Self {
         let (arrived, reserved) =
-            (Semaphore::new(POOL_BYTES), Semaphore::new(POOL_BYTES.max(largest)));
+            (Semaphore::new(in_all / 2), Semaphore::new((in_all / 2).max(largest)));
         Self { largest, arrived, reserved }
     }
 

@@ -26,8 +26,8 @@ mod xml;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fairtail_broker::Broker;
 use fairtail_broker::queue::Granted;
+use fairtail_broker::{Broker, ClientMemory};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, ORIGIN};
@@ -61,13 +61,14 @@ impl Server {
     pub fn new(
         broker: Arc<Broker>,
         max_body: usize,
+        memory: &ClientMemory,
         address: String,
         advertised: Option<String>,
         has_tls: bool,
     ) -> Self {
         Self {
             broker,
-            bodies: Bodies::new(max_body),
+            bodies: Bodies::new(max_body, memory.for_bodies()),
             keys: Keys::default(),
             address,
             advertised,

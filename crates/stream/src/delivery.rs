@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use fairtail_broker::stream::{Enrolment, ReadError, Reader, Record, Stream};
+use futures_util::FutureExt;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -42,12 +43,14 @@ impl Delivery {
     async fn deliver(&self, mut reader: Reader) -> ReadError {
         let Self { credit, outbox, .. } = self;
         loop {
-            // Nothing is read until there is credit for it, and a stalled consumer holds no memory.
-            if timeout(STALLED_AFTER, credit.acquire()).await.is_err() {
-                reader.rest();
-                drop(credit.acquire().await);
+            // Nothing is read until there is credit for it.
+            drop(self.wait(&mut reader, credit.acquire()).await);
+            // While memory is tight, the connection has one chunk under way at a time.
+            let is_tight = outbox.account.is_tight();
+            if is_tight {
+                self.wait(&mut reader, outbox.reserve_delivery(usize::MAX)).await;
             }
-            let most = credit.available_permits();
+            let most = if is_tight { 1 } else { credit.available_permits() };
             let bytes = match reader.fill(most).await {
                 Ok(bytes) => bytes as usize,
                 Err(ReadError::Passing(error)) => {
@@ -57,15 +60,35 @@ impl Delivery {
                 }
                 Err(error) => return error,
             };
-            let Ok(reserved) = timeout(STALLED_AFTER, outbox.reserve_delivery(bytes)).await else {
-                reader.rest();
-                outbox.reserve_delivery(bytes).await;
-                continue;
-            };
-            let records = reader.take(most);
-            credit.forget_permits(records.len());
-            reserved.send_parts(self.frames(records));
+            let reserved = self.wait(&mut reader, outbox.reserve_delivery(bytes)).await;
+            let mut records = reader.take(most);
+            if is_tight {
+                // Or the chunk would keep in memory all that was read with it.
+                for Record { payload, .. } in &mut records {
+                    payload.data = Bytes::copy_from_slice(&payload.data);
+                }
+            }
+            if !records.is_empty() {
+                credit.forget_permits(records.len());
+                reserved.send_parts(self.frames(records));
+            }
         }
+    }
+
+    /// Waits for the client. The reader keeps what it has read only for a while, and only if the
+    /// node can spare the memory.
+    async fn wait<T>(&self, reader: &mut Reader, client: impl Future<Output = T>) -> T {
+        let mut client = std::pin::pin!(client);
+        if let Some(ready) = client.as_mut().now_or_never() {
+            return ready;
+        }
+        if let Some(_lent) = self.outbox.account.borrow(reader.kept_bytes() as usize)
+            && let Ok(ready) = timeout(STALLED_AFTER, &mut client).await
+        {
+            return ready;
+        }
+        reader.rest();
+        client.await
     }
 
     fn frames(&self, records: Vec<Record>) -> Vec<Bytes> {

@@ -4,6 +4,7 @@
 use std::io;
 
 use bytes::Buf;
+use fairtail_broker::{Account, Held, Lent};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::code::{Code, Fault};
@@ -17,11 +18,20 @@ pub(crate) struct Frames<R> {
     buffer: Vec<u8>,
     /// Where the frames that have not been taken start.
     start: usize,
+    account: Option<Account>,
+    /// One of these covers a buffer that has grown.
+    lent: Option<Lent>,
+    held: Option<Held>,
 }
 
 impl<R: AsyncRead + Unpin> Frames<R> {
     pub(crate) fn new(reader: R) -> Self {
-        Self { reader, buffer: Vec::with_capacity(SMALLEST_BUFFER), start: 0 }
+        let (start, account, lent, held) = Default::default();
+        Self { reader, buffer: Vec::with_capacity(SMALLEST_BUFFER), start, account, lent, held }
+    }
+
+    pub(crate) fn charge_to(&mut self, account: Account) {
+        self.account = Some(account);
     }
 
     /// The next frame without its length, if all of it has arrived.
@@ -47,9 +57,11 @@ impl<R: AsyncRead + Unpin> Frames<R> {
     pub(crate) async fn fill(&mut self) -> io::Result<()> {
         let capacity = self.buffer.capacity();
         let was_full = self.buffer.len() == capacity;
-        self.buffer.drain(..std::mem::take(&mut self.start));
+        let taken = self.buffer.drain(..std::mem::take(&mut self.start)).len();
         if was_full && (capacity < BUSY_BUFFER || self.buffer.len() > capacity / 2) {
-            self.buffer.reserve_exact(2 * capacity - self.buffer.len());
+            self.resize(2 * capacity);
+        } else if taken > 0 && self.held.is_some() {
+            self.resize(capacity);
         }
         match self.reader.read_buf(&mut self.buffer).await? {
             0 => Err(io::ErrorKind::UnexpectedEof.into()),
@@ -57,10 +69,28 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         }
     }
 
+    /// On a node with no memory to spare, the buffer gets only what its one frame needs.
+    fn resize(&mut self, mut capacity: usize) {
+        if let Some(account) = &self.account {
+            (self.lent, self.held) = (None, None);
+            self.lent = account.borrow(capacity);
+            if self.lent.is_none() {
+                capacity = capacity.min(2 * self.buffer.len()).max(SMALLEST_BUFFER);
+                self.held = (capacity > SMALLEST_BUFFER).then(|| account.hold(capacity));
+            }
+        }
+        if capacity < self.buffer.capacity() {
+            // An allocator need not give back what a vector shrinks by.
+            self.buffer = self.buffer.clone();
+        }
+        self.buffer.reserve_exact(capacity - self.buffer.len());
+    }
+
     /// Gives back the memory of a connection that has gone quiet.
     pub(crate) fn rest(&mut self) {
         if self.unread_bytes() == 0 {
             (self.buffer, self.start) = (Vec::with_capacity(SMALLEST_BUFFER), 0);
+            (self.lent, self.held) = (None, None);
         }
     }
 

@@ -25,7 +25,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairtail_broker::Broker;
+use fairtail_broker::{Broker, ClientMemory};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -57,6 +57,7 @@ pub struct Address {
 
 pub struct Server {
     pub broker: Arc<Broker>,
+    pub memory: Arc<ClientMemory>,
     /// The largest frame that is taken, and offered in Tune.
     pub max_frame: u32,
     pub handshake_timeout: Duration,
@@ -83,13 +84,16 @@ impl Server {
             .run_until_cancelled(timeout_at(connected_at + self.handshake_timeout, greeting));
         let Some(Ok(Some((tuning, host, access)))) = greeting.await else { return };
 
-        let (outbox, outgoing) = outbox::new();
+        let account = self.memory.account();
+        frames.charge_to(account.clone());
+        let (outbox, outgoing) = outbox::new(account.clone());
         let mut writing = std::pin::pin!(outgoing.write_to(writer, tuning.heartbeat));
         let access = watch::Sender::new(access);
         let session = Session::new(self, host, &access, outbox, client, advertised);
         tokio::select! {
             () = session.run(&mut frames, tuning) => {}
             _ = &mut writing => return,
+            () = account.evicted() => return,
         }
         // Closing with input unread would reset the connection, and the client could lose
         // the frames that say why it ended.

@@ -1,13 +1,15 @@
 //! The frames on their way to one client, written many at a time and without a copy.
 //!
 //! Each holds a permit until the socket has taken it, which bounds the channel. A client that
-//! stops reading therefore stalls its own deliveries and requests, and nobody else's.
+//! stops reading therefore stalls its own deliveries and requests, and nobody else's. What all
+//! outboxes hold together is bounded through their accounts.
 
 use std::io::{self, IoSlice};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use fairtail_broker::{Account, Held};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
@@ -22,7 +24,7 @@ const ITEMS_A_WRITE: usize = 128;
 
 struct Item {
     parts: Parts,
-    _permit: Option<OwnedSemaphorePermit>,
+    _room: Option<(OwnedSemaphorePermit, Held)>,
 }
 
 enum Parts {
@@ -37,21 +39,23 @@ pub(crate) struct Outbox {
     sender: mpsc::UnboundedSender<Item>,
     requests: Arc<Semaphore>,
     deliveries: Arc<Semaphore>,
+    pub account: Account,
 }
 
 /// A place in the outbox, for a frame that will be ready later.
 pub(crate) struct Reserved {
     sender: mpsc::UnboundedSender<Item>,
     permit: OwnedSemaphorePermit,
+    account: Account,
 }
 
 pub(crate) struct Outgoing(mpsc::UnboundedReceiver<Item>);
 
-pub(crate) fn new() -> (Outbox, Outgoing) {
+pub(crate) fn new(account: Account) -> (Outbox, Outgoing) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let [requests, deliveries] =
         [REQUEST_WINDOW, DELIVERY_WINDOW].map(Semaphore::new).map(Arc::new);
-    (Outbox { sender, requests, deliveries }, Outgoing(receiver))
+    (Outbox { sender, requests, deliveries, account }, Outgoing(receiver))
 }
 
 async fn acquire(window: &Arc<Semaphore>, bytes: usize, size: usize) -> OwnedSemaphorePermit {
@@ -62,7 +66,7 @@ async fn acquire(window: &Arc<Semaphore>, bytes: usize, size: usize) -> OwnedSem
 impl Outbox {
     pub(crate) async fn reserve(&self, bytes: usize) -> Reserved {
         let permit = acquire(&self.requests, bytes, REQUEST_WINDOW).await;
-        Reserved { sender: self.sender.clone(), permit }
+        Reserved { sender: self.sender.clone(), permit, account: self.account.clone() }
     }
 
     pub(crate) async fn send(&self, frame: Frame) {
@@ -72,7 +76,7 @@ impl Outbox {
 
     pub(crate) async fn reserve_delivery(&self, bytes: usize) -> Reserved {
         let permit = acquire(&self.deliveries, bytes, DELIVERY_WINDOW).await;
-        Reserved { sender: self.sender.clone(), permit }
+        Reserved { sender: self.sender.clone(), permit, account: self.account.clone() }
     }
 
     /// Returns when every response and confirm that is owed has been written.
@@ -81,17 +85,22 @@ impl Outbox {
     }
 
     pub(crate) fn close_with(&self, frame: Bytes) {
-        let _ = self.sender.send(Item { parts: Parts::Last(frame), _permit: None });
+        let _ = self.sender.send(Item { parts: Parts::Last(frame), _room: None });
     }
 }
 
 impl Reserved {
     pub(crate) fn send(self, frame: Bytes) {
-        let _ = self.sender.send(Item { parts: Parts::One(frame), _permit: Some(self.permit) });
+        self.put(frame.len(), Parts::One(frame));
     }
 
     pub(crate) fn send_parts(self, parts: Vec<Bytes>) {
-        let _ = self.sender.send(Item { parts: Parts::Many(parts), _permit: Some(self.permit) });
+        self.put(parts.iter().map(Bytes::len).sum(), Parts::Many(parts));
+    }
+
+    fn put(self, bytes: usize, parts: Parts) {
+        let held = self.account.hold(LEAST_CHARGE + bytes);
+        let _ = self.sender.send(Item { parts, _room: Some((self.permit, held)) });
     }
 }
 
@@ -144,6 +153,7 @@ async fn write_items(writer: &mut (impl AsyncWrite + Unpin), items: &[Item]) -> 
 
 #[cfg(test)]
 mod tests {
+    use fairtail_broker::ClientMemory;
     use futures_util::FutureExt;
     use tokio::io::BufWriter;
 
@@ -151,7 +161,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_writer_that_buffers_holds_nothing_back() {
-        let ((outbox, outgoing), mut writer) = (new(), BufWriter::new(Vec::new()));
+        let ((outbox, outgoing), mut writer) =
+            (new(ClientMemory::new(1 << 20).account()), BufWriter::new(Vec::new()));
         outbox.reserve(5).await.send(Bytes::from("frame"));
         assert!(outgoing.write_to(&mut writer, None).now_or_never().is_none());
         assert_eq!(writer.get_ref(), b"frame");

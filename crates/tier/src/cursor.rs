@@ -58,14 +58,25 @@ pub struct Cursor {
     /// The piece that `ready` came from.
     held: Option<(Arc<Fetched>, OwnedSemaphorePermit)>,
     read_bytes: u64,
+    /// One record of a read keeps all of it in memory.
+    last_read_bytes: u64,
     ahead: Option<ReadAhead>,
 }
 
 impl Cursor {
     /// Starts at the record that holds `offset`.
     pub fn new(tier: Arc<Tier>, view: Arc<LogView>, offset: u64) -> Self {
-        let (ready, held, ahead) = Default::default();
-        Self { tier, view, next_offset: offset, ready, held, read_bytes: FIRST_READ_BYTES, ahead }
+        let (ready, held, last_read_bytes, ahead) = Default::default();
+        Self {
+            tier,
+            view,
+            next_offset: offset,
+            ready,
+            held,
+            read_bytes: FIRST_READ_BYTES,
+            last_read_bytes,
+            ahead,
+        }
     }
 
     /// Waits until there are records to take, and returns the size of those that
@@ -85,6 +96,7 @@ impl Cursor {
                     (Target::Offset(self.next_offset), Amount::Bytes(self.read_bytes));
                 let records = self.tier.read(&self.view, target, amount).await?;
                 self.accept(&records);
+                self.last_read_bytes = records.iter().map(Record::size).sum();
                 self.read_bytes = (2 * self.read_bytes).min(LARGEST_READ_BYTES);
             }
         }
@@ -104,6 +116,11 @@ impl Cursor {
             bytes += record.size();
             wants_more
         })
+    }
+
+    /// About how much memory it keeps, besides what it has read ahead in the store.
+    pub fn kept_bytes(&self) -> u64 {
+        if self.ready.is_empty() || self.held.is_some() { 0 } else { self.last_read_bytes }
     }
 
     /// Gives back all the memory that it holds, because its consumer has stalled.

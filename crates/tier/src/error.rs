@@ -34,9 +34,10 @@ impl Error {
         matches!(self, Self::Absent(_)) || matches!(self, Self::Disk(error) if error.is_not_found())
     }
 
-    /// Whether the store failed in a way that may mend by itself.
+    /// Whether the store or the system failed in a way that may mend by itself.
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::Store { .. })
+            || matches!(self, Self::Disk(error) if error.is_out_of_descriptors())
     }
 
     /// Whether stored data is lost or spoilt, so that trying again will not help.

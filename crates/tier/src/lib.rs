@@ -54,6 +54,7 @@ pub struct Tier {
     store: Option<Store>,
     local: LocalCache,
     caches: reader::Caches,
+    disk_reads: reader::DiskReads,
     recent: Arc<view::RecentBudget>,
     fetches: fetch::Fetches,
     read_ahead: cursor::ReadAheadBudget,
@@ -64,11 +65,12 @@ pub struct Tier {
 impl Tier {
     /// `local_cache` is the disk space kept for segments that the store already holds.
     pub fn new(store: Option<Store>, local_cache: u64) -> Self {
-        let (caches, recent, fetches, read_ahead, warm, slots) = Default::default();
+        let (caches, disk_reads, recent, fetches, read_ahead, warm, slots) = Default::default();
         Self {
             store,
             local: LocalCache::new(local_cache),
             caches,
+            disk_reads,
             recent,
             fetches,
             read_ahead,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use fairtail_log::{Damage, LogId, Millis, Outline, Record, Span, Target};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::manifest::{self, Extent, Node};
 use crate::name::Name;
@@ -62,6 +63,23 @@ impl<K> Weighter<K, Arc<Outline>> for ByMemory {
 impl<K> Weighter<K, Arc<[Record]>> for ByMemory {
     fn weight(&self, _: &K, records: &Arc<[Record]>) -> u64 {
         records.iter().map(|record| record.size() + size_of::<Record>() as u64).sum()
+    }
+}
+
+/// Keeps the disk from running far ahead of the tasks that take what it has read.
+pub(crate) struct DiskReads(Semaphore);
+
+impl Default for DiskReads {
+    fn default() -> Self {
+        Self(Semaphore::new(Self::BYTES as usize))
+    }
+}
+
+impl DiskReads {
+    const BYTES: u64 = 32 << 20;
+
+    async fn room(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
+        self.0.acquire_many(bytes.min(Self::BYTES) as u32).await.ok()
     }
 }
 
@@ -147,6 +165,7 @@ impl Tier {
                     .await?
                     .records());
             }
+            let _room = self.disk_reads.room(range.end - range.start).await;
             let dir = view.dir().clone();
             Ok(blocking(move || dir.read_records(segment, range)).await?.into())
         };

@@ -129,6 +129,12 @@ impl Reader {
         records
     }
 
+    /// About how much memory [`Self::rest`] would give back.
+    pub fn kept_bytes(&self) -> u64 {
+        let fetched = if self.fetched.is_empty() { 0 } else { FETCH_BYTES };
+        self.cursor.as_ref().map_or(fetched, Cursor::kept_bytes)
+    }
+
     /// Gives back all the memory that it holds, because its consumer has stalled.
     pub fn rest(&mut self) {
         self.next_offset = self.place();
