@@ -90,7 +90,9 @@ def soak(cluster: Cluster, store: Proxy, bucket: Path, minutes: float, seed: int
     history = workload.finish()
     wrong = {kind: cases[:5] for kind, cases in history.faults().items()}
     print(f"\nCame and went: {', '.join(f'{n:,} {what}' for what, n in workload.done.items())}.")
-    print(f"Checked {len(history.acknowledged):,} acknowledged writes. Wrong: {wrong or 'nothing'}.")
+    print(
+        f"Checked {len(history.acknowledged):,} acknowledged writes. Wrong: {wrong or 'nothing'}."
+    )
     print(f"Still growing: {'; '.join(growing(periods)) or 'nothing'}.")
     return not wrong and not growing(periods)
 

@@ -3,10 +3,10 @@
 import socket
 from collections import Counter, deque
 from typing import Any, Self
-from urllib.request import urlopen
 
 from harness import wire
 from harness.cluster import Member
+from harness.sqs import request
 from harness.workload import Workload
 
 BODY = "x" * 1000
@@ -73,17 +73,16 @@ class Churn(Workload):
     def _connections(self, node: Member) -> None:
         """They end in the middle of a request, of a long poll and of a handshake."""
         self._rest(2)
-        poll = b'{"QueueUrl": "queue-0", "WaitTimeSeconds": 20, "VisibilityTimeout": 1}'
-        head = b"POST / HTTP/1.1\r\nHost: soak\r\nX-Amz-Target: AmazonSQS.ReceiveMessage\r\n"
-        head += b"Content-Type: application/x-amz-json-1.0\r\nContent-Length: %d\r\n\r\n" % len(poll)
-        sqs_port = int(node.sqs_address.rpartition(":")[2])
-        for port, data in [(sqs_port, head), (sqs_port, head + poll), (node.stream_port, bytes(2))]:
+        poll = request(
+            "ReceiveMessage", QueueUrl="queue-0", WaitTimeSeconds=20, VisibilityTimeout=1
+        )
+        starts = (node.sqs_port, poll[:-9]), (node.sqs_port, poll), (node.stream_port, bytes(2))
+        for port, data in starts:
             with socket.create_connection(("127.0.0.1", port), self.patience) as connection:
                 connection.sendall(data)
                 self._rest(1)
             self.done["connections"] += 1
-        with urlopen(f"{node.admin_url}/metrics", timeout=self.patience) as page:
-            page.read()
+        node.metric("connections")
 
     def _queue(self, node: Member, made: deque[str]) -> None:
         name = self._rest(10)

@@ -5,6 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 from typing import Any, Self
+from urllib.request import urlopen
 
 from harness.process import DUMMY_KEYS, built, wait_for
 
@@ -41,6 +42,7 @@ class Node:
         self.stream_address: str = ready["stream"]
         self.sqs_url = f"http://{self.sqs_address}"
         self.admin_url = f"http://{ready['admin']}"
+        self.sqs_port = int(self.sqs_address.rpartition(":")[2])
         self.stream_port = int(self.stream_address.rpartition(":")[2])
         return self
 
@@ -55,6 +57,11 @@ class Node:
 
     def has_said(self, words: str) -> bool:
         return any(words in event["message"] for event in self.events())
+
+    def metric(self, name: str) -> float:
+        """One that has no labels."""
+        with urlopen(f"{self.admin_url}/metrics", timeout=30) as page:
+            return float(page.read().decode().partition(f"\nfairtail_{name} ")[2].split()[0])
 
     def is_running(self) -> bool:
         return self.process.poll() is None

@@ -5,6 +5,15 @@ import json
 from typing import Any
 
 
+def request(action: str, **members: Any) -> bytes:
+    """For a bare socket."""
+    body = json.dumps(members)
+    return (
+        f"POST / HTTP/1.1\r\nHost: localhost\r\nX-Amz-Target: AmazonSQS.{action}\r\n"
+        f"Content-Type: application/x-amz-json-1.0\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+    ).encode()
+
+
 class Sqs:
     def __init__(self, address: str, timeout: float = 60) -> None:
         self.connection = http.client.HTTPConnection(address, timeout=timeout)

@@ -99,10 +99,16 @@ def publish_frame(
 
 class Wire:
     def __init__(
-        self, node: Server, timeout: float = 30, login: tuple[str, str] = ("guest", "guest")
+        self,
+        node: Server,
+        timeout: float = 30,
+        login: tuple[str, str] = ("guest", "guest"),
+        connection: socket.socket | None = None,
     ) -> None:
         self.login = "\0".join(["", *login]).encode()
-        self.socket = socket.create_connection(("127.0.0.1", node.stream_port), timeout=timeout)
+        self.socket = connection or socket.create_connection(
+            ("127.0.0.1", node.stream_port), timeout=timeout
+        )
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.input = self.socket.makefile("rb")
         self.skipped: deque[tuple[int, bytes]] = deque()

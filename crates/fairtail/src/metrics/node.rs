@@ -21,9 +21,11 @@ pub(super) fn write(page: &mut Page, figures: &Figures, node: NodeId, connection
     };
     let lag = uploads().map(|(lag, _)| lag).max().unwrap_or_default();
     let backlog: u64 = uploads().map(|(_, bytes)| bytes).sum();
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
     for (name, help, value) in [
         ("connections", "Open SQS and stream connections.", connections.open as f64),
         ("connections_limit", "The most that there may be.", connections.most as f64),
+        ("tasks", "Tasks that serve clients and logs.", tasks as f64),
         ("cluster_majority", "1 if this node reaches a majority.", figures.has_majority.into()),
         ("cluster_members", "Nodes in the cluster.", figures.members as f64),
         ("cluster_members_up", "Nodes in reach, with this one.", figures.members_up as f64),
