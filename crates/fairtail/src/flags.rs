@@ -131,11 +131,11 @@ pub(crate) struct Limits {
     /// Messages in flight, in one queue
     #[arg(long, value_name = "N", default_value = "1000000", value_parser = value_parser!(u64).range(1..))]
     pub max_in_flight: u64,
-    /// Connections of both protocols together; at most four fifths of the limit on open files
+    /// Connections of both protocols together; fewer if the limit on open files is low
     #[arg(long, value_name = "N", default_value = "50000", value_parser = value_parser!(u32).range(1..))]
     pub max_connections: u32,
     /// The memory for requests that clients have not finished, and replies that they have not read
-    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = memory_size)]
+    #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = memory_size)]
     pub max_client_memory: usize,
     /// The body of an HTTP request
     #[arg(long, value_name = "SIZE", default_value = "8MiB", value_parser = buffer_size)]
