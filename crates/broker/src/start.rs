@@ -2,6 +2,7 @@
 //! replica that the catalogue gives it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fairtail_cluster::catalogue::{self, Catalogue, Change, Command, FOUNDER};
 use fairtail_cluster::net::Network;
@@ -20,6 +21,7 @@ use crate::{Broker, Options, StartError, cluster, ownership, random};
 
 /// A restore finds only the logs that the stored catalogue names, and it changes seldom.
 const CATALOGUE_UPLOAD_INTERVAL: Millis = 1000;
+const TRIM_CACHES_EVERY: Duration = Duration::from_secs(60);
 
 impl Broker {
     /// A member of a cluster waits here until a majority is up.
@@ -128,6 +130,7 @@ impl Broker {
         broker.network.provide(broker.clone());
         broker.adopt_roster();
         tokio::spawn(broker.clone().take_notices(notices));
+        tokio::spawn(trim_caches(broker.host.tier.clone()));
         if let Some((member, replace_after)) = member {
             broker.enter(&member).await?;
             tokio::spawn(broker.clone().watch_majority());
@@ -140,6 +143,13 @@ impl Broker {
         broker.host_replicas().await;
         broker.network.set_presence(Presence::Serving);
         Ok(broker)
+    }
+}
+
+async fn trim_caches(tier: Arc<Tier>) {
+    loop {
+        tokio::time::sleep(TRIM_CACHES_EVERY).await;
+        tier.trim_caches();
     }
 }
 

@@ -93,6 +93,13 @@ pub(crate) enum Amount {
 }
 
 impl Tier {
+    /// Gives back the memory of cached messages, which are seldom read twice. It is to be called
+    /// about once a minute, and spares the pieces of a backlog that were used in between.
+    pub fn trim_caches(&self) {
+        self.caches.blocks.retain(|_, _| false);
+        self.warm.trim();
+    }
+
     /// The record that holds `offset`, unless it is outside what the log keeps.
     pub async fn record_at(&self, view: &LogView, offset: u64) -> Result<Option<Record>, Error> {
         let records = match self.warm_records(view, offset) {

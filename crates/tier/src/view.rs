@@ -15,6 +15,8 @@ use crate::{Edit, Manifest, Tier};
 
 const RECENT_BYTES_A_LOG: u64 = 4 << 20;
 const RECENT_BYTES_A_NODE: u64 = 64 << 20;
+/// A slow log would otherwise fill its share with what its readers have long passed.
+const RECENT_FOR: Millis = 30_000;
 
 /// Counts the newest records that the node's logs keep in memory for readers of their tails.
 #[derive(Default)]
@@ -126,7 +128,11 @@ impl LogView {
             state.recent_bytes += record.size();
             self.budget.0.fetch_add(record.size(), Ordering::Relaxed);
             while (state.recent_bytes > RECENT_BYTES_A_LOG
-                || self.budget.0.load(Ordering::Relaxed) > RECENT_BYTES_A_NODE)
+                || self.budget.0.load(Ordering::Relaxed) > RECENT_BYTES_A_NODE
+                || state
+                    .recent
+                    .front()
+                    .is_some_and(|oldest| oldest.time + RECENT_FOR < record.time))
                 && let Some(oldest) = state.recent.pop_front()
             {
                 state.recent_bytes -= oldest.size();

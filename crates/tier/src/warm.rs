@@ -31,6 +31,7 @@ struct Pieces {
     by_offset: BTreeMap<(LogId, u64), Piece>,
     bytes: u64,
     uses: u64,
+    uses_at_last_trim: u64,
 }
 
 struct Piece {
@@ -72,6 +73,17 @@ impl Pieces {
         }
         self.bytes += piece.charge();
         self.by_offset.insert((log, piece.offsets.start), Piece { last_use: self.uses, ..piece });
+    }
+}
+
+impl Warm {
+    /// Drops the pieces that have not been used since the last call.
+    pub(crate) fn trim(&self) {
+        let pieces = &mut *self.0.lock();
+        pieces.uses += 1;
+        let since = std::mem::replace(&mut pieces.uses_at_last_trim, pieces.uses);
+        let unused = pieces.by_offset.extract_if(.., |_, piece| piece.last_use < since);
+        pieces.bytes -= unused.map(|(_, old)| old.charge()).sum::<u64>();
     }
 }
 
