@@ -11,6 +11,7 @@ mod local_cluster;
 mod output;
 mod parse;
 mod queues;
+mod repair;
 mod simulate;
 mod stream_login;
 mod streams;
