@@ -13,6 +13,7 @@ mod ownership;
 pub mod queue;
 mod rationed_disk;
 mod registry;
+mod repair;
 mod replicas;
 mod route;
 mod service;
@@ -39,6 +40,7 @@ pub use fairtail_cluster::{Clock, Durability};
 pub use fairtail_histogram::Histogram;
 pub use fairtail_tier::Store;
 pub use figures::{Figures, LogFigures, QueueFigures};
+pub use repair::Scrub;
 pub use table::{QueueOrder, QueueRow, StreamRow, Table};
 
 /// For the last answers to other nodes to leave.
@@ -83,6 +85,7 @@ pub struct Broker {
     streams: Arc<Pool<stream::StreamMachine>>,
     registry: registry::Registry,
     chores: replicas::Chores,
+    scrub: parking_lot::Mutex<Scrub>,
     transit: route::Transit,
     /// It reaches most of the catalogue's voters, and has caught up with them.
     is_in_majority: AtomicBool,

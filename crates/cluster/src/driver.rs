@@ -38,7 +38,7 @@ pub enum Output {
     /// The replica has stopped. If only for lack of space or descriptors, it can be opened and added again.
     Stopped {
         log: LogId,
-        is_out_of_space: bool,
+        is_shortage: bool,
     },
     /// The log's members are those of this version of its [`Intent`].
     Settled(LogId, u64),
@@ -84,8 +84,8 @@ impl<M: Machine> Slot<M> {
             && let Err(error) = action(group, turn)
         {
             tracing::error!(log = %group.id(), %error, "the log has stopped");
-            let (log, is_out_of_space) = (group.id(), error.is_shortage());
-            self.last_word = Some(Output::Stopped { log, is_out_of_space });
+            let (log, is_shortage) = (group.id(), error.is_shortage());
+            self.last_word = Some(Output::Stopped { log, is_shortage });
             let cause = Arc::<str>::from(error.to_string());
             group.close(&Error::Failed(cause.clone()), turn);
             self.group = Err(Error::Stopped(cause));

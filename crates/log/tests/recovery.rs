@@ -230,3 +230,43 @@ fn the_outline_finds_every_index_offset_and_time() {
         }
     }
 }
+
+#[test]
+fn what_a_failed_sync_left_only_in_the_cache_is_written_again() {
+    for seed in 0..20 {
+        let disk = Arc::new(MemoryDisk::default());
+        let dir = dir_on(disk.clone(), Path::new("/logs"));
+        let mut written = synced_log(&dir, &vec![Kind::Command; seed as usize % 3]);
+        let (mut log, _) = recover(&dir, 0).unwrap();
+        written.push(append(&mut log, 1, Kind::Command, &[1; 5000]));
+        disk.fail_next_sync();
+        assert!(log.flush(log.end().index).unwrap().run().is_err());
+
+        let (mut log, _) = recover(&dir, 0).unwrap();
+        written.push(append(&mut log, 2, Kind::Command, b"acknowledged"));
+        sync(&mut log);
+        disk.lose_power(&mut fastrand::Rng::with_seed(seed));
+        assert_eq!(recover(&dir, 0).unwrap().1, written);
+    }
+}
+
+#[test]
+fn a_full_disk_at_any_write_keeps_all_that_was_synced() {
+    let kinds = [Kind::Command, Kind::Command, Kind::Seal].repeat(3);
+    let written = synced_log(&memory_dir(), &kinds);
+    for writes in 0..kinds.len() as u64 + 3 {
+        let disk = Arc::new(MemoryDisk::default());
+        let dir = dir_on(disk.clone(), Path::new("/logs"));
+        let mut log = Log::empty(dir.clone(), Position::default());
+        disk.run_out_of_space_after(writes);
+        let outcome =
+            written.chunks(1).try_for_each(|record| log.append(record, 0).map(|()| sync(&mut log)));
+        assert!(outcome.unwrap_err().is_shortage());
+
+        let (mut revived, kept) = recover(&dir, log.synced()).unwrap();
+        revived.append(&written[kept.len()..], 0).unwrap();
+        sync(&mut revived);
+        disk.lose_power(&mut fastrand::Rng::with_seed(writes));
+        assert_eq!(recover(&dir, 0).unwrap().1, written);
+    }
+}
