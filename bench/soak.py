@@ -2,9 +2,11 @@
 anything that a node or the store holds does not level off."""
 
 import argparse
+import gc
 import itertools
 import os
 import random
+import shutil
 import sys
 import tempfile
 import time
@@ -80,6 +82,8 @@ def soak(cluster: Cluster, store: Proxy, bucket: Path, minutes: float, seed: int
             while not periods[-1] or time.monotonic() < began + 60 * length * period:
                 one_fault(cluster, store, chance)
                 count += 1
+                # Collecting the whole history would pause the relay, which is in this process.
+                gc.freeze()
                 workload.await_progress()
                 for _ in range(3):
                     time.sleep(2)
@@ -102,17 +106,20 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--seed", type=int, default=1)
     asked = parser.parse_args()
+    scratch = Path(tempfile.mkdtemp(prefix="fairtail-soak-"))
+    print(f"If it fails, the nodes' logs and data stay in {scratch}", file=sys.stderr)
     with (
-        tempfile.TemporaryDirectory() as scratch,
-        MinIO(Path(scratch, "minio")) as minio,
+        MinIO(scratch / "minio") as minio,
         Proxy(minio.address) as store,
         Relay() as relay,
         Cluster(
-            Path(scratch), *FLAGS, store="s3://bucket/soak", env=s3_at(store.address), relay=relay
+            scratch, *FLAGS, store="s3://bucket/soak", env=s3_at(store.address), relay=relay
         ) as cluster,
     ):
         bucket = minio.directory / "data" / "bucket"
-        sys.exit(not soak(cluster.grow(3), store, bucket, asked.minutes, asked.seed))
+        if not soak(cluster.grow(3), store, bucket, asked.minutes, asked.seed):
+            sys.exit(1)
+    shutil.rmtree(scratch)
 
 
 if __name__ == "__main__":

@@ -46,6 +46,7 @@ class Workload:
         self.threads: list[threading.Thread] = []
         self.crashes: list[BaseException] = []
         self.errors = 0
+        self.heard: set[tuple[str, str]] = set()
         # Clients leave this node, as a load balancer would have them.
         self.avoided: Member | None = None
 
@@ -72,13 +73,17 @@ class Workload:
 
     def await_progress(self) -> None:
         """Every writer gets an acknowledgement, with no node restarted for it."""
-        since, writers = time.monotonic(), len(self.queues) + 2 * len(self.streams)
+        self.heard.clear()
+        writers = {(queue, "sender") for queue in self.queues}
+        writers |= set(itertools.product(self.streams, ["named", "unnamed"]))
+        try:
+            wait_for(lambda: writers <= self.heard, 60, 0.1)
+        except TimeoutError:
+            raise TimeoutError(f"no progress for {writers - self.heard}") from None
 
-        def heard() -> bool:
-            acknowledged = self.history.acknowledgements()
-            return len({w[:2] for w, at in acknowledged if at > since}) == writers
-
-        wait_for(heard, 60, 0.1)
+    def _acknowledge(self, writes: list[Write]) -> None:
+        self.history.acknowledged.update(dict.fromkeys(writes, time.monotonic()))
+        self.heard.update((write.log, write.client) for write in writes)
 
     def _start(self, work: Callable[..., None], *arguments: Any) -> None:
         def run() -> None:
@@ -125,7 +130,7 @@ class Workload:
             for _ in self._turns(node):
                 writes = self._try(queue, "sender")
                 sqs.send(queue, [(f"tenant-{write.number % 3}", write.body) for write in writes])
-                self.history.acknowledged.update(dict.fromkeys(writes, time.monotonic()))
+                self._acknowledge(writes)
 
     def _take(self, sqs: Sqs, queue: str, percent_deleted: int) -> None:
         began = time.monotonic()
@@ -169,7 +174,7 @@ class Workload:
             if key == wire.CONFIRM:
                 ids = {n for (n,) in struct.iter_unpack(">Q", content[5:])}
                 confirmed = [write for write in unconfirmed if write.number in ids]
-                self.history.acknowledged.update(dict.fromkeys(confirmed, time.monotonic()))
+                self._acknowledge(confirmed)
                 unconfirmed[:] = [write for write in unconfirmed if write.number not in ids]
 
     def _read(self, node: Member, stream: str, position: list[int]) -> None:
