@@ -69,6 +69,7 @@ def idle_queues(directory: Path) -> Iterator[Row]:
         before, began = memory(node), time.monotonic()
         list(pool.map(create, range(CREATORS)))
         yield f"creating 10,000 queues, {CREATORS} at a time", time.monotonic() - began, 20, "s"
+        yield "the node's CPU time for that", cpu_seconds(node.process.pid), 20, "s"
         yield "their memory when idle", settled_memory(node) - before, 400, "MB"
         cpu = cpu_seconds(node.process.pid)
         time.sleep(IDLE_SECONDS)
@@ -79,15 +80,16 @@ def idle_queues(directory: Path) -> Iterator[Row]:
 def long_polls(directory: Path) -> Iterator[Row]:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with Node(directory) as node, contextlib.ExitStack() as stack:
+    with Node(directory, "--handshake-timeout=10m") as node, contextlib.ExitStack() as stack:
         Sqs(node.sqs_address).call("CreateQueue", QueueName="q")
         before, answered = memory(node), select.poll()
-        for _ in range(POLLS):
-            poll = stack.enter_context(socket.create_connection(("127.0.0.1", node.sqs_port)))
+        address = "127.0.0.1", node.sqs_port
+        polls = [stack.enter_context(socket.create_connection(address)) for _ in range(POLLS)]
+        wait_for(lambda: node.metric("connections") >= POLLS, pause=0.1)
+        for poll in polls:
             poll.sendall(request("ReceiveMessage", QueueUrl="q", WaitTimeSeconds=20))
             answered.register(poll, select.POLLIN)
-        wait_for(lambda: node.metric("connections") >= POLLS, pause=0.1)
-        time.sleep(2)
+        time.sleep(5)
         more = memory(node) - before
         assert not answered.poll(0), "some polls were not waiting"
         yield "10,000 waiting long polls", more, 300, "MB"

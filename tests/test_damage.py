@@ -55,7 +55,9 @@ def files_of(*directories):
 def test_a_segment_is_repaired_from_the_store_when_it_is_read(start, directory):
     fill(node := start(directory.flag), messages=SENT)
     node.restart()
-    sound = {path: path.read_bytes() for path in (holding(node.data, SENT[n]) for n in (0, 2, 4, 6))}
+    sound = {
+        path: path.read_bytes() for path in (holding(node.data, SENT[n]) for n in (0, 2, 4, 6))
+    }
     record, index, short, gone = sound
     flip(record, SENT[0])
     flip(index, at=-10)

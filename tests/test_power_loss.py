@@ -11,7 +11,6 @@ import pytest
 from buckets import unavailable
 from test_stores import complaints, verify
 from buckets import Directory
-from test_cluster_faults import await_progress
 
 from harness import wire
 from harness.cluster import Cluster
@@ -96,7 +95,7 @@ def test_power_cuts_lose_nothing_acknowledged(wired, seed, count, durability):
     workload = Workload(cluster.grow(count), queues=1, streams=1, seed=seed, patience=3)
     with workload, Churn(cluster) as churn:
         for n in range(CUTS):
-            await_progress(workload)
+            workload.await_progress()
             time.sleep(power.chance.uniform(0, 0.2))
             assert damage_seen_by(cluster) == []
             if durability == "os":
@@ -109,7 +108,7 @@ def test_power_cuts_lose_nothing_acknowledged(wired, seed, count, durability):
                     cluster.start_all()
                 power.cut(cluster.nodes, store.path)
             cluster.start_all()
-        await_progress(workload)
+        workload.await_progress()
         wait_for(lambda: churn.gone)
     history = workload.finish()
     assert history.faults() == {} and history.deleted

@@ -86,7 +86,8 @@ impl Listener {
                 }
                 let Ok(place) = place else { continue };
                 let _ = socket.set_nodelay(true);
-                let serving = serve(socket);
+                // Unboxed, the task would have room for it twice.
+                let serving = Box::pin(serve(socket));
                 tasks.spawn(async move {
                     serving.await;
                     drop(place);
