@@ -2,6 +2,7 @@
 //! replica that the catalogue gives it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fairtail_cluster::catalogue::{self, Catalogue, Change, Command, FOUNDER};
 use fairtail_cluster::net::Network;
@@ -11,6 +12,7 @@ use fairtail_tier::Tier;
 
 use crate::data_dir::{DataDir, Identity};
 use crate::queue::Receipts;
+use crate::rationed_disk::RationedDisk;
 use crate::registry::{Kind, Registry};
 use crate::repair::OtherNodes;
 use crate::replicas::Chores;
@@ -20,6 +22,7 @@ use crate::{Broker, Options, StartError, cluster, ownership, random};
 
 /// A restore finds only the logs that the stored catalogue names, and it changes seldom.
 const CATALOGUE_UPLOAD_INTERVAL: Millis = 1000;
+const TRIM_CACHES_EVERY: Duration = Duration::from_secs(60);
 
 impl Broker {
     /// A member of a cluster waits here until a majority is up.
@@ -32,7 +35,7 @@ impl Broker {
         let leaves_unsynced = options.cluster.is_some() && options.durability == Durability::Os;
         let host = Host {
             node: known.map_or(FOUNDER, |identity| identity.node),
-            disk: Arc::new(OsDisk),
+            disk: Arc::new(RationedDisk::new(Arc::new(OsDisk), options.limits.open_files)),
             logs_dir: data_dir.logs(),
             tier: Arc::new(Tier::new(options.store.take(), options.local_cache)),
             durability: options.durability,
@@ -144,6 +147,7 @@ impl Broker {
         broker.host.tier.repair_from(Box::new(OtherNodes(broker.clone())));
         broker.adopt_roster();
         tokio::spawn(broker.clone().take_notices(notices));
+        tokio::spawn(trim_caches(broker.host.tier.clone()));
         if let Some((member, replace_after)) = member {
             broker.enter(&member).await?;
             tokio::spawn(broker.clone().watch_majority());
@@ -156,6 +160,13 @@ impl Broker {
         broker.host_replicas().await;
         broker.network.set_presence(Presence::Serving);
         Ok(broker)
+    }
+}
+
+async fn trim_caches(tier: Arc<Tier>) {
+    loop {
+        tokio::time::sleep(TRIM_CACHES_EVERY).await;
+        tier.trim_caches();
     }
 }
 

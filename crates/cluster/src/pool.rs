@@ -28,7 +28,7 @@ type Task = Box<dyn FnOnce() + Send>;
 
 /// What the node must act on. A log tells of each once, until it is opened or placed again.
 pub enum Notice {
-    Stopped { log: LogId, is_out_of_space: bool },
+    Stopped { log: LogId, is_shortage: bool },
     Settled { log: LogId, placement: u64 },
 }
 
@@ -141,7 +141,7 @@ impl<M: Machine> Pool<M> {
     /// log are refused with the cause, and the node gets a [`Notice`].
     pub fn open(&self, log: LogId, machine: M) -> Result<Replica, Error> {
         let group = Group::open(self.host.clone(), log, machine, self.clock.now());
-        let is_out_of_space = group.as_ref().err().map(fairtail_log::Error::is_out_of_space);
+        let is_shortage = group.as_ref().err().map(fairtail_log::Error::is_shortage);
         let group = group.map_err(|error| Error::Stopped(error.to_string().into()));
         let replica = group.as_ref().map_err(Error::clone).map(|group| Replica {
             id: group.replica(),
@@ -149,8 +149,8 @@ impl<M: Machine> Pool<M> {
             leader: group.watch_leader(),
         });
         self.driver(log).inbox.push(Input::Add(log, group.map(Box::new)));
-        if let Some(is_out_of_space) = is_out_of_space {
-            let _ = self.notices.send(Notice::Stopped { log, is_out_of_space });
+        if let Some(is_shortage) = is_shortage {
+            let _ = self.notices.send(Notice::Stopped { log, is_shortage });
         }
         replica
     }
@@ -279,8 +279,8 @@ fn drive<M: Machine>(
                     });
                 }
                 Output::Send(log, message) => workers.network.send(number, log, message),
-                Output::Stopped { log, is_out_of_space } => {
-                    let _ = workers.notices.send(Notice::Stopped { log, is_out_of_space });
+                Output::Stopped { log, is_shortage } => {
+                    let _ = workers.notices.send(Notice::Stopped { log, is_shortage });
                 }
                 Output::Settled(log, placement) => {
                     let _ = workers.notices.send(Notice::Settled { log, placement });

@@ -66,12 +66,15 @@ impl Listener {
     {
         let Connections { stopping, tasks } = connections.clone();
         connections.tasks.spawn(async move {
-            let mut is_full = false;
+            let (mut is_full, mut is_failing) = (false, false);
             while let Some(accepted) = stopping.run_until_cancelled(self.socket.accept()).await {
+                let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
                 let socket = match accepted {
                     Ok((socket, _)) => socket,
                     Err(error) => {
-                        tracing::warn!(address = %self.address, %error, "cannot accept a connection");
+                        if !was_failing {
+                            tracing::warn!(address = %self.address, %error, "cannot accept a connection");
+                        }
                         tokio::time::sleep(PAUSE_AFTER_ERROR).await;
                         continue;
                     }
@@ -83,7 +86,8 @@ impl Listener {
                 }
                 let Ok(place) = place else { continue };
                 let _ = socket.set_nodelay(true);
-                let serving = serve(socket);
+                // Unboxed, the task would have room for it twice.
+                let serving = Box::pin(serve(socket));
                 tasks.spawn(async move {
                     serving.await;
                     drop(place);

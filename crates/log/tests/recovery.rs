@@ -261,7 +261,7 @@ fn a_full_disk_at_any_write_keeps_all_that_was_synced() {
         disk.run_out_of_space_after(writes);
         let outcome =
             written.chunks(1).try_for_each(|record| log.append(record, 0).map(|()| sync(&mut log)));
-        assert!(outcome.unwrap_err().is_out_of_space());
+        assert!(outcome.unwrap_err().is_shortage());
 
         let (mut revived, kept) = recover(&dir, log.synced()).unwrap();
         revived.append(&written[kept.len()..], 0).unwrap();

@@ -56,6 +56,7 @@ pub struct Tier {
     store: Option<Store>,
     local: LocalCache,
     caches: reader::Caches,
+    disk_reads: reader::DiskReads,
     recent: Arc<view::RecentBudget>,
     fetches: fetch::Fetches,
     read_ahead: cursor::ReadAheadBudget,
@@ -67,11 +68,13 @@ pub struct Tier {
 impl Tier {
     /// `local_cache` is the disk space kept for segments that the store already holds.
     pub fn new(store: Option<Store>, local_cache: u64) -> Self {
-        let (caches, recent, fetches, read_ahead, warm, slots, repairs) = Default::default();
+        let (caches, disk_reads, recent, fetches, read_ahead, warm, slots, repairs) =
+            Default::default();
         Self {
             store,
             local: LocalCache::new(local_cache),
             caches,
+            disk_reads,
             recent,
             fetches,
             read_ahead,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use fairtail_log::{Damage, LogId, Millis, Outline, Record, Span, Target};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::manifest::{self, Extent, Node};
 use crate::name::Name;
@@ -65,6 +66,23 @@ impl<K> Weighter<K, Arc<[Record]>> for ByMemory {
     }
 }
 
+/// Keeps the disk from running far ahead of the tasks that take what it has read.
+pub(crate) struct DiskReads(Semaphore);
+
+impl Default for DiskReads {
+    fn default() -> Self {
+        Self(Semaphore::new(Self::BYTES as usize))
+    }
+}
+
+impl DiskReads {
+    const BYTES: u64 = 32 << 20;
+
+    async fn room(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
+        self.0.acquire_many(bytes.min(Self::BYTES) as u32).await.ok()
+    }
+}
+
 /// How much to read.
 #[derive(Clone, Copy)]
 pub(crate) enum Amount {
@@ -84,6 +102,13 @@ impl Amount {
 }
 
 impl Tier {
+    /// Gives back the memory of cached messages, which are seldom read twice. It is to be called
+    /// about once a minute, and spares the pieces of a backlog that were used in between.
+    pub fn trim_caches(&self) {
+        self.caches.blocks.retain(|_, _| false);
+        self.warm.trim();
+    }
+
     /// The record that holds `offset`, unless it is outside what the log keeps.
     pub async fn record_at(&self, view: &LogView, offset: u64) -> Result<Option<Record>, Error> {
         let records = match self.warm_records(view, offset) {
@@ -177,6 +202,7 @@ impl Tier {
                     .await?
                     .records());
             }
+            let _room = self.disk_reads.room(range.end - range.start).await;
             let dir = view.dir().clone();
             Ok(blocking(move || dir.read_records(segment, range)).await?.into())
         };

@@ -261,9 +261,7 @@ impl Broker {
                 Notice::Settled { log, placement } => {
                     tokio::spawn(self.clone().insist(Change::Settled(Mark::new(log, placement))));
                 }
-                Notice::Stopped { log, is_out_of_space } => {
-                    self.replica_stopped(log, is_out_of_space)
-                }
+                Notice::Stopped { log, is_shortage } => self.replica_stopped(log, is_shortage),
             }
         }
     }

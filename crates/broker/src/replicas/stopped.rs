@@ -17,14 +17,14 @@ use crate::registry::{Kind, Log};
 const REPAIR_PATIENCE: Duration = Duration::from_secs(20);
 
 impl Broker {
-    pub(super) fn replica_stopped(self: &Arc<Self>, id: LogId, is_out_of_space: bool) {
+    pub(super) fn replica_stopped(self: &Arc<Self>, id: LogId, is_shortage: bool) {
         let Some(log) = self.registry.get(id) else { return };
         let has_others = !self.is_only_replica(&log);
         if has_others {
             // Its consumers go on from another node.
             log.replica().inspect(|stopped| self.retire(stopped));
         }
-        if is_out_of_space {
+        if is_shortage {
             tokio::spawn(self.clone().revive(log));
         } else if has_others && log.kind == Kind::Catalogue {
             self.catalogue_failed.cancel();
@@ -94,7 +94,7 @@ impl Broker {
         }
     }
 
-    /// Opens again a log that a full disk has stopped, once there is room.
+    /// Opens again a log that a full disk, or a lack of descriptors, has stopped.
     async fn revive(self: Arc<Self>, log: Arc<Log>) {
         let stopped = self.chores.get(log.id);
         sleep(RETRY_AFTER / 2).await;
