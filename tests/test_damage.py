@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 from buckets import Directory
-from clients import bodies, receive, refused, sqs_client
-from test_stores import BODIES, complaints, fill, read, verify
+from clients import bodies
+from test_stores import BODIES, SMALL_SEGMENTS, complaints, fill, read, verify
 
+from harness import wire
 from harness.node import Node
 from harness.process import built, wait_for
 from harness.sqs import Sqs
@@ -29,11 +30,11 @@ def flip(path, near=None, at=20):
 
 
 def holding(directory, body):
-    """The segment or fragment with this in it, if any. Files may come and go meanwhile."""
+    """The segment or object with this in it, if any. Files may come and go meanwhile."""
     for parent, _, names in os.walk(directory):
         for path in (Path(parent, name) for name in names):
             with suppress(FileNotFoundError):
-                if path.suffix in (".segment", ".fragment") and body in path.read_bytes():
+                if path.suffix in (".segment", ".fragment", ".snapshot") and body in path.read_bytes():
                     return path
 
 
@@ -100,29 +101,24 @@ def test_every_snapshot_of_one_node_is_repaired_from_the_store(start, directory,
     node.start()
     wait_for(lambda: sum(event["message"] == "the log runs again" for event in node.events()) == 2)
     assert_whole(node)
-    assert bodies(Sqs(node.sqs_address).receive("q")) == ["kept", "in the tail"]
+    sqs = Sqs(node.sqs_address)
+    left = [bodies(sqs.receive("q", 1, WaitTimeSeconds=20)) for _ in range(2)]
+    assert left == [["kept"], ["in the tail"]]
     node.stop()
     assert verify(directory).returncode == 0
 
 
 def test_a_snapshot_is_not_replaced_by_one_that_would_lose_records(start):
-    node = start("--upload-interval=50ms")
-    sqs = Sqs(node.sqs_address)
-    sqs.call("CreateQueue", QueueName="q")
-    first = node.data / FIRST_LOG / "00000000000000000002.segment"
-    for _ in range(20):
-        sqs.send("q", [("tenant", "x" * 1_000_000)])
-        sqs.delete("q", sqs.receive("q"))
-    wait_for(lambda: not first.exists())
-    sqs.send("q", [("tenant", "kept")])
+    node = start()
+    Wire(node).open().create("s", SMALL_SEGMENTS | {"max-length-bytes": "200000"})
+    fill(node, messages=SENT)
+    wait_for(lambda: not holding(node.data, SENT[0]))
     node.stop()
     snapshot = flip(node.data / FIRST_LOG / "snapshot")
     before = files_of(node.data / FIRST_LOG)
     node.start()
     wait_for(lambda: node.has_said("cannot repair"))
-    with refused("ServiceUnavailable", 503) as caught:
-        receive(sqs_client(node), "q")
-    assert str(snapshot) in str(caught.value) and files_of(node.data / FIRST_LOG) == before
+    assert str(snapshot) in complaints(node) and files_of(node.data / FIRST_LOG) == before
 
 
 @pytest.mark.parametrize("harm", [flip, lambda path: path.write_bytes(b""), lambda p: p.unlink()])
@@ -182,6 +178,7 @@ def test_segments_that_are_not_uploaded_yet_are_repaired_from_other_replicas(clu
     (store.path / "elsewhere").rename(store.path / "claims")
     wait_for(lambda: len(store.fragments()) == 4, 60)
     assert verify(store).returncode == 0
+    wait_for(lambda: cluster.status()["catching-up-total"] == 0, pause=0.05)
     assert (repaired := repair(nodes[0])).returncode == 0, repaired.stderr
     assert all(holding(node.data, body) for node in nodes for body in SENT)
 
@@ -199,32 +196,31 @@ def test_an_object_is_repaired_from_the_one_node_that_still_has_it(cluster):
     assert verify(store).returncode == 0
 
 
-@pytest.mark.parametrize("file", ["tail", "vote"])
-def test_a_replica_with_a_damaged_tail_or_vote_elects_no_one_and_is_replaced(cluster, file):
+def test_a_replica_with_a_damaged_tail_or_vote_elects_no_one_and_is_replaced(cluster):
     holder, hurt, behind = cluster.grow(3).nodes
-    fill(holder, messages=SENT[:-1])
-    cluster.lose(behind)
-    fill(holder, messages=SENT[-1:])
+    sent = {"tail": [b"on three disks", b"on two disks"], "vote": [b"first", b"second"]}
+    for n in 0, 1:
+        for stream, messages in sent.items():
+            fill(holder, stream, [messages[n]])
+        cluster.lose(behind)
     for node in holder, hurt:
         node.kill()
-    if file == "tail":
-        path = flip(holding(hurt.data, SENT[-1]), SENT[-1])
-    else:
-        path = flip(hurt.data / FIRST_LOG / "vote", at=9)
-    spoilt = path.read_bytes()
-
-    def is_spoilt():
-        with suppress(FileNotFoundError):
-            return path.read_bytes() == spoilt
-
+    tail = flip(holding(hurt.data, b"on two disks"), b"on two disks")
+    vote = flip(hurt.data / "logs/0000000002/vote", at=9)
     for node in hurt.launch(), behind.launch():
         node.await_ready()
-    wait_for(lambda: path.name in complaints(hurt))
-    assert Wire(behind).open().declare("s") != 1
+    clients = [Wire(behind).open().publishing(stream) for stream in sent]
+    for client in clients:
+        client.send(wire.publish_frame([b"refused"]))
+    assert all(client.expect(wire.PUBLISH_ERROR) for client in clients)
+    assert str(tail) in complaints(hurt) and str(vote) in complaints(hurt)
+
     holder.start()
-    wait_for(lambda: cluster.settle()["catching-up-total"] == 0 and not is_spoilt(), 60)
-    holder.kill()
-    assert_whole(hurt)
+    wait_for(lambda: holding(hurt.data, b"on two disks") and repair(hurt).returncode == 0, 60)
+    cluster.settle()
+    cluster.lose(holder)
+    for stream, messages in sent.items():
+        assert fill(hurt, stream, [b"end"]).read_until(stream, b"end") == (0, [*messages, b"end"])
 
 
 def test_a_log_made_after_a_restore_is_restored_from_its_segments_alone(start, directory):

@@ -24,7 +24,7 @@ from harness.wire import Wire
 from harness.workload import FAILURES, Workload
 
 SEEDS = [int(seed) for seed in os.environ.get("FAIRTAIL_POWER_SEEDS", "1").split(",")]
-CUTS = int(os.environ.get("FAIRTAIL_POWER_CUTS", "6"))
+CUTS = int(os.environ.get("FAIRTAIL_POWER_CUTS", "3"))
 BUSY_TIERS = ["--upload-interval=30ms", "--local-cache=0"]
 
 

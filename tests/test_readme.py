@@ -102,9 +102,9 @@ def test_the_readme_lists_every_page():
 
 def test_each_guarantee_names_a_test_that_exists():
     rows = re.findall(r"^\| [A-Z].* \| (.*) \|$", prose(ROOT / "docs/guarantees.md"), re.MULTILINE)
-    files = [*ROOT.glob("tests/test_*.py"), *ROOT.glob("crates/*/tests/**/*.rs")]
+    files = [*ROOT.glob("tests/test_*.py"), *ROOT.glob("crates/**/*.rs")]
     code = "".join(file.read_text() for file in files)
-    tests = re.findall(r"(?:def |#\[test\]\s+fn )(\w+)\(", code)
+    tests = re.findall(r"(?:def |#\[(?:tokio::)?test\b.*\]\s+(?:async )?fn )(\w+)\(", code)
     assert len(rows) > 10 and {row.strip("`") for row in rows} - set(tests) == set()
 
 

@@ -145,9 +145,7 @@ impl DataDir {
 
     pub(crate) fn save(&self, identity: &Identity) -> Result<(), StartError> {
         // The directory's own name must be as durable as what is in it.
-        if let Some(parent) = self.path.parent().and_then(|parent| File::open(parent).ok()) {
-            let _ = parent.sync_all();
-        }
+        OsDisk.sync_path_to(&self.path).map_err(|error| Error::io("sync", &self.path, error))?;
         Ok(envelope::save(&OsDisk, &self.path.join("node"), identity)?)
     }
 }

@@ -72,8 +72,11 @@ impl Broker {
         let mut opened = catalogue_log.open(catalogue::LOG, catalogue.machine());
         if opened.is_err() {
             // A first state has a new secret in it, which other nodes would not share.
-            let origin = options.cluster.is_none().then(|| (ownership::first_catalogue(), vec![FOUNDER]));
-            if let Ok(true) = catalogue_host.repair_log(catalogue::LOG, host.node, origin, generation).await {
+            let origin =
+                options.cluster.is_none().then(|| (ownership::first_catalogue(), vec![FOUNDER]));
+            if let Ok(true) =
+                catalogue_host.repair_log(catalogue::LOG, host.node, origin, generation).await
+            {
                 // The failure's notice is out of date.
                 while notices.try_recv().is_ok() {}
                 catalogue = Catalogue::default();

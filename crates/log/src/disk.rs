@@ -36,6 +36,25 @@ pub trait File: Send + Sync {
 
 pub struct OsDisk;
 
+impl OsDisk {
+    /// Makes a directory's own name durable, and those above it. One that cannot be read is
+    /// passed over, since this process did not make it.
+    pub fn sync_path_to(&self, directory: &Path) -> io::Result<()> {
+        use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+        directory.ancestors().skip(1).try_for_each(|above| match self.sync_dir(above) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    PermissionDenied | ReadOnlyFilesystem | InvalidInput | Unsupported
+                ) =>
+            {
+                Ok(())
+            }
+            outcome => outcome,
+        })
+    }
+}
+
 impl Disk for OsDisk {
     fn create_dir(&self, path: &Path) -> io::Result<()> {
         fs::create_dir_all(path)

@@ -40,7 +40,8 @@ impl Error {
         match self {
             Self::Damaged { damage, .. } => !matches!(damage, Damage::Version(_)),
             Self::Io { action, source, .. } => {
-                let is_bad_sector = rustix::io::Errno::from_io_error(source) == Some(rustix::io::Errno::IO);
+                let is_bad_sector =
+                    rustix::io::Errno::from_io_error(source) == Some(rustix::io::Errno::IO);
                 self.is_not_found() || (*action == "read" && is_bad_sector)
             }
         }

@@ -49,7 +49,8 @@ impl Log {
             // A failed sync leaves pages in the cache that no later sync writes, unless they
             // are written again.
             if let Some(doubtful) = log.bytes_after(known_synced) {
-                let end = if matches!(scanned, Scanned::Sealed) { bytes.len() } else { doubtful.end };
+                let end =
+                    if matches!(scanned, Scanned::Sealed) { bytes.len() } else { doubtful.end };
                 let again = IoSlice::new(&bytes[doubtful.start..end]);
                 file.write_at(doubtful.start as u64, &mut [again]).doing("write", &path)?;
             }

@@ -26,7 +26,8 @@ impl Salvage {
         let goes_on = |before: &Record| before.kind != Kind::Seal && before.index < last;
         while records.last().is_none_or(goes_on) {
             let (record, _) = Record::decode(log, copy, at)?;
-            if !records.last().map_or(record.index == first, |before| record.follows(before.end())) {
+            if !records.last().map_or(record.index == first, |before| record.follows(before.end()))
+            {
                 return Err(Damage::Invalid("its records are out of order"));
             }
             at += record.size() as usize;

@@ -259,9 +259,8 @@ fn a_full_disk_at_any_write_keeps_all_that_was_synced() {
         let dir = dir_on(disk.clone(), Path::new("/logs"));
         let mut log = Log::empty(dir.clone(), Position::default());
         disk.run_out_of_space_after(writes);
-        let outcome = written.chunks(1).try_for_each(|record| {
-            log.append(record, 0).map(|()| sync(&mut log))
-        });
+        let outcome =
+            written.chunks(1).try_for_each(|record| log.append(record, 0).map(|()| sync(&mut log)));
         assert!(outcome.unwrap_err().is_out_of_space());
 
         let (mut revived, kept) = recover(&dir, log.synced()).unwrap();

@@ -203,8 +203,7 @@ impl Steps<'_> {
         self.note(uploaded);
         next.stored = self.note(stored).unwrap_or(before.stored);
         if let Some((_, range)) = compaction
-            && let Some(merged) =
-                self.note(self.compact(&next.root[range.clone()]).await)
+            && let Some(merged) = self.note(self.compact(&next.root[range.clone()]).await)
         {
             next.garbage.extend(next.root.splice(range, [merged]));
         }
@@ -234,7 +233,11 @@ impl Steps<'_> {
                 blocking(move || dir.read_sealed(span))
             };
             let bytes = match read().await {
-                Err(error) if error.is_damage() && self.tier.repair_segment(&round.view, span).await => read().await?,
+                Err(error)
+                    if error.is_damage() && self.tier.repair_segment(&round.view, span).await =>
+                {
+                    read().await?
+                }
                 bytes => bytes?,
             };
             let fragment =

@@ -205,7 +205,9 @@ impl Tier {
         let fetch = async {
             let store = self.required_store()?;
             let found = match store.get(&node.name().key(log)).await {
-                Err(error) if error.wants_repair() => Box::pin(store.repair_node(log, node)).await.ok_or(error),
+                Err(error) if error.wants_repair() => {
+                    Box::pin(store.repair_node(log, node)).await.ok_or(error)
+                }
                 found => found,
             };
             found.map(Arc::new)

@@ -1,12 +1,13 @@
 //! The object store, with a deadline on every request and errors that name the object.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use fairtail_log::envelope::{self, Stored};
-use fairtail_log::{Damage, LogId};
+use fairtail_log::{Damage, Disk, LogId, OsDisk};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
@@ -107,20 +108,23 @@ impl Store {
     }
 
     pub(crate) async fn put(&self, key: &Path, bytes: Bytes) -> Result<(), Error> {
+        let root = self.back_end.directory().map(ToOwned::to_owned);
         self.request("write", key, async |objects, key| {
-            objects.put(&key, bytes.into()).await.map(drop)
+            objects.put(&key, bytes.into()).await?;
+            sync_way_to(root, key).await
         })
         .await
     }
 
     /// Returns false if the store says that the key exists.
     pub(crate) async fn create(&self, key: &Path, bytes: Bytes) -> Result<bool, Error> {
-        let create = async |objects: Arc<dyn ObjectStore>, key: Path| match objects
-            .put_opts(&key, bytes.into(), PutMode::Create.into())
-            .await
-        {
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-            outcome => outcome.map(|_| true),
+        let root = self.back_end.directory().map(ToOwned::to_owned);
+        let create = async |objects: Arc<dyn ObjectStore>, key: Path| {
+            let is_new = match objects.put_opts(&key, bytes.into(), PutMode::Create.into()).await {
+                Err(object_store::Error::AlreadyExists { .. }) => false,
+                outcome => outcome.map(|_| true)?,
+            };
+            sync_way_to(root, key).await.map(|()| is_new)
         };
         self.request("write", key, create).await
     }
@@ -253,13 +257,29 @@ impl Store {
     pub async fn prepare(&self) -> Result<(), Error> {
         let Some(path) = self.back_end.directory().map(ToOwned::to_owned) else { return Ok(()) };
         crate::blocking(move || {
-            let made = std::fs::create_dir_all(&path);
+            let made = std::fs::create_dir_all(&path).and_then(|()| OsDisk.sync_path_to(&path));
             made.map_err(|error| {
                 Error::Unusable(format!("cannot use the directory {path:?}: {error}"))
             })
         })
         .await
     }
+}
+
+/// In a directory, a put syncs only the directories that it makes itself. Another put may have
+/// made them, and have been killed, or not be done.
+async fn sync_way_to(root: Option<PathBuf>, key: Path) -> object_store::Result<()> {
+    let Some(root) = root else { return Ok(()) };
+    let sync = move || {
+        let file = root.join(key.as_ref());
+        let mut above = file.ancestors().skip(2).take_while(|above| above.starts_with(&root));
+        above.try_for_each(|directory| OsDisk.sync_dir(directory))
+    };
+    let failed = |error: std::io::Error| object_store::Error::Generic {
+        store: "directory",
+        source: error.into(),
+    };
+    crate::blocking(sync).await.map_err(failed)
 }
 
 async fn in_time<T>(

@@ -218,7 +218,12 @@ impl LogView {
 
     pub(crate) fn local_spans(&self) -> Vec<Span> {
         let state = self.state.read();
-        state.sealed.iter().copied().chain((!state.open.is_empty()).then_some(state.open.span)).collect()
+        state
+            .sealed
+            .iter()
+            .copied()
+            .chain((!state.open.is_empty()).then_some(state.open.span))
+            .collect()
     }
 
     /// What is committed of the segment on local disk that starts at this index.

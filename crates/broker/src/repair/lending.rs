@@ -42,7 +42,9 @@ impl Call for Borrow {
         let replica = broker.log(LogId(self.log)).and_then(|log| log.replica()).ok_or(NOT_HERE)?;
         let range = self.position..self.position.saturating_add(PIECE_BYTES);
         for _ in 0..PATIENCE.as_millis() / LOOK_AGAIN_AFTER.as_millis() {
-            if let Some(piece) = replica.view.lend(self.segment, self.through, range.clone()).await? {
+            if let Some(piece) =
+                replica.view.lend(self.segment, self.through, range.clone()).await?
+            {
                 return Ok(piece);
             }
             sleep(LOOK_AGAIN_AFTER).await;

@@ -33,7 +33,12 @@ impl Broker {
         }
     }
 
-    async fn repair_or_replace(self: Arc<Self>, log: Arc<Log>, replica: ReplicaId, has_others: bool) {
+    async fn repair_or_replace(
+        self: Arc<Self>,
+        log: Arc<Log>,
+        replica: ReplicaId,
+        has_others: bool,
+    ) {
         // One that stopped while it ran beside others may differ from them, which no copy mends.
         if !has_others || log.replica().is_none() {
             let mut repaired = self.repair(&log, replica).await;
@@ -55,14 +60,26 @@ impl Broker {
     }
 
     /// Opens the replica again if any of its files could be repaired, and returns whether so.
-    async fn repair(self: &Arc<Self>, log: &Arc<Log>, replica: ReplicaId) -> Result<bool, TierError> {
+    async fn repair(
+        self: &Arc<Self>,
+        log: &Arc<Log>,
+        replica: ReplicaId,
+    ) -> Result<bool, TierError> {
         let stopped = Some(Hosted::Loaded(replica, log.kind));
-        let origin = self.catalogue.listing(log.id).map(|listing| (listing.first_state.clone(), listing.placement.founders.clone()));
+        let origin = self
+            .catalogue
+            .listing(log.id)
+            .map(|listing| (listing.first_state.clone(), listing.placement.founders.clone()));
         let repair = self.host.repair_log(log.id, replica, origin, self.generation);
         // The turn keeps the files from being removed, and other logs wait for it too.
         let _turn = self.chores.turn(log.id).lock().await;
-        let late = TierError::Store { action: "read", key: format!("logs/{}", log.id), cause: "it did not answer in time".into() };
-        let has_changed = self.chores.get(log.id) == stopped && timeout(REPAIR_PATIENCE, repair).await.map_err(|_| late)??;
+        let late = TierError::Store {
+            action: "read",
+            key: format!("logs/{}", log.id),
+            cause: "it did not answer in time".into(),
+        };
+        let has_changed = self.chores.get(log.id) == stopped
+            && timeout(REPAIR_PATIENCE, repair).await.map_err(|_| late)??;
         if has_changed {
             self.reopen(log).await;
         }

@@ -78,7 +78,10 @@ fn stored_segment(listed: &[(Name, u64)], first: u64) -> Option<Name> {
     names.filter(|name| name.kind == Kind::Segment && name.first == first).max_by_key(|n| n.term)
 }
 
-async fn on<T: Send + 'static>(dir: &LogDir, work: impl FnOnce(&LogDir) -> T + Send + 'static) -> T {
+async fn on<T: Send + 'static>(
+    dir: &LogDir,
+    work: impl FnOnce(&LogDir) -> T + Send + 'static,
+) -> T {
     let dir = dir.clone();
     blocking(move || work(&dir)).await
 }

@@ -21,8 +21,13 @@ use crate::{Error, LogView, Tier, blocking};
 pub trait Neighbours: Send + Sync {
     fn of(&self, log: LogId) -> Vec<u64>;
     /// What [`LogView::lend`] gives on that node, once it has committed the index `through`.
-    fn borrow(&self, node: u64, log: LogId, segment: u64, through: u64)
-    -> BoxFuture<'_, Option<Bytes>>;
+    fn borrow(
+        &self,
+        node: u64,
+        log: LogId,
+        segment: u64,
+        through: u64,
+    ) -> BoxFuture<'_, Option<Bytes>>;
 }
 
 #[derive(Default)]
@@ -65,9 +70,12 @@ impl Tier {
     ) -> Option<Place> {
         let is_repaired = match view.place(target, bytes) {
             Place::Outside | Place::Memory(_) => true,
-            Place::Open { segment, .. } => self.repair_segment(view, view.local_span(segment)?).await,
+            Place::Open { segment, .. } => {
+                self.repair_segment(view, view.local_span(segment)?).await
+            }
             Place::Sealed(span) => {
-                let (is_repaired, manifest) = (self.repair_segment(view, span).await, view.manifest());
+                let (is_repaired, manifest) =
+                    (self.repair_segment(view, span).await, view.manifest());
                 if !is_repaired && span.last_index <= manifest.end_index() {
                     return Some(Place::Store(manifest));
                 }
@@ -86,7 +94,9 @@ impl Tier {
         let _turn = self.repairs.turn.lock().await;
         let dir = view.dir().clone();
         let copy = match self.own_copy(view, span.first_index, span.last_index).await {
-            Some(own) if !own.is_sealed() || blocking(move || dir.read_sealed(span)).await.is_ok() => {
+            Some(own)
+                if !own.is_sealed() || blocking(move || dir.read_sealed(span)).await.is_ok() =>
+            {
                 return true;
             }
             Some(own) => Some(own),
@@ -127,7 +137,9 @@ impl Tier {
         let through = view.local_span(segment).map_or(segment, |span| span.last_index.min(last));
         for node in neighbours.of(log) {
             let bytes = neighbours.borrow(node, log, segment, through).await;
-            if let Some(copy) = bytes.and_then(|bytes| Salvage::new(log, &bytes, segment, last).ok()) {
+            if let Some(copy) =
+                bytes.and_then(|bytes| Salvage::new(log, &bytes, segment, last).ok())
+            {
                 return Some(copy);
             }
         }

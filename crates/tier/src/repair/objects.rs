@@ -24,7 +24,9 @@ impl Tier {
             _ => {}
         }
         match self.rebuild_fragment(view, fragment).await {
-            Some(bytes) if !view.is_closed() => store.replace(&fragment.name().key(log), bytes).await,
+            Some(bytes) if !view.is_closed() => {
+                store.replace(&fragment.name().key(log), bytes).await
+            }
             _ => false,
         }
     }
@@ -57,9 +59,12 @@ impl Store {
     /// Makes a node of the manifest again from the objects in its range, if they add up to it.
     pub(crate) async fn repair_node(&self, log: LogId, node: Extent) -> Option<Node> {
         let Span { first_index, last_index, .. } = node.span;
-        let mut listed = self.objects_of(log, Some(name::key_before(log, first_index))).await.ok()?;
+        let mut listed =
+            self.objects_of(log, Some(name::key_before(log, first_index))).await.ok()?;
         listed.retain(|(name, _)| {
-            level_of(name) == Some(node.level - 1) && name.first >= first_index && name.last <= last_index
+            level_of(name) == Some(node.level - 1)
+                && name.first >= first_index
+                && name.last <= last_index
         });
         listed.sort_by_key(|(name, _)| name.first);
         // Of two that overlap, either may be garbage that is about to go.
@@ -69,7 +74,8 @@ impl Store {
             return None;
         }
         let reads = listed.into_iter().map(|(name, size)| self.extent_of(log, name, size));
-        let children: Vec<_> = futures_util::stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
+        let children: Vec<_> =
+            futures_util::stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
         let rebuilt = Node { children: children.into_iter().collect::<Option<_>>()? };
         rebuilt.span().filter(|&span| span == node.span)?;
         self.replace(&node.name().key(log), envelope::wrap(&rebuilt)).await;
