@@ -101,7 +101,7 @@ class Proxy:
             str(built("examples/store-proxy")),
             upstream,
             f"--delay={delay}",
-            f"--rate={rate}"
+            f"--rate={rate}",
         ]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

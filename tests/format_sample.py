@@ -32,32 +32,14 @@ def clock_at(seconds):
     return {"LD_PRELOAD": library, "FAKETIME": start, "DONT_FAKE_MONOTONIC": "1", "TZ": "UTC"}
 
 
-def merge_fragments(node, store):
-    """A stream's, and a queue's in which every other message is gone."""
-    client, sqs = Wire(node).open().publishing("merged"), Sqs(node.sqs_address)
+def add_small_fragments(node, n):
+    """One of a stream, and one of a queue in which a message is gone. A stop uploads them."""
+    Wire(node).open().publishing("merged").publish([b"merged %d" % n])
+    sqs = Sqs(node.sqs_address)
     sqs.call("CreateQueue", QueueName="thinned")
-    for n in range(12):
-        client.publish([b"merged %d" % n])
-        sqs.send("thinned", [("kept", f"kept {n}"), ("gone", f"gone {n}")])
-        taken = []
-        while len(taken) < n + 2:
-            taken += sqs.receive("thinned", WaitTimeSeconds=1, VisibilityTimeout=HOURS)
-        for message in taken:
-            handle = {"QueueUrl": "thinned", "ReceiptHandle": message["ReceiptHandle"]}
-            if message["Body"].startswith("gone"):
-                sqs.call("DeleteMessage", **handle)
-            else:
-                sqs.call("ChangeMessageVisibility", VisibilityTimeout=0, **handle)
-        for body in b"merged %d" % n, b"kept %d" % n:
-            wait_for(lambda: is_stored(store, body))  # noqa: B023
-    wait_for(lambda: len({path.parent for path in store.rglob("m*.fragment")}) == 2)
-
-
-def is_stored(store, body):
-    try:
-        return any(body in path.read_bytes() for path in store.rglob("*.fragment"))
-    except FileNotFoundError:
-        return False
+    sqs.call("SendMessage", QueueUrl="thinned", MessageBody=f"kept {n}", DelaySeconds=50)
+    sqs.call("SendMessage", QueueUrl="thinned", MessageBody=f"gone {n}")
+    sqs.delete("thinned", sqs.receive("thinned"))
 
 
 def with_dead_letters(sqs, queue, messages):
@@ -134,9 +116,11 @@ def make(sample, scratch):
     def node_at(seconds, *flags):
         return Node(scratch, f"--object-store=file://{store}", *flags, env=clock_at(seconds))
 
-    with node_at(0, "--local-cache=0", "--upload-interval=100ms") as node:
-        merge_fragments(node, store)
-        node.stop()
+    for n in range(12):
+        with node_at(3 * n, "--local-cache=0") as node:
+            add_small_fragments(node, n)
+            node.stop()
+    assert len({path.parent for path in store.rglob("m*.fragment")}) == 2
     with node_at(40) as node:
         receipt = fill_queues(Sqs(node.sqs_address))
         fill_streams(node)

@@ -34,7 +34,10 @@ def holding(directory, body):
     for parent, _, names in os.walk(directory):
         for path in (Path(parent, name) for name in names):
             with suppress(FileNotFoundError):
-                if path.suffix in (".segment", ".fragment", ".snapshot") and body in path.read_bytes():
+                if (
+                    path.suffix in (".segment", ".fragment", ".snapshot")
+                    and body in path.read_bytes()
+                ):
                     return path
 
 
@@ -56,7 +59,9 @@ def files_of(*directories):
 def test_a_segment_is_repaired_from_the_store_when_it_is_read(start, directory):
     fill(node := start(directory.flag), messages=SENT)
     node.restart()
-    sound = {path: path.read_bytes() for path in (holding(node.data, SENT[n]) for n in (0, 2, 4, 6))}
+    sound = {
+        path: path.read_bytes() for path in (holding(node.data, SENT[n]) for n in (0, 2, 4, 6))
+    }
     record, index, short, gone = sound
     flip(record, SENT[0])
     flip(index, at=-10)
@@ -110,8 +115,9 @@ def test_every_snapshot_of_one_node_is_repaired_from_the_store(start, directory,
 
 def test_a_snapshot_is_not_replaced_by_one_that_would_lose_records(start):
     node = start()
-    Wire(node).open().create("s", SMALL_SEGMENTS | {"max-length-bytes": "200000"})
-    fill(node, messages=SENT)
+    client = Wire(node).open().publishing("s", SMALL_SEGMENTS | {"max-length-bytes": "200000"})
+    for body in SENT:
+        client.publish([body])
     wait_for(lambda: not holding(node.data, SENT[0]))
     node.stop()
     snapshot = flip(node.data / FIRST_LOG / "snapshot")
@@ -189,7 +195,11 @@ def test_an_object_is_repaired_from_the_one_node_that_still_has_it(cluster):
     cluster.settle()
     fill(reader, messages=SENT)
     wait_for(lambda: len(store.fragments()) == 4 and not holding(reader.data, SENT[6]))
-    reader.restart()
+    wait_for(lambda: holding(store.path / CATALOGUE, b"FTSN"))
+    reader.stop()
+    # A member's catalogue comes back from the store too.
+    flip(reader.data / CATALOGUE / "snapshot")
+    reader.start()
     flip(holding(store.path, SENT[0]), SENT[0])
     holding(store.path, SENT[2]).unlink()
     assert_whole(reader)
@@ -209,8 +219,9 @@ def test_a_replica_with_a_damaged_tail_or_vote_elects_no_one_and_is_replaced(clu
     vote = flip(hurt.data / "logs/0000000002/vote", at=9)
     for node in hurt.launch(), behind.launch():
         node.await_ready()
-    clients = [Wire(behind).open().publishing(stream) for stream in sent]
-    for client in clients:
+    clients = [Wire(behind).open() for _ in sent]
+    for client, stream in zip(clients, sent, strict=True):
+        assert client.declare(stream) == 1
         client.send(wire.publish_frame([b"refused"]))
     assert all(client.expect(wire.PUBLISH_ERROR) for client in clients)
     assert str(tail) in complaints(hurt) and str(vote) in complaints(hurt)

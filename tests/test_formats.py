@@ -36,7 +36,9 @@ def take(sqs, queue, count):
     messages = []
     while len(messages) < count:
         options = {"WaitTimeSeconds": 20, "VisibilityTimeout": 600}
-        batch = receive(sqs, queue, AttributeNames=["All"], MessageAttributeNames=["All"], **options)
+        batch = receive(
+            sqs, queue, AttributeNames=["All"], MessageAttributeNames=["All"], **options
+        )
         assert batch, f"{queue} has only {bodies(messages)}"
         messages += batch
     return {message["Body"]: message for message in messages}
@@ -44,7 +46,15 @@ def take(sqs, queue, count):
 
 def check_queues(sqs):
     listed = [url.rpartition("/")[2] for url in sqs.list_queues()["QueueUrls"]]
-    assert listed == "failing failing-dead jobs orders.fifo retried retried-dead thinned".split()
+    assert listed == [
+        "failing",
+        "failing-dead",
+        "jobs",
+        "orders.fifo",
+        "retried",
+        "retried-dead",
+        "thinned",
+    ]
     assert set(take(sqs, "thinned", 12)) == {f"kept {n}" for n in range(12)}
     assert counts(sqs, "thinned") == (0, 12, 0)
 
@@ -92,7 +102,8 @@ def check_streams(node, has_tail):
     assert client.call(wire.ROUTE, string("us") + string("rides"))[2:] == strings(["rides-us"])
     assert client.read_until("rides-eu", b"in a partition") == (0, [b"in a partition"])
 
-    client.publishing("events").publish([b"new"])
+    assert client.declare("events") == 1
+    client.publish([b"new"])
     client.subscribe("events")
     chunks = [client.chunk() for _ in range(5 + has_tail)]
     assert [(chunk.offset, chunk.data) for chunk in chunks] == [

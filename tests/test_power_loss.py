@@ -8,10 +8,9 @@ import threading
 import time
 
 import pytest
-from buckets import unavailable
-from test_stores import complaints, verify
-from buckets import Directory
+from buckets import Directory, unavailable
 from test_cluster_faults import await_progress
+from test_stores import complaints, verify
 
 from harness import wire
 from harness.cluster import Cluster
