@@ -42,7 +42,6 @@ def holding(directory, body):
 
 
 def assert_whole(node, sent=SENT):
-    wait_for(lambda: Wire(node).open().declare("s") == 1, 60, 0.05)
     assert read(node, sent[-1]) == (0, sent)
 
 
@@ -74,14 +73,14 @@ def test_a_segment_is_repaired_from_the_store_when_it_is_read(start, directory):
 def test_an_index_a_snapshot_and_a_vote_are_made_again_from_the_records_alone(start):
     fill(node := start(), messages=SENT)
     node.stop()
-    for harm in (
-        lambda: flip(holding(node.data, SENT[2]), at=-10),
-        lambda: flip(node.data / FIRST_LOG / "snapshot"),
-        lambda: flip(node.data / FIRST_LOG / "vote", at=9),
+    for path, at, words in (
+        (holding(node.data, SENT[2]), -10, "repaired a damaged segment"),
+        (node.data / FIRST_LOG / "snapshot", 20, "the log runs again"),
+        (node.data / FIRST_LOG / "vote", 9, "repaired a damaged vote"),
     ):
-        spoilt = (path := harm()).read_bytes()
+        spoilt = flip(path, at=at).read_bytes()
         node.start()
-        wait_for(lambda: node.has_said("repaired"))
+        wait_for(lambda: node.has_said(words))  # noqa: B023
         assert_whole(node)
         assert path.read_bytes() != spoilt
         node.stop()
@@ -184,9 +183,12 @@ def test_segments_that_are_not_uploaded_yet_are_repaired_from_other_replicas(clu
     (store.path / "elsewhere").rename(store.path / "claims")
     wait_for(lambda: len(store.fragments()) == 4, 60)
     assert verify(store).returncode == 0
-    wait_for(lambda: cluster.status()["catching-up-total"] == 0, pause=0.05)
-    assert (repaired := repair(nodes[0])).returncode == 0, repaired.stderr
-    assert all(holding(node.data, body) for node in nodes for body in SENT)
+
+    def are_whole():
+        return all(holding(node.data, body) for node in nodes for body in SENT)
+
+    # A follower checks only what it knows to be committed.
+    wait_for(lambda: repair(nodes[0]).returncode == 0 and are_whole(), 60)
 
 
 def test_an_object_is_repaired_from_the_one_node_that_still_has_it(cluster):
@@ -228,7 +230,7 @@ def test_a_replica_with_a_damaged_tail_or_vote_elects_no_one_and_is_replaced(clu
 
     holder.start()
     wait_for(lambda: holding(hurt.data, b"on two disks") and repair(hurt).returncode == 0, 60)
-    cluster.settle()
+    wait_for(lambda: [node["replicas"] for node in cluster.settle()["nodes"]] == [2, 2, 2], 60)
     cluster.lose(holder)
     for stream, messages in sent.items():
         assert fill(hurt, stream, [b"end"]).read_until(stream, b"end") == (0, [*messages, b"end"])

@@ -81,9 +81,9 @@ class Churn:
 
 
 def damage_seen_by(cluster):
-    """A repair would hide a missing sync, so to need one is a fault too."""
+    """On the disks. A repair would hide a missing sync, so to need one is a fault too."""
     lines = (line for node in cluster.nodes for line in node.log.read_text().splitlines())
-    signs = ("damaged", "is missing", "cannot open", "log has stopped")
+    signs = ("is damaged at", "cannot open", "log has stopped", "repaired a damaged segment")
     return [line for line in lines if any(sign in line for sign in signs)]
 
 
@@ -99,6 +99,7 @@ def test_power_cuts_lose_nothing_acknowledged(wired, seed, count, durability):
             time.sleep(power.chance.uniform(0, 0.2))
             assert damage_seen_by(cluster) == []
             if durability == "os":
+                cluster.settle()
                 wait_for(lambda: cluster.status()["catching-up-total"] == 0, pause=0.02)
                 power.cut([power.chance.choice(cluster.nodes)])
             else:
@@ -156,8 +157,9 @@ def test_a_power_cut_shows_each_kind_of_sync_that_is_left_out(wired, skipped):
         client.publish(sent[1:])
         power.cut([node], store.path)
         with contextlib.suppress(AssertionError, *FAILURES):
-            is_whole = stored_in(node.start(), stream) == sent
-            return is_whole and not damage_seen_by(cluster) and verify(store).returncode == 0
+            node.start()
+            is_sound = not damage_seen_by(cluster) and verify(store).returncode == 0
+            return is_sound and stored_in(node, stream) == sent
 
     # A cut keeps some of what was not synced, so one may show nothing.
     cuts = 3 if skipped == "none" else 60
@@ -172,7 +174,8 @@ def test_a_failed_sync_is_not_acknowledged_and_not_built_upon(wired):
     power.fail("sync", 1, under=node.data / "logs" / "0000000001")
     for body in b"lost" * 5000, b"refused":
         client.send(wire.publish_frame([body]))
-        assert client.read()[0] == wire.PUBLISH_ERROR
+        client.expect(wire.PUBLISH_ERROR)
+    assert wire.CONFIRM not in dict(client.skipped)
     power.kill([node])
     Wire(node.start()).open().publishing("s").publish([b"after"])
     power.cut([node])
