@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 from buckets import Directory
-from clients import bodies, receive, refused, sqs_client
-from test_stores import BODIES, complaints, fill, read, verify
+from clients import bodies
+from test_stores import BODIES, SMALL_SEGMENTS, complaints, fill, read, verify
 
+from harness import wire
 from harness.node import Node
 from harness.process import built, wait_for
 from harness.sqs import Sqs
@@ -29,16 +30,18 @@ def flip(path, near=None, at=20):
 
 
 def holding(directory, body):
-    """The segment or fragment with this in it, if any. Files may come and go meanwhile."""
+    """The segment or object with this in it, if any. Files may come and go meanwhile."""
     for parent, _, names in os.walk(directory):
         for path in (Path(parent, name) for name in names):
             with suppress(FileNotFoundError):
-                if path.suffix in (".segment", ".fragment") and body in path.read_bytes():
+                if (
+                    path.suffix in (".segment", ".fragment", ".snapshot")
+                    and body in path.read_bytes()
+                ):
                     return path
 
 
 def assert_whole(node, sent=SENT):
-    wait_for(lambda: Wire(node).open().declare("s") == 1, 60, 0.05)
     assert read(node, sent[-1]) == (0, sent)
 
 
@@ -70,14 +73,14 @@ def test_a_segment_is_repaired_from_the_store_when_it_is_read(start, directory):
 def test_an_index_a_snapshot_and_a_vote_are_made_again_from_the_records_alone(start):
     fill(node := start(), messages=SENT)
     node.stop()
-    for harm in (
-        lambda: flip(holding(node.data, SENT[2]), at=-10),
-        lambda: flip(node.data / FIRST_LOG / "snapshot"),
-        lambda: flip(node.data / FIRST_LOG / "vote", at=9),
+    for path, at, words in (
+        (holding(node.data, SENT[2]), -10, "repaired a damaged segment"),
+        (node.data / FIRST_LOG / "snapshot", 20, "the log runs again"),
+        (node.data / FIRST_LOG / "vote", 9, "repaired a damaged vote"),
     ):
-        spoilt = (path := harm()).read_bytes()
+        spoilt = flip(path, at=at).read_bytes()
         node.start()
-        wait_for(lambda: node.has_said("repaired"))
+        wait_for(lambda: node.has_said(words))  # noqa: B023
         assert_whole(node)
         assert path.read_bytes() != spoilt
         node.stop()
@@ -102,29 +105,25 @@ def test_every_snapshot_of_one_node_is_repaired_from_the_store(start, directory,
     node.start()
     wait_for(lambda: sum(event["message"] == "the log runs again" for event in node.events()) == 2)
     assert_whole(node)
-    assert bodies(Sqs(node.sqs_address).receive("q")) == ["kept", "in the tail"]
+    sqs = Sqs(node.sqs_address)
+    left = [bodies(sqs.receive("q", 1, WaitTimeSeconds=20)) for _ in range(2)]
+    assert left == [["kept"], ["in the tail"]]
     node.stop()
     assert verify(directory).returncode == 0
 
 
 def test_a_snapshot_is_not_replaced_by_one_that_would_lose_records(start):
-    node = start("--upload-interval=50ms")
-    sqs = Sqs(node.sqs_address)
-    sqs.call("CreateQueue", QueueName="q")
-    first = node.data / FIRST_LOG / "00000000000000000002.segment"
-    for _ in range(20):
-        sqs.send("q", [("tenant", "x" * 1_000_000)])
-        sqs.delete("q", sqs.receive("q"))
-    wait_for(lambda: not first.exists())
-    sqs.send("q", [("tenant", "kept")])
+    node = start()
+    client = Wire(node).open().publishing("s", SMALL_SEGMENTS | {"max-length-bytes": "200000"})
+    for body in SENT:
+        client.publish([body])
+    wait_for(lambda: not holding(node.data, SENT[0]))
     node.stop()
     snapshot = flip(node.data / FIRST_LOG / "snapshot")
     before = files_of(node.data / FIRST_LOG)
     node.start()
     wait_for(lambda: node.has_said("cannot repair"))
-    with refused("ServiceUnavailable", 503) as caught:
-        receive(sqs_client(node), "q")
-    assert str(snapshot) in str(caught.value) and files_of(node.data / FIRST_LOG) == before
+    assert str(snapshot) in complaints(node) and files_of(node.data / FIRST_LOG) == before
 
 
 @pytest.mark.parametrize("harm", [flip, lambda path: path.write_bytes(b""), lambda p: p.unlink()])
@@ -184,8 +183,12 @@ def test_segments_that_are_not_uploaded_yet_are_repaired_from_other_replicas(clu
     (store.path / "elsewhere").rename(store.path / "claims")
     wait_for(lambda: len(store.fragments()) == 4, 60)
     assert verify(store).returncode == 0
-    assert (repaired := repair(nodes[0])).returncode == 0, repaired.stderr
-    assert all(holding(node.data, body) for node in nodes for body in SENT)
+
+    def are_whole():
+        return all(holding(node.data, body) for node in nodes for body in SENT)
+
+    # A follower checks only what it knows to be committed.
+    wait_for(lambda: repair(nodes[0]).returncode == 0 and are_whole(), 60)
 
 
 def test_an_object_is_repaired_from_the_one_node_that_still_has_it(cluster):
@@ -194,39 +197,43 @@ def test_an_object_is_repaired_from_the_one_node_that_still_has_it(cluster):
     cluster.settle()
     fill(reader, messages=SENT)
     wait_for(lambda: len(store.fragments()) == 4 and not holding(reader.data, SENT[6]))
-    reader.restart()
+    wait_for(lambda: holding(store.path / CATALOGUE, b"FTSN"))
+    reader.stop()
+    # A member's catalogue comes back from the store too.
+    flip(reader.data / CATALOGUE / "snapshot")
+    reader.start()
     flip(holding(store.path, SENT[0]), SENT[0])
     holding(store.path, SENT[2]).unlink()
     assert_whole(reader)
     assert verify(store).returncode == 0
 
 
-@pytest.mark.parametrize("file", ["tail", "vote"])
-def test_a_replica_with_a_damaged_tail_or_vote_elects_no_one_and_is_replaced(cluster, file):
+def test_a_replica_with_a_damaged_tail_or_vote_elects_no_one_and_is_replaced(cluster):
     holder, hurt, behind = cluster.grow(3).nodes
-    fill(holder, messages=SENT[:-1])
-    cluster.lose(behind)
-    fill(holder, messages=SENT[-1:])
+    sent = {"tail": [b"on three disks", b"on two disks"], "vote": [b"first", b"second"]}
+    for n in 0, 1:
+        for stream, messages in sent.items():
+            fill(holder, stream, [messages[n]])
+        cluster.lose(behind)
     for node in holder, hurt:
         node.kill()
-    if file == "tail":
-        path = flip(holding(hurt.data, SENT[-1]), SENT[-1])
-    else:
-        path = flip(hurt.data / FIRST_LOG / "vote", at=9)
-    spoilt = path.read_bytes()
-
-    def is_spoilt():
-        with suppress(FileNotFoundError):
-            return path.read_bytes() == spoilt
-
+    tail = flip(holding(hurt.data, b"on two disks"), b"on two disks")
+    vote = flip(hurt.data / "logs/0000000002/vote", at=9)
     for node in hurt.launch(), behind.launch():
         node.await_ready()
-    wait_for(lambda: path.name in complaints(hurt))
-    assert Wire(behind).open().declare("s") != 1
+    clients = [Wire(behind).open() for _ in sent]
+    for client, stream in zip(clients, sent, strict=True):
+        assert client.declare(stream) == 1
+        client.send(wire.publish_frame([b"refused"]))
+    assert all(client.expect(wire.PUBLISH_ERROR) for client in clients)
+    assert str(tail) in complaints(hurt) and str(vote) in complaints(hurt)
+
     holder.start()
-    wait_for(lambda: cluster.settle()["catching-up-total"] == 0 and not is_spoilt(), 60)
-    holder.kill()
-    assert_whole(hurt)
+    wait_for(lambda: holding(hurt.data, b"on two disks") and repair(hurt).returncode == 0, 60)
+    wait_for(lambda: [node["replicas"] for node in cluster.settle()["nodes"]] == [2, 2, 2], 60)
+    cluster.lose(holder)
+    for stream, messages in sent.items():
+        assert fill(hurt, stream, [b"end"]).read_until(stream, b"end") == (0, [*messages, b"end"])
 
 
 def test_a_log_made_after_a_restore_is_restored_from_its_segments_alone(start, directory):
