@@ -50,9 +50,9 @@ pub(crate) async fn serve<F: Future<Output = (Response<Full<Bytes>>, Granted)>>(
     let unsent = &Mutex::new(Vec::new());
     let service = service_fn(|request| {
         *stage.lock() = Stage::Handling;
-        let response = handle(request);
+        let handle = &handle;
         async move {
-            let (response, granted) = response.await;
+            let (response, granted) = handle(request).await;
             unsent.lock().push(granted);
             *stage.lock() = Stage::Idle { since: Instant::now() };
             Ok::<_, Infallible>(response)

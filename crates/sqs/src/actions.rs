@@ -57,7 +57,7 @@ pub(crate) async fn run(
             let (request, deliveries) = (decode(body)?, &mut Vec::new());
             (*deliveries, *granted) = receive::poll(caller, &request).await?;
             let bytes = deliveries.iter().map(|delivery| delivery.message.size() + 512).sum();
-            out.sized(&receive::result(caller, &request, deliveries), bytes)
+            out.sized(&receive::result(caller, &request, deliveries, out.protocol), bytes)
         }
         "DeleteMessage" => leases::delete(caller, decode(body)?).await.map(|_| out.nothing()),
         "DeleteMessageBatch" => out.result(&leases::delete_batch(caller, decode(body)?).await?),
@@ -67,6 +67,14 @@ pub(crate) async fn run(
         "ChangeMessageVisibilityBatch" => {
             out.result(&leases::change_batch(caller, decode(body)?).await?)
         }
+        // Every request moves this future about, so the rare and large ones stay out of it.
+        _ => Box::pin(run_on_queues(caller, out)).await,
+    }
+}
+
+async fn run_on_queues(caller: &Caller<'_>, out: Encoder<'_>) -> Result<Vec<u8>, Error> {
+    let body = caller.body;
+    match out.action {
         "CreateQueue" => out.result(&queues::create(caller, decode(body)?).await?),
         "DeleteQueue" => queues::delete(caller, decode(body)?).await.map(|()| out.nothing()),
         "GetQueueUrl" => out.result(&queues::find(caller, decode(body)?).await?),

@@ -65,6 +65,9 @@ impl Bodies {
             if all.is_empty() && body.is_end_stream() {
                 return Ok((part, room));
             }
+            if all.is_empty() {
+                all.reserve(hint.lower().min(FREE_BYTES as u64) as usize);
+            }
             all.extend_from_slice(&part);
         }
         // One of unknown size had room for the largest, and may be a long poll.

@@ -9,6 +9,7 @@ mod definition;
 mod error;
 mod fields;
 mod guard;
+mod json;
 mod lane_url;
 mod leases;
 mod move_tasks;

@@ -11,7 +11,7 @@ use hyper::{Method, Response};
 use serde::Serialize;
 
 use crate::error::{Error, Kind};
-use crate::{query, xml};
+use crate::{json, query, xml};
 
 pub(crate) const TARGET: HeaderName = HeaderName::from_static("x-amz-target");
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
@@ -102,7 +102,7 @@ impl Encoder<'_> {
     pub(crate) fn sized(self, result: &impl Serialize, bytes: usize) -> Result<Vec<u8>, Error> {
         let encoded = if self.protocol == Protocol::Json {
             let mut body = Vec::with_capacity(bytes);
-            serde_json::to_writer(&mut body, result).map(|()| body)
+            json::write(&mut body, result).map(|()| body)
         } else {
             serde_json::to_value(result)
                 .map(|result| xml::response(self.action, Some(&result), self.request_id))

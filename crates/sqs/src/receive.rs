@@ -12,6 +12,8 @@ use crate::caller::{ACCOUNT, Caller};
 use crate::content::{Digest, ReturnedValue, TRACE_HEADER};
 use crate::error::{Error, in_range, invalid};
 use crate::fields::{List, Text, check_id, is_fifo};
+use crate::json::LongText;
+use crate::protocol::Protocol;
 use crate::send::sequence_number;
 
 pub(crate) const LONGEST_VISIBILITY: u32 = 12 * 3600;
@@ -48,7 +50,7 @@ struct Message<'a> {
     receipt_handle: &'a str,
     #[serde(rename = "MD5OfBody")]
     body_digest: Digest,
-    body: Cow<'a, str>,
+    body: LongText<'a>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     attributes: BTreeMap<&'static str, Cow<'a, str>>,
     #[serde(rename = "MD5OfMessageAttributes", skip_serializing_if = "Option::is_none")]
@@ -99,13 +101,22 @@ pub(crate) fn result<'a>(
     caller: &Caller<'_>,
     request: &Receive<'_>,
     deliveries: &'a [Delivery],
+    protocol: Protocol,
 ) -> Received<'a> {
     Received {
-        messages: deliveries.iter().map(|delivery| message(caller, request, delivery)).collect(),
+        messages: deliveries
+            .iter()
+            .map(|delivery| message(caller, request, delivery, protocol))
+            .collect(),
     }
 }
 
-fn message<'a>(caller: &Caller<'_>, request: &Receive<'_>, delivery: &'a Delivery) -> Message<'a> {
+fn message<'a>(
+    caller: &Caller<'_>,
+    request: &Receive<'_>,
+    delivery: &'a Delivery,
+    protocol: Protocol,
+) -> Message<'a> {
     let stored = &delivery.message;
     let patterns = &request.message_attribute_names.0;
     let wanted =
@@ -115,8 +126,11 @@ fn message<'a>(caller: &Caller<'_>, request: &Receive<'_>, delivery: &'a Deliver
         receipt_handle: &delivery.receipt_handle,
         body_digest: Digest(stored.body_md5[..].try_into().unwrap_or_default()),
         // `from_utf8` is several times faster, and a stored body has passed it before.
-        body: str::from_utf8(&stored.body)
-            .map_or_else(|_| String::from_utf8_lossy(&stored.body), Cow::from),
+        body: LongText {
+            text: str::from_utf8(&stored.body)
+                .map_or_else(|_| String::from_utf8_lossy(&stored.body), Cow::from),
+            is_for_json: protocol == Protocol::Json,
+        },
         attributes: system_attributes(caller, request, delivery),
         attributes_digest: Digest::of_attributes(wanted()),
         message_attributes: wanted().map(|a| (a.name.as_str(), a.into())).collect(),

@@ -248,6 +248,13 @@ impl LogView {
             || state.recent.front().is_some_and(|oldest| oldest.first_offset <= offset)
     }
 
+    /// The record that holds `offset`, if it is still in memory.
+    pub fn recent_record(&self, offset: u64) -> Option<Record> {
+        let state = self.state.read();
+        let record = state.recent.get(state.recent.partition_point(|r| r.next_offset() <= offset));
+        record.filter(|r| r.first_offset <= offset && state.offsets().contains(&offset)).cloned()
+    }
+
     /// Where the records from `target` on are, for a read of about `bytes`.
     pub(crate) fn place(&self, target: Target, bytes: u64) -> Place {
         let state = self.state.read();

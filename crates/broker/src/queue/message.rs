@@ -51,7 +51,12 @@ pub(super) async fn read(
     view: &LogView,
     offset: u64,
 ) -> Result<Option<(Message, Millis)>, Error> {
-    let Some(record) = tier.record_at(view, offset).await? else { return Ok(None) };
+    // The future that reads a disk or the store is large, and is seldom needed.
+    let record = match view.recent_record(offset) {
+        None => Box::pin(tier.record_at(view, offset)).await?,
+        recent => recent,
+    };
+    let Some(record) = record else { return Ok(None) };
     let body = record.payload.body((offset - record.first_offset) as usize);
     let damage = || {
         fairtail_log::Error::damaged(

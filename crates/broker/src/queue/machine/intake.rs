@@ -38,13 +38,15 @@ impl QueueMachine {
             {
                 refused.push(Refusal::new(n, reason, cause));
             } else {
-                if !self.draft.payload.has_room(1, encoded.len(), CHUNK_BYTES) {
+                let is_full = !self.draft.payload.has_room(1, 4 + encoded.len(), CHUNK_BYTES);
+                if is_full {
                     self.propose(leader);
                 }
                 if self.draft.payload.is_empty() {
-                    self.draft
-                        .payload
-                        .reserve((rest + 4 * outgoing.messages.len()).min(CHUNK_BYTES));
+                    // What has filled one chunk is likely to fill the next.
+                    let bytes =
+                        if is_full { CHUNK_BYTES } else { rest + 4 * outgoing.messages.len() };
+                    self.draft.payload.reserve(bytes.min(CHUNK_BYTES));
                 }
                 self.draft.payload.push_body(encoded);
                 keys.extend(self.describe(message, outgoing.is_bound, leader.now()));
