@@ -85,6 +85,8 @@ impl World {
         (0..self.nodes.len()).for_each(|n| self.reconnect(n));
         self.weather.lock().clear();
         self.run_for(15_000);
+        // Retention by age may have just begun a round.
+        assert!((0..100).any(|_| self.run_for(300) == 0), "the log never comes to rest");
     }
 
     /// Checks that the replicas come to agree with each other and with the clients.

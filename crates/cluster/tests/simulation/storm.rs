@@ -232,7 +232,9 @@ impl Storm {
         let lossy = (world.percent_lost, world.percent_late, world.weather.lock().percent_crashing);
         (world.percent_lost, world.percent_late, world.weather.lock().percent_crashing) = (0, 0, 0);
         self.heal();
-        if self.can_spare(n) {
+        // A replica that has stopped, and not yet said so, would leave no such majority.
+        let runs = |&n: &usize| self.world.nodes[n].driver.group(LOG).is_some();
+        if self.can_spare(n) && self.world.hosts().iter().all(runs) {
             self.world.crash(n, true);
             self.world.weather.lock().clear();
             self.run_for(6000);
@@ -337,7 +339,7 @@ fn any_mix_of_faults_breaks_no_invariant() {
 
 #[test]
 fn seeds_that_once_failed_do_not() {
-    survive([43, 74, 85, 133, 199, 525, 768].into_iter());
+    survive([43, 74, 85, 133, 199, 525, 768, 839, 1175, 1892, 2537, 8387].into_iter());
 }
 
 #[test]
