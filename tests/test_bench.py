@@ -1,4 +1,4 @@
-"""`fairtail bench` on streams."""
+"""`fairtail bench` on streams and on queues."""
 
 import json
 import socket
@@ -112,3 +112,37 @@ def test_it_goes_to_the_leader_that_metadata_names(node, name):
 def test_a_damaged_chunk_is_an_error(deliver):
     words = ["replay", "s", "--messages=1", "--direct"]
     assert "damaged" in beside_a_played_server(0, wire.frame(wire.DELIVER, deliver), *words, code=1)
+
+
+@pytest.mark.parametrize("suffix", ["", ".fifo"])
+def test_a_cycle_leaves_its_queues_empty(node, json_sqs, name, suffix):
+    load = ["--queues=3", "--clients=4", "--tenants=7", "--messages=203", "--isolation=cells"]
+    report = bench(node.sqs_address, "queue", name + suffix, *load, "--json")
+    assert (report["messages"], report["bytes"], report["duplicates"]) == (203, 203_000, 0)
+    assert 0 < report["send-ms"]["p50"] <= report["cycle-ms"]["max"]
+    for url in (f"{name}-{n}{suffix}" for n in range(3)):
+        assert json_sqs.list_queue_tags(QueueUrl=url)["Tags"] == {"fairtail:isolation": "cells"}
+        left = json_sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
+        assert {count for key, count in left.items() if key.startswith("Approximate")} == {"0"}
+
+
+def test_a_drain_takes_what_was_sent_and_nothing_else(node, json_sqs, name):
+    address, send = node.sqs_address, ["--mode=send", "--rate=200", "--duration=250ms", "--json"]
+    sent = bench(address, "queue", name, *send)
+    assert sent["messages"] == 50 and sent["seconds"] >= 0.2
+    lines = bench(address, "queue", name, "--mode=drain", "--messages=45").splitlines()
+    assert lines[0].split() == ["messages:", "45"]
+    assert [line.split()[0] for line in lines[-2:]] == ["receive", "delete"]
+    assert "only 5 of 6" in bench(address, "queue", name, "--mode=drain", "--messages=6", code=1)
+    json_sqs.send_message(QueueUrl=name, MessageBody="an order that must not be deleted")
+    assert "another's" in bench(address, "queue", name, "--mode=drain", "--clients=1", code=1)
+
+
+def test_a_queue_load_signs_and_encrypts(start, tmp_path):
+    ca = Authority(tmp_path)
+    address = start(config_of(tmp_path, ADMIN), *ca.issue().flags).sqs_address
+    load = ["queue", "jobs", "--clients=2", "--messages=20", f"--tls-ca={ca.cert}"]
+    bench(address, *load, who=login("ops"))
+    assert "must be signed" in bench(address, *load, code=4)
+    assert "AWS_ACCESS_KEY_ID" in bench(address, *load, "--sign", code=2)
+    assert "cannot reach" in bench(f"127.0.0.1:{lasting_port()}", *load, code=5)

@@ -98,7 +98,8 @@ def test_power_cuts_lose_nothing_acknowledged(wired, seed, count, durability):
             time.sleep(power.chance.uniform(0, 0.2))
             assert damage_seen_by(cluster) == []
             if durability == "os":
-                cluster.settle()
+                # Till the last victim has caught up, another cut could take a majority.
+                await_progress(workload)
                 wait_for(lambda: cluster.status()["catching-up-total"] == 0, pause=0.02)
                 power.cut([power.chance.choice(cluster.nodes)])
             else:
