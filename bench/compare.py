@@ -1,4 +1,4 @@
-"""fairtail's speed beside RabbitMQ 4.2's, and beside its own. `docs/benchmarks.md` has the method."""
+"""fairtail's speed beside RabbitMQ 4.2's, and its own. `docs/benchmarks.md` has the method."""
 
 import argparse
 import contextlib

@@ -13,7 +13,7 @@ from test_stores import BODIES, SMALL_SEGMENTS, complaints, fill, read, verify
 
 from harness import wire
 from harness.node import Node
-from harness.process import built, wait_for
+from harness.process import built, bytes_under, wait_for
 from harness.sqs import Sqs
 from harness.wire import Wire
 
@@ -126,6 +126,26 @@ def test_a_snapshot_is_not_replaced_by_one_that_would_lose_records(start):
     assert str(snapshot) in complaints(node) and files_of(node.data / FIRST_LOG) == before
 
 
+def test_a_repair_brings_back_no_message_whose_delete_was_in_a_freed_segment(start):
+    node = start("--upload-interval=50ms")
+    sqs = Sqs(node.sqs_address)
+    sqs.call("CreateQueue", QueueName="q")
+    sqs.send("q", [("tenant", "stays"), ("tenant", "deleted")])
+    _, deleted = sqs.receive("q", VisibilityTimeout=600)
+    # These fill the first segment and the second, so the delete is in the third.
+    sqs.send("q", [("tenant", "x" * 100_000)] * 350)
+    while messages := sqs.receive("q"):
+        sqs.delete("q", messages)
+    sqs.delete("q", [deleted])
+    wait_for(lambda: bytes_under(node.data / FIRST_LOG) < 20_000_000)
+    node.stop()
+    flip(node.data / FIRST_LOG / "snapshot")
+    before = files_of(node.data / FIRST_LOG)
+    node.start()
+    wait_for(lambda: node.has_said("cannot repair") or node.has_said("the log runs again"))
+    assert files_of(node.data / FIRST_LOG) == before
+
+
 @pytest.mark.parametrize("harm", [flip, lambda path: path.write_bytes(b""), lambda p: p.unlink()])
 def test_a_catalogue_with_no_good_snapshot_deletes_nothing(start, directory, harm):
     fill(node := start(directory.flag), messages=SENT)
@@ -208,9 +228,10 @@ def test_an_object_is_repaired_from_the_one_node_that_still_has_it(cluster):
     assert verify(store).returncode == 0
 
 
-def test_a_replica_with_a_damaged_tail_or_vote_elects_no_one_and_is_replaced(cluster):
+def test_a_replica_with_a_damaged_tail_or_a_lost_vote_elects_no_one_and_is_replaced(cluster):
     holder, hurt, behind = cluster.grow(3).nodes
-    sent = {"tail": [b"on three disks", b"on two disks"], "vote": [b"first", b"second"]}
+    sent = {"tail": [b"on three disks", b"on two disks"]}
+    sent |= {stream: [b"first", b"second"] for stream in ("damaged vote", "missing vote")}
     for n in 0, 1:
         for stream, messages in sent.items():
             fill(holder, stream, [messages[n]])
@@ -219,6 +240,7 @@ def test_a_replica_with_a_damaged_tail_or_vote_elects_no_one_and_is_replaced(clu
         node.kill()
     tail = flip(holding(hurt.data, b"on two disks"), b"on two disks")
     vote = flip(hurt.data / "logs/0000000002/vote", at=9)
+    (missing := hurt.data / "logs/0000000003/vote").unlink()
     for node in hurt.launch(), behind.launch():
         node.await_ready()
     clients = [Wire(behind).open() for _ in sent]
@@ -226,11 +248,11 @@ def test_a_replica_with_a_damaged_tail_or_vote_elects_no_one_and_is_replaced(clu
         assert client.declare(stream) == 1
         client.send(wire.publish_frame([b"refused"]))
     assert all(client.expect(wire.PUBLISH_ERROR) for client in clients)
-    assert str(tail) in complaints(hurt) and str(vote) in complaints(hurt)
+    assert all(str(path) in complaints(hurt) for path in (tail, vote, missing))
 
     holder.start()
     wait_for(lambda: holding(hurt.data, b"on two disks") and repair(hurt).returncode == 0, 60)
-    wait_for(lambda: [node["replicas"] for node in cluster.settle()["nodes"]] == [2, 2, 2], 60)
+    wait_for(lambda: [node["replicas"] for node in cluster.settle()["nodes"]] == [3, 3, 3], 60)
     cluster.lose(holder)
     for stream, messages in sent.items():
         assert fill(hurt, stream, [b"end"]).read_until(stream, b"end") == (0, [*messages, b"end"])

@@ -83,13 +83,13 @@ def test_an_empty_stream_one_message_and_a_sub_batch(rabbitmq, node, name, impor
 
 
 def test_a_failure_names_its_cause_and_no_password(rabbitmq, node, name, importing):
-    for source, cause in [
-        (rabbitmq.stream_address, "there is no stream"),
-        (f"guest:hunter2@{rabbitmq.stream_address}", 'the login of "guest" was refused'),
-        (f"amqp://guest:hunter2@{rabbitmq.stream_address}", "write --from as rabbitmq-stream://"),
-        (f"127.0.0.1:{free_port()}", "cannot connect"),
-        (node.stream_address, "the same stream"),
+    for source, exit_code, cause in [
+        (rabbitmq.stream_address, 1, "there is no stream"),
+        (f"guest:hunter2@{rabbitmq.stream_address}", 1, 'the login of "guest" was refused'),
+        (f"amqp://guest:hunter2@{rabbitmq.stream_address}", 2, "write --from as rabbitmq-stream://"),
+        (f"127.0.0.1:{free_port()}", 1, "cannot connect"),
+        (node.stream_address, 2, "the same stream"),
     ]:
         code, output = outcome(importing(source=source))
-        assert code == 1 and cause in output and "hunter2" not in output
+        assert code == exit_code and cause in output and "hunter2" not in output
     assert Wire(node).open().locate(name).code == 2

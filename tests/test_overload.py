@@ -4,6 +4,7 @@ The cap on memory is RLIMIT_DATA, which needs no privilege: past it an allocatio
 node aborts. Unbounded, each flood of slow clients would take more than the cap."""
 
 import contextlib
+import http.client
 import resource
 import select
 import shutil
@@ -49,7 +50,7 @@ def capped(tmp_path):
     try:
         yield capped
         assert node.is_running(), node.log.read_text()[-1000:]
-        wait_for(lambda: node.metric("connections") == 2, pause=0.05)
+        wait_for(lambda: connections(node) == 2, pause=0.05)
         write(node, "after".ljust(LARGE))
         _, stored = Wire(node).open().read_until("kept", b"after".ljust(LARGE))
         received = [message["Body"].encode() for message in Sqs(node.sqs_address).receive("kept")]
@@ -58,6 +59,12 @@ def capped(tmp_path):
     finally:
         node.kill()
         shutil.rmtree(tmp_path)
+
+
+def connections(node):
+    """None while the admin port has no place left."""
+    with contextlib.suppress(OSError, http.client.HTTPException):
+        return node.metric("connections")
 
 
 def write(node, body):
@@ -111,7 +118,10 @@ def test_receivers_that_never_read_are_closed_and_their_messages_stay(capped, cr
         assert receiver.recv(12) == b"HTTP/1.1 200"
     await_evictions(node, most_left=40)
     write(node, "during")
-    assert sorted(message["Body"][0] for message in node.sqs.receive("large")) == list("0123456789")
+    left = []
+    while messages := node.sqs.receive("large"):
+        left += [message["Body"][0] for message in messages]
+    assert sorted(left) == list("0123456789")
 
 
 def test_consumers_that_never_read_are_closed_and_others_are_served(capped, wires):
@@ -128,6 +138,29 @@ def test_consumers_that_never_read_are_closed_and_others_are_served(capped, wire
         assert reader.read_until("large", bodies[-1]) == (0, bodies)
 
 
+def test_consumers_that_read_slowly_wait_their_turn_and_are_not_closed(capped, wires):
+    node, bodies = capped(), [b"%0*d" % (LARGE, n) for n in range(2)]
+    with contextlib.closing(Wire(node).open().publishing("large")) as publisher:
+        for body in bodies:
+            publisher.publish([body])
+    content = bytes(5) + wire.string("large") + wire.FIRST + struct.pack(">HI", 100, 0)
+    left, readable = {}, select.poll()
+    for consumer in [wires(node) for _ in range(80)]:
+        consumer.send(wire.frame(wire.SUBSCRIBE, content))
+        left[consumer.socket.fileno()] = consumer.socket, LARGE * len(bodies)
+        readable.register(consumer.socket, select.POLLIN)
+    while left:
+        assert (ready := readable.poll(60_000))
+        for number, _ in ready:
+            client, wanted = left.pop(number)
+            assert (taken := len(client.recv(1 << 16))), "it was closed"
+            if wanted > taken:
+                left[number] = client, wanted - taken
+            else:
+                readable.unregister(client)
+    write(node, "during")
+
+
 def test_publishers_that_never_finish_a_frame_are_closed(capped, wires):
     node, frame = capped(), wire.publish_frame([bytes(LARGE)])
     for _ in range(1000):
@@ -142,7 +175,8 @@ def test_senders_that_never_finish_a_body_are_held_back(capped, crowd):
     for sender in [crowd(node.sqs_port) for _ in range(300)]:
         left[sender.fileno()] = sender, memoryview(most)
         writable.register(sender, select.POLLOUT)
-    while ready := writable.poll(500):
+    # A pause of the node is no bound, so it must have taken some bodies nearly whole first.
+    while ready := writable.poll(500 if any(not rest for _, rest in left.values()) else 60_000):
         for number, _ in ready:
             sender, rest = left[number]
             try:
@@ -152,7 +186,7 @@ def test_senders_that_never_finish_a_body_are_held_back(capped, crowd):
             left[number] = sender, rest
             if not rest:
                 writable.unregister(sender)
-    assert sum(bool(rest) for _, rest in left.values()) > 150
+    assert 150 < sum(bool(rest) for _, rest in left.values()) < 300
     write(node, "during")
 
 
@@ -226,14 +260,14 @@ def test_logs_that_found_no_descriptor_run_again_by_themselves(capped, tmp_path,
     wait_for(lambda: node.sqs.post("SendMessage", send)[0].status == 200)
     assert all(node.sqs.receive("new", 1) for _ in range(taken + 1))
     wait_for(lambda: node.sqs.post("CreateQueue", b'{"QueueName": "late"}')[0].status == 200)
-    wait_for(
-        lambda: (
-            node.sqs.post("ReceiveMessage", b'{"QueueUrl": "kept", "VisibilityTimeout": 0}')[
-                0
-            ].status
-            == 200
-        )
-    )
+
+    def do_all_run():
+        last = {
+            e["log"]: e["message"] for e in node.events() if e["message"].startswith("the log ")
+        }
+        return "the log has stopped" not in last.values()
+
+    wait_for(do_all_run)
     node.client.close()
     node.client = Wire(node).open().publishing("kept")
     write(node, "during")

@@ -99,7 +99,7 @@ def test_power_cuts_lose_nothing_acknowledged(wired, seed, count, durability):
             assert damage_seen_by(cluster) == []
             if durability == "os":
                 # Till the last victim has caught up, another cut could take a majority.
-                await_progress(workload)
+                workload.await_progress()
                 wait_for(lambda: cluster.status()["catching-up-total"] == 0, pause=0.02)
                 power.cut([power.chance.choice(cluster.nodes)])
             else:

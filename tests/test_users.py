@@ -165,6 +165,7 @@ def test_a_permission_holds_in_one_virtual_host(start, tmp_path):
         for host in ("/", "billing")
     ]
     assert codes == [1, 16, 16, 1]
+    assert Wire(node, login=login("plain")).open().create("s" * 1024) == 1
     with refused("AccessDenied", 403):
         sqs_client(node, login=login("billing")).create_queue(QueueName="s1")
 

@@ -17,6 +17,13 @@ impl Pace {
         Self { start: Instant::now(), a_second }
     }
 
+    /// One of `count` that share the rate, and take turns with `step` units each.
+    pub(crate) fn shared(a_second: f64, step: u32, n: u64, count: u64) -> Self {
+        let delay = Duration::try_from_secs_f64(n as f64 * f64::from(step) / a_second).ok();
+        let start = delay.and_then(|delay| Instant::now().checked_add(delay));
+        Self { start: start.unwrap_or_else(Instant::now), a_second: a_second / count as f64 }
+    }
+
     /// Waits for the turn of the work that follows `done` units, and returns when its clock starts.
     pub(crate) async fn turn(&self, done: u64) -> Instant {
         let after = Duration::try_from_secs_f64(done as f64 / self.a_second);

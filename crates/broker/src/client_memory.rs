@@ -3,7 +3,9 @@
 //!
 //! Having new clients wait for room would let a few that have stalled hold up all others. So what
 //! a connection cannot do without is always granted, and room is made by closing the connection
-//! that has held memory the longest. What only adds speed is lent from a pool, and may be refused.
+//! that has held memory the longest. Large replies could close each other that way without end, so
+//! they stop short of that limit, and only connections that have stalled are closed for them.
+//! What only adds speed is lent from a pool, and may be refused.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,13 +20,23 @@ use tokio_util::sync::CancellationToken;
 
 /// While memory is tight, nobody may hold any for longer.
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
+/// A connection whose socket has taken nothing for this long gives way to large replies.
+const STALLED_AFTER: Duration = Duration::from_secs(1);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(5);
 
 /// Half of it is for [`Account::hold`], a quarter is lent, and a quarter is for HTTP bodies.
 pub struct ClientMemory {
     total: usize,
-    spare: Arc<Semaphore>,
+    /// For each [`Purpose`], so that neither can leave the other with none.
+    spare: [Arc<Semaphore>; 2],
     holds: Mutex<Holds>,
     is_tight: AtomicBool,
+    line: tokio::sync::Mutex<()>,
+}
+
+pub enum Purpose {
+    Input,
+    ReadingAhead,
 }
 
 #[derive(Default)]
@@ -37,14 +49,19 @@ struct Holds {
 struct Hold {
     bytes: usize,
     since: Instant,
+    holder: Arc<Holder>,
+}
+
+struct Holder {
     evicted: CancellationToken,
+    wrote_at: Mutex<Instant>,
 }
 
 /// One connection's use of the memory.
 #[derive(Clone)]
 pub struct Account {
     memory: Arc<ClientMemory>,
-    evicted: CancellationToken,
+    holder: Arc<Holder>,
 }
 
 /// Memory that counts until this is dropped.
@@ -57,8 +74,9 @@ pub type Lent = OwnedSemaphorePermit;
 
 impl ClientMemory {
     pub fn new(total: usize) -> Arc<Self> {
-        let (spare, (holds, is_tight)) = (Arc::new(Semaphore::new(total / 4)), Default::default());
-        Arc::new(Self { total, spare, holds, is_tight })
+        let spare = [(); 2].map(|()| Arc::new(Semaphore::new(total / 8)));
+        let (holds, is_tight, line) = Default::default();
+        Arc::new(Self { total, spare, holds, is_tight, line })
     }
 
     pub fn for_bodies(&self) -> usize {
@@ -66,7 +84,26 @@ impl ClientMemory {
     }
 
     pub fn account(self: &Arc<Self>) -> Account {
-        Account { memory: self.clone(), evicted: CancellationToken::new() }
+        let holder = Holder { evicted: CancellationToken::new(), wrote_at: Instant::now().into() };
+        Account { memory: self.clone(), holder: Arc::new(holder) }
+    }
+
+    /// Whether there is room for a large reply, once connections that have stalled have given way.
+    pub fn has_room(&self) -> bool {
+        if !self.is_tight.load(Relaxed) {
+            return true;
+        }
+        let (holds, now, most) = (&mut *self.holds.lock(), Instant::now(), self.total / 8 * 3);
+        self.make_room(holds, now);
+        while holds.bytes > most
+            && let Some((_, stalled)) =
+                holds.oldest_first.extract_if(.., |_, hold| hold.has_stalled(now)).next()
+        {
+            holds.bytes -= stalled.bytes;
+            stalled.holder.evicted.cancel();
+        }
+        self.note_level(holds);
+        holds.bytes <= most
     }
 
     /// The newest hold stays, so one reply that is larger than the limit can still be sent.
@@ -80,13 +117,19 @@ impl ClientMemory {
             }
             let oldest = oldest.remove();
             holds.bytes -= oldest.bytes;
-            oldest.evicted.cancel();
+            oldest.holder.evicted.cancel();
         }
         self.note_level(holds);
     }
 
     fn note_level(&self, holds: &Holds) {
         self.is_tight.store(holds.bytes > self.total / 4, Relaxed);
+    }
+}
+
+impl Hold {
+    fn has_stalled(&self, now: Instant) -> bool {
+        now - self.since.max(*self.holder.wrote_at.lock()) > STALLED_AFTER
     }
 }
 
@@ -97,13 +140,28 @@ impl Account {
         holds.count += 1;
         holds.bytes += bytes;
         let number = holds.count;
-        holds.oldest_first.insert(number, Hold { bytes, since, evicted: self.evicted.clone() });
+        holds.oldest_first.insert(number, Hold { bytes, since, holder: self.holder.clone() });
         memory.make_room(&mut holds, since);
         Held { memory, number }
     }
 
-    pub fn borrow(&self, bytes: usize) -> Option<Lent> {
-        self.memory.spare.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok()
+    /// For a large reply that can wait.
+    pub async fn hold_in_turn(&self, bytes: usize) -> Held {
+        let _turn = self.memory.line.lock().await;
+        while !self.memory.has_room() {
+            tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+        }
+        self.hold(bytes)
+    }
+
+    /// Its socket has taken some of what it holds.
+    pub fn note_progress(&self) {
+        *self.holder.wrote_at.lock() = Instant::now();
+    }
+
+    pub fn borrow(&self, purpose: Purpose, bytes: usize) -> Option<Lent> {
+        let pool = self.memory.spare[purpose as usize].clone();
+        pool.try_acquire_many_owned(bytes.try_into().ok()?).ok()
     }
 
     /// Whether connections should hold as little as they can.
@@ -113,7 +171,7 @@ impl Account {
 
     /// Returns when the connection must be closed at once.
     pub async fn evicted(&self) {
-        self.evicted.cancelled().await;
+        self.holder.evicted.cancelled().await;
         tracing::warn!("closing a connection that is too slow: see --max-client-memory");
     }
 }
@@ -131,7 +189,7 @@ mod tests {
     use super::*;
 
     fn evicted<const N: usize>(accounts: &[Account; N]) -> [bool; N] {
-        accounts.each_ref().map(|account| account.evicted.is_cancelled())
+        accounts.each_ref().map(|account| account.holder.evicted.is_cancelled())
     }
 
     #[test]
@@ -145,6 +203,25 @@ mod tests {
         assert_eq!(evicted(&accounts), [false, true, false, false]);
         let _held = accounts[3].hold(500);
         assert_eq!(evicted(&accounts)[..3], [true; 3]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_reply_waits_for_those_who_read_and_closes_those_who_do_not() {
+        let memory = ClientMemory::new(800);
+        let accounts = std::array::from_fn(|_| memory.account());
+        let _held = [accounts[0].hold(160), accounts[1].hold(160)];
+        let mut waiting = std::pin::pin!(accounts[2].hold_in_turn(60));
+        let mut wait_while_reading = async |readers: usize| {
+            for _ in 0..10 {
+                accounts[..readers].iter().for_each(Account::note_progress);
+                if tokio::time::timeout(STALLED_AFTER / 2, &mut waiting).await.is_ok() {
+                    return true;
+                }
+            }
+            false
+        };
+        assert_eq!((wait_while_reading(2).await, evicted(&accounts)), (false, [false; 3]));
+        assert_eq!((wait_while_reading(1).await, evicted(&accounts)), (true, [false, true, false]));
     }
 
     #[test]

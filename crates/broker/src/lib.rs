@@ -34,7 +34,7 @@ use fairtail_cluster::{Host, Pool, Presence};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-pub use client_memory::{Account, ClientMemory, Held, Lent};
+pub use client_memory::{Account, ClientMemory, Held, Lent, Purpose};
 pub use error::{Error, StartError};
 pub use fairtail_cluster::{Clock, Durability};
 pub use fairtail_histogram::Histogram;

@@ -64,6 +64,10 @@ impl Disk for RationedDisk {
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.disk.remove(path)
     }
+
+    fn read_resident(&self, path: &Path, position: u64, length: usize) -> Option<Bytes> {
+        self.disk.read_resident(path, position, length)
+    }
 }
 
 impl RationedFile {

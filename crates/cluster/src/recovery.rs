@@ -41,6 +41,10 @@ impl Host {
             _ => dir.remove()?,
         }
         dir.create()?;
+        // So that a missing vote is known to be lost. A sole voter can do without.
+        if founders != [replica] {
+            Vote::default().save(&dir)?;
+        }
         if founders.contains(&replica) {
             Snapshot::first(state, founders.to_vec(), seat).save(&dir)
         } else {
@@ -157,8 +161,10 @@ impl<M: Machine> Group<M> {
             if applied.members.voters != [replica] {
                 return Err(error);
             }
-            Vote { term, ..vote }.save(log.dir())?;
-            tracing::warn!(%error, "repaired a damaged vote");
+            if !error.is_not_found() {
+                Vote { term, ..vote }.save(log.dir())?;
+                tracing::warn!(%error, "repaired a damaged vote");
+            }
         }
         let voted_for = if term == vote.term { vote.voted_for } else { 0 };
         let initial =

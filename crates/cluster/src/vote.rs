@@ -26,7 +26,7 @@ impl Stored for Vote {
 
 impl Vote {
     pub(crate) fn load(dir: &LogDir) -> Result<Self, Error> {
-        Ok(envelope::load_if_present(dir.disk(), &dir.path().join("vote"))?.unwrap_or_default())
+        envelope::load(dir.disk(), &dir.path().join("vote"))
     }
 
     pub(crate) fn save(&self, dir: &LogDir) -> Result<(), Error> {

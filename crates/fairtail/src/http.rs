@@ -153,7 +153,10 @@ impl AsyncWrite for Watched<'_> {
     ) -> Poll<io::Result<usize>> {
         let outcome = Pin::new(&mut self.socket).poll_write_vectored(cx, parts);
         match outcome {
-            Poll::Ready(Ok(bytes)) => self.written += bytes,
+            Poll::Ready(Ok(bytes)) => {
+                self.written += bytes;
+                self.held.as_ref().inspect(|_| self.account.note_progress());
+            }
             Poll::Pending if self.held.is_none() => {
                 let left: usize = parts.iter().map(|part| part.len()).sum();
                 self.held = Some(self.account.hold(self.written + left));

@@ -19,11 +19,8 @@ pub trait Disk: Send + Sync {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
-
     /// These bytes, if the system has them all in memory. It never waits for their blocks.
-    fn read_resident(&self, _path: &Path, _position: u64, _length: usize) -> Option<Bytes> {
-        None
-    }
+    fn read_resident(&self, path: &Path, position: u64, length: usize) -> Option<Bytes>;
 }
 
 pub trait File: Send + Sync {
@@ -94,6 +91,11 @@ impl Disk for OsDisk {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn read_resident(&self, _: &Path, _: u64, _: usize) -> Option<Bytes> {
+        None
     }
 
     #[cfg(target_os = "linux")]

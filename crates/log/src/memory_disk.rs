@@ -221,6 +221,10 @@ impl Disk for MemoryDisk {
         }
     }
 
+    fn read_resident(&self, _: &Path, _: u64, _: usize) -> Option<Bytes> {
+        None
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         assert_eq!(from.parent(), to.parent(), "a log renames only within its directory");
         let naming = vec![(name_of(from), None), (name_of(to), Some(self.find(from)?))];

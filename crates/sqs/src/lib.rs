@@ -48,6 +48,7 @@ use signature::{Claim, Keys};
 
 pub struct Server {
     broker: Arc<Broker>,
+    memory: Arc<ClientMemory>,
     bodies: Bodies,
     keys: Keys,
     /// The host of queue URLs, for a client that sends no Host header.
@@ -62,13 +63,14 @@ impl Server {
     pub fn new(
         broker: Arc<Broker>,
         max_body: usize,
-        memory: &ClientMemory,
+        memory: &Arc<ClientMemory>,
         address: String,
         advertised: Option<String>,
         has_tls: bool,
     ) -> Self {
         Self {
             broker,
+            memory: memory.clone(),
             bodies: Bodies::new(max_body, memory.for_bodies()),
             keys: Keys::default(),
             address,

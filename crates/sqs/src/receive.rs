@@ -75,7 +75,8 @@ pub(crate) async fn poll(
     let most = in_range(request.max_number_of_messages, 1..=10, "MaxNumberOfMessages")?;
     let poll = Poll {
         request: if is_fifo(name) { attempt(request)? } else { 0 },
-        most: most.unwrap_or(1),
+        // Ten messages can be ten megabytes, which other replies would be closed for.
+        most: most.filter(|_| caller.server.memory.has_room()).unwrap_or(1),
         visibility_seconds: in_range(
             request.visibility_timeout,
             0..=LONGEST_VISIBILITY,

@@ -1,10 +1,11 @@
-//! Delivers one subscription's chunks, a chunk for each credit. The messages are not parsed or
-//! copied: a frame's header and the stored bytes go to the socket side by side.
+//! Delivers one subscription's chunks, a chunk for each credit. The messages are not parsed:
+//! a frame's header and the stored bytes go to the socket side by side.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
+use fairtail_broker::Purpose;
 use fairtail_broker::stream::{Enrolment, ReadError, Reader, Record, Stream};
 use futures_util::FutureExt;
 use tokio::sync::Semaphore;
@@ -16,6 +17,8 @@ use crate::session::close_frame;
 
 const STALLED_AFTER: Duration = Duration::from_secs(5);
 pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// A smaller delivery waits for no other connection.
+const LARGE_BYTES: usize = 64 * 1024;
 
 pub(crate) struct Delivery {
     pub subscription: u8,
@@ -42,6 +45,7 @@ impl Delivery {
 
     async fn deliver(&self, mut reader: Reader) -> ReadError {
         let Self { credit, outbox, .. } = self;
+        let mut room = None;
         loop {
             // Nothing is read until there is credit for it.
             drop(self.wait(&mut reader, credit.acquire()).await);
@@ -61,14 +65,20 @@ impl Delivery {
                 Err(error) => return error,
             };
             let reserved = self.wait(&mut reader, outbox.reserve_delivery(bytes)).await;
+            let is_large = bytes >= LARGE_BYTES;
+            if is_large && room.is_none() && outbox.account.is_tight() {
+                // It is kept if the reader rests meanwhile, and has to read again.
+                room = Some(self.wait(&mut reader, outbox.account.hold_in_turn(bytes)).await);
+            }
             let mut records = reader.take(most);
-            if is_tight {
+            if is_tight || !is_large {
                 // Or the chunk would keep in memory all that was read with it.
                 for Record { payload, .. } in &mut records {
                     payload.data = Bytes::copy_from_slice(&payload.data);
                 }
             }
             if !records.is_empty() {
+                room = None;
                 credit.forget_permits(records.len());
                 reserved.send_parts(self.frames(records));
             }
@@ -82,7 +92,8 @@ impl Delivery {
         if let Some(ready) = client.as_mut().now_or_never() {
             return ready;
         }
-        if let Some(_lent) = self.outbox.account.borrow(reader.kept_bytes() as usize)
+        if let Some(_lent) =
+            self.outbox.account.borrow(Purpose::ReadingAhead, reader.kept_bytes() as usize)
             && let Ok(ready) = timeout(STALLED_AFTER, &mut client).await
         {
             return ready;

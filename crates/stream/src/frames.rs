@@ -4,7 +4,7 @@
 use std::io;
 
 use bytes::Buf;
-use fairtail_broker::{Account, Held, Lent};
+use fairtail_broker::{Account, Held, Lent, Purpose};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::code::{Code, Fault};
@@ -73,7 +73,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
     fn resize(&mut self, mut capacity: usize) {
         if let Some(account) = &self.account {
             (self.lent, self.held) = (None, None);
-            self.lent = account.borrow(capacity);
+            self.lent = account.borrow(Purpose::Input, capacity);
             if self.lent.is_none() {
                 capacity = capacity.min(2 * self.buffer.len()).max(SMALLEST_BUFFER);
                 self.held = (capacity > SMALLEST_BUFFER).then(|| account.hold(capacity));
@@ -91,6 +91,9 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         if self.unread_bytes() == 0 {
             (self.buffer, self.start) = (Vec::with_capacity(SMALLEST_BUFFER), 0);
             (self.lent, self.held) = (None, None);
+        } else if self.lent.take().is_some() {
+            // A loan is never called in, and a frame that has stalled may never end.
+            self.held = self.account.as_ref().map(|account| account.hold(self.buffer.capacity()));
         }
     }
 

@@ -49,13 +49,19 @@ pub(crate) struct Reserved {
     account: Account,
 }
 
-pub(crate) struct Outgoing(mpsc::UnboundedReceiver<Item>);
+pub(crate) struct Outgoing {
+    receiver: mpsc::UnboundedReceiver<Item>,
+    account: Account,
+}
 
 pub(crate) fn new(account: Account) -> (Outbox, Outgoing) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let [requests, deliveries] =
         [REQUEST_WINDOW, DELIVERY_WINDOW].map(Semaphore::new).map(Arc::new);
-    (Outbox { sender, requests, deliveries, account }, Outgoing(receiver))
+    (
+        Outbox { sender, requests, deliveries, account: account.clone() },
+        Outgoing { receiver, account },
+    )
 }
 
 async fn acquire(window: &Arc<Semaphore>, bytes: usize, size: usize) -> OwnedSemaphorePermit {
@@ -113,7 +119,7 @@ impl Outgoing {
     ) -> io::Result<()> {
         let mut items = Vec::new();
         loop {
-            let arrival = self.0.recv_many(&mut items, ITEMS_A_WRITE);
+            let arrival = self.receiver.recv_many(&mut items, ITEMS_A_WRITE);
             match tokio::time::timeout(heartbeat.unwrap_or(Duration::MAX), arrival).await {
                 Ok(0) => return writer.shutdown().await,
                 Ok(_) => {}
@@ -121,7 +127,7 @@ impl Outgoing {
             }
             let last = items.iter().position(|item| matches!(item.parts, Parts::Last(_)));
             items.truncate(last.map_or(usize::MAX, |last| last + 1));
-            write_items(&mut writer, &items).await?;
+            write_items(&mut writer, &items, &self.account).await?;
             if last.is_some() {
                 return writer.shutdown().await;
             }
@@ -133,7 +139,11 @@ impl Outgoing {
     }
 }
 
-async fn write_items(writer: &mut (impl AsyncWrite + Unpin), items: &[Item]) -> io::Result<()> {
+async fn write_items(
+    writer: &mut (impl AsyncWrite + Unpin),
+    items: &[Item],
+    account: &Account,
+) -> io::Result<()> {
     let parts = items.iter().flat_map(|item| match &item.parts {
         Parts::One(frame) | Parts::Last(frame) => std::slice::from_ref(frame),
         Parts::Many(parts) => parts,
@@ -146,6 +156,7 @@ async fn write_items(writer: &mut (impl AsyncWrite + Unpin), items: &[Item]) -> 
             0 => return Err(io::ErrorKind::WriteZero.into()),
             written => IoSlice::advance_slices(&mut rest, written),
         }
+        account.note_progress();
     }
     // TLS keeps what the socket had no room for, and would send it only with the next frame.
     writer.flush().await

@@ -159,6 +159,7 @@ impl Cursor {
             && let Some(records) = self.tier.resident(&self.view, self.next_offset, RESIDENT_BYTES)
         {
             self.accept(&records);
+            self.last_read_bytes = records.iter().map(Record::size).sum();
         }
         !self.ready.is_empty()
     }

@@ -65,8 +65,13 @@ impl Tier {
                 unneeded.push(span);
             }
             if saved.needed.is_some() {
-                unneeded.extend(state.sealed.iter().filter(|&&span| saved.is_dead(span)));
-                state.sealed.retain(|&span| !saved.is_dead(span));
+                // While any segment stays, so does the last. A repair of the snapshot would
+                // otherwise take an earlier one for the log's end.
+                let any_stays = state.sealed.iter().any(|&span| !saved.is_dead(span));
+                let last = state.sealed.back().copied().filter(|_| any_stays);
+                let goes = |span: &Span| saved.is_dead(*span) && Some(*span) != last;
+                unneeded.extend(state.sealed.iter().copied().filter(goes));
+                state.sealed.retain(|span| !goes(span));
             }
             for &span in &unneeded {
                 held.remove(view.id(), span);

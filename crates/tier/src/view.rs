@@ -177,11 +177,6 @@ impl LogView {
         self.closed.initialized()
     }
 
-    /// Returns when the log is deleted.
-    pub async fn closed(&self) {
-        self.closed.wait().await;
-    }
-
     /// Returns when `offset` is committed or the log is deleted.
     pub(crate) async fn committed(&self, offset: u64) {
         loop {

@@ -103,31 +103,38 @@ impl Client<'_> {
             let most = wanted - consumed;
             let request =
                 format!(r#"{{"QueueUrl":{url},"MaxNumberOfMessages":{most},"WaitTimeSeconds":1}}"#);
+            let asked_at = Instant::now();
             let answer = self.connection.call("ReceiveMessage", request.into()).await?;
             let Received { messages } = parse(&answer)?;
-            if messages.is_empty() && run.load.work == Work::Drain {
+            // In a FIFO queue, others may have held every group all the while.
+            let is_alone = run.tally.borrow().done_at < Some(asked_at);
+            if messages.len() > most {
+                return Err(io::Error::other(format!("{url} gave more messages than asked for")));
+            } else if messages.is_empty() && run.load.work == Work::Drain && is_alone {
                 break;
-            } else if messages.is_empty() && fed_at.elapsed() > LONGEST_EMPTY {
+            } else if messages.is_empty() && is_alone && fed_at.elapsed() > LONGEST_EMPTY {
                 return Err(io::Error::other(format!("{url} lacks messages that it accepted")));
             } else if !messages.is_empty() {
                 run.tally.borrow_mut().receives.record(due.elapsed());
-                self.delete(url, &messages).await?;
-                (consumed, fed_at, due) =
-                    (consumed + messages.len(), Instant::now(), Instant::now());
+                consumed += self.delete(url, &messages).await?;
+                (fed_at, due) = (Instant::now(), Instant::now());
             }
         }
         Ok(consumed)
     }
 
-    /// A message that is not the generator's own is never deleted.
-    async fn delete(&mut self, url: &str, messages: &[Message<'_>]) -> io::Result<()> {
+    /// A message that is not the generator's own is never deleted. Returns how many were new.
+    async fn delete(&mut self, url: &str, messages: &[Message<'_>]) -> io::Result<usize> {
+        let (mut new, mut bytes) = (0, 0);
         let mut request = Vec::with_capacity(url.len() + 200 * messages.len());
         write!(request, r#"{{"QueueUrl":{url},"Entries":["#)?;
         for (id, message) in messages.iter().enumerate() {
             let number = self.run.bodies.check(&message.body).ok_or_else(|| {
                 io::Error::other(format!("{url} has a message that is damaged, or is another's"))
             })?;
-            self.run.tally.borrow_mut().note_delivery(number);
+            if self.run.tally.borrow_mut().is_first_delivery(number) {
+                (new, bytes) = (new + 1, bytes + message.body.len());
+            }
             write!(request, r#"{}{{"Id":"{id}","ReceiptHandle":"#, if id == 0 { "" } else { "," })?;
             serde_json::to_writer(&mut request, &message.receipt_handle)?;
             request.push(b'}');
@@ -137,8 +144,8 @@ impl Client<'_> {
         self.batch("DeleteMessageBatch", request, messages.len()).await?;
         let mut tally = self.run.tally.borrow_mut();
         tally.deletes.record(began.elapsed());
-        tally.note_done(messages.len(), messages.iter().map(|m| m.body.len()).sum());
-        Ok(())
+        tally.note_done(new, bytes);
+        Ok(new)
     }
 
     async fn batch(&mut self, action: &str, request: Vec<u8>, entries: usize) -> io::Result<()> {

@@ -56,7 +56,7 @@ pub enum Work {
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Report {
-    /// Those that were deleted, or sent if that is all.
+    /// Those that were deleted, or sent if that is all. A duplicate is not among them.
     pub messages: u64,
     pub bytes: u64,
     pub seconds: f64,
@@ -92,8 +92,10 @@ struct Tally {
 }
 
 impl Tally {
-    fn note_delivery(&mut self, number: u64) {
-        self.duplicates += u64::from(!self.delivered.insert(number));
+    fn is_first_delivery(&mut self, number: u64) -> bool {
+        let is_first = self.delivered.insert(number);
+        self.duplicates += u64::from(!is_first);
+        is_first
     }
 
     fn note_done(&mut self, messages: usize, bytes: usize) {

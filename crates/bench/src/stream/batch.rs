@@ -48,12 +48,13 @@ impl Batch {
     }
 }
 
-/// How many messages the next confirm is for.
-pub(super) async fn confirms(incoming: &mut Incoming) -> io::Result<u64> {
+/// How many messages the next confirm is for. They must be those from `first` on, in any order.
+pub(super) async fn confirms(incoming: &mut Incoming, first: u64) -> io::Result<u64> {
     super::receive(incoming, key::PUBLISH_CONFIRM, |content| {
         let mut ids = content.get(1..)?;
         let count = u64::from(ids.try_get_u32().ok()?);
-        (ids.len() as u64 == 8 * count).then_some(count)
+        let is_due = |id: &[u8; 8]| u64::from_be_bytes(*id).wrapping_sub(first) < count;
+        (ids.len() as u64 == 8 * count && ids.as_chunks().0.iter().all(is_due)).then_some(count)
     })
     .await
 }

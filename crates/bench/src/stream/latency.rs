@@ -44,7 +44,7 @@ impl Latency {
             let (number, since) = (first + done, pace.turn(done).await);
             publisher.outgoing.send(batch.numbered(number, 1)).await?;
             let confirm = async {
-                confirms(&mut publisher.incoming).await?;
+                confirms(&mut publisher.incoming, number).await?;
                 confirmed.record(since.elapsed());
                 io::Result::Ok(())
             };

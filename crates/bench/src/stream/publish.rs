@@ -49,7 +49,8 @@ impl Publish {
         let (count, started) = (publishers.len() as u64, Instant::now());
         let works = publishers.into_iter().zip(0..).map(|((batch, client), n)| {
             let share = self.messages / count + u64::from(n < self.messages % count);
-            let pace = self.rate.map(|rate| Pace::new(rate.get() as f64 / count as f64));
+            let pace =
+                self.rate.map(|rate| Pace::shared(rate.get() as f64, self.batch.get(), n, count));
             self.publish(client, batch, share, pace)
         });
         let mut latencies = Latencies::default();
@@ -91,7 +92,7 @@ impl Publish {
             let (mut confirmed, mut latencies) = (0, Latencies::default());
             while let Some((end, since)) = unconfirmed.recv().await {
                 while confirmed < end {
-                    confirmed += confirms(&mut incoming).await?;
+                    confirmed += confirms(&mut incoming, confirmed).await?;
                 }
                 since.inspect(|since| latencies.record(since.elapsed()));
                 window.add_permits(1);

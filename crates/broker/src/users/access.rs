@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::permission::{DEFAULT_HOST, Permission, Verb};
 
 /// No queue or stream has a longer one, and matching it would take long.
-const LONGEST_NAME: usize = 255;
+const LONGEST_NAME: usize = 1024;
 const BURST: Duration = Duration::from_secs(1);
 
 /// One version of a user, ready for checks.

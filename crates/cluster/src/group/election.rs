@@ -22,7 +22,7 @@ pub(super) struct Election {
     is_roused: bool,
     search: Option<Search>,
     wake_at: Option<Millis>,
-    not_before: Millis,
+    not_before: Option<Millis>,
 }
 
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ impl Election {
 
     /// To stand now would depose the winner, and leave its first writes in doubt.
     pub(super) fn voted(&mut self, now: Millis) {
-        self.not_before = now + AFTER_VOTING;
+        self.not_before = Some(now + AFTER_VOTING);
     }
 
     pub(super) fn deadline(&self) -> Option<Millis> {
@@ -87,7 +87,9 @@ impl<M: Machine> Group<M> {
         if search.attempts == 0 && self.requests.has_held() && self.would_lead(turn) {
             search.next_at = now;
         }
-        search.next_at = search.next_at.max(self.election.not_before);
+        if let Some(not_before) = self.election.not_before {
+            search.next_at = search.next_at.max(not_before + STAGGER * self.rank(turn));
+        }
         // Raft wants a candidate's log on disk. The end of that work brings another turn.
         let is_busy = !self.syncs.is_idle() || self.raft.has_ready();
         if search.next_at <= now && !is_busy {

@@ -100,6 +100,10 @@ impl Disk for FrailDisk {
         Ok(self.frail(self.memory.open(path)?))
     }
 
+    fn read_resident(&self, _: &Path, _: u64, _: usize) -> Option<Bytes> {
+        None
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.changing()?.rename(from, to)
     }

@@ -35,7 +35,10 @@ impl Tier {
                     None => None,
                 };
                 let older = stored.or(first).filter(|older| older.capture.end.index < tail);
-                (Snapshot { seat, ..older.ok_or(lost)? }, true)
+                let older = older.ok_or(lost)?;
+                // The lost one may have disowned the segments that are here from before it.
+                let seat = Seat { stale_through: older.capture.end.index, ..seat };
+                (Snapshot { seat, ..older }, true)
             }
             Err(error) => return Err(error.into()),
         };

@@ -12,7 +12,7 @@ use crate::cli::{Failure, Outcome};
 use crate::flag_values::size;
 
 /// The protocol's strings hold more, but no server takes more.
-const LONGEST_NAME: usize = 255;
+const LONGEST_NAME: usize = 1024;
 
 #[derive(Args)]
 struct ServerFlags {
@@ -94,7 +94,7 @@ pub(super) struct LatencyFlags {
 
 fn name(text: &str) -> Result<String, &'static str> {
     let fits = (1..=LONGEST_NAME).contains(&text.len());
-    fits.then(|| text.into()).ok_or("a stream's name has 1 to 255 bytes")
+    fits.then(|| text.into()).ok_or("a stream's name has 1 to 1,024 bytes")
 }
 
 fn message_size(text: &str) -> Result<u32, &'static str> {

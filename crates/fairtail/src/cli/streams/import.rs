@@ -48,9 +48,10 @@ pub(super) struct ImportFlags {
 }
 
 pub(super) fn run(admin: &AdminClient, flags: ImportFlags) -> Outcome {
+    let ca = flags.tls_ca.as_deref();
     let import = Import {
-        source: login("from", &flags.from, flags.tls_ca.as_deref(), None)?,
-        target: login("to", &flags.to, flags.tls_ca.as_deref(), None)?,
+        source: login("from", &flags.from, ca, None).map_err(Failure::bad_input)?,
+        target: login("to", &flags.to, ca, None).map_err(Failure::bad_input)?,
         target_stream: flags.name.unwrap_or_else(|| flags.stream.clone()),
         stream: flags.stream,
         arguments: flags.argument,
@@ -59,15 +60,15 @@ pub(super) fn run(admin: &AdminClient, flags: ImportFlags) -> Outcome {
     let usual_ca = std::env::var_os("FAIRTAIL_TLS_CA").map(PathBuf::from);
     let is_ca_for_this = flags.tls_ca.is_some() && flags.tls_ca != usual_ca;
     if is_ca_for_this && import.source.encrypt.is_none() && import.target.encrypt.is_none() {
-        return Err(
-            format!("--tls-ca has no effect; start --from or --to with {TLS_SCHEME}://").into()
-        );
+        return Err(Failure::bad_input(format!(
+            "--tls-ca has no effect; start --from or --to with {TLS_SCHEME}://"
+        )));
     }
     let same = |login: &Login| (login.address.clone(), login.virtual_host.clone());
     if same(&import.source) == same(&import.target) && import.stream == import.target_stream {
-        return Err(
-            String::from("the source and the copy are the same stream; give --to or --as").into()
-        );
+        return Err(Failure::bad_input(
+            "the source and the copy are the same stream; give --to or --as",
+        ));
     }
     let style = ProgressStyle::with_template(
         "{wide_bar} {human_pos}/{human_len} offsets, {per_sec:>10}, {eta} left",
