@@ -42,8 +42,8 @@ impl World {
                 Output::Run(_, job) => self.delay(n, 25, Slow::Job(job)),
                 Output::Archive(round) => self.delay(n, 100, Slow::Archive(round)),
                 Output::Settled(_, version) => settled = Some(version),
-                Output::Stopped { is_out_of_space, .. } => {
-                    self.nodes[n].stopped = Some(is_out_of_space);
+                Output::Stopped { is_shortage, .. } => {
+                    self.nodes[n].stopped = Some(is_shortage);
                 }
             }
         }
