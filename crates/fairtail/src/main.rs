@@ -11,6 +11,7 @@ mod listener;
 mod logging;
 mod member;
 mod metrics;
+mod ports;
 mod preflight;
 mod process;
 mod serve;

@@ -9,6 +9,7 @@
 mod command;
 mod dispatcher;
 mod lane;
+mod leading;
 mod ledger;
 mod move_task;
 mod offset_set;
@@ -35,9 +36,6 @@ pub use policy::{
 pub use repeats::Original;
 pub use report::{Census, Report, TenantReport, Traffic, WaitTotal, Waits};
 pub use settings::{DeadLetters, MOST_TAGS, Settings, SettingsChange, SettingsError};
-
-use std::collections::BTreeSet;
-use std::time::Duration;
 
 use dispatcher::Dispatcher;
 use ledger::Ledger;
@@ -219,43 +217,6 @@ impl Queue {
         Ok(())
     }
 
-    /// Its departures get numbers above `least_departure`.
-    pub fn lead(&mut self, least_departure: u64, now: Millis) {
-        self.dispatcher = Some(Box::new(Dispatcher::new(&self.ledger, least_departure, now)));
-    }
-
-    pub fn step_down(&mut self) {
-        self.dispatcher = None;
-    }
-
-    /// Makes visible what is due by `now`, and returns the leader's parts.
-    fn leading(&mut self, now: Millis) -> (&mut Dispatcher, &Ledger) {
-        let dispatcher = self.dispatcher.as_mut().expect("only a leader serves requests");
-        dispatcher.reveal(&self.ledger, now);
-        (dispatcher, &self.ledger)
-    }
-
-    /// On the leader: when time alone next changes what can be received.
-    pub fn next_reveal(&self) -> Option<Millis> {
-        self.dispatcher.as_ref()?.next_reveal()
-    }
-
-    /// On the leader.
-    pub fn counts(&mut self, source: &Source, now: Millis) -> Counts {
-        let (dispatcher, ledger) = self.leading(now);
-        dispatcher.counts(ledger, source)
-    }
-
-    /// On the leader: how many of `wanted` more messages can go out, with `most` in flight.
-    pub fn room(&mut self, wanted: usize, most: u64, now: Millis) -> usize {
-        let room = |leader: &Dispatcher| most.saturating_sub(leader.in_flight()) as usize;
-        // Time only makes room, so far from the limit there is no need to see what is due.
-        match self.dispatcher.as_deref().map(room) {
-            Some(room) if room >= wanted => wanted,
-            _ => room(self.leading(now).0).min(wanted),
-        }
-    }
-
     /// Changes no decision, and makes nothing visible. The census of many tenants may be an
     /// earlier one.
     pub fn report(&mut self, now: Millis) -> Report {
@@ -268,124 +229,5 @@ impl Queue {
     /// Zeros on a replica that does not lead.
     pub fn traffic(&self) -> Traffic {
         self.dispatcher.as_ref().map(|dispatcher| dispatcher.traffic()).unwrap_or_default()
-    }
-
-    /// On the leader. Zeros for a tenant with no messages.
-    pub fn tenant_report(&mut self, name: &str, now: Millis) -> TenantReport {
-        let (dispatcher, ledger) = self.leading(now);
-        let report = |id| dispatcher.visible.tenant_report(ledger, id, now);
-        TenantReport { name: name.into(), ..ledger.tenant_id(name).map(report).unwrap_or_default() }
-    }
-
-    /// On the leader: a tenant's oldest messages. It takes no turn, and counts as no receive.
-    pub fn peek(&mut self, tenant: &str, most: usize, now: Millis) -> Vec<Glimpse> {
-        let (dispatcher, ledger) = self.leading(now);
-        ledger.tenant_id(tenant).map(|id| dispatcher.peek(ledger, id, most)).unwrap_or_default()
-    }
-
-    /// On the leader: whether a tenant may send one more message. If so, that must be logged.
-    pub fn admit(&mut self, tenant: &str, now: Millis) -> Result<(), Throttled> {
-        let dispatcher = self.dispatcher.as_mut().expect("only a leader serves requests");
-        dispatcher.admit(&self.ledger, tenant, now)
-    }
-
-    /// On the leader: has a command shed messages that are too old. They are delivered only if it has
-    /// last been told that their queue is missing.
-    pub fn shed(&mut self, to: ShedTo, command: &mut Command, now: Millis) {
-        let (dispatcher, ledger) = self.leading(now);
-        dispatcher.shed(ledger, to, command, now);
-    }
-
-    /// On the leader, before receives: so many polls of [common](Source::is_common) sources wait.
-    pub fn polls_waiting(&mut self, polls: u64, now: Millis) {
-        self.leading(now).0.visible.fleet.polls_waiting(polls, Duration::from_millis(now));
-    }
-
-    /// On the leader: the lanes and the tenants that have come to have a message since the last
-    /// call that said to `keep_watching`.
-    pub fn woken(&mut self, keep_watching: bool, now: Millis) -> BTreeSet<Source> {
-        let woken = &mut self.leading(now).0.visible.woken;
-        std::mem::replace(woken, keep_watching.then(BTreeSet::new)).unwrap_or_default()
-    }
-
-    /// On the leader: hands out messages, each in its turn, and hides them. A tenant whose next
-    /// message is not at hand is parked, and others are served. Departures come among the leases.
-    pub fn receive(
-        &mut self,
-        ask: Ask,
-        source: &Source,
-        now: Millis,
-        mut is_at_hand: impl FnMut(Offset) -> bool,
-    ) -> Vec<Lease> {
-        let (dispatcher, ledger) = self.leading(now);
-        dispatcher.receive(ledger, ask, source, &mut is_at_hand, now)
-    }
-
-    /// On the leader: what an earlier receive with this request's id was given, hidden afresh.
-    pub fn repeat(&mut self, ask: Ask, now: Millis) -> Vec<Lease> {
-        self.leading(now).0.repeat(ask, now)
-    }
-
-    /// On the leader: the messages that tenants are waiting for.
-    pub fn parked(&self) -> Option<&Parked> {
-        Some(&self.dispatcher.as_ref()?.visible.parked).filter(|parked| parked.lowest().is_some())
-    }
-
-    /// On the leader: whether a poll would get a message, were that at hand.
-    pub fn awaits_fetch(&mut self, source: &Source, is_last_chance: bool, now: Millis) -> bool {
-        let (dispatcher, ledger) = self.leading(now);
-        dispatcher.awaits_fetch(ledger, source, is_last_chance, now)
-    }
-
-    /// On the leader: these offsets are at hand now.
-    pub fn unpark(&mut self, offsets: std::ops::Range<Offset>, now: Millis) {
-        let (dispatcher, ledger) = self.leading(now);
-        dispatcher.visible.unpark(ledger, offsets, now);
-    }
-
-    /// On the leader: hides a delivery for `timeout` from now.
-    pub fn change_visibility(
-        &mut self,
-        receipt: Receipt,
-        timeout: Millis,
-        now: Millis,
-    ) -> Result<Lease, VisibilityError> {
-        let (dispatcher, ledger) = self.leading(now);
-        dispatcher.change_visibility(ledger, receipt, timeout, now)
-    }
-
-    /// On the leader: takes back a delivery that never reached its consumer.
-    pub fn take_back(&mut self, lease: Lease, now: Millis) -> Option<Lease> {
-        let (dispatcher, ledger) = self.leading(now);
-        dispatcher.take_back(ledger, lease, now)
-    }
-
-    /// On the leader: whether a receipt may delete its message. If so, the delete must be logged.
-    pub fn allow_delete(&mut self, receipt: Receipt, now: Millis) -> Result<(), VisibilityError> {
-        let (dispatcher, ledger) = self.leading(now);
-        dispatcher.hold_for_delete(ledger, receipt)
-    }
-
-    /// On the leader: up to `most` departures for a move task, of its tenants from `first` on.
-    pub fn redrive(
-        &mut self,
-        task: &MoveTask,
-        first: TenantId,
-        most: usize,
-        to: u64,
-        now: Millis,
-    ) -> Vec<Lease> {
-        let (dispatcher, ledger) = self.leading(now);
-        let tenants = match task.tenant.as_deref().map(|name| ledger.tenant_id(name)) {
-            None => first..=TenantId::MAX,
-            Some(Some(only)) => only..=only,
-            Some(None) => return Vec::new(),
-        };
-        dispatcher.redrive(ledger, tenants, task.end, most, to, now)
-    }
-
-    /// On the leader: calls a departure off, and shows its message again after `delay`.
-    pub fn recall(&mut self, lease: Lease, delay: Millis, now: Millis) -> Option<Lease> {
-        self.leading(now).0.recall(lease, now + delay)
     }
 }

@@ -8,16 +8,17 @@ mod following;
 mod handover;
 mod heartbeats;
 mod members;
+mod messages;
 mod ready;
 mod requests;
 mod stop;
+mod tenure;
 
 use std::sync::Arc;
 
 use fairtail_log::{Damage, Error as LogError, Kind, Log, LogId, Millis, Payload};
 use fairtail_tier::{LogView, Members};
 use prost::Message as _;
-use raft::eraftpb::{Message, MessageType};
 use raft::{RawNode, StateRole};
 use tokio::sync::watch;
 
@@ -31,12 +32,7 @@ use crate::recovery::Applied;
 use crate::storage::Storage;
 use crate::syncs::Syncs;
 use crate::vote::Vote;
-use crate::{
-    Error, Host, Job, Leader, Machine, NodeId, Peers, ReplicaId, Surveyed, node_of, raft_logger,
-};
-
-/// A follower whose sync has taken this long takes no more records until it ends.
-const FOLLOWER_STALL: Millis = 2000;
+use crate::{Error, Host, Job, Machine, NodeId, Peers, ReplicaId, Surveyed, node_of, raft_logger};
 
 pub struct Group<M: Machine> {
     host: Arc<Host>,
@@ -175,104 +171,12 @@ impl<M: Machine> Group<M> {
         turn.outputs.push(Output::Run(self.id(), job));
     }
 
-    /// Runs `action` if this replica is serving as the leader.
-    fn as_leader(&mut self, turn: &Turn, action: impl FnOnce(&mut M, &mut Leader<'_>)) {
-        let Some(tenure) = &mut self.tenure else { return };
-        let Applied { machine, view, .. } = &mut self.applied;
-        let (is_syncing, segment_bytes) = (self.syncs.is_running(), machine.segment_bytes());
-        let (raft, now) = (&mut self.raft, turn.now);
-        action(machine, &mut Leader { raft, tenure, view, now, is_syncing, segment_bytes });
-        self.check_tenure();
-    }
-
-    pub(crate) fn step(&mut self, message: PeerMessage, turn: &mut Turn) -> Result<(), LogError> {
-        let from = message.from;
-        if message.to != self.replica() || self.has_closed() {
-            turn.outputs.extend(message.bounce().map(|absent| Output::Send(self.id(), absent)));
-            return Ok(());
-        }
-        match message.body {
-            Body::Raft(raft) if self.has_forked_from(&raft) => {
-                return Err(self
-                    .damaged(Damage::Invalid("its records are not those of the other replicas")));
-            }
-            Body::Raft(raft) => self.step_raft(*raft, false, turn),
-            Body::Lull(raft) => self.step_raft(*raft, true, turn),
-            Body::Inquire { rewinds } if self.leads() => self.answer_inquiry(from, rewinds, turn),
-            Body::Inquire { rewinds } => {
-                // The sound replicas must elect a leader before the one in doubt gives in.
-                if rewinds {
-                    self.check_for_leader(turn.now);
-                }
-                self.tell(from, Body::NotLeading, turn);
-            }
-            Body::Rewound { term, index } => self.rewound(term, index),
-            Body::Absent if self.leads() => self.note_absence(from),
-            Body::Absent | Body::NotLeading => self.forget_leader(from),
-            Body::Upload { index } => self.applied.upkeep.hurry(index),
-        }
-        Ok(())
-    }
-
-    fn step_raft(&mut self, mut message: Message, is_lull: bool, turn: &mut Turn) {
-        use MessageType::*;
-        let (from, term, kind) = (message.from, message.term, message.msg_type);
-        let last_index = self.raft.raft.raft_log.last_index();
-        let is_current = term >= self.raft.raft.term;
-        let is_admitted = match kind {
-            MsgRequestPreVote | MsgRequestVote => self.consider_candidate(from, turn),
-            MsgTimeoutNow => !self.following.is_in_doubt() && !self.is_alone(),
-            MsgAppendResponse if term == self.raft.raft.term => message.index <= last_index,
-            // What cannot be synced would pile up in memory.
-            MsgAppend if self.syncs.has_run_for(FOLLOWER_STALL, turn.now) => {
-                message.entries.is_empty() && message.log_term > 0
-            }
-            // Raft takes the term of an index that it lacks to be zero.
-            MsgAppend => message.log_term > 0 || message.index == 0,
-            MsgHeartbeat if is_current => {
-                self.check_commit(&mut message.commit);
-                true
-            }
-            _ => true,
-        };
-        self.heartbeats.heard_from(from);
-        if is_admitted && let Err(error) = self.raft.step(message) {
-            tracing::debug!(log = %self.id(), %error, "ignoring a peer's message");
-        }
-        if kind == MsgRequestVote && (term, from) == (self.raft.raft.term, self.raft.raft.vote) {
-            self.election.voted(turn.now);
-        }
-        if is_current && matches!(kind, MsgAppend | MsgHeartbeat | MsgSnapshot) {
-            self.following.heard(turn.now, is_lull);
-        }
-        self.check_tenure();
-    }
-
     pub(crate) fn peers_changed(&mut self, before: &Peers, turn: &Turn) {
         if self.leads() {
             self.greet_arrivals(before, turn);
         } else if let Some(leader) = self.leader().filter(|&id| !turn.peers.is_live(node_of(id))) {
             self.forget_leader(leader);
         }
-    }
-
-    /// Ends the tenure as soon as Raft has, so that an index is never matched across terms.
-    fn check_tenure(&mut self) {
-        let Some(tenure) = &self.tenure else { return };
-        let is_current = tenure.term == self.raft.raft.term && self.leads();
-        if is_current && tenure.is_broken {
-            self.raft.raft.become_follower(tenure.term, raft::INVALID_ID);
-        } else if is_current {
-            return;
-        }
-        self.end_tenure(&Error::Interrupted);
-    }
-
-    fn end_tenure(&mut self, cause: &Error) {
-        self.tenure = None;
-        self.applied.machine.step_down(cause);
-        self.applied.upkeep.step_down();
-        self.hold_unconfirmed();
     }
 
     /// The group is about to be dropped.
@@ -283,16 +187,6 @@ impl<M: Machine> Group<M> {
             self.resign(turn);
         }
         self.known_leader.send_replace(None);
-    }
-
-    fn begin_tenure(&mut self, turn: &mut Turn) {
-        let raft = &self.raft.raft;
-        let has_applied_all = self.applied.end.index == raft.raft_log.last_index();
-        if self.is_serving() || !self.leads() || !has_applied_all || self.handover.is_under_way() {
-            return;
-        }
-        self.tenure = Some(Tenure::new(raft.term, self.log().open_segment_bytes(), turn.now));
-        self.applied.machine.lead(turn.now);
     }
 
     pub(crate) fn finish(&mut self, finished: Finished, turn: &mut Turn) -> Result<(), LogError> {

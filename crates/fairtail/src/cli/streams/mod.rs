@@ -1,7 +1,8 @@
 //! `fairtail streams`: shows and changes streams, through any member's admin API.
 
 mod import;
-mod messages;
+mod publish;
+mod tail;
 mod views;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,8 @@ use super::{Outcome, block_on};
 use crate::flag_values::size;
 
 const STREAMS: &str = "/api/v1/streams";
+/// Of one request, either way.
+const MOST_MESSAGES: usize = 1000;
 
 #[derive(Args)]
 pub(super) struct Streams {
@@ -71,9 +74,9 @@ enum Action {
         confirm: Confirm,
     },
     /// Print a stream's last messages
-    Tail(messages::Tail),
+    Tail(tail::Tail),
     /// Publish each argument, or else each line of standard input
-    Publish(messages::Publish),
+    Publish(publish::Publish),
     /// Copy a stream from a running RabbitMQ; run it again to go on where it stopped
     Import(import::ImportFlags),
 }
@@ -141,8 +144,8 @@ pub(super) fn run(Streams { admin, action }: Streams) -> Outcome {
             let given = changes.into_iter().filter(|(_, new, is_off)| *is_off || !new.is_null());
             block_on(retain(admin, &name, given.map(|(key, new, _)| (key, new)).collect()))
         }
-        Action::Tail(flags) => block_on(messages::tail(admin, flags)),
-        Action::Publish(flags) => block_on(messages::publish(admin, flags)),
+        Action::Tail(flags) => block_on(tail::run(admin, flags)),
+        Action::Publish(flags) => block_on(publish::run(admin, flags)),
         Action::Import(flags) => import::run(admin, flags),
     }
 }

@@ -1,0 +1,118 @@
+//! `fairtail streams publish`.
+
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::ffi::OsStringExt;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use clap::Args;
+use hyper::Method;
+use serde_json::{Value, json};
+
+use super::{MOST_MESSAGES, Name};
+use crate::cli::client::AdminClient;
+use crate::cli::{Failure, Outcome};
+
+/// With the rest of a request, these stay within what the admin API takes.
+const BATCH_BYTES: usize = 62 * 1024;
+const LARGEST_MESSAGE: usize = 45 * 1024;
+
+#[derive(Args)]
+pub(super) struct Publish {
+    #[command(flatten)]
+    name: Name,
+    /// Of up to 45 KiB each
+    #[arg(value_name = "MESSAGE")]
+    messages: Vec<OsString>,
+    /// Store the bytes as they are, and not as the body of an AMQP 1.0 message
+    #[arg(long)]
+    raw: bool,
+}
+
+struct Publisher<'a> {
+    admin: &'a AdminClient,
+    path: String,
+    is_raw: bool,
+    batch: Vec<Value>,
+    batch_bytes: usize,
+    confirmed: usize,
+}
+
+impl Publisher<'_> {
+    async fn add(&mut self, body: &[u8]) -> Outcome {
+        if body.len() > LARGEST_MESSAGE {
+            self.flush().await?;
+            return Err(Failure::bad_input(format!(
+                "message {} has over {LARGEST_MESSAGE} bytes, which takes a stream client",
+                self.confirmed + 1
+            )));
+        }
+        let message = json!({ "body": STANDARD.encode(body), "encoding": "base64" });
+        let bytes = message.to_string().len() + 1;
+        if self.batch.len() == MOST_MESSAGES || self.batch_bytes + bytes > BATCH_BYTES {
+            self.flush().await?;
+        }
+        self.batch.push(message);
+        self.batch_bytes += bytes;
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Outcome {
+        if self.batch.is_empty() {
+            return Ok(());
+        }
+        let body = json!({ "messages": self.batch, "raw": self.is_raw });
+        self.admin.send::<Value>(Method::POST, &self.path, Some(body)).await?;
+        self.confirmed += std::mem::take(&mut self.batch).len();
+        self.batch_bytes = 0;
+        Ok(())
+    }
+
+    async fn add_lines(&mut self) -> Outcome {
+        let (mut input, mut line) =
+            (BufReader::with_capacity(BATCH_BYTES, std::io::stdin()), vec![]);
+        loop {
+            // What has come so far does not wait for a writer that has paused.
+            if !input.buffer().contains(&b'\n') {
+                self.flush().await?;
+            }
+            line.clear();
+            let read = input.by_ref().take(LARGEST_MESSAGE as u64 + 2).read_until(b'\n', &mut line);
+            if read.map_err(|error| format!("cannot read standard input: {error}"))? == 0 {
+                return Ok(());
+            }
+            let body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n"));
+            self.add(body.unwrap_or(&line)).await?;
+        }
+    }
+}
+
+pub(super) async fn run(admin: &AdminClient, Publish { name, messages, raw }: Publish) -> Outcome {
+    let (path, batch) = (name.path("/messages"), Vec::new());
+    let mut publisher = Publisher { admin, path, is_raw: raw, batch, batch_bytes: 0, confirmed: 0 };
+    let outcome = async {
+        if messages.is_empty() {
+            // A wrong name is better known before anything is typed.
+            admin.get::<Value>(&name.path("/retention")).await?;
+            publisher.add_lines().await?;
+        }
+        for message in messages {
+            publisher.add(&message.into_vec()).await?;
+        }
+        publisher.flush().await
+    }
+    .await;
+    let Publisher { confirmed, batch, .. } = publisher;
+    outcome.map_err(|mut failure| {
+        if confirmed > 0 {
+            failure.cause += &format!("; the first {confirmed} were published");
+        }
+        if failure.may_have_acted && !batch.is_empty() {
+            failure.cause += &format!("; the next {} may have been published", batch.len());
+        }
+        failure
+    })?;
+    let noun = if confirmed == 1 { "message" } else { "messages" };
+    admin.done(&json!({ "published": confirmed }), format!("published {confirmed} {noun}"))
+}
