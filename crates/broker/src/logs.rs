@@ -88,17 +88,26 @@ impl Broker {
         self.command(None).await.map(drop)
     }
 
+    /// Returns whether the node is still removing the log. None if it has not caught up in time.
+    pub(crate) async fn ask_to_catch_up(
+        self: &Arc<Self>,
+        node: NodeId,
+        catch_up: CatchUp,
+        patience: Duration,
+    ) -> Option<bool> {
+        let asked = self.attempt(node, &self.registry.catalogue, catch_up);
+        timeout(patience, asked).await.ok()?.ok()
+    }
+
     /// Has every live node catch up. Returns whether all have, and are done with the log.
     pub(crate) async fn spread(self: &Arc<Self>, catch_up: CatchUp) -> Result<bool, Error> {
-        let (catalogue, peers) = (&self.registry.catalogue, self.network.peers());
+        let peers = self.network.peers();
         let others = peers.0.keys().filter(|&&node| node != self.host.node);
-        let asked =
-            others.map(|&node| timeout(LONGEST_LAG, self.attempt(node, catalogue, catch_up)));
+        let asked = others.map(|&node| self.ask_to_catch_up(node, catch_up, LONGEST_LAG));
         let log = LogId(catch_up.log);
         let (here, others) = tokio::join!(self.reconcile(log), join_all(asked));
         here?;
-        Ok(!self.chores.is_removing(log)
-            && others.iter().all(|answer| matches!(answer, Ok(Ok(false)))))
+        Ok(!self.chores.is_removing(log) && others.iter().all(|&answer| answer == Some(false)))
     }
 
     pub(crate) async fn find(
@@ -114,6 +123,12 @@ impl Broker {
         find().ok_or(Error::NotFound)
     }
 
+    /// Asks for a log on the nodes that are serving now. `leader` is zero for any of them.
+    pub(crate) fn creation(&self, listing: Listing, leader: NodeId) -> Creation {
+        let live = self.network.peers().serving().collect();
+        Creation { listing, limit: self.limits.logs, live, leader }
+    }
+
     /// Returns the log with this name, and whether this call made it. `leader` is zero for any node.
     pub(crate) async fn create(
         self: &Arc<Self>,
@@ -125,10 +140,7 @@ impl Broker {
             return Ok((log, false));
         }
         self.space.admit(listing.first_state.len(), self.clock.now()).await?;
-        let live = self.network.peers().serving().collect();
-        let outcome = self
-            .change(Change::Create(Box::new(Creation { listing, limit, live, leader })))
-            .await?;
+        let outcome = self.change(Change::Create(Box::new(self.creation(listing, leader)))).await?;
         let (log, verdict) = (LogId(outcome.id), outcome.verdict());
         if verdict == Verdict::Refused {
             return Err(Error::OverLimit(format!("there are already {limit} queues and streams")));

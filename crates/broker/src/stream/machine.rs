@@ -330,8 +330,7 @@ impl Machine for StreamMachine {
     }
 
     fn retention(&self) -> Retention {
-        let Settings { max_age, max_bytes, .. } = self.settings();
-        Retention { max_age, max_bytes }
+        self.settings().retention()
     }
 
     fn segment_bytes(&self) -> u64 {

@@ -36,7 +36,7 @@ pub use writer::Writer;
 use crate::call::Failure;
 use crate::registry::Log;
 use crate::{Broker, Error};
-use calls::{Describe, Query, Retain, Seek};
+use calls::{Describe, Description, Query, Retain, Seek};
 
 /// The longest name of a publisher or a consumer, in bytes.
 pub const LONGEST_REFERENCE: usize = 255;
@@ -112,12 +112,16 @@ fn listing(name: &str, settings: Settings) -> Listing {
 }
 
 impl Stream {
+    async fn describe(&self) -> Result<Description, Error> {
+        self.broker.call(&self.log, Describe {}).await
+    }
+
     /// The leader's node, and the serving nodes that have another whole replica.
     pub async fn nodes(&self) -> Result<(NodeId, Vec<NodeId>), Error> {
         if self.is_only_here() {
             return Ok((self.broker.host.node, Vec::new()));
         }
-        let mut found = self.broker.call(&self.log, Describe {}).await?;
+        let mut found = self.describe().await?;
         let peers = self.broker.network.peers();
         found.followers.retain(|&node| peers.is(node, Presence::Serving));
         Ok((found.leader, found.followers))
@@ -129,9 +133,7 @@ impl Stream {
     }
 
     pub async fn retention(&self) -> Result<Retention, Error> {
-        let Settings { max_age, max_bytes, .. } =
-            self.broker.call(&self.log, Describe {}).await?.settings;
-        Ok(Retention { max_age, max_bytes })
+        Ok(self.describe().await?.settings.retention())
     }
 
     pub async fn retain(&self, Retention { max_age, max_bytes }: Retention) -> Result<(), Error> {
@@ -140,13 +142,13 @@ impl Stream {
 
     /// Those that it holds, with every message that has been confirmed.
     pub async fn offsets(&self) -> Result<Range<u64>, Error> {
-        let found = self.broker.call(&self.log, Describe {}).await?;
+        let found = self.describe().await?;
         Ok(found.first_offset..found.next_offset)
     }
 
     /// The first offsets of its oldest and its newest chunk. None while it is empty.
     pub async fn chunks(&self) -> Result<Option<(u64, u64)>, Error> {
-        let found = self.broker.call(&self.log, Describe {}).await?;
+        let found = self.describe().await?;
         Ok(found
             .last_chunk
             .filter(|&last| last >= found.first_offset)
@@ -171,19 +173,21 @@ impl Stream {
 
     /// The highest publishing id stored under a publisher's name.
     pub async fn sequence(&self, publisher: &str) -> Result<Option<u64>, Error> {
-        Ok(self
-            .broker
-            .call(&self.log, Query { name: publisher.into(), is_of_publisher: true })
-            .await?
-            .value)
+        self.query(Query { name: publisher.into(), is_of_publisher: true }).await
     }
 
     pub async fn stored_offset(&self, consumer: &str) -> Result<Option<u64>, Error> {
-        Ok(self
-            .broker
-            .call(&self.log, Query { name: consumer.into(), is_of_publisher: false })
-            .await?
-            .value)
+        self.query(Query { name: consumer.into(), is_of_publisher: false }).await
+    }
+
+    async fn query(&self, query: Query) -> Result<Option<u64>, Error> {
+        Ok(self.broker.call(&self.log, query).await?.value)
+    }
+
+    /// Waits for the messages that the leader has taken and not yet committed. Any query is
+    /// answered only after those, so it asks one and drops the answer.
+    async fn wait_for_commits(&self) -> Result<(), Error> {
+        self.query(Query { name: String::new(), is_of_publisher: true }).await.map(drop)
     }
 
     /// The start is settled when this returns: by the leader, or else by this node's replica.
@@ -191,8 +195,7 @@ impl Stream {
     pub async fn subscribe(&self, start: Start, sieve: Option<Sieve>) -> Result<Reader, Error> {
         let (seek, broker) = (Seek::from(start), &self.broker);
         if start == Start::Next && broker.may_serve(&self.log) {
-            // A query waits for the messages that the leader has taken and not yet committed.
-            let _ = self.sequence("").await;
+            let _ = self.wait_for_commits().await;
         }
         let is_local =
             self.is_only_here() || (self.log.replica().is_some() && !broker.may_serve(&self.log));

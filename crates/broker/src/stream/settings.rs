@@ -1,6 +1,7 @@
 //! What a stream was created with. Of these only its retention can change.
 
 use fairtail_log::Millis;
+use fairtail_tier::Retention;
 use prost::Message;
 
 #[derive(Clone, Copy, PartialEq, Eq, Message)]
@@ -17,6 +18,12 @@ pub struct Settings {
     pub filter_bytes: Option<u32>,
     #[prost(enumeration = "Locator", optional, tag = "6")]
     pub locator: Option<i32>,
+}
+
+impl Settings {
+    pub fn retention(&self) -> Retention {
+        Retention { max_age: self.max_age, max_bytes: self.max_bytes }
+    }
 }
 
 /// Where its first leader is. Placement may move it later.

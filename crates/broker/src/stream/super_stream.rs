@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fairtail_cluster::catalogue::{Change, Creation, SuperCreation, Verdict};
+use fairtail_cluster::catalogue::{self, Change, SuperCreation, Verdict};
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::{Settings, listing};
@@ -21,13 +21,7 @@ impl Broker {
         settings: Settings,
     ) -> Result<bool, Error> {
         self.space.admit(0, self.clock.now()).await?;
-        let (limit, live) = (self.limits.logs, self.network.peers().serving().collect::<Vec<_>>());
-        let creation = |(name, _): &(String, String)| Creation {
-            listing: listing(name, settings),
-            limit,
-            live: live.clone(),
-            leader: 0,
-        };
+        let creation = |(name, _): &(String, String)| self.creation(listing(name, settings), 0);
         let keys = partitions.iter().map(|(_, key)| key.clone()).collect();
         let all = SuperCreation {
             name: name.into(),
@@ -38,6 +32,7 @@ impl Broker {
         match outcome.verdict() {
             Verdict::Unchanged => Ok(false),
             Verdict::Refused => {
+                let limit = self.limits.logs;
                 Err(Error::OverLimit(format!("there can be {limit} queues and streams")))
             }
             Verdict::Changed => {
@@ -53,7 +48,7 @@ impl Broker {
             .iter()
             .filter_map(|(name, _)| self.catalogue.find(super::LogKind::Stream, name));
         // With no partition left, the other nodes must still hear of it.
-        let logs = logs.map(|log| log.0).chain([0]).collect();
+        let logs = logs.map(|log| log.0).chain([catalogue::LOG.0]).collect();
         let outcome = self.change(Change::DeleteSuper(name.into())).await?;
         self.spread_all(outcome.index, logs).await?;
         (outcome.verdict() == Verdict::Changed).then_some(()).ok_or(Error::NotFound)

@@ -11,7 +11,6 @@ use std::time::Duration;
 use fairtail_cluster::Presence;
 use fairtail_cluster::catalogue::{self, Change, Declaration, Verdict};
 use futures_util::future::join_all;
-use tokio::time::timeout;
 
 pub use access::Access;
 pub use fairtail_cluster::catalogue::{Allow, MOST_USERS, User, UserEdit};
@@ -83,19 +82,17 @@ impl Broker {
         Ok(users.iter().filter(differs).map(|user| user.name.clone()).collect())
     }
 
+    /// Unlike [`Self::spread`], it fails if a serving node has not seen the change.
     async fn change_users(self: &Arc<Self>, change: Change) -> Result<Verdict, Error> {
         let outcome = self.change(change).await?;
         let catch_up = CatchUp { index: outcome.index, log: catalogue::LOG.0 };
-        let is_behind = async |node| {
-            let asked =
-                timeout(CONFIRM_WITHIN, self.attempt(node, &self.registry.catalogue, catch_up));
-            !matches!(asked.await, Ok(Ok(_))) && self.network.peers().is(node, Presence::Serving)
+        let if_behind = async |node| {
+            let answer = self.ask_to_catch_up(node, catch_up, CONFIRM_WITHIN).await;
+            (answer.is_none() && self.network.peers().is(node, Presence::Serving)).then_some(node)
         };
         let nodes: Vec<_> = self.network.peers().serving().collect();
-        if let Some(n) =
-            join_all(nodes.iter().map(|&node| is_behind(node))).await.iter().position(|&is| is)
-        {
-            let node = nodes[n];
+        let behind = join_all(nodes.iter().map(|&node| if_behind(node))).await;
+        if let Some(node) = behind.into_iter().flatten().next() {
             return Err(Error::Unavailable(format!(
                 "the change is made, but is not yet in force on node {node}"
             )));

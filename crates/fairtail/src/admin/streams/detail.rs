@@ -1,6 +1,6 @@
 //! One stream, with its consumers and their lag.
 
-use fairtail_broker::stream::{Consumer, Overview, Retention, StoredOffset, Subscriber};
+use fairtail_broker::stream::{Consumer, Overview, StoredOffset, Subscriber};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -68,12 +68,10 @@ pub(super) async fn show(call: Call<InHost>) -> Answer<StreamDetail> {
             lag: found.row.messages_from(offset.saturating_add(1)),
         })
     });
-    let settings = found.map(|found| found.settings);
     Ok(StreamDetail {
         summary: StreamSummary::new(call.host().name, &call.name, row),
         has_store: call.broker.has_store(),
-        retention: settings
-            .map(|s| Retention { max_age: s.max_age, max_bytes: s.max_bytes }.into()),
+        retention: found.map(|found| found.settings.retention().into()),
         leader: found.map(|found| found.leader),
         replicas,
         consumers: consumers.laggiest.into_iter().map(describe).collect(),
