@@ -18,7 +18,7 @@ impl Clock {
     }
 
     /// This clock, set ahead or back.
-    pub fn shifted(self, millis: i64) -> Self {
+    pub(crate) fn shifted(self, millis: i64) -> Self {
         let since_1970 = (self.since_1970.as_millis() as u64).saturating_add_signed(millis);
         Self { since_1970: Duration::from_millis(since_1970), ..self }
     }

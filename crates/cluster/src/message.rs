@@ -112,7 +112,7 @@ impl PeerMessage {
     }
 
     /// Appends and snapshots keep their order, on a connection of their own.
-    pub fn is_bulk(&self) -> bool {
+    pub(crate) fn is_bulk(&self) -> bool {
         use MessageType::{MsgAppend, MsgSnapshot};
         matches!(&self.body, Body::Raft(raft) if matches!(raft.msg_type, MsgAppend | MsgSnapshot))
     }

@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 
 use crate::flags::Serve;
 use crate::listener::{Connections, Listener};
+use crate::preflight::is_loopback;
 use crate::tls::{Port, Tls};
 
 const SHORTEST_SECRET: usize = 16;
@@ -30,7 +31,7 @@ pub(crate) fn check(flags: &Serve) -> Result<(), String> {
     };
     let secret = secret(flags);
     let has_proof = !secret.is_empty() || flags.tls.covers(Port::Cluster);
-    if !has_proof && !listen.ip().to_canonical().is_loopback() {
+    if !has_proof && !is_loopback(listen) {
         return Err(format!(
             "--cluster-listen {listen} would let the network into the cluster; use a loopback address, or add --cluster-secret or --tls-ca"
         ));

@@ -73,8 +73,7 @@ impl Canvas {
 
     /// Returns where it ends.
     fn panel(&mut self, report: &Report, top: f64) -> f64 {
-        let colon = if report.about.is_empty() { "" } else { ": " };
-        let title = printable(&format!("{}{colon}{}", report.name, report.about));
+        let title = printable(&report.title());
         self.text("title", MARGIN, top + 16.0, &shortened(&title, 100));
         self.text("faint", MARGIN, top + 36.0, &report.setting());
         let (first, headings) = (top + ABOVE_ROWS, top + ABOVE_ROWS - 12.0);

@@ -12,8 +12,8 @@ const WIDTH: usize = 96;
 
 #[derive(Serialize)]
 pub struct Report {
-    pub(crate) name: String,
-    pub(crate) about: String,
+    name: String,
+    about: String,
     workers: u32,
     consumer: Consumer,
     duration_ms: Millis,
@@ -81,6 +81,11 @@ impl Report {
         }
     }
 
+    pub(crate) fn title(&self) -> String {
+        let colon = if self.about.is_empty() { "" } else { ": " };
+        format!("{}{colon}{}", self.name, self.about)
+    }
+
     pub(crate) fn setting(&self) -> String {
         let consumer = match self.consumer {
             Consumer::Single => "one message each",
@@ -100,8 +105,7 @@ impl Report {
     }
 
     fn lines(&self) -> Vec<String> {
-        let colon = if self.about.is_empty() { "" } else { ": " };
-        let mut lines = vec![format!("{}{colon}{}", self.name, self.about), self.setting()];
+        let mut lines = vec![self.title(), self.setting()];
         let shown =
             |name: &String| if name.is_empty() { "(no name)".into() } else { shortened(name, 40) };
         lines.extend(listed("noisy", self.noisy_tenants.iter().map(shown)));

@@ -111,11 +111,14 @@ mod tests {
     use super::super::{Change, Creation, Listing, LogKind, Verdict};
     use super::*;
 
+    fn create_queue(name: &str) -> Change {
+        let listing = Listing::new(LogKind::Queue, name, 1, Bytes::new());
+        Change::Create(Box::new(Creation { listing, limit: 9, live: vec![1], leader: 0 }))
+    }
+
     #[test]
     fn a_repeated_command_gets_its_first_outcome_also_after_a_snapshot() {
-        let listing = Listing::new(LogKind::Queue, "jobs", 1, Bytes::new());
-        let create =
-            Change::Create(Box::new(Creation { listing, limit: 9, live: vec![1], leader: 0 }));
+        let create = create_queue("jobs");
         let (mut state, changed) = (State::first(Bytes::new()), &mut Changed::default());
         for (change, token) in
             [(&create, 7), (&Change::Delete(1), 8), (&create, 7), (&Change::Delete(1), 8)]
@@ -130,13 +133,7 @@ mod tests {
     #[test]
     fn a_catalogue_that_is_opened_again_never_goes_back() {
         let create = |index: u64| {
-            let listing = Listing::new(LogKind::Queue, &index.to_string(), 1, Bytes::new());
-            let change = Some(Change::Create(Box::new(Creation {
-                listing,
-                limit: 9,
-                live: vec![1],
-                leader: 0,
-            })));
+            let change = Some(create_queue(&index.to_string()));
             let (command, payload) =
                 (Command { change, token: index }.encode_to_vec().into(), Payload::default());
             Record {

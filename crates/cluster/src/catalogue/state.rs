@@ -179,7 +179,7 @@ impl State {
     }
 
     /// Returns also the id of the log or node that it concerns.
-    pub(super) fn apply(&mut self, change: Change, changed: &mut Changed) -> (u64, Verdict) {
+    fn apply(&mut self, change: Change, changed: &mut Changed) -> (u64, Verdict) {
         changed.may_rebalance |= !change.is_of_users()
             && !matches!(
                 change,

@@ -89,7 +89,7 @@ fn print_columns<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> Out
     print_raw(text)
 }
 
-/// A field of the API's answer, for a table. What is missing or empty is a dash.
+/// A field of the API's answer, for a table. Null and an empty list are a dash.
 pub(crate) fn cell(value: &Value) -> String {
     match value {
         Value::Null => "-".into(),

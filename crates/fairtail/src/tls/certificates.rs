@@ -10,11 +10,12 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use rustls::ServerConfig;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind};
 use tokio::time::{sleep, timeout};
 
 use super::pem::Pem;
 use super::{cluster, provider};
+use crate::process;
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 /// A chain that is being written is valid, but too short, after each of its certificates.
@@ -87,8 +88,7 @@ impl Configs {
 
 impl Certificates {
     pub(super) fn watch(paths: Paths) -> Result<Arc<Self>, String> {
-        let hangups = signal(SignalKind::hangup())
-            .map_err(|error| format!("cannot watch for signals: {error}"))?;
+        let hangups = process::watch(SignalKind::hangup())?;
         let current = RwLock::new(Arc::new(paths.load()?));
         let certificates = Arc::new(Self { paths, current });
         tokio::spawn(certificates.clone().keep_current(hangups));
