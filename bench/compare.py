@@ -127,7 +127,7 @@ def publish(servers: Servers, size: int, messages: int) -> Rate:
 
 
 def quorum_cycle(servers: Sequence[RabbitMQ], messages: int) -> Rate:
-    command = [str(built("examples/quorum-cycle")), NAME, *(each.amqp_address for each in servers)]
+    command = [str(built("quorum-cycle")), NAME, *(each.amqp_address for each in servers)]
     command += [f"--clients={CLIENTS}", f"--messages={messages}", "--size=1000"]
     return measure(servers, lambda: report_of(subprocess.Popen(command, stdout=subprocess.PIPE)))
 

@@ -26,7 +26,8 @@ DUMMY_KEYS = {
 
 
 def built(program: str) -> Path:
-    return Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "release" / program
+    target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+    return target / os.environ.get("TEST_PROFILE", "release") / program
 
 
 @contextlib.contextmanager

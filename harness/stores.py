@@ -98,7 +98,7 @@ class Proxy:
 
     def __init__(self, upstream: str, delay: int = 0, rate: int = 100_000) -> None:
         command = [
-            str(built("examples/store-proxy")),
+            str(built("store-proxy")),
             upstream,
             f"--delay={delay}",
             f"--rate={rate}",

@@ -158,6 +158,14 @@ def test_a_catalogue_with_no_good_snapshot_deletes_nothing(start, directory, har
     assert files_of(node.data, directory.path) == before
 
 
+@pytest.mark.parametrize("file", ["node", "boot"])
+def test_a_node_whose_own_file_is_damaged_names_it_and_does_not_start(cluster, file):
+    (node := cluster.add("--durability=os")).stop()
+    path = flip(node.data / file, at=9)
+    before = files_of(node.data)
+    assert str(path) in node.refusal() and files_of(node.data) == before
+
+
 def test_repair_finds_what_no_reader_has_met_and_names_what_has_no_copy(start, directory):
     fill(node := start(directory.flag), messages=SENT)
     node.restart()

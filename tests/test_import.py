@@ -86,7 +86,11 @@ def test_a_failure_names_its_cause_and_no_password(rabbitmq, node, name, importi
     for source, exit_code, cause in [
         (rabbitmq.stream_address, 1, "there is no stream"),
         (f"guest:hunter2@{rabbitmq.stream_address}", 1, 'the login of "guest" was refused'),
-        (f"amqp://guest:hunter2@{rabbitmq.stream_address}", 2, "write --from as rabbitmq-stream://"),
+        (
+            f"amqp://guest:hunter2@{rabbitmq.stream_address}",
+            2,
+            "write --from as rabbitmq-stream://",
+        ),
         (f"127.0.0.1:{free_port()}", 1, "cannot connect"),
         (node.stream_address, 2, "the same stream"),
     ]:

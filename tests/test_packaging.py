@@ -1,5 +1,6 @@
 """Installed outside the checkout, the binary serves both protocols and the console."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -52,9 +53,14 @@ def scratch():
     home, ours = ROOT / "target" / "git-install", shutil.ignore_patterns("*fairtail*")
     shutil.rmtree(home, ignore_errors=True)
     (home / "target").mkdir(parents=True)
-    for part, copy in (".fingerprint", shutil.copy2), ("build", os.link), ("deps", os.link):
-        if (source := ROOT / "target" / "debug" / part).exists():
-            shutil.copytree(source, home / "target/debug" / part, ignore=ours, copy_function=copy)
+    (debug := ROOT / "target" / "debug").mkdir(exist_ok=True)
+    # Cargo holds this lock while it builds there.
+    with (debug / ".cargo-lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for part, copy in (".fingerprint", shutil.copy2), ("build", os.link), ("deps", os.link):
+            if (debug / part).exists():
+                to = home / "target/debug" / part
+                shutil.copytree(debug / part, to, ignore=ours, copy_function=copy)
     yield home
     shutil.rmtree(home)
 
@@ -72,7 +78,7 @@ def install(page, home, scratch, cwd):
     return ended.stderr
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1500)
 async def test_an_install_from_a_git_url_and_from_a_path(tmp_path, scratch):
     commit_the_checkout(scratch / "fairtail.git")
     said = install("docs/install.md", tmp_path / "git", scratch, cwd=tmp_path)

@@ -9,10 +9,10 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::pair;
-use crate::cli::Outcome;
 use crate::cli::client::AdminClient;
 use crate::cli::output::note;
 use crate::cli::stream_login::{TLS_SCHEME, login};
+use crate::cli::{Failure, Outcome};
 use crate::process;
 
 const INTERRUPTED: i32 = 130;
