@@ -218,6 +218,36 @@ def test_a_node_paused_past_every_timeout_serves_its_waiting_readers(relayed, na
         assert bodies(polled.result()) == ["last"]
 
 
+def test_a_snapshot_that_overtakes_leases_and_a_poll_brings_back_nothing(tmp_path):
+    def drain(sqs, count):
+        messages = [wait_for(lambda: sqs.receive("q", 1))[0] for _ in range(count)]
+        return {message["Body"]: message for message in messages}
+
+    with Relay() as relay, Cluster(tmp_path, *PROMPT_UPLOADS, relay=relay) as cluster:
+        behind = create_led_queue(cluster.grow(3), "q")
+        others = [node for node in cluster.nodes if node is not behind]
+        own, sqs = Sqs(behind.sqs_address), Sqs(others[0].sqs_address)
+        own.send("q", [("tenant", "held"), ("tenant", "released")])
+        leased = drain(own, 3)
+        own.call("SendMessage", QueueUrl="q", MessageBody="delayed", DelaySeconds=2)
+        poll = json.dumps({"QueueUrl": "q", "WaitTimeSeconds": 20}).encode()
+        relay.isolate(behind.address)
+        with ThreadPoolExecutor() as pool:
+            polled = pool.submit(own.post, "ReceiveMessage", poll)
+            await_absence(cluster, behind)
+            sqs.delete("q", [*leased.values(), drain(sqs, 1)["delayed"]])
+            sqs.send("q", [("tenant", "last")])
+            # With their records gone, only a snapshot can bring the other up to date.
+            wait_for(lambda: not any(has_locally(node, b"last") for node in others))
+            assert "Messages" not in polled.result()[1]
+        relay.heal()
+        await_whole(cluster)
+        for node in others:
+            assert "holds nothing" in cluster.command("drain", str(node.id), at=behind).stdout
+        assert bodies(receive(sqs_client(behind), "q")) == ["last"]
+        assert counts(sqs_client(behind), "q") == (0, 1, 0)
+
+
 def test_a_handle_of_a_deleted_queue_spares_the_message_in_its_place(json_sqs, name):
     handles = []
     for _ in range(2):

@@ -303,3 +303,22 @@ def test_a_thousand_consumers_of_old_data_leave_nothing_behind(cluster):
     )
     # Each of them had read over 1 MB ahead.
     assert memory_megabytes(pid) < memory + 150
+
+
+def test_consumers_all_over_the_store_share_one_budget_for_reading_ahead(start, directory):
+    node, consumers, apart = start(directory.flag, "--local-cache=0"), 50, 10
+    publisher = Wire(node).open().publishing("old")
+    for _ in range(consumers * apart):
+        publisher.publish([bytes(LARGE)])
+    node.restart()
+    wait_for(lambda: bytes_under(node.data) < 3_000_000, pause=0.05)
+    clients = [Wire(node).open() for _ in range(consumers)]
+    for n, client in enumerate(clients):
+        assert client.subscribe("old", wire.at_offset(n * apart), credit=0) == 1
+    for step in range(4):
+        for client in clients:
+            client.credit()
+        offsets = [client.chunk().offset for client in clients]
+        assert offsets == list(range(step, consumers * apart, apart))
+    # Each alone would read ahead past where the next began: 450 MB in all.
+    assert memory_megabytes(node.process.pid, "VmHWM") < 350

@@ -108,7 +108,11 @@ impl Weather {
             }
             None => {}
         }
-        let fault = if self.rng.bool() { Fault::Refuse } else { Fault::LoseReply };
+        let fault = match self.rng.u8(..4) {
+            0 if operation == Operation::Put => Fault::Conflict,
+            0 | 1 => Fault::Refuse,
+            _ => Fault::LoseReply,
+        };
         (self.rng.u8(..100) < self.percent_failing).then_some(fault)
     }
 }

@@ -149,7 +149,7 @@ impl Admin {
         let admit =
             || if is_open { Ok(()) } else { guard::admin(&head.headers, &broker).map(drop) };
         admit()?;
-        let body = read(body).await?;
+        let body = if readable.is_some() { Bytes::new() } else { read(body).await? };
         // A body can be held back until after its sender's revocation.
         admit()?;
         Ok((JSON, route?.run(self.broker()?, head, body).await?))
