@@ -1,6 +1,7 @@
 """Races between clients and faults that only real nodes can show."""
 
 import json
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from urllib.request import urlopen
@@ -294,3 +295,24 @@ def test_a_stream_deleted_during_an_upload_leaves_nothing_to_its_namesake(start,
         node.restart()
         wait_for(lambda: not any(key.startswith("logs/0000000001/") for key in s3.sizes()))
         assert read(node, BODIES[3]) == (0, BODIES[:4])
+
+
+def test_a_receive_just_before_a_clean_stop_reaches_the_store(start, directory):
+    node = start(directory.flag, "--upload-interval=100ms")
+    Sqs(node.sqs_address).call("CreateQueue", QueueName="q")
+    Sqs(node.sqs_address).send("q", [("tenant", "body")] * 3)
+    node.restart()
+    node.flags.append("--restore")
+    for held in 1, 2, 3:
+        assert Sqs(node.sqs_address).receive("q", 1, VisibilityTimeout=600)
+        assert node.stop() == 0
+        shutil.rmtree(node.data)
+        assert counts(sqs_client(node.start()), "q") == (3 - held, held, 0)
+
+
+def test_a_receive_just_before_a_handover_reaches_the_next_leader(cluster):
+    old = create_led_queue(cluster.grow(3), "q")
+    other = next(node for node in cluster.nodes if node is not old)
+    assert Sqs(old.sqs_address).receive("q", VisibilityTimeout=600)
+    assert old.stop() == 0
+    assert counts(sqs_client(other), "q") == (0, 1, 0)

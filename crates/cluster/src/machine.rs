@@ -41,6 +41,8 @@ pub trait Machine: Send + 'static {
     fn is_read(request: &Self::Request) -> bool;
     /// Called on the leader after each batch of inputs, and at [`Self::deadline`].
     fn poll(&mut self, _leader: &mut Leader<'_>) {}
+    /// The leader is about to leave: propose what [`Self::poll`] holds back even with no sync running.
+    fn flush(&mut self, _leader: &mut Leader<'_>) {}
     /// When a leader has work to do that no request brings.
     fn deadline(&self) -> Option<Millis> {
         None

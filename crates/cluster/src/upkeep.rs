@@ -214,6 +214,10 @@ impl Upkeep {
         self.last_command
     }
 
+    pub(crate) fn last_command(&self) -> u64 {
+        self.last_command
+    }
+
     /// Seals the open segment now, if the record at `index` is in it.
     pub(crate) fn hurry(&mut self, index: u64) {
         if index > self.last_seal {

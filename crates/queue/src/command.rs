@@ -174,6 +174,16 @@ impl Command {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
+
+    /// Whether it notes deliveries, and does nothing else.
+    pub fn only_leases(&self) -> bool {
+        let Self { purge, change, sends, leases, deletes, shed, .. } = self;
+        (purge.is_none() && change.is_none())
+            && (sends.is_empty() && deletes.is_empty() && shed.is_empty())
+            && [self.drop_below, self.drop_sent_before, self.forget_below] == [0; 3]
+            && !leases.is_empty()
+            && leases.iter().all(|lease| lease.departure == 0)
+    }
 }
 
 impl Sends {

@@ -83,6 +83,7 @@ impl<M: Machine> Group<M> {
     fn begin(&mut self, turn: &mut Turn) -> Option<Attempt> {
         let began = self.tenure.as_ref()?.began;
         let successor = self.successor(&turn.peers)?;
+        self.as_leader(turn, M::flush);
         let is_stopping = turn.peers.is(self.host.node, Presence::Stopping);
         if is_stopping && self.heartbeats.is_lulled() && self.is_idle() {
             self.end_tenure(&Error::NotLeader { leader: None });
@@ -96,7 +97,7 @@ impl<M: Machine> Group<M> {
         self.handover.attempt
     }
 
-    /// The machine has just been polled, so with no sync running it has proposed all it had.
+    /// The machine has just been polled and flushed, so with no sync running it has proposed all it had.
     fn has_answered_all(&self) -> bool {
         self.applied.end.index == self.raft.raft.raft_log.last_index()
             && !self.syncs.is_running()

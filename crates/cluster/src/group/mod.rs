@@ -225,6 +225,9 @@ impl<M: Machine> Group<M> {
             self.begin_tenure(turn);
             self.release_requests(turn);
             self.as_leader(turn, M::poll);
+            if self.handover.is_under_way() {
+                self.as_leader(turn, M::flush);
+            }
             if is_due(self.seal_at(), turn.now) {
                 self.as_leader(turn, |_, leader| leader.seal());
             }

@@ -17,8 +17,10 @@ use crate::{Error, Machine};
 const FOLLOWER_PATIENCE: Millis = 5000;
 
 pub(super) struct Stop {
-    /// The last change that a client had made when the stop began.
+    /// The last change that a client had made when the stop began, of those that are applied.
     index: u64,
+    /// Where the log ended then.
+    end: Option<u64>,
     give_up_at: Millis,
     ask_at: Millis,
     /// It takes no further part in the log.
@@ -34,7 +36,7 @@ impl Stop {
 impl<M: Machine> Group<M> {
     pub(crate) fn begin_stop(&mut self, now: Millis) {
         let (index, give_up_at) = (self.applied.upkeep.begin_stop(), now + FOLLOWER_PATIENCE);
-        self.stop = Some(Stop { index, give_up_at, ask_at: now, has_closed: false });
+        self.stop = Some(Stop { index, end: None, give_up_at, ask_at: now, has_closed: false });
     }
 
     pub(super) fn has_closed(&self) -> bool {
@@ -43,6 +45,11 @@ impl<M: Machine> Group<M> {
 
     pub(super) fn advance_stop(&mut self, turn: &mut Turn) {
         let Some(mut stop) = self.stop.take_if(|stop| !stop.has_closed) else { return };
+        self.as_leader(turn, M::flush);
+        let end = *stop.end.get_or_insert(self.raft.raft.raft_log.last_index());
+        if self.applied.upkeep.last_command() <= end {
+            stop.index = self.applied.upkeep.last_command();
+        }
         let is_stored = self.applied.upkeep.is_stored(stop.index);
         if !self.leads() && !self.is_alone() {
             let has_hope = self.reaches_majority(&self.members().voters, &turn.peers);

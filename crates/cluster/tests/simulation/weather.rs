@@ -108,11 +108,9 @@ impl Weather {
             }
             None => {}
         }
-        let fault = match self.rng.u8(..4) {
-            0 if operation == Operation::Put => Fault::Conflict,
-            0 | 1 => Fault::Refuse,
-            _ => Fault::LoseReply,
-        };
+        let is_conflict = operation == Operation::Put && self.now.is_multiple_of(3);
+        let refusal = if is_conflict { Fault::Conflict } else { Fault::Refuse };
+        let fault = if self.rng.bool() { refusal } else { Fault::LoseReply };
         (self.rng.u8(..100) < self.percent_failing).then_some(fault)
     }
 }

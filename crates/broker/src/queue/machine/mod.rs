@@ -25,6 +25,8 @@ use super::waiters::{Waiter, Waiters};
 use super::{Description, Hiding, Outgoing, Reason, Refusal, Sent};
 use crate::{Broker, Error, QueueFigures};
 
+const LEASE_PATIENCE: Millis = 20;
+
 pub(crate) enum Request {
     Send(Outgoing, Reply<Result<Sent, Error>>),
     Receive(Receive, Granted, Reply<Result<Granted, Error>>),
@@ -75,6 +77,18 @@ struct Draft {
     command: Command,
     payload: PayloadBuilder,
     answers: Vec<Answer>,
+    /// Until when its leases wait for company.
+    due: Option<Millis>,
+}
+
+impl Draft {
+    /// Leases that no client waits for are not worth a sync of their own, if a delete or a send
+    /// is about to need one.
+    fn waits(&mut self, now: Millis) -> bool {
+        self.answers.is_empty()
+            && self.command.only_leases()
+            && now < *self.due.get_or_insert(now + LEASE_PATIENCE)
+    }
 }
 
 pub(crate) struct QueueMachine {
@@ -139,7 +153,7 @@ impl QueueMachine {
         if self.draft.answers.is_empty() && self.draft.command.is_empty() {
             return;
         }
-        let Draft { command, payload, answers } = std::mem::take(&mut self.draft);
+        let Draft { command, payload, answers, .. } = std::mem::take(&mut self.draft);
         self.pending.push(leader.propose(&command.encode_to_vec(), payload.finish()), answers);
     }
 
@@ -340,13 +354,18 @@ impl Machine for QueueMachine {
             self.serve_waiters(leader.view(), now);
             self.run_moves(leader);
         }
-        if !leader.is_syncing() {
+        if !self.draft.waits(now) && !leader.is_syncing() {
             self.propose(leader);
         }
     }
 
+    fn flush(&mut self, leader: &mut Leader<'_>) {
+        self.propose(leader);
+    }
+
     fn deadline(&self) -> Option<Millis> {
         let timers = [
+            self.draft.due.filter(|&at| at > self.polled_at),
             self.serving_deadline(),
             self.moves_deadline(),
             self.queue.next_reveal(),
