@@ -152,6 +152,7 @@ def test_a_bad_entry_fails_alone(sqs, queue):
         ("aba", 1, "BatchEntryIdsNotDistinct"),
         ("a.", 1, "InvalidBatchEntryId"),
         ("ab", 2**19 + 1, "BatchRequestTooLong"),
+        ("a", 2**20 + 1, "BatchRequestTooLong"),
     ],
 )
 def test_a_malformed_batch_is_refused_whole(sqs, queue, ids, size, code):

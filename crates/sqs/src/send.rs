@@ -54,7 +54,8 @@ pub(crate) async fn one(caller: &Caller<'_>, mut request: Send<'_>) -> Result<Se
     bind_to_tenant(caller, &mut request)?;
     let (name, queue) = caller.named_queue(request.queue_url.as_ref()).await?;
     let is_fifo = is_fifo(name);
-    batch::only(send(caller, &queue, is_fifo, vec![request]).await?)
+    // The queue's own limit refuses a single message, with another error.
+    batch::only(send(caller, &queue, is_fifo, vec![request], usize::MAX).await?)
 }
 
 pub(crate) async fn batch<'a>(
@@ -70,7 +71,8 @@ pub(crate) async fn batch<'a>(
         return Err(Kind::InvalidParameterValue
             .with("Each message of a FIFO queue needs a MessageGroupId."));
     }
-    Ok(BatchResult::new(ids, send(caller, &queue, is_fifo, request.entries.0).await?))
+    let outcomes = send(caller, &queue, is_fifo, request.entries.0, LARGEST_BATCH).await?;
+    Ok(BatchResult::new(ids, outcomes))
 }
 
 /// A key that is bound to a tenant sends as that tenant.
@@ -85,16 +87,15 @@ async fn send(
     queue: &Queue,
     is_fifo: bool,
     entries: Vec<Send<'_>>,
+    largest: usize,
 ) -> Result<Vec<Result<Sent, Error>>, Error> {
-    let is_batch = entries.len() > 1;
     let mut scratch = BytesMut::with_capacity(32 * entries.len());
     let checked = entries.into_iter().map(|entry| check(entry, is_fifo, caller, &mut scratch));
     let (messages, mut outcomes) = batch::split(checked);
     let size: usize = messages.iter().map(|sending| sending.message.size()).sum();
-    if is_batch && size > LARGEST_BATCH {
-        let cause = format!(
-            "A batch's messages have at most {LARGEST_BATCH} bytes, and these have {size}."
-        );
+    if size > largest {
+        let cause =
+            format!("A batch's messages have at most {largest} bytes, and these have {size}.");
         return Err(Kind::BatchRequestTooLong.with(cause));
     }
     if !messages.is_empty() {
