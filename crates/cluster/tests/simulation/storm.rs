@@ -339,7 +339,7 @@ fn any_mix_of_faults_breaks_no_invariant() {
 
 #[test]
 fn seeds_that_once_failed_do_not() {
-    survive([43, 74, 85, 133, 199, 525, 768, 839, 1175, 1892, 2537, 8387].into_iter());
+    survive([43, 74, 85, 133, 199, 525, 768, 839, 1175, 1892, 2537, 8387, 8752].into_iter());
 }
 
 #[test]

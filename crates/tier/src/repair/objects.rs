@@ -2,14 +2,15 @@
 //! positions, so the manifest stays as it is.
 
 use bytes::{Buf, Bytes};
-use fairtail_log::{LogId, Outline, Span, encode_segment, envelope};
+use fairtail_log::{LogId, Outline, Span, Target, encode_segment, envelope};
 use futures_util::StreamExt;
 use object_store::path::Path;
 
 use crate::compaction::thin;
 use crate::manifest::{Extent, Node};
 use crate::name::{self, Kind, Name};
-use crate::{LogView, Store, Tier};
+use crate::restore::newest_snapshot;
+use crate::{Error, LogView, Store, Tier};
 
 const READS_AT_ONCE: usize = 16;
 
@@ -21,6 +22,7 @@ impl Tier {
         match store.get_segment(log, fragment.name()).await {
             Ok((span, ..)) if span == fragment.span => return true,
             Err(error) if !error.wants_repair() => return false,
+            Err(Error::Absent(_)) if !self.is_needed(store, view, fragment).await => return false,
             _ => {}
         }
         match self.rebuild_fragment(view, fragment).await {
@@ -29,6 +31,18 @@ impl Tier {
             }
             _ => false,
         }
+    }
+
+    /// An old manifest names objects that were deleted on purpose, and must not bring them back.
+    /// None is deleted before the store has a snapshot with a manifest that lacks it.
+    async fn is_needed(&self, store: &Store, view: &LogView, fragment: Extent) -> bool {
+        let (log, manifest) = (view.id(), view.manifest());
+        let named = self.fragment(log, &manifest.root, Target::Index(fragment.span.first_index));
+        if !named.await.is_ok_and(|named| named == fragment) {
+            return false;
+        }
+        let listed = store.objects_of(log, Some(name::key_before(log, u64::MAX))).await;
+        listed.is_ok_and(|all| newest_snapshot(&all).is_none_or(|n| n.first <= manifest.version))
     }
 
     async fn rebuild_fragment(&self, view: &LogView, fragment: Extent) -> Option<Bytes> {

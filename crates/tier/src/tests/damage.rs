@@ -73,3 +73,22 @@ async fn a_node_of_the_manifest_is_made_again_only_from_all_its_children() {
     writer.flip(&key, 100).await;
     assert!(read().await.unwrap_err().to_string().contains(key.as_ref()));
 }
+
+#[tokio::test]
+async fn a_replica_that_lags_does_not_bring_back_a_fragment_that_retention_deleted() {
+    let (mut leader, mut behind) = (Writer::new(0).await, Writer::new(u64::MAX).await);
+    for writer in [&mut leader, &mut behind] {
+        (0..3).for_each(|_| writer.write_segment(1, 800));
+        writer.archive().await;
+    }
+    let (fragment, tier) = (behind.view.manifest().root[0], leader.fresh_tier());
+    let (key, objects) = (fragment.name().key(LOG), leader.fixture.objects.clone());
+    objects.delete(&key).await.unwrap();
+    assert!(tier.repair_fragment(&behind.view, fragment).await);
+
+    leader.retention.max_bytes = Some(1000);
+    leader.archive().await;
+    assert!(objects.head(&key).await.is_err());
+    assert!(!tier.repair_fragment(&behind.view, fragment).await);
+    assert!(objects.head(&key).await.is_err());
+}
