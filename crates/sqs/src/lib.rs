@@ -81,7 +81,7 @@ impl Server {
 
     /// Returns also the leases of the messages in the response, to keep once it is sent.
     pub async fn handle(&self, request: Request<Incoming>) -> (Response<Full<Bytes>>, Granted) {
-        let ((head, body), mut granted, mut id) =
+        let ((mut head, body), mut granted, mut id) =
             (request.into_parts(), Granted::default(), Uuid::encode_buffer());
         let (protocol, request_id) =
             (Protocol::of(&head), &*Uuid::new_v4().hyphenated().encode_lower(&mut id));
@@ -99,6 +99,11 @@ impl Server {
                 return Err(Kind::AccessDenied.with("A web page must sign its requests."));
             }
             let need = actions::need(&action)?;
+            let (action, body) = if action == "ReceiveMessage" {
+                ("ReceiveMessage".into(), receive::detach(&mut head, body))
+            } else {
+                (action, body)
+            };
             let caller = Caller { server: self, head: &head, body: &body, access, need };
             actions::run(&caller, Encoder { protocol, action: &action, request_id }, &mut granted)
                 .await

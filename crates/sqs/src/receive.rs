@@ -3,7 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use fairtail_broker::queue::{Delivery, Granted, Poll};
+use hyper::header::{AUTHORIZATION, HeaderValue};
+use hyper::http::request::Parts;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use uuid::Uuid;
@@ -57,6 +60,17 @@ struct Message<'a> {
     attributes_digest: Option<Digest>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     message_attributes: BTreeMap<&'a str, ReturnedValue<'a>>,
+}
+
+/// Keeps only a copy of what a receive reads of its request. The original is part of the
+/// connection's read buffer, and hyper would take a second one to watch for the client's leaving.
+pub(crate) fn detach(head: &mut Parts, body: Bytes) -> Bytes {
+    let signature = std::mem::take(&mut head.headers).remove(AUTHORIZATION);
+    let signature = signature.and_then(|value| HeaderValue::from_bytes(value.as_bytes()).ok());
+    head.headers.extend(signature.map(|value| (AUTHORIZATION, value)));
+    let path = head.uri.path_and_query().and_then(|path| path.as_str().parse().ok());
+    head.uri = path.unwrap_or_default();
+    Bytes::copy_from_slice(&body)
 }
 
 pub(crate) async fn poll(

@@ -11,6 +11,7 @@ mod receipts;
 pub(crate) mod tenants;
 mod waiters;
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use fairtail_cluster::catalogue::{Listing, LogKind};
@@ -136,7 +137,8 @@ impl Queue {
             let hash = Sha256::new().chain_update(poll.request.to_be_bytes()).chain_update(tenant);
             poll.request = u64::from_be_bytes(hash.finalize().as_chunks().0[0]).max(1);
         }
-        let received = self.broker.call(&self.log, calls::Receive { poll, waited: 0, scope });
+        // Pinned here, or every waiting poll would have room for it twice.
+        let received = pin!(self.broker.call(&self.log, calls::Receive { poll, waited: 0, scope }));
         match self.broker.draining.run_until_cancelled(received).await {
             Some(received) => {
                 received.map(|calls::Received(deliveries, granted)| (deliveries, granted))
