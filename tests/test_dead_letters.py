@@ -1,9 +1,19 @@
 import base64
 import json
 import time
+from urllib.request import urlopen
 
 import pytest
-from clients import attributes_of, bodies, counts, create_fifo, receive, redrive_to, refused
+from clients import (
+    attributes_of,
+    bodies,
+    counts,
+    create_fifo,
+    receive,
+    redrive_to,
+    refused,
+    sqs_client,
+)
 
 from harness.process import wait_for
 
@@ -65,6 +75,17 @@ def test_a_message_is_delivered_so_often_and_then_moves_with_all_it_has(sqs, nam
         "ReceiptHandle": moved["ReceiptHandle"],
         "Attributes": last["Attributes"] | gained,
     }
+
+
+def test_a_source_is_named_in_the_region_that_a_receive_signs_for(node, sqs, name, source, dead):
+    kill(sqs, source, "poison")
+    arn = f"arn:aws:sqs:eu-west-2:000000000000:{name}"
+    client = sqs_client(node, region="eu-west-2", speaks_query=True)
+    request = {"QueueUrl": dead, "AttributeNames": ["All"], "VisibilityTimeout": 0}
+    [message] = client.receive_message(WaitTimeSeconds=5, **request)["Messages"]
+    assert message["Attributes"]["DeadLetterQueueSourceArn"] == arn
+    with urlopen(client.generate_presigned_url("receive_message", request, HttpMethod="GET")) as r:
+        assert f"<Value>{arn}</Value>" in r.read().decode()
 
 
 def test_a_dead_letter_frees_its_fifo_group_and_takes_its_id_for_deduplication(sqs, name):
