@@ -65,6 +65,14 @@ def receive(sqs, queue, most=10, **options):
     return result.get("Messages", [])
 
 
+def hold(sqs, queue):
+    """Receives one message, for good: a receive is answered before its commit, a change after."""
+    [message] = receive(sqs, queue, 1)
+    handle = message["ReceiptHandle"]
+    sqs.change_message_visibility(QueueUrl=queue, ReceiptHandle=handle, VisibilityTimeout=600)
+    return message
+
+
 def bodies(messages):
     return [message["Body"] for message in messages]
 

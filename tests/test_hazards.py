@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.request import urlopen
 
 import pytest
-from clients import bodies, counts, create_fifo, receive, refused, sqs_client
+from clients import bodies, counts, create_fifo, hold, receive, refused, sqs_client
 from test_stores import BODIES, SMALL_SEGMENTS, fill, read
 
 from harness import wire
@@ -200,7 +200,7 @@ def test_a_leader_that_cannot_commit_reports_no_success_and_blames_no_sender(rel
 def test_a_node_paused_past_every_timeout_serves_its_waiting_readers(relayed, name):
     paused = create_led_queue(relayed, name)
     other = next(node for node in relayed.nodes if node is not paused)
-    receive(sqs_client(paused), name, VisibilityTimeout=600)
+    hold(sqs_client(paused), name)
     reader = Wire(paused).open().publishing(name, LOCAL)
     assert reader.subscribe(name) == 1
     poll = Sqs(paused.sqs_address)
