@@ -25,7 +25,7 @@ def pauses(directory: Path, how: signal.Signals) -> list[float]:
                     workload.avoided = node
                     time.sleep(1.5)
                     since = time.monotonic()
-                    node.process.send_signal(how)
+                    node.interrupt(how)
                 else:
                     node.stop(how)
                 time.sleep(3.5)
@@ -43,7 +43,7 @@ def refusal(directory: Path, how: signal.Signals) -> float:
         sqs = Sqs(cluster.grow(3).nodes[0].sqs_address)
         sqs.call("CreateQueue", QueueName="jobs")
         for node in cluster.nodes[1:]:
-            node.process.send_signal(how)
+            node.interrupt(how)
         began = time.monotonic()
         response, _ = sqs.post("SendMessage", b'{"QueueUrl": "jobs", "MessageBody": "x"}')
         assert response.status == 503

@@ -30,7 +30,7 @@ def kill_all(cluster: Cluster, victim: Member, store: Proxy) -> Iterator[None]:
 
 
 def pause(cluster: Cluster, victim: Member, store: Proxy) -> Iterator[None]:
-    victim.process.send_signal(signal.SIGSTOP)
+    victim.interrupt(signal.SIGSTOP)
     yield
     victim.process.send_signal(signal.SIGCONT)
 

@@ -1,6 +1,7 @@
 """One fairtail process, on loopback ports that the system picks."""
 
 import json
+import os
 import signal
 import subprocess
 from pathlib import Path
@@ -81,6 +82,14 @@ class Node:
         if self.launch().process.wait(60) != 1:
             raise AssertionError(self.log.read_text())
         return self.log.read_text().splitlines()[-1]
+
+    def interrupt(self, how: signal.Signals) -> None:
+        """Waits until a pause or a kill has taken hold: on a busy machine, threads run on."""
+        self.process.send_signal(how)
+        if how == signal.SIGSTOP:
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        elif how == signal.SIGKILL:
+            self.process.wait(20)
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
         self.process.send_signal(how)

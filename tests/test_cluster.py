@@ -222,7 +222,7 @@ def test_a_minority_refuses_writes_and_a_majority_takes_them_again(cluster, how)
         publisher.publish([b"kept"], [1])
     cluster.settle()
     for node in others:
-        node.process.send_signal(how)
+        node.interrupt(how)
     for publisher in publishers:
         publisher.send(wire.publish_frame([b"refused"], [2]))
     for n, publisher in enumerate(publishers):
@@ -304,7 +304,7 @@ def test_publishers_that_fill_a_nodes_budget_outlive_their_leader(cluster):
 
     for publisher in publishers:
         publisher.publish([b"x"])
-    leader.process.send_signal(signal.SIGSTOP)
+    leader.interrupt(signal.SIGSTOP)
     with ThreadPoolExecutor(len(publishers)) as pool:
         list(pool.map(publish, publishers))
     assert Wire(node, 120).open().publishing("s").publish([b"after"]) == [0]

@@ -73,7 +73,7 @@ def test_the_active_members_node_stops(cluster, whose, how):
     nodes = by_role(cluster.grow(3), "s")[:: 1 if whose == "the leader's" else -1]
     first, second, third = (Wire(node).open().join("s") for node in nodes)
     assert active(first) and waiting(second)
-    nodes[0].process.send_signal(how)
+    nodes[0].interrupt(how)
     assert active(second) and waiting(third)
     if how == signal.SIGSTOP:
         nodes[0].process.send_signal(signal.SIGCONT)

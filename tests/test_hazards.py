@@ -208,7 +208,7 @@ def test_a_node_paused_past_every_timeout_serves_its_waiting_readers(relayed, na
         polled = pool.submit(poll.receive, name, WaitTimeSeconds=20, VisibilityTimeout=0)
         reader.publish([b"first"])
         assert reader.chunk().bodies == [b"first"]
-        paused.process.send_signal(signal.SIGSTOP)
+        paused.interrupt(signal.SIGSTOP)
         try:
             await_absence(relayed, paused)
             sqs_client(other).send_message(QueueUrl=name, MessageBody="last")
