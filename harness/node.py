@@ -85,11 +85,12 @@ class Node:
 
     def interrupt(self, how: signal.Signals) -> None:
         """Waits until a pause or a kill has taken hold: on a busy machine, threads run on."""
+        if how == signal.SIGKILL:
+            self.kill()
+            return
         self.process.send_signal(how)
         if how == signal.SIGSTOP:
             os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-        elif how == signal.SIGKILL:
-            self.process.wait(20)
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
         self.process.send_signal(how)

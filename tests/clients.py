@@ -70,7 +70,6 @@ def hold(sqs, queue):
     [message] = receive(sqs, queue, 1)
     handle = message["ReceiptHandle"]
     sqs.change_message_visibility(QueueUrl=queue, ReceiptHandle=handle, VisibilityTimeout=600)
-    return message
 
 
 def bodies(messages):
