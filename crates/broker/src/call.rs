@@ -8,8 +8,8 @@
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
-use fairtail_cluster::Error as LogError;
 use fairtail_log::{LogId, Millis};
+use fairtail_raft::Error as LogError;
 use prost::Message;
 
 use crate::registry::Log;

@@ -6,9 +6,12 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fairtail_cluster::{NodeId, catalogue, system_time};
-use fairtail_log::envelope::{self, Stored};
-use fairtail_log::{Disk, Error, LogDir, LogId, OsDisk, Position};
+use fairtail_clock::system_time;
+use fairtail_log::envelope::Stored;
+use fairtail_log::{LogId, Position};
+use fairtail_raft::NodeId;
+use fairtail_storage::small_file;
+use fairtail_storage::{Disk, Error, LogDir, OsDisk};
 use fairtail_tier::{Claim, Snapshot};
 
 use crate::StartError;
@@ -104,7 +107,7 @@ impl DataDir {
         let (staging, logs) = (self.staging(), self.logs());
         if identity.claim.generation > 0 && staging.exists() {
             // A first start that did not finish may have left its empty catalogue.
-            let _ = fs::remove_dir_all(logs.join(catalogue::LOG.to_string()));
+            let _ = fs::remove_dir_all(logs.join(fairtail_metadata::LOG.to_string()));
             let moved = fs::rename(&staging, &logs).and_then(|()| OsDisk.sync_dir(&self.path));
             moved.map_err(|error| Error::io("replace", &logs, error))?;
         }
@@ -113,8 +116,9 @@ impl DataDir {
 
     /// None in a new directory, or one whose first start did not finish.
     pub(crate) fn identity(&self) -> Result<Option<Identity>, StartError> {
-        let identity = envelope::load_if_present(&OsDisk, &self.path.join("node"))?;
-        let is_user_log = |entry: fs::DirEntry| entry.file_name() != *catalogue::LOG.to_string();
+        let identity = small_file::load_if_present(&OsDisk, &self.path.join("node"))?;
+        let is_user_log =
+            |entry: fs::DirEntry| entry.file_name() != *fairtail_metadata::LOG.to_string();
         let has_logs = || fs::read_dir(self.logs()).is_ok_and(|dir| dir.flatten().any(is_user_log));
         if identity.is_none() && has_logs() {
             return Err(StartError::NoIdentity(self.path.clone()));
@@ -131,7 +135,7 @@ impl DataDir {
     /// For a member. Returns a number that grows with each power cut that may have lost writes.
     pub(crate) fn note_start(&self, leaves_unsynced: bool) -> Result<u64, StartError> {
         let (path, boot) = (self.path.join("boot"), boot_id());
-        let last: Option<Boot> = envelope::load_if_present(&OsDisk, &path)?;
+        let last: Option<Boot> = small_file::load_if_present(&OsDisk, &path)?;
         // The first format had this file only under `os`, and had no `clock`.
         let should_exist = self.path.join(if leaves_unsynced { "node" } else { "clock" }).exists();
         let power_cuts = match &last {
@@ -154,27 +158,27 @@ impl DataDir {
         let unsynced_in = if leaves_unsynced { boot } else { String::new() };
         let next = Boot { unsynced_in, power_cuts };
         if last.as_ref() != Some(&next) {
-            envelope::save(&OsDisk, &path, &next)?;
+            small_file::save(&OsDisk, &path, &next)?;
         }
         Ok(power_cuts)
     }
 
     /// None before the first start of this format, or if the file is of no use.
     pub(crate) fn load_clock(&self) -> Option<ClockCheckpoint> {
-        let loaded = envelope::load_if_present(&OsDisk, &self.path.join("clock"));
+        let loaded = small_file::load_if_present(&OsDisk, &self.path.join("clock"));
         loaded.inspect_err(|error| tracing::warn!(%error, "taking the time from the logs")).ok()?
     }
 
     /// What the logs show of the time, after a restore or an upgrade. It reads every tail.
     pub(crate) fn infer_clock(&self) -> Result<Option<ClockCheckpoint>, StartError> {
         // The catalogue has a clock of its own.
-        let logs = self.log_ids()?.into_iter().filter(|&log| log != catalogue::LOG);
+        let logs = self.log_ids()?.into_iter().filter(|&log| log != fairtail_metadata::LOG);
         let ends = logs.filter_map(|log| end_of(&LogDir::new(Arc::new(OsDisk), &self.logs(), log)));
         Ok(ends.map(|end| end.time).max().filter(|&time| time > 0).map(ClockCheckpoint::at_least))
     }
 
     pub(crate) fn save_clock(&self, checkpoint: &ClockCheckpoint) -> Result<(), Error> {
-        envelope::save(&OsDisk, &self.path.join("clock"), checkpoint)
+        small_file::save(&OsDisk, &self.path.join("clock"), checkpoint)
     }
 
     pub(crate) fn fence_path(&self) -> PathBuf {
@@ -212,9 +216,9 @@ impl DataDir {
 
     pub(crate) fn note_clean_stop(&self) -> Result<(), Error> {
         let path = self.path.join("boot");
-        match envelope::load_if_present::<Boot>(&OsDisk, &path)? {
+        match small_file::load_if_present::<Boot>(&OsDisk, &path)? {
             Some(last) if !last.unsynced_in.is_empty() => {
-                envelope::save(&OsDisk, &path, &Boot { unsynced_in: String::new(), ..last })
+                small_file::save(&OsDisk, &path, &Boot { unsynced_in: String::new(), ..last })
             }
             _ => Ok(()),
         }
@@ -223,7 +227,7 @@ impl DataDir {
     pub(crate) fn save(&self, identity: &Identity) -> Result<(), StartError> {
         // The directory's own name must be as durable as what is in it.
         OsDisk.sync_path_to(&self.path).map_err(|error| Error::io("sync", &self.path, error))?;
-        Ok(envelope::save(&OsDisk, &self.path.join("node"), identity)?)
+        Ok(small_file::save(&OsDisk, &self.path.join("node"), identity)?)
     }
 }
 

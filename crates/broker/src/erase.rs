@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairtail_cluster::catalogue::Change;
 use fairtail_log::LogId;
+use fairtail_metadata::Change;
 use tokio::time::sleep;
 
 use crate::logs::CatchUp;

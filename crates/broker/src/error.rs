@@ -22,8 +22,8 @@ impl From<SettingsError> for Error {
     }
 }
 
-impl From<fairtail_cluster::Error> for Error {
-    fn from(error: fairtail_cluster::Error) -> Self {
+impl From<fairtail_raft::Error> for Error {
+    fn from(error: fairtail_raft::Error) -> Self {
         Self::Unavailable(error.to_string())
     }
 }
@@ -34,8 +34,8 @@ impl From<fairtail_tier::Error> for Error {
     }
 }
 
-impl From<fairtail_log::Error> for Error {
-    fn from(error: fairtail_log::Error) -> Self {
+impl From<fairtail_storage::Error> for Error {
+    fn from(error: fairtail_storage::Error) -> Self {
         Self::Unavailable(error.to_string())
     }
 }
@@ -95,8 +95,8 @@ pub enum StartError {
     Removed,
 }
 
-impl From<fairtail_log::Error> for StartError {
-    fn from(error: fairtail_log::Error) -> Self {
+impl From<fairtail_storage::Error> for StartError {
+    fn from(error: fairtail_storage::Error) -> Self {
         Self::Data(error.to_string())
     }
 }

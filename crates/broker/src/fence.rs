@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use fairtail_log::{Disk, OsDisk};
+use fairtail_storage::{Disk, OsDisk};
 use fairtail_tier::{CLAIM_POLL_INTERVAL, Store, blocking};
 use tokio::time::{sleep, timeout};
 

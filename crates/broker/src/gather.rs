@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairtail_cluster::NodeId;
+use fairtail_raft::NodeId;
 use futures_util::future::join_all;
 
 use crate::Broker;

@@ -33,16 +33,19 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use fairtail_cluster::catalogue::{Catalogue, CatalogueMachine};
-use fairtail_cluster::net::Network;
-use fairtail_cluster::{Clock, Host, Pool};
+use fairtail_clock::Clock;
+use fairtail_metadata::{Catalogue, CatalogueMachine};
+use fairtail_node::Pool;
+use fairtail_raft::Host;
+use fairtail_rpc::Network;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 pub use client_memory::{Account, ClientMemory, Held, Lent, Purpose};
 pub use error::{Error, StartError};
-pub use fairtail_cluster::{Durability, system_time};
+pub use fairtail_clock::system_time;
 pub use fairtail_histogram::Histogram;
+pub use fairtail_raft::Durability;
 pub use fairtail_tier::Store;
 pub use metrics::{LogMetrics, NodeMetrics, QueueMetrics};
 pub use repair::Scrub;

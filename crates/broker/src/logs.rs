@@ -3,11 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairtail_cluster::NodeId;
-use fairtail_cluster::catalogue::{
-    self, Change, Command, Creation, Listing, LogKind, Outcome, Verdict,
-};
 use fairtail_log::LogId;
+use fairtail_metadata::{self, Change, Command, Creation, Listing, LogKind, Outcome, Verdict};
+use fairtail_raft::NodeId;
 use futures_util::future::join_all;
 use prost::Message;
 use tokio::time::timeout;
@@ -38,7 +36,7 @@ impl Call for Command {
     async fn run(self, broker: &Arc<Broker>, _: &Arc<Log>) -> Attempt<Outcome> {
         Ok(broker
             .catalogue_log
-            .ask(catalogue::LOG, self.encoded_len(), |reply| (self, reply))
+            .ask(fairtail_metadata::LOG, self.encoded_len(), |reply| (self, reply))
             .await?)
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use fairtail_cluster::LogStats;
-use fairtail_cluster::catalogue::Listing;
 use fairtail_histogram::Histogram;
 use fairtail_log::{LogId, Millis};
+use fairtail_metadata::Listing;
 use fairtail_queue::Report;
+use fairtail_raft::LogStats;
 use fairtail_tier::{Footprint, RequestCount};
 
 use crate::Broker;

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_cluster::catalogue::{self, Catalogue, FOUNDER};
-use fairtail_cluster::net::is_member_at;
-use fairtail_cluster::{Group, Host, system_time};
-use fairtail_log::{OsDisk, envelope};
+use fairtail_clock::system_time;
+use fairtail_metadata::{Catalogue, FOUNDER};
+use fairtail_raft::{Group, Host};
+use fairtail_rpc::is_member_at;
+use fairtail_storage::OsDisk;
+use fairtail_storage::small_file;
 use fairtail_tier::{CLAIM_POLL_INTERVAL, Claim, Error as StoreError, Store};
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
@@ -47,8 +49,8 @@ pub(crate) async fn found(host: &Host, data_dir: &DataDir) -> Result<Identity, S
             return Err(StartError::OccupiedStore);
         }
     }
-    host.dir(catalogue::LOG).remove()?;
-    host.create_replica(catalogue::LOG, FOUNDER, &[FOUNDER], first_catalogue())?;
+    host.dir(fairtail_metadata::LOG).remove()?;
+    host.create_replica(fairtail_metadata::LOG, FOUNDER, &[FOUNDER], first_catalogue())?;
     let identity = Identity { claim: new_claim(0), node: host.node, has_store: false };
     data_dir.save(&identity)?;
     if let Some(store) = host.tier.store() {
@@ -155,7 +157,7 @@ async fn unfinished_restore(
     data_dir: &DataDir,
     newest: u32,
 ) -> Result<Option<Claim>, StoreError> {
-    match envelope::load::<Claim>(&OsDisk, &data_dir.staging().join(STAGED_CLAIM)) {
+    match small_file::load::<Claim>(&OsDisk, &data_dir.staging().join(STAGED_CLAIM)) {
         Ok(staged) if staged.generation == newest => {
             Ok(store.newest_claim().await?.filter(|&claim| claim == staged))
         }
@@ -192,7 +194,9 @@ async fn claim_for_restore(
     }
     let nonce = u64::from_le_bytes(random());
     retry(deadline, || store.probe(nonce)).await?;
-    if let Some(lost) = retry(deadline, || store.vanished_logs()).await?.remove(&catalogue::LOG) {
+    if let Some(lost) =
+        retry(deadline, || store.vanished_logs()).await?.remove(&fairtail_metadata::LOG)
+    {
         return Err(lost.into());
     }
     let takes_over = options.take_over == Some(newest);
@@ -200,7 +204,7 @@ async fn claim_for_restore(
         return Err(StartError::StoreInUse { generation: newest });
     }
     let claim = new_claim(newest + 1);
-    envelope::save(&OsDisk, &data_dir.empty_staging()?.join(STAGED_CLAIM), &claim)?;
+    small_file::save(&OsDisk, &data_dir.empty_staging()?.join(STAGED_CLAIM), &claim)?;
     match retry(None, || store.claim(claim)).await {
         // Another node's restore came first.
         Err(StoreError::Foreign) => {
@@ -237,14 +241,15 @@ pub(crate) async fn restore(
             tracing::error!(%log, ?name, records, "restored a log without its newest records, which the store has lost");
         }
     };
-    retry(None, || host.restore_log(catalogue::LOG, first_catalogue(), claim.generation)).await?;
-    report_lost_tail(catalogue::LOG, "the catalogue");
+    retry(None, || host.restore_log(fairtail_metadata::LOG, first_catalogue(), claim.generation))
+        .await?;
+    report_lost_tail(fairtail_metadata::LOG, "the catalogue");
     let catalogue = Catalogue::default();
-    Group::open(host.clone(), catalogue::LOG, catalogue.machine(), system_time())?;
+    Group::open(host.clone(), fairtail_metadata::LOG, catalogue.machine(), system_time())?;
     let mut listings = catalogue.listings();
     listings.retain(|listing| !listing.is_deleted);
     tracing::info!(logs = listings.len(), generation = claim.generation, "restoring");
-    let restore = async |listing: Arc<catalogue::Listing>| {
+    let restore = async |listing: Arc<fairtail_metadata::Listing>| {
         let log = listing.id();
         // It then refuses its requests, and its objects stay as they are.
         let give_up = |error: &StoreError| {

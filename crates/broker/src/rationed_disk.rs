@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fairtail_log::{Disk, File};
+use fairtail_storage::{Disk, File};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub(crate) struct RationedDisk {

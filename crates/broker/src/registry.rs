@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use fairtail_cluster::catalogue::{self, LogKind};
-use fairtail_cluster::{NodeId, Replica};
 use fairtail_log::LogId;
+use fairtail_metadata::LogKind;
+use fairtail_node::Replica;
+use fairtail_raft::NodeId;
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use tokio::sync::watch;
@@ -76,7 +77,7 @@ impl Log {
 
 impl Registry {
     pub(crate) fn new(catalogue_replica: Replica) -> Self {
-        let catalogue = Log::new(catalogue::LOG, Kind::Catalogue);
+        let catalogue = Log::new(fairtail_metadata::LOG, Kind::Catalogue);
         catalogue.local.send_replace(Some(catalogue_replica));
         Self {
             logs: RwLock::new([(catalogue.id, catalogue.clone())].into_iter().collect()),

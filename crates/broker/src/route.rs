@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use fairtail_cluster::net::Line;
-use fairtail_cluster::{Error as LogError, NodeId, Presence};
+use fairtail_raft::{Error as LogError, NodeId, Presence};
+use fairtail_rpc::Line;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::Instant;
 
@@ -120,7 +120,7 @@ impl Broker {
             replicas.extend(peers.0.keys());
         }
         replicas.sort_by_key(|&id| {
-            let node = fairtail_cluster::node_of(id);
+            let node = fairtail_raft::node_of(id);
             (
                 !peers.is(node, Presence::Serving),
                 !intent.voters.contains(&id),
@@ -130,7 +130,7 @@ impl Broker {
         });
         replicas
             .into_iter()
-            .map(fairtail_cluster::node_of)
+            .map(fairtail_raft::node_of)
             .filter(|&node| peers.is_live(node))
             .collect()
     }

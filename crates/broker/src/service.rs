@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fairtail_cluster::NodeId;
-use fairtail_cluster::catalogue::Command;
-use fairtail_cluster::net::Service;
+use fairtail_metadata::Command;
+use fairtail_raft::NodeId;
+use fairtail_rpc::Service;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 

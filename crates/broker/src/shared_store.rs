@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairtail_cluster::{NodeId, Peers, Presence};
+use fairtail_raft::{NodeId, Peers, Presence};
 use fairtail_tier::{Error as StoreError, Store};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use fairtail_cluster::catalogue::{self, LogKind};
-use fairtail_cluster::{Presence, StopStatus, is_majority, node_of};
 use fairtail_log::LogId;
+use fairtail_metadata::LogKind;
+use fairtail_raft::{Presence, StopStatus, is_majority, node_of};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -104,7 +104,7 @@ impl Broker {
 
     /// None for a log that has been deleted.
     fn describe_log(&self, log: LogId) -> Option<String> {
-        if log == catalogue::LOG {
+        if log == fairtail_metadata::LOG {
             return Some("the catalogue".into());
         }
         let listing = self.catalogue.listing(log).filter(|listing| !listing.is_deleted)?;

@@ -98,7 +98,7 @@ impl Broker {
     pub(crate) async fn admit_write(&self, log: &Log, bytes: usize) -> Attempt<()> {
         let leader = || log.known_leader().filter(|&leader| leader != self.host.node);
         self.space.admit(bytes, self.clock.now()).await.map_err(|full| match leader() {
-            Some(leader) => fairtail_cluster::Error::NotLeader { leader: Some(leader) }.into(),
+            Some(leader) => fairtail_raft::Error::NotLeader { leader: Some(leader) }.into(),
             None => full.into(),
         })
     }

@@ -4,10 +4,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairtail_cluster::catalogue::{self, Catalogue, Change, Command, FOUNDER};
-use fairtail_cluster::net::Network;
-use fairtail_cluster::{Clock, Durability, Host, Pool, Presence, Workers};
-use fairtail_log::{Millis, OsDisk};
+use fairtail_clock::Clock;
+use fairtail_log::Millis;
+use fairtail_metadata::{Catalogue, Change, Command, FOUNDER};
+use fairtail_node::{Pool, Workers};
+use fairtail_raft::{Durability, Host, Presence};
+use fairtail_rpc::Network;
+use fairtail_storage::OsDisk;
 use fairtail_tier::Tier;
 
 use crate::data_dir::{DataDir, Identity};
@@ -87,25 +90,26 @@ impl Broker {
         );
         let (mut catalogue, generation) = (Catalogue::default(), identity.claim.generation);
         let unopened = |error| StartError::Data(format!("cannot open the catalogue: {error}"));
-        let mut opened = catalogue_log.open(catalogue::LOG, catalogue.machine());
+        let mut opened = catalogue_log.open(fairtail_metadata::LOG, catalogue.machine());
         if opened.is_err() {
             // A first state has a new secret in it, which other nodes would not share.
             let origin =
                 options.cluster.is_none().then(|| (ownership::first_catalogue(), vec![FOUNDER]));
-            if let Ok(true) =
-                catalogue_host.repair_log(catalogue::LOG, host.node, origin, generation).await
+            if let Ok(true) = catalogue_host
+                .repair_log(fairtail_metadata::LOG, host.node, origin, generation)
+                .await
             {
                 // The failure's notice is out of date.
                 while notices.try_recv().is_ok() {}
                 catalogue = Catalogue::default();
-                opened = catalogue_log.open(catalogue::LOG, catalogue.machine());
+                opened = catalogue_log.open(fairtail_metadata::LOG, catalogue.machine());
             }
         }
         let replica = opened.map_err(unopened)?;
         if host.node == FOUNDER && catalogue.generation() < generation {
             let restored = Command { change: Some(Change::Restored(generation)), token: 0 };
             catalogue_log
-                .ask(catalogue::LOG, 0, |reply| (restored, reply))
+                .ask(fairtail_metadata::LOG, 0, |reply| (restored, reply))
                 .await
                 .map_err(unopened)?;
         }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairtail_cluster::catalogue::{Catalogue, Change, ClockStep, ClockSteps};
-use fairtail_cluster::net::Network;
-use fairtail_cluster::{Clock, system_time};
+use fairtail_clock::{Clock, system_time};
 use fairtail_log::Millis;
 use fairtail_log::envelope::Stored;
+use fairtail_metadata::{Catalogue, Change, ClockStep, ClockSteps};
+use fairtail_rpc::Network;
 use fairtail_tier::blocking;
 use tokio::time::{Instant, sleep};
 

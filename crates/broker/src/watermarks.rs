@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairtail_cluster::Machine;
-use fairtail_cluster::catalogue::{self, Catalogue};
 use fairtail_log::LogId;
+use fairtail_metadata::Catalogue;
+use fairtail_raft::Machine;
 use fairtail_tier::{Error as StoreError, Store};
 use tokio::time::{sleep, timeout};
 
@@ -28,7 +28,7 @@ impl Broker {
         let Some(store) = self.host.tier.store() else { return };
         // The last process may have been killed before it saved what it had uploaded.
         let logs = self.catalogue.listings().into_iter().map(|listing| listing.id());
-        for log in logs.chain([catalogue::LOG]) {
+        for log in logs.chain([fairtail_metadata::LOG]) {
             if let Some(replica) = self.registry.get(log).and_then(|log| log.replica()) {
                 store.note_uploaded(log, &replica.view.manifest());
             }
@@ -84,7 +84,7 @@ pub async fn describe_damage(
 
 /// None if it is damaged.
 async fn stored_catalogue(store: &Store) -> Result<Option<Catalogue>, StoreError> {
-    let (state, commands) = match store.replay(catalogue::LOG).await {
+    let (state, commands) = match store.replay(fairtail_metadata::LOG).await {
         Err(error) if error.is_damage() => return Ok(None),
         replay => replay?,
     };

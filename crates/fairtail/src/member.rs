@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use fairtail_broker::cluster::{Member, Network, Options};
-use fairtail_stream::Address;
+use fairtail_stream_protocol::Address;
 use tokio::sync::Semaphore;
 
 use crate::flags::Serve;

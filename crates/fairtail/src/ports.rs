@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fairtail_broker::queue::Granted;
 use fairtail_broker::{Broker, ClientMemory};
-use fairtail_stream::Address;
+use fairtail_stream_protocol::Address;
 use tokio::net::TcpStream;
 
 use crate::admin::Admin;
@@ -86,12 +86,12 @@ pub(crate) fn serve_streams(
     clients: &Connections,
 ) {
     let max_frame = flags.limits.max_stream_frame;
-    let server = Arc::new(fairtail_stream::Server {
+    let server = Arc::new(fairtail_stream_protocol::Server {
         broker: broker.clone(),
         memory: memory.clone(),
-        large_frames: fairtail_stream::LargeFrames::new(flags.limits.max_client_memory),
-        offered_frame: max_frame.unwrap_or(fairtail_stream::DEFAULT_OFFERED_FRAME),
-        max_publish_frame: max_frame.unwrap_or(fairtail_stream::DEFAULT_MAX_PUBLISH_FRAME),
+        large_frames: fairtail_stream_protocol::LargeFrames::new(flags.limits.max_client_memory),
+        offered_frame: max_frame.unwrap_or(fairtail_stream_protocol::DEFAULT_OFFERED_FRAME),
+        max_publish_frame: max_frame.unwrap_or(fairtail_stream_protocol::DEFAULT_MAX_PUBLISH_FRAME),
         handshake_timeout: flags.limits.handshake_timeout,
         consumer_update_timeout: flags.limits.consumer_update_timeout,
         stopping: clients.stopping.clone(),
@@ -104,7 +104,7 @@ pub(crate) fn serve_streams(
                 return;
             };
             let advertised = advertised.unwrap_or_else(|| member::address_of(dialled));
-            let _ = fairtail_stream::keep_alive(&socket);
+            let _ = fairtail_stream_protocol::keep_alive(&socket);
             limit_unsent_bytes(&socket);
             match gate.open(socket, &server.stopping).await {
                 Some((Socket::Plain(mut socket), since)) => {

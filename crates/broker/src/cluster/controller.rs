@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use fairtail_cluster::NodeId;
-use fairtail_cluster::catalogue::{Assignment, Change, Member};
+use fairtail_metadata::{Assignment, Change, Member};
+use fairtail_raft::NodeId;
 use fairtail_tier::blocking;
 use tokio::time::{Instant, sleep};
 

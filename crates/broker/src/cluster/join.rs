@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_cluster::catalogue::{self, Catalogue, Change, Member};
-use fairtail_cluster::net::{Credentials, HandshakeError, Network, Refusal, ask_as_stranger};
-use fairtail_cluster::{Host, NodeId};
+use fairtail_metadata::{Catalogue, Change, Member};
+use fairtail_raft::{Host, NodeId};
+use fairtail_rpc::{Credentials, HandshakeError, Network, Refusal, ask_as_stranger};
 use fairtail_tier::{Claim, Store};
 use prost::Message;
 use tokio::time::{Instant, sleep};
@@ -86,8 +86,8 @@ pub(crate) async fn join(
     let (claim, node) = admitted?;
     // What an unfinished restore left must not be taken for this member's logs.
     data_dir.discard_staging();
-    host.dir(catalogue::LOG).remove()?;
-    host.create_replica(catalogue::LOG, node, &[], Bytes::new())?;
+    host.dir(fairtail_metadata::LOG).remove()?;
+    host.create_replica(fairtail_metadata::LOG, node, &[], Bytes::new())?;
     let identity = Identity { claim, node, has_store: true };
     data_dir.save(&identity)?;
     store.write_as(claim);
@@ -165,9 +165,9 @@ async fn ask<C: Call<Output: Message + Default>>(
     options: &Options,
     call: C,
 ) -> Result<Attempt<C::Output>, HandshakeError> {
-    let call = encode_call(catalogue::LOG, &call);
+    let call = encode_call(fairtail_metadata::LOG, &call);
     let answer = ask_as_stranger(address, claim, &options.credentials(), &call).await?;
-    let unreadable = |_| fairtail_cluster::Error::Interrupted.into();
+    let unreadable = |_| fairtail_raft::Error::Interrupted.into();
     Ok(decode_answer(answer).and_then(|bytes| C::Output::decode(bytes).map_err(unreadable)))
 }
 

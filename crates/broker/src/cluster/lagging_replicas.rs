@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use fairtail_cluster::catalogue::LogKind;
-use fairtail_cluster::{Machine, NodeId, Pool};
 use fairtail_log::LogId;
+use fairtail_metadata::LogKind;
+use fairtail_node::Pool;
+use fairtail_raft::{Machine, NodeId};
 use prost::Message;
 
 use crate::Broker;

@@ -10,13 +10,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use fairtail_cluster::Intent;
-use fairtail_cluster::catalogue;
+use fairtail_raft::Intent;
 use futures_util::future::join_all;
 
-pub use fairtail_cluster::NodeId;
-pub use fairtail_cluster::catalogue::{LogKind, Member, Role};
-pub use fairtail_cluster::net::{Encrypted, Encrypting, Encryption, Network};
+pub use fairtail_metadata::{LogKind, Member, Role};
+pub use fairtail_raft::NodeId;
+pub use fairtail_rpc::{Encrypted, Encrypting, Encryption, Network};
 pub(crate) use join::{Join, find_majority, join};
 pub use lagging_replicas::LaggingReplica;
 pub(crate) use lagging_replicas::ListLags;
@@ -143,7 +142,7 @@ impl Broker {
             self.network.list(member.id, &member.address);
         }
         self.network.drop_links(|node| self.has_removed(node));
-        self.catalogue_log.intend(catalogue::LOG, self.catalogue.intent());
+        self.catalogue_log.intend(fairtail_metadata::LOG, self.catalogue.intent());
     }
 
     pub(crate) fn leads_catalogue(&self) -> bool {

@@ -4,8 +4,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use fairtail_cluster::NodeId;
-use fairtail_cluster::catalogue::{Assignment, Change, Listing, Member, Role, Verdict};
+use fairtail_metadata::{Assignment, Change, Listing, Member, Role, Verdict};
+use fairtail_raft::NodeId;
 
 use crate::{Broker, Error};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fairtail_cluster::catalogue::{Change, Link, Listing};
+use fairtail_metadata::{Change, Link, Listing};
 use futures_util::{StreamExt, TryStreamExt};
 use uuid::Uuid;
 

@@ -59,7 +59,7 @@ pub(super) async fn read(
     let Some(record) = record else { return Ok(None) };
     let body = record.payload.body((offset - record.first_offset) as usize);
     let damage = || {
-        fairtail_log::Error::damaged(
+        fairtail_storage::Error::damaged(
             view.dir().path(),
             0,
             Damage::Invalid("a message cannot be decoded"),

@@ -14,7 +14,7 @@ mod waiters;
 use std::pin::pin;
 use std::sync::Arc;
 
-use fairtail_cluster::catalogue::{Listing, LogKind};
+use fairtail_metadata::{Listing, LogKind};
 use sha2::{Digest, Sha256};
 
 pub use calls::{Delivery, Description, VisibilityChange};

@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fairtail_cluster::{Error as LogError, Reply};
 use fairtail_log::Millis;
 use fairtail_queue::{Ask, Source};
+use fairtail_raft::{Error as LogError, Reply};
 
 use super::Granted;
 use crate::Error;

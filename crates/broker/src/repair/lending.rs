@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_cluster::NodeId;
 use fairtail_log::LogId;
+use fairtail_raft::NodeId;
 use fairtail_tier::Neighbours;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use fairtail_cluster::NodeId;
-use fairtail_cluster::catalogue;
+use fairtail_raft::NodeId;
 use prost::Message;
 
 use crate::Broker;
@@ -70,7 +69,8 @@ impl Broker {
         self.scrub.lock().problems = problems;
         let mut listings = self.catalogue.listings();
         listings.retain(|listing| listing.placement.on(self.host.node).is_some_and(|r| r.is_made));
-        let ids = [catalogue::LOG].into_iter().chain(listings.iter().map(|listing| listing.id()));
+        let ids =
+            [fairtail_metadata::LOG].into_iter().chain(listings.iter().map(|listing| listing.id()));
         for log in ids.filter_map(|id| self.log(id)).collect::<Vec<_>>() {
             let problems = match log.replica() {
                 Some(replica) => {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use fairtail_cluster::catalogue::{self, Change, Listing, Mark, Placed};
-use fairtail_cluster::{Error as LogError, Intent, Notice, Replica, ReplicaId};
 use fairtail_log::LogId;
+use fairtail_metadata::{Change, Listing, Mark, Placed};
+use fairtail_node::{Notice, Replica};
+use fairtail_raft::{Error as LogError, Intent, ReplicaId};
 use fairtail_tier::blocking;
 use foldhash::HashMap;
 use futures_util::StreamExt;
@@ -115,7 +116,7 @@ impl Broker {
 
     /// It may be repeated, and runs to its end even if the client that asked goes away.
     pub(crate) async fn reconcile(self: &Arc<Self>, log: LogId) -> Result<(), Error> {
-        if log == catalogue::LOG {
+        if log == fairtail_metadata::LOG {
             self.adopt_roster();
             return Ok(());
         }

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairtail_cluster::ReplicaId;
-use fairtail_cluster::catalogue::{Change, Mark};
 use fairtail_log::LogId;
+use fairtail_metadata::{Change, Mark};
+use fairtail_raft::ReplicaId;
 use fairtail_tier::Error as TierError;
 use tokio::time::{sleep, timeout};
 

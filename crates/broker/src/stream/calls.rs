@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_cluster::{NodeId, Reply};
 use fairtail_log::{FilterQuery, Kind, Millis, Payload, Record};
+use fairtail_raft::{NodeId, Reply};
 use fairtail_tier::Retention;
 use prost::Message;
 

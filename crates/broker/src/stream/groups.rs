@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use fairtail_cluster::{NodeId, Reply};
 use fairtail_log::Millis;
+use fairtail_raft::{NodeId, Reply};
 use prost::Message;
 
 use crate::Error;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use fairtail_cluster::{Error as LogError, Leader, Machine, Pending, Reply};
 use fairtail_log::{Damage, Millis, Payload, PayloadBuilder, Record};
+use fairtail_raft::{Error as LogError, Leader, Machine, Pending, Reply};
 use fairtail_tier::Retention;
 use prost::Message;
 

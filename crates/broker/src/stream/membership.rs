@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairtail_cluster::Reply;
+use fairtail_raft::Reply;
 
 use super::Stream;
 use super::groups::{GroupHeartbeat, Member, MemberState};

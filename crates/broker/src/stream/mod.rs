@@ -17,9 +17,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fairtail_cluster::catalogue::{Listing, LogKind};
-use fairtail_cluster::{NodeId, Presence, node_of};
 use fairtail_log::Millis;
+use fairtail_metadata::{Listing, LogKind};
+use fairtail_raft::{NodeId, Presence, node_of};
 
 pub use calls::{Batch, StoredOffset};
 pub use consumers::{Audience, Consumer, Enrolment, Subscriber};

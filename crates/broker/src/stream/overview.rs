@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use fairtail_cluster::{Leader, NodeId};
 use fairtail_log::Millis;
+use fairtail_raft::{Leader, NodeId};
 use prost::Message;
 
 use super::calls::StoredOffset;

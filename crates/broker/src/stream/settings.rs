@@ -1,7 +1,7 @@
 //! What a stream was created with. Of these only its retention can change.
 
-use fairtail_cluster::SEGMENT_BYTES;
 use fairtail_log::Millis;
+use fairtail_raft::SEGMENT_BYTES;
 use fairtail_tier::Retention;
 use prost::Message;
 

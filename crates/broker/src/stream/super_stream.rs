@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fairtail_cluster::catalogue::{self, Change, SuperCreation, Verdict};
+use fairtail_metadata::{Change, SuperCreation, Verdict};
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::{Settings, listing};
@@ -48,7 +48,7 @@ impl Broker {
             .iter()
             .filter_map(|(name, _)| self.catalogue.find(super::LogKind::Stream, name));
         // With no partition left, the other nodes must still hear of it.
-        let logs = logs.map(|log| log.0).chain([catalogue::LOG.0]).collect();
+        let logs = logs.map(|log| log.0).chain([fairtail_metadata::LOG.0]).collect();
         let outcome = self.change(Change::DeleteSuper(name.into())).await?;
         self.spread_all(outcome.index, logs).await?;
         (outcome.verdict() == Verdict::Changed).then_some(()).ok_or(Error::NotFound)

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use fairtail_cluster::Error as LogError;
-use fairtail_cluster::net::Line;
+use fairtail_raft::Error as LogError;
+use fairtail_rpc::Line;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};

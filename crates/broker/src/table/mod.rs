@@ -9,8 +9,9 @@ mod streams;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fairtail_cluster::catalogue::Listing;
-use fairtail_cluster::{LogStats, Machine, NodeId, Pool};
+use fairtail_metadata::Listing;
+use fairtail_node::Pool;
+use fairtail_raft::{LogStats, Machine, NodeId};
 use foldhash::HashMap;
 
 pub(crate) use queues::ListQueues;

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use fairtail_cluster::LogStats;
-use fairtail_cluster::catalogue::LogKind;
 use fairtail_log::Millis;
+use fairtail_metadata::LogKind;
 use fairtail_queue::Report;
+use fairtail_raft::LogStats;
 use prost::Message;
 
 use super::{Origin, Table, by_place, cut_to_page, ids, look_at, with_names};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use fairtail_cluster::catalogue::LogKind;
 use fairtail_log::Millis;
+use fairtail_metadata::LogKind;
 use fairtail_tier::Footprint;
 use prost::Message;
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_cluster::catalogue::User;
 use fairtail_log::Millis;
+use fairtail_metadata::User;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_cluster::catalogue::{Catalogue, User};
+use fairtail_metadata::{Catalogue, User};
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
@@ -121,9 +121,9 @@ impl Broker {
 
 #[cfg(test)]
 mod tests {
-    use fairtail_cluster::Machine;
-    use fairtail_cluster::catalogue::{Change, Command, Declaration};
     use fairtail_log::{Kind, Payload, Record};
+    use fairtail_metadata::{Change, Command, Declaration};
+    use fairtail_raft::Machine;
     use prost::Message;
 
     use super::*;

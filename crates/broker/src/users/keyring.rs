@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_cluster::NodeId;
-use fairtail_cluster::catalogue::{Change, Verdict};
+use fairtail_metadata::{Change, Verdict};
+use fairtail_raft::NodeId;
 use fairtail_tier::blocking;
 use futures_util::future::join_all;
 use parking_lot::RwLock;

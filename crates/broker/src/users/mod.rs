@@ -10,12 +10,12 @@ mod session;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairtail_cluster::Presence;
-use fairtail_cluster::catalogue::{self, Change, Declaration, Verdict};
+use fairtail_metadata::{Change, Declaration, Verdict};
+use fairtail_raft::Presence;
 use futures_util::future::join_all;
 
 pub use access::Access;
-pub use fairtail_cluster::catalogue::{Allow, MAX_USERS, User, UserEdit};
+pub use fairtail_metadata::{Allow, MAX_USERS, User, UserEdit};
 pub use gate::Exposure;
 pub(crate) use gate::Gate;
 pub use key::SecretsKey;
@@ -117,7 +117,7 @@ impl Broker {
     /// Unlike [`Self::spread`], it fails if a serving node has not seen the change.
     async fn change_users(self: &Arc<Self>, change: Change) -> Result<Verdict, Error> {
         let outcome = self.change(change).await?;
-        let catch_up = CatchUp { index: outcome.index, log: catalogue::LOG.0 };
+        let catch_up = CatchUp { index: outcome.index, log: fairtail_metadata::LOG.0 };
         let if_behind = async |node| {
             let answer = self.ask_to_catch_up(node, catch_up, CONFIRM_WITHIN).await;
             (answer.is_none() && self.network.peers().is(node, Presence::Serving)).then_some(node)

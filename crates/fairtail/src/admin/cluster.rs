@@ -1,7 +1,7 @@
 //! The cluster's status, and its nodes' roles.
 
 use fairtail_broker::cluster::{LaggingReplica, LogKind, Member, NodeStatus, ReplicaLoss, Role};
-use fairtail_stream::unqualify;
+use fairtail_stream_protocol::unqualify;
 use hyper::Method;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use fairtail_stream::client::{Encrypt, Login};
+use fairtail_stream_protocol::client::{Encrypt, Login};
 use percent_encoding::percent_decode_str;
 use url::Url;
 

@@ -3,10 +3,10 @@
 //! A departure is logged here, written there, and then deleted here. Any later leader goes on from
 //! the log, and the other queue drops what it has had already. So each message moves exactly once.
 
-use fairtail_cluster::Leader;
-use fairtail_cluster::catalogue::LogKind;
 use fairtail_log::Millis;
+use fairtail_metadata::LogKind;
 use fairtail_queue::{Id, Lease, MoveTask, SettingsChange, TaskStatus, TenantId};
+use fairtail_raft::Leader;
 
 use super::{Answer, QueueMachine};
 use crate::queue::mover::{self, MoveBatch, MoveError, Report};

@@ -1,8 +1,8 @@
 //! Checks the messages of a send against the queue's settings, and adds them to the next record.
 
-use fairtail_cluster::Leader;
 use fairtail_log::Millis;
 use fairtail_queue::{Fingerprint, Id, Sends};
+use fairtail_raft::Leader;
 use sha2::{Digest, Sha256};
 
 use super::{QueueMachine, millis};

@@ -8,12 +8,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fairtail_cluster::{Error as LogError, Leader, Machine, Pending, Reply};
 use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
 use fairtail_queue::{
     Command, Id, Lease, MessageInfo, Queue, Receipt, SettingsChange, SettingsError, Source,
     TenantPurge, TenantReport, TenantStats, VisibilityError,
 };
+use fairtail_raft::{Error as LogError, Leader, Machine, Pending, Reply};
 use fairtail_tier::{LogView, Offsets};
 use prost::Message;
 

@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use fairtail_cluster::Reply;
-use fairtail_cluster::catalogue::LogKind;
 use fairtail_log::{LogId, Millis};
+use fairtail_metadata::LogKind;
 use fairtail_queue::{Ask, DeadLetters, Lane, Lease, ShedTo, Source};
+use fairtail_raft::Reply;
 use fairtail_tier::LogView;
 
 use super::{Answer, QueueMachine, millis};

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use fairtail_stream::VirtualHost;
-use fairtail_stream::messages::{self, Form, Message, Page, Place};
+use fairtail_stream_protocol::VirtualHost;
+use fairtail_stream_protocol::messages::{self, Form, Message, Page, Place};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use fairtail_broker::stream::{Created, Stream};
 use fairtail_broker::{Error, StreamRow};
-use fairtail_stream::{VirtualHost, unqualify};
+use fairtail_stream_protocol::{VirtualHost, unqualify};
 use hyper::{Method, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,7 @@
 //! A stream's retention.
 
 use fairtail_broker::stream::{Retention, Stream};
-use fairtail_stream::{AGE_RULE, VirtualHost};
+use fairtail_stream_protocol::{AGE_RULE, VirtualHost};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +45,8 @@ pub(super) async fn set(call: Call<Options, Limits>) -> Answer<Changed<Limits>> 
     let stream = VirtualHost { broker: &call.broker, name }.stream(&call.name).await;
     let stream = stream.map_err(Refusal::about("stream"))?;
     let age = |text: String| {
-        fairtail_stream::age(&text).ok_or_else(|| Refusal::bad(format!("max-age is {AGE_RULE}")))
+        fairtail_stream_protocol::age(&text)
+            .ok_or_else(|| Refusal::bad(format!("max-age is {AGE_RULE}")))
     };
     let Limits { max_age, max_length_bytes } = call.body;
     let retention =

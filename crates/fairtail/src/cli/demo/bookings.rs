@@ -6,7 +6,7 @@ use std::time::Duration;
 use fairtail_broker::queue::{Message, Outgoing, Sending};
 use fairtail_broker::stream::Stream;
 use fairtail_broker::{Broker, Error};
-use fairtail_stream::messages;
+use fairtail_stream_protocol::messages;
 use fastrand::Rng;
 use md5::{Digest, Md5};
 use serde_json::json;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use fairtail_broker::stream::{Settings, Start, Stream};
 use fairtail_broker::{Broker, Error};
-use fairtail_stream::Import;
-use fairtail_stream::client::Login;
+use fairtail_stream_protocol::Import;
+use fairtail_stream_protocol::client::Login;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 

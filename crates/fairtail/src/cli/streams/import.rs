@@ -4,8 +4,8 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use clap::Args;
-use fairtail_stream::client::Login;
-use fairtail_stream::{Import, Progress};
+use fairtail_stream_protocol::client::Login;
+use fairtail_stream_protocol::{Import, Progress};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use serde_json::json;
 

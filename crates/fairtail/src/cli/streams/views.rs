@@ -32,10 +32,10 @@ fn retention(limits: &Value) -> [(&'static str, String); 2] {
     if limits.is_null() {
         return ["max age", "max length"].map(|label| (label, cell(limits)));
     }
-    let age = limits["max-age"].as_str().and_then(fairtail_stream::age);
+    let age = limits["max-age"].as_str().and_then(fairtail_stream_protocol::age);
     let length = Some(&limits["max-length-bytes"]).filter(|bytes| !bytes.is_null());
     [
-        ("max age", age.map_or(NO_LIMIT.into(), fairtail_stream::age_in_words)),
+        ("max age", age.map_or(NO_LIMIT.into(), fairtail_stream_protocol::age_in_words)),
         ("max length", length.map_or(NO_LIMIT.into(), size_cell)),
     ]
 }

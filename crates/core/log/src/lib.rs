@@ -1,0 +1,30 @@
+//! What a log is made of: checksummed records, and the envelope around its other stored values.
+//!
+//! A record holds its messages as a chunk of the stream protocol, so what is written once
+//! can be sent as it is.
+
+mod damage;
+pub mod envelope;
+pub mod filter;
+mod payload;
+pub mod record;
+
+use std::fmt;
+
+pub use damage::Damage;
+pub use filter::{ANY_FILTER_VALUE, FilterBuilder, FilterQuery};
+pub use payload::{Payload, PayloadBuilder};
+pub use record::{CHUNK_HEADER_BYTES, Kind, Position, Record, decode_records};
+
+/// Milliseconds since 1970.
+pub type Millis = u64;
+
+/// Names one log for ever: an id is never used again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LogId(pub u64);
+
+impl fmt::Display for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:010}", self.0)
+    }
+}

@@ -1,0 +1,392 @@
+//! The catalogue's replicated state, and how each change applies to it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fairtail_log::{Damage, LogId};
+use fairtail_tier::generation_start;
+use prost::Message;
+
+use crate::change::Move;
+use crate::placement::{self, Loads};
+use crate::roster::Roster;
+use crate::super_stream::{Partition, SuperStream};
+use crate::users::Users;
+use crate::{
+    Assignment, Change, Changed, ClockSteps, Creation, FOUNDER, LOG, Link, Listing, LogKind, Mark,
+    Member, Placement, Role, SuperCreation, Verdict,
+};
+use fairtail_raft::NodeId;
+
+const MAX_LINKS: usize = 8;
+/// A call is repeated for a few seconds at most.
+const REMEMBERED_OUTCOMES: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// The index of the last change.
+    pub changed_at: u64,
+    pub secret: Bytes,
+    pub last_id: u64,
+    pub listings: BTreeMap<LogId, Arc<Listing>>,
+    pub roster: Roster,
+    pub super_streams: BTreeMap<String, SuperStream>,
+    pub users: Users,
+    pub clock_steps: ClockSteps,
+    /// Oldest first.
+    outcomes: VecDeque<Remembered>,
+    /// These two follow from the listings. The names are by kind.
+    pub names: [BTreeMap<String, LogId>; 2],
+    pub loads: Loads,
+}
+
+#[derive(Message)]
+struct Saved {
+    #[prost(bytes = "bytes", tag = "1")]
+    secret: Bytes,
+    #[prost(uint64, tag = "2")]
+    last_id: u64,
+    #[prost(message, repeated, tag = "3")]
+    listings: Vec<Listing>,
+    #[prost(message, required, tag = "4")]
+    roster: Roster,
+    #[prost(uint64, tag = "5")]
+    changed_at: u64,
+    #[prost(btree_map = "string, message", tag = "6")]
+    super_streams: BTreeMap<String, SuperStream>,
+    #[prost(message, repeated, tag = "7")]
+    outcomes: Vec<Remembered>,
+    #[prost(message, required, tag = "8")]
+    users: Users,
+    #[prost(message, required, tag = "9")]
+    clock_steps: ClockSteps,
+}
+
+#[derive(Clone, Copy, Message)]
+struct Remembered {
+    #[prost(fixed64, tag = "1")]
+    token: u64,
+    #[prost(uint64, tag = "2")]
+    id: u64,
+    #[prost(enumeration = "Verdict", tag = "3")]
+    verdict: i32,
+}
+
+fn verdict(is_changed: bool) -> Verdict {
+    if is_changed { Verdict::Changed } else { Verdict::Unchanged }
+}
+
+impl State {
+    pub(crate) fn first(secret: Bytes) -> Self {
+        Self { changed_at: 1, secret, roster: Roster::of_founder(), ..Self::default() }
+    }
+
+    pub(crate) fn save(&self) -> Bytes {
+        let Self { changed_at, last_id, .. } = *self;
+        let listings = self.listings.values().map(|listing| Listing::clone(listing)).collect();
+        let (secret, roster) = (self.secret.clone(), self.roster.clone());
+        Saved {
+            secret,
+            last_id,
+            listings,
+            roster,
+            changed_at,
+            super_streams: self.super_streams.clone(),
+            outcomes: self.outcomes.iter().copied().collect(),
+            users: self.users.clone(),
+            clock_steps: self.clock_steps.clone(),
+        }
+        .encode_to_vec()
+        .into()
+    }
+
+    pub(crate) fn restore(saved: &[u8]) -> Result<Self, Damage> {
+        let Saved {
+            secret,
+            last_id,
+            listings,
+            roster,
+            changed_at,
+            super_streams,
+            outcomes,
+            users,
+            clock_steps,
+        } = Saved::decode(saved)?;
+        let mut state = Self {
+            changed_at,
+            secret,
+            last_id,
+            roster,
+            super_streams,
+            users,
+            clock_steps,
+            ..Self::default()
+        };
+        state.outcomes = outcomes.into();
+        listings.into_iter().for_each(|listing| state.insert(listing));
+        Ok(state)
+    }
+
+    fn insert(&mut self, listing: Listing) {
+        if !listing.is_deleted {
+            self.names[listing.kind() as usize].insert(listing.name.clone(), listing.id());
+            self.loads.count(listing.kind(), &listing.placement, 1);
+        }
+        self.listings.insert(listing.id(), Arc::new(listing));
+    }
+
+    /// `edit` says whether it has changed the listing. A deleted one stays as it is.
+    fn edit(
+        &mut self,
+        log: u64,
+        changed: &mut Changed,
+        edit: impl FnOnce(&mut Listing) -> bool,
+    ) -> Verdict {
+        let Some(before) = self.listings.get(&LogId(log)).filter(|l| !l.is_deleted).cloned() else {
+            return Verdict::Unchanged;
+        };
+        let mut listing = Listing::clone(&before);
+        if !edit(&mut listing) {
+            return Verdict::Unchanged;
+        }
+        self.names[before.kind() as usize].remove(&before.name);
+        self.loads.count(before.kind(), &before.placement, -1);
+        self.insert(listing);
+        changed.logs.insert(before.id());
+        Verdict::Changed
+    }
+
+    fn edit_roster(
+        &mut self,
+        node: NodeId,
+        changed: &mut Changed,
+        edit: impl FnOnce(&mut Member),
+    ) -> Verdict {
+        if self.roster.get(node).is_none() {
+            return Verdict::Unchanged;
+        }
+        changed.logs.insert(LOG);
+        let edit = |members: &mut Vec<Member>| {
+            members.iter_mut().find(|member| member.id == node).map(edit);
+        };
+        if self.roster.edit(edit) { Verdict::Changed } else { Verdict::Refused }
+    }
+
+    pub(crate) fn has_emptied(&self, node: NodeId) -> bool {
+        let holds =
+            |listing: &Arc<Listing>| !listing.is_deleted && listing.placement.on(node).is_some();
+        self.roster.get(node).is_some_and(|member| member.role() == Role::Leaving)
+            && !self.roster.is_moving
+            && !self.listings.values().any(holds)
+    }
+
+    pub(crate) fn apply_once(
+        &mut self,
+        change: Change,
+        token: u64,
+        changed: &mut Changed,
+    ) -> (u64, Verdict) {
+        if token == 0 {
+            return self.apply(change, changed);
+        }
+        if let Some(first) = self.outcomes.iter().find(|outcome| outcome.token == token) {
+            return (first.id, first.verdict());
+        }
+        let (id, verdict) = self.apply(change, changed);
+        self.outcomes.drain(..self.outcomes.len().saturating_sub(REMEMBERED_OUTCOMES - 1));
+        self.outcomes.push_back(Remembered { token, id, verdict: verdict.into() });
+        (id, verdict)
+    }
+
+    /// Returns also the id of the log or node that it concerns.
+    fn apply(&mut self, change: Change, changed: &mut Changed) -> (u64, Verdict) {
+        changed.may_rebalance |= !change.is_of_users()
+            && !matches!(
+                change,
+                Change::Create(_) | Change::Made(_) | Change::Forget(_) | Change::Link(_)
+            );
+        match change {
+            Change::Create(creation) => self.create(*creation, changed),
+            Change::Made(Mark { log, number }) => {
+                let made = |listing: &mut Listing| {
+                    let replica = listing.placement.replicas.iter_mut().find(|r| r.id == number);
+                    replica.is_some_and(|replica| !std::mem::replace(&mut replica.is_made, true))
+                };
+                (log, self.edit(log, changed, made))
+            }
+            Change::Delete(log) => {
+                (log, self.edit(log, changed, |l| !std::mem::replace(&mut l.is_deleted, true)))
+            }
+            Change::Forget(log) => {
+                let is_deleted = self.listings.get(&LogId(log)).is_some_and(|l| l.is_deleted);
+                (log, verdict(is_deleted && self.listings.remove(&LogId(log)).is_some()))
+            }
+            Change::Broken(Mark { log, number }) => {
+                (log, self.edit(log, changed, |l| give_up(&mut l.placement, number)))
+            }
+            Change::Restored(generation) => (0, self.restored(generation, changed)),
+            Change::Move(moves) => {
+                for Move { from, nodes, leader } in moves.moves {
+                    let is_member = |&node: &NodeId| self.roster.get(node).is_some();
+                    let is_sound = nodes.iter().all(is_member);
+                    self.edit(from.log, changed, |Listing { placement, .. }| {
+                        is_sound
+                            && placement.version == from.number
+                            && placement.move_to(&nodes, leader)
+                    });
+                }
+                (0, Verdict::Changed)
+            }
+            Change::Settled(mark) => (mark.log, self.settled(mark, changed)),
+            Change::Join(member) => self.join(member, changed),
+            Change::Announce(told) => {
+                (told.id, self.edit_roster(told.id, changed, |m| *m = m.as_told(&told)))
+            }
+            Change::Assign(Assignment { node, role, is_lost, min_other_active }) => {
+                let others = self.roster.members.iter().filter(|m| m.id != node && m.is_active());
+                if others.count() < min_other_active as usize {
+                    return (node, Verdict::Refused);
+                }
+                let assign = |member: &mut Member| {
+                    member.is_lost = is_lost.unwrap_or(member.is_lost);
+                    if member.role() != Role::Leaving {
+                        member.role = role.unwrap_or(member.role);
+                    }
+                };
+                (node, self.edit_roster(node, changed, assign))
+            }
+            Change::Link(Link { log, target }) => {
+                let link = |Listing { links, .. }: &mut Listing| {
+                    links.retain(|link| *link != target);
+                    links.drain(..links.len().saturating_sub(MAX_LINKS - 1));
+                    links.push(target);
+                    true
+                };
+                (log, self.edit(log, changed, link))
+            }
+            Change::CreateSuper(creation) => self.create_super(creation, changed),
+            Change::DeleteSuper(name) => {
+                let deleted = self.super_streams.remove(&name);
+                for partition in deleted.iter().flat_map(|deleted| &deleted.partitions) {
+                    self.apply(Change::Delete(partition.log), changed);
+                }
+                (0, verdict(deleted.is_some()))
+            }
+            Change::Expel(node) => {
+                changed.logs.insert(LOG);
+                let expel = |members: &mut Vec<Member>| members.retain(|member| member.id != node);
+                let is_expelled = self.has_emptied(node) && self.roster.edit(expel);
+                if is_expelled {
+                    self.users.forget_node(node);
+                }
+                (node, verdict(is_expelled))
+            }
+            Change::AddUser(user) => (0, self.users.add(*user)),
+            Change::EditUser(edit) => (0, self.users.edit(*edit)),
+            Change::RemoveUser(name) => (0, self.users.remove(&name)),
+            Change::DeclareUsers(declaration) => (0, self.users.declare(declaration)),
+            Change::Reencrypt(reencryption) => (0, self.users.reencrypt(*reencryption)),
+            Change::ClockStep(step) => (0, verdict(self.clock_steps.push(step))),
+        }
+    }
+
+    fn create(&mut self, creation: Creation, changed: &mut Changed) -> (u64, Verdict) {
+        let Creation { listing, limit, live, leader } = creation;
+        if let Some(id) = self.names[listing.kind() as usize].get(&listing.name) {
+            return (id.0, Verdict::Unchanged);
+        }
+        if self.count() >= limit {
+            return (0, Verdict::Refused);
+        }
+        self.last_id += 1;
+        let placement = placement::found(&listing, &self.roster, &self.loads, &live, leader);
+        changed.may_rebalance |= placement.replicas.len()
+            < (listing.wanted_replicas as usize).min(self.roster.members.len());
+        changed.logs.insert(LogId(self.last_id));
+        self.insert(Listing { id: self.last_id, placement, is_deleted: false, ..listing });
+        (self.last_id, Verdict::Changed)
+    }
+
+    fn count(&self) -> u64 {
+        self.names.iter().map(BTreeMap::len).chain([self.super_streams.len()]).sum::<usize>() as u64
+    }
+
+    /// Returns the id of the first partition.
+    fn create_super(&mut self, creation: SuperCreation, changed: &mut Changed) -> (u64, Verdict) {
+        let SuperCreation { name, partitions, keys } = creation;
+        let exists = |partition: &Creation| {
+            self.names[LogKind::Stream as usize].contains_key(&partition.listing.name)
+        };
+        if self.super_streams.contains_key(&name) || partitions.iter().any(exists) {
+            return (0, Verdict::Unchanged);
+        }
+        if partitions
+            .iter()
+            .any(|partition| self.count() + partitions.len() as u64 >= partition.limit)
+        {
+            return (0, Verdict::Refused);
+        }
+        let first = self.last_id + 1;
+        let create = |(creation, key)| Partition { log: self.create(creation, changed).0, key };
+        let partitions = partitions.into_iter().zip(keys).map(create).collect();
+        self.super_streams.insert(name, SuperStream { partitions });
+        (first, Verdict::Changed)
+    }
+
+    fn settled(&mut self, Mark { log, number }: Mark, changed: &mut Changed) -> Verdict {
+        if LogId(log) == LOG {
+            changed.logs.insert(LOG);
+            return verdict(
+                self.roster.version == number && std::mem::take(&mut self.roster.is_moving),
+            );
+        }
+        self.edit(log, changed, |Listing { placement, .. }| {
+            placement.replicas.retain(|replica| !replica.is_leaving);
+            placement.version == number && std::mem::take(&mut placement.is_moving)
+        })
+    }
+
+    fn join(&mut self, told: Member, changed: &mut Changed) -> (u64, Verdict) {
+        self.roster.last_node += 1;
+        let id = self.roster.last_node;
+        self.roster.edit(|members| {
+            for old in members.iter_mut().filter(|old| old.address == told.address) {
+                (old.role, old.is_lost) = (Role::Leaving.into(), true);
+            }
+            members.push(Member { id, ..Member::default() }.as_told(&told));
+        });
+        changed.logs.insert(LOG);
+        (id, Verdict::Changed)
+    }
+
+    fn restored(&mut self, generation: u32, changed: &mut Changed) -> Verdict {
+        if self.last_id >= generation_start(generation) {
+            return Verdict::Unchanged;
+        }
+        self.last_id = generation_start(generation);
+        self.roster = Roster::of_founder();
+        self.users.restored();
+        changed.logs.insert(LOG);
+        for log in self.listings.keys().copied().collect::<Vec<_>>() {
+            self.edit(log.0, changed, |listing| {
+                listing.placement = Placement::founded_on(vec![FOUNDER], FOUNDER);
+                listing.placement.replicas[0].is_made = true;
+                true
+            });
+        }
+        Verdict::Changed
+    }
+}
+
+/// The only replica is never given up. If it was the only one to stay, the move is called off.
+fn give_up(placement: &mut Placement, replica: u64) -> bool {
+    if placement.staying().map(|staying| staying.id).eq([replica]) {
+        placement.replicas.iter_mut().for_each(|other| other.is_leaving = false);
+    }
+    let others: Vec<_> =
+        placement.staying().filter(|r| r.id != replica).map(|r| r.node()).collect();
+    let Some(&first) = others.first() else { return false };
+    let leader = Some(placement.leader).filter(|node| others.contains(node)).unwrap_or(first);
+    others.len() < placement.staying().count() && placement.move_to(&others, leader)
+}

@@ -1,0 +1,478 @@
+//! The users, and how the configuration files' lists and the API's changes combine.
+//!
+//! A file acts only by its edits: what it said at the last start is not said again. So neither a
+//! restart nor a node with an older copy undoes what has been changed since.
+//!
+//! Secrets and their digests arrive encrypted, in a way that keeps equal ones equal. Each starts
+//! with the id of its key.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fairtail_log::Millis;
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+use crate::Verdict;
+use fairtail_raft::NodeId;
+
+pub const MAX_USERS: usize = 10_000;
+const REMEMBERED_VERSIONS: usize = 16;
+
+/// By name. A user that has not changed stays the same allocation.
+pub type UserList = BTreeMap<String, Arc<User>>;
+
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct User {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub secret: Bytes,
+    /// Empty for none.
+    #[prost(string, tag = "3")]
+    pub tenant: String,
+    #[prost(string, repeated, tag = "4")]
+    pub allow: Vec<String>,
+    /// Messages a second to streams; zero for no limit.
+    #[prost(uint32, tag = "5")]
+    pub publish_rate: u32,
+    /// It is accepted until `grace_ends`.
+    #[prost(bytes = "bytes", tag = "6")]
+    pub old_secret: Bytes,
+    #[prost(uint64, tag = "7")]
+    pub grace_ends: Millis,
+}
+
+/// What it leaves out stays as it is.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct UserEdit {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(bytes = "bytes", optional, tag = "2")]
+    pub secret: Option<Bytes>,
+    #[prost(string, optional, tag = "3")]
+    pub tenant: Option<String>,
+    #[prost(message, optional, tag = "4")]
+    pub allow: Option<Allow>,
+    #[prost(uint32, optional, tag = "5")]
+    pub publish_rate: Option<u32>,
+    /// For the secret that `secret` replaces; zero for no grace.
+    #[prost(uint64, tag = "7")]
+    pub grace_ends: Millis,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Allow {
+    #[prost(string, repeated, tag = "1")]
+    pub permissions: Vec<String>,
+}
+
+/// The users in one node's file.
+#[derive(Clone, PartialEq, Message)]
+pub struct Declaration {
+    #[prost(uint64, tag = "1")]
+    pub node: NodeId,
+    #[prost(message, repeated, tag = "2")]
+    pub users: Vec<User>,
+    /// Of each user's secret. Records of the first format have none, and the secrets in the clear.
+    #[prost(bytes = "bytes", repeated, tag = "3")]
+    pub digests: Vec<Bytes>,
+}
+
+/// The users with their secrets under another key.
+#[derive(Clone, PartialEq, Message)]
+pub struct Reencryption {
+    #[prost(message, required, tag = "1")]
+    users: Users,
+    /// The hash of the users that it was made from. It applies to no others.
+    #[prost(bytes = "vec", tag = "2")]
+    replaces: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Users {
+    #[prost(btree_map = "string, message", tag = "1")]
+    current: BTreeMap<String, User>,
+    /// What each node's file said last. Here and in `filed`, secrets are digests.
+    #[prost(btree_map = "uint64, message", tag = "2")]
+    files: BTreeMap<NodeId, Entries>,
+    #[prost(btree_map = "string, message", tag = "3")]
+    filed: BTreeMap<String, Filed>,
+    /// Zero if nothing is encrypted, as in the first format.
+    #[prost(fixed64, tag = "4")]
+    pub key_id: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Entries {
+    #[prost(btree_map = "string, message", tag = "1")]
+    by_name: BTreeMap<String, User>,
+}
+
+/// What any file has said of one name.
+#[derive(Clone, PartialEq, Message)]
+struct Filed {
+    /// Oldest first.
+    #[prost(message, repeated, tag = "1")]
+    versions: Vec<User>,
+    /// The node whose file dropped it; zero while it stands.
+    #[prost(uint64, tag = "2")]
+    withdrawn_by: NodeId,
+    /// The API has replaced the secret or removed the user, since a file last gave it a secret.
+    #[prost(bool, tag = "3")]
+    is_revoked: bool,
+}
+
+impl fmt::Debug for User {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("User").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for UserEdit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("UserEdit").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl User {
+    pub const ADMIN: &str = "admin";
+
+    pub fn is_admin(&self) -> bool {
+        self.tenant.is_empty() && self.lists_admin()
+    }
+
+    pub fn is_bound_admin(&self) -> bool {
+        !self.tenant.is_empty() && self.lists_admin()
+    }
+
+    fn lists_admin(&self) -> bool {
+        self.allow.iter().any(|permission| permission == Self::ADMIN)
+    }
+
+    pub fn edited(mut self, edit: UserEdit) -> Self {
+        // The same secret again ends no grace: it is a retry, or a file that has caught up.
+        if let Some(secret) = edit.secret.filter(|secret| *secret != self.secret) {
+            let old = std::mem::replace(&mut self.secret, secret);
+            self.old_secret = if edit.grace_ends == 0 { Bytes::new() } else { old };
+            self.grace_ends = edit.grace_ends;
+        }
+        self.tenant = edit.tenant.unwrap_or(self.tenant);
+        self.allow = edit.allow.map_or(self.allow, |allow| allow.permissions);
+        self.publish_rate = edit.publish_rate.unwrap_or(self.publish_rate);
+        self
+    }
+
+    fn digest(&self) -> Bytes {
+        let digest = Sha256::new().chain_update(&self.name).chain_update(&self.secret).finalize();
+        Bytes::copy_from_slice(&digest)
+    }
+}
+
+impl Declaration {
+    /// `encrypt` gets a user's name and a value.
+    pub fn new(node: NodeId, users: &[User], encrypt: impl Fn(&str, &[u8]) -> Bytes) -> Self {
+        let encrypted =
+            |user: &User| User { secret: encrypt(&user.name, &user.secret), ..user.clone() };
+        let digests = users.iter().map(|user| encrypt(&user.name, &user.digest())).collect();
+        Self { node, users: users.iter().map(encrypted).collect(), digests }
+    }
+
+    fn entries(&self) -> Entries {
+        let entry = |(n, user): (usize, &User)| {
+            let secret = self.digests.get(n).cloned().unwrap_or_else(|| user.digest());
+            (user.name.clone(), User { secret, ..user.clone() })
+        };
+        Entries { by_name: self.users.iter().enumerate().map(entry).collect() }
+    }
+}
+
+impl Filed {
+    /// What other files have said since a node's `own` last entry, and that entry.
+    fn since(&self, own: Option<&User>) -> Vec<User> {
+        let start = self.versions.iter().rposition(|version| Some(version) == own);
+        own.into_iter().chain(&self.versions[start.unwrap_or(0)..]).cloned().collect()
+    }
+}
+
+impl Users {
+    /// Brings `list` up to date, and returns whether that changed it.
+    pub(crate) fn copy_to(&self, list: &mut UserList) -> bool {
+        let before = list.len();
+        list.retain(|name, user| self.current.get(name) == Some(user));
+        let kept = list.len();
+        for (name, user) in &self.current {
+            if !list.contains_key(name) {
+                list.insert(name.clone(), Arc::new(user.clone()));
+            }
+        }
+        kept != before || kept != list.len()
+    }
+
+    pub(crate) fn add(&mut self, user: User) -> Verdict {
+        if self.current.contains_key(&user.name) {
+            return Verdict::Unchanged;
+        }
+        if self.current.len() >= MAX_USERS {
+            return Verdict::Refused;
+        }
+        self.put(user)
+    }
+
+    pub(crate) fn edit(&mut self, edit: UserEdit) -> Verdict {
+        let Some(user) = self.current.get(&edit.name).cloned() else { return Verdict::Unchanged };
+        let has_new_secret = edit.secret.as_ref().is_some_and(|secret| *secret != user.secret);
+        let name = edit.name.clone();
+        let verdict = self.put(user.edited(edit));
+        if has_new_secret && verdict == Verdict::Changed {
+            self.note_revoked(&name);
+        }
+        verdict
+    }
+
+    /// Records of the first format note nothing: a replica may have them in a snapshot instead.
+    fn note_revoked(&mut self, name: &str) {
+        if let Some(filed) = self.filed.get_mut(name).filter(|_| self.key_id != 0) {
+            filed.is_revoked = true;
+        }
+    }
+
+    pub(crate) fn remove(&mut self, name: &str) -> Verdict {
+        if self.current.contains_key(name) && !self.has_admin_besides(name) {
+            return Verdict::Refused;
+        }
+        self.note_revoked(name);
+        self.current.remove(name).map_or(Verdict::Unchanged, |_| Verdict::Changed)
+    }
+
+    /// The API never locks itself, so it never takes the last user away either.
+    fn put(&mut self, user: User) -> Verdict {
+        if user.is_bound_admin() || !(user.is_admin() || self.has_admin_besides(&user.name)) {
+            return Verdict::Refused;
+        }
+        self.current.insert(user.name.clone(), user);
+        Verdict::Changed
+    }
+
+    fn has_admin_besides(&self, name: &str) -> bool {
+        self.current.values().any(|user| user.name != name && user.is_admin())
+    }
+
+    pub(crate) fn knows(&self, declaration: &Declaration) -> bool {
+        let known = self.files.get(&declaration.node);
+        known.map_or(declaration.users.is_empty(), |known| *known == declaration.entries())
+    }
+
+    pub(crate) fn declare(&mut self, declaration: Declaration) -> Verdict {
+        // Under a key that has just been replaced, every secret in it would look new.
+        if !declaration.digests.iter().all(|digest| self.is_under_current_key(digest)) {
+            return Verdict::Refused;
+        }
+        let (now, Declaration { node, users, .. }) = (declaration.entries(), declaration);
+        let before = self.files.insert(node, now.clone()).unwrap_or_default();
+        for user in users {
+            let (entry, own) = (now.by_name[&user.name].clone(), before.by_name.get(&user.name));
+            self.take_from_file(node, user, entry, own);
+        }
+        for name in before.by_name.into_keys().filter(|name| !now.by_name.contains_key(name)) {
+            let filed = self.filed.entry(name.clone()).or_default();
+            if filed.withdrawn_by == 0 {
+                filed.withdrawn_by = node;
+                self.current.remove(&name);
+            }
+        }
+        Verdict::Changed
+    }
+
+    fn is_under_current_key(&self, value: &[u8]) -> bool {
+        value.starts_with(&self.key_id.to_be_bytes())
+    }
+
+    /// Takes only the values that no file has had since the node's `own` last entry.
+    fn take_from_file(&mut self, node: NodeId, user: User, entry: User, own: Option<&User>) {
+        let filed = self.filed.entry(user.name.clone()).or_default();
+        let is_put_back = own.is_none() && filed.withdrawn_by == node;
+        let said = if is_put_back { Vec::new() } else { filed.since(own) };
+        if said.contains(&entry) {
+            return;
+        }
+        // Digests under a key that is lost cannot be compared. The file may then hold the very
+        // secret that was revoked, so that takes another edit of it.
+        let is_comparable = self.key_id == 0
+            || said.is_empty()
+            || said.iter().any(|old| old.secret.starts_with(&self.key_id.to_be_bytes()));
+        let may_be_revoked = !is_comparable && (filed.is_revoked || filed.withdrawn_by != 0);
+        let has_new_secret = !may_be_revoked && said.iter().all(|old| old.secret != entry.secret);
+        filed.is_revoked &= !has_new_secret;
+        let user = match self.current.remove(&user.name).filter(|_| !said.is_empty()) {
+            Some(current) => Some(
+                current.edited(UserEdit {
+                    secret: has_new_secret.then_some(user.secret),
+                    tenant: Some(user.tenant)
+                        .filter(|new| said.iter().all(|old| old.tenant != *new)),
+                    allow: Some(Allow { permissions: user.allow })
+                        .filter(|new| said.iter().all(|old| old.allow != new.permissions)),
+                    publish_rate: Some(user.publish_rate)
+                        .filter(|&new| said.iter().all(|old| old.publish_rate != new)),
+                    ..UserEdit::default()
+                }),
+            ),
+            // If it was removed, that may be because its secret got out.
+            None => has_new_secret.then_some(user),
+        };
+        if let Some(user) = user {
+            filed.withdrawn_by = 0;
+            self.current.insert(user.name.clone(), user);
+        }
+        filed.versions.drain(..filed.versions.len().saturating_sub(REMEMBERED_VERSIONS - 1));
+        filed.versions.push(entry);
+    }
+
+    pub(crate) fn has_secrets(&self) -> bool {
+        !self.current.is_empty() || !self.filed.is_empty()
+    }
+
+    fn hash(&self) -> Vec<u8> {
+        Sha256::digest(self.encode_to_vec()).to_vec()
+    }
+
+    pub(crate) fn reencryption(
+        &self,
+        key_id: u64,
+        encrypt: impl Fn(&str, &Bytes, bool) -> Option<Bytes>,
+    ) -> Option<Reencryption> {
+        let mut users = Self { key_id, ..self.clone() };
+        let in_files = users.files.values_mut().flat_map(|entries| entries.by_name.values_mut());
+        let filed = users.filed.values_mut().flat_map(|filed| &mut filed.versions);
+        for user in users.current.values_mut().chain(in_files).chain(filed) {
+            for value in [&mut user.secret, &mut user.old_secret] {
+                if !value.is_empty()
+                    && let Some(encrypted) = encrypt(&user.name, value, self.key_id != 0)
+                {
+                    *value = encrypted;
+                }
+            }
+        }
+        (users != *self).then(|| Reencryption { users, replaces: self.hash() })
+    }
+
+    pub(crate) fn reencrypt(&mut self, Reencryption { users, replaces }: Reencryption) -> Verdict {
+        if replaces != self.hash() {
+            return Verdict::Unchanged;
+        }
+        *self = users;
+        Verdict::Changed
+    }
+
+    pub(crate) fn forget_node(&mut self, node: NodeId) {
+        self.files.remove(&node);
+    }
+
+    /// The restored node counts as new, so its file removes nobody.
+    pub(crate) fn restored(&mut self) {
+        self.files.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn user(name: &str, secret: &'static str, allow: &str) -> User {
+        let allow = vec![allow.into()];
+        User { name: name.into(), secret: secret.into(), allow, ..User::default() }
+    }
+
+    fn start(users: &mut Users, node: NodeId, app: Option<(&'static str, &str)>) -> Option<User> {
+        let app = app.map(|(secret, allow)| user("app", secret, allow));
+        let listed = [user("ops", "o", "admin")].into_iter().chain(app).collect();
+        users.declare(Declaration { node, users: listed, digests: Vec::new() });
+        users.current.get("app").cloned()
+    }
+
+    #[test]
+    fn a_file_acts_by_its_edits_alone() {
+        let (users, first) = (&mut Users::default(), Some(("1", "send:a")));
+        start(users, 1, first);
+        start(users, 2, first);
+        users.edit(UserEdit { name: "app".into(), secret: Some("2".into()), ..Default::default() });
+        assert_eq!(start(users, 1, first), Some(user("app", "2", "send:a")));
+        assert_eq!(start(users, 1, Some(("1", "send:b"))), Some(user("app", "2", "send:b")));
+        for stale in [2, 3] {
+            assert_eq!(start(users, stale, first), Some(user("app", "2", "send:b")));
+        }
+        users.remove("app");
+        assert_eq!(start(users, 1, Some(("1", "send:c"))), None);
+        assert_eq!(start(users, 1, Some(("3", "send:c"))), Some(user("app", "3", "send:c")));
+        assert_eq!(start(users, 1, None), None);
+        assert_eq!(start(users, 2, first), None);
+        assert_eq!(start(users, 4, first), None);
+        assert_eq!(start(users, 1, first), Some(user("app", "1", "send:a")));
+        users.restored();
+        assert_eq!(start(users, 1, None), Some(user("app", "1", "send:a")));
+    }
+
+    #[test]
+    fn a_node_whose_file_is_behind_brings_back_no_secret_and_no_user() {
+        let users = &mut Users::default();
+        (1..=4).for_each(|node| drop(start(users, node, Some(("1", "send:a")))));
+        start(users, 1, Some(("2", "send:a")));
+        start(users, 1, Some(("3", "send:a")));
+        assert_eq!(start(users, 2, Some(("2", "send:a"))), Some(user("app", "3", "send:a")));
+        assert_eq!(start(users, 3, Some(("1", "send:b"))), Some(user("app", "3", "send:b")));
+        assert_eq!(start(users, 1, None), None);
+        assert_eq!(start(users, 4, Some(("1", "send:c"))), None);
+    }
+
+    #[test]
+    fn a_file_that_catches_up_undoes_nothing_done_since() {
+        let users = &mut Users::default();
+        (1..=2).for_each(|node| drop(start(users, node, Some(("1", "send:a")))));
+        start(users, 3, None);
+        start(users, 1, Some(("2", "send:a")));
+        users.edit(UserEdit { name: "app".into(), secret: Some("3".into()), ..Default::default() });
+        assert_eq!(start(users, 2, Some(("2", "send:b"))), Some(user("app", "3", "send:b")));
+        assert_eq!(start(users, 3, Some(("1", "send:a"))), Some(user("app", "3", "send:b")));
+    }
+
+    #[test]
+    fn a_file_is_still_known_after_its_secrets_are_encrypted() {
+        let encrypt = |_: &str, value: &[u8]| Bytes::from([b"under 7:", value].concat());
+        let mut users = Users::default();
+        start(&mut users, 1, Some(("1", "send:a")));
+        let reencryption =
+            users.reencryption(7, |name, value, _| Some(encrypt(name, value))).unwrap();
+        let mut changed_since = users.clone();
+        changed_since.remove("app");
+        assert_eq!(changed_since.reencrypt(reencryption.clone()), Verdict::Unchanged);
+
+        assert_eq!(users.reencrypt(reencryption), Verdict::Changed);
+        assert_eq!(users.current["app"].secret, "under 7:1");
+        let file = [user("app", "1", "send:a"), user("ops", "o", "admin")];
+        assert!(users.knows(&Declaration::new(1, &file, encrypt)));
+    }
+
+    #[test]
+    fn a_rotation_that_is_repeated_keeps_its_grace() {
+        let edit = UserEdit { secret: Some("new".into()), grace_ends: 9, ..Default::default() };
+        let twice = user("app", "old", "admin").edited(edit.clone()).edited(edit);
+        assert_eq!((&twice.old_secret[..], twice.grace_ends), (&b"old"[..], 9));
+    }
+
+    #[test]
+    fn the_api_always_leaves_an_admin() {
+        let mut users = Users::default();
+        assert_eq!(users.add(user("app", "a", "send:a")), Verdict::Refused);
+        assert_eq!(users.add(user("ops", "o", "admin")), Verdict::Changed);
+        assert_eq!(users.remove("ops"), Verdict::Refused);
+        let strip =
+            UserEdit { name: "ops".into(), allow: Some(Allow::default()), ..Default::default() };
+        assert_eq!(users.edit(strip.clone()), Verdict::Refused);
+        assert_eq!(users.add(user("root", "r", "admin")), Verdict::Changed);
+        assert_eq!(users.edit(strip), Verdict::Changed);
+    }
+}

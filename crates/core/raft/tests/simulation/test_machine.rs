@@ -1,0 +1,135 @@
+//! The simplest machine that shows what a log has applied.
+
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
+use fairtail_raft::{Error, Leader, Machine, NodeId, Pending};
+use fairtail_tier::{Offsets, Retention};
+use parking_lot::Mutex;
+
+/// Added to an offset that has been acknowledged, it asks for the log's end, which must be past it.
+pub(crate) const READ: u64 = 1 << 62;
+
+/// The offset that each message was acknowledged at, or why it was not.
+pub(crate) type Outcomes = Arc<Mutex<Vec<(u64, Result<u64, Error>)>>>;
+
+/// What the replicas have done, in order.
+pub(crate) type Journal = Arc<Mutex<Vec<Event>>>;
+
+pub(crate) enum Event {
+    Applied { offset: u64, message: u64, state: u64 },
+    Served { term: u64, node: NodeId },
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Shape {
+    pub retention: Retention,
+    /// Like a queue, it needs only its newest messages and a few old ones.
+    pub is_queue: bool,
+    pub segment_bytes: u64,
+    pub message_bytes: usize,
+}
+
+impl Default for Shape {
+    fn default() -> Self {
+        Self {
+            retention: Retention::default(),
+            is_queue: false,
+            segment_bytes: 4000,
+            message_bytes: 320,
+        }
+    }
+}
+
+/// Its state is a hash of every message, in order.
+pub(crate) struct TestMachine {
+    hash: u64,
+    messages: u64,
+    pub restores: u32,
+    shape: Shape,
+    pending: Pending<u64>,
+    outcomes: Outcomes,
+    journal: Journal,
+}
+
+impl TestMachine {
+    pub(crate) const FIRST_STATE: Bytes = Bytes::from_static(&[0; 16]);
+
+    pub(crate) fn new(shape: Shape, outcomes: Outcomes, journal: Journal) -> Self {
+        Self {
+            hash: 0,
+            messages: 0,
+            restores: 0,
+            shape,
+            pending: Pending::default(),
+            outcomes,
+            journal,
+        }
+    }
+}
+
+impl Machine for TestMachine {
+    type Request = (u64, Outcomes);
+
+    fn restore(&mut self, mut state: Bytes) -> Result<(), Damage> {
+        (self.hash, self.messages) = (state.get_u64(), state.get_u64());
+        self.restores += 1;
+        Ok(())
+    }
+
+    fn snapshot(&self) -> Bytes {
+        [self.hash.to_be_bytes(), self.messages.to_be_bytes()].concat().into()
+    }
+
+    fn apply(&mut self, record: &Record, _: Millis) -> Result<(), Damage> {
+        self.hash = self.hash.wrapping_mul(31).wrapping_add(record.payload.checksum.into());
+        self.messages += 1;
+        let message = record.payload.body(0).and_then(|mut body| body.try_get_u64().ok());
+        let (offset, message) = (record.first_offset, message.unwrap_or(0));
+        self.journal.lock().push(Event::Applied { offset, message, state: self.hash });
+        if let Some(message) = self.pending.pop(record.index) {
+            self.outcomes.lock().push((message, Ok(record.first_offset)));
+        }
+        Ok(())
+    }
+
+    fn step_down(&mut self, cause: &Error) {
+        self.outcomes.lock().extend(self.pending.take_all().map(|m| (m, Err(cause.clone()))));
+    }
+
+    fn request(&mut self, (message, _): Self::Request, leader: &mut Leader<'_>) {
+        self.journal.lock().push(Event::Served { term: leader.term(), node: leader.node() });
+        if message >= READ {
+            return self.outcomes.lock().push((message, Ok(self.messages)));
+        }
+        let mut payload = PayloadBuilder::default();
+        payload.push_body(&message.to_be_bytes().repeat(self.shape.message_bytes / 8));
+        self.pending.push(leader.propose(&[], payload.finish()), message);
+    }
+
+    fn refuse((message, outcomes): Self::Request, cause: Error) {
+        outcomes.lock().push((message, Err(cause)));
+    }
+
+    fn is_read((message, _): &Self::Request) -> bool {
+        *message >= READ
+    }
+
+    fn retention(&self) -> Retention {
+        self.shape.retention
+    }
+
+    fn needed(&self) -> Option<Offsets> {
+        let is_needed = |offset: &u64| offset % 70 == 30 || offset + 20 >= self.messages;
+        self.shape.is_queue.then(|| (0..self.messages).filter(is_needed).collect())
+    }
+
+    fn dead_messages(&self) -> u64 {
+        self.needed().map_or(0, |needed| self.messages - needed.len())
+    }
+
+    fn segment_bytes(&self) -> u64 {
+        self.shape.segment_bytes
+    }
+}

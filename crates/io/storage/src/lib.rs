@@ -1,0 +1,26 @@
+//! A log on disk: records in segment files, and the small files beside them.
+//!
+//! This crate knows nothing of consensus, queues or object stores.
+
+mod dir;
+mod disk;
+mod error;
+mod log;
+#[cfg(feature = "simulation")]
+mod memory_disk;
+mod recovery;
+mod salvage;
+mod segment;
+pub mod small_file;
+
+pub use dir::LogDir;
+pub use disk::{Disk, File, OsDisk};
+pub use error::Error;
+pub use log::{Flush, Log};
+#[cfg(feature = "simulation")]
+pub use memory_disk::MemoryDisk;
+pub use salvage::Salvage;
+pub use segment::{
+    Span, SparseIndex, Target, decode_segment, encode_compacted, encode_segment,
+    with_original_footer,
+};

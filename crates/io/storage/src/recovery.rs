@@ -1,0 +1,204 @@
+//! Opens a log after any kind of stop. A torn tail is cut off; other damage is an error.
+//!
+//! A write that was interrupted leaves a file that ends early, sectors of zeros, or bytes that
+//! were never a record. Even those count as torn only if nothing shows that they were synced.
+
+use std::io::IoSlice;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::error::Doing;
+use crate::segment::{self, HEADER_BYTES};
+use crate::{Error, Log, LogDir, Target};
+use fairtail_log::record::{HEAD_BYTES, Head};
+use fairtail_log::{Damage, Kind, Position, Record};
+
+pub(crate) const SECTOR_BYTES: usize = 512;
+
+/// Where the valid part of a segment ends, and why.
+struct Break {
+    at: usize,
+    damage: Damage,
+}
+
+impl Log {
+    /// Reads the records after `base`, and leaves them synced. Those up to the index `durable`
+    /// must be there. `visit` gets each in order, with an index known to be committed.
+    pub fn recover(
+        dir: LogDir,
+        base: Position,
+        durable: u64,
+        mut visit: impl FnMut(Record, u64) -> Result<(), Damage>,
+    ) -> Result<Self, Error> {
+        let mut segments = dir.segments()?;
+        segments.retain(|&segment| segment > base.index);
+        let mut log = Self::empty(dir.clone(), base);
+        let mut known_synced = durable;
+        for (n, &segment) in segments.iter().enumerate() {
+            let later = &segments[n + 1..];
+            if segment != log.end.index + 1 || !log.open.is_empty() {
+                let broken = Break { at: 0, damage: Damage::Truncated };
+                log.cut(log.end.index + 1, &Bytes::new(), broken, &segments[n..], durable)?;
+                break;
+            }
+            let path = dir.segment_path(segment);
+            let file = dir.disk().open(&path).doing("open", &path)?;
+            let bytes = file.read_all().doing("read", &path)?;
+            let scanned = log.scan(&bytes, &mut known_synced, &mut visit);
+            let scanned = scanned.map_err(|damage| Error::damaged(&path, 0, damage))?;
+            // A failed sync leaves pages in the cache that no later sync writes, unless they
+            // are written again.
+            if let Some(doubtful) = log.bytes_after(known_synced) {
+                let end =
+                    if matches!(scanned, Scanned::Sealed) { bytes.len() } else { doubtful.end };
+                let again = IoSlice::new(&bytes[doubtful.start..end]);
+                file.write_at(doubtful.start as u64, &mut [again]).doing("write", &path)?;
+            }
+            match scanned {
+                Scanned::Open => {}
+                Scanned::Sealed => {
+                    let (footer, at) = (log.open.footer(), log.open.span.bytes);
+                    if bytes[at as usize..] != footer {
+                        file.write_at(at, &mut [IoSlice::new(&footer)])
+                            .and_then(|()| file.truncate(at + footer.len() as u64))
+                            .doing("write", &path)?;
+                    }
+                    log.seal();
+                }
+                Scanned::Broken(broken) => {
+                    log.cut(segment, &bytes, broken, later, durable)?;
+                    break;
+                }
+            }
+        }
+        if log.end.index < durable {
+            let damage = Damage::Invalid("records that were synced are missing");
+            return Err(Error::damaged(dir.path(), 0, damage));
+        }
+        // What a killed process left in the page cache counts as durable from here on.
+        if let Some(flush) = log.flush(log.end.index) {
+            flush.run()?;
+            log.flushed(&flush);
+        }
+        Ok(log)
+    }
+
+    /// The part of the open segment that holds the records after `index`, if it has any.
+    fn bytes_after(&self, index: u64) -> Option<Range<usize>> {
+        let Range { start, end } = self.open.locate(Target::Index(index + 1), u64::MAX);
+        let start = if start <= HEADER_BYTES as u64 { 0 } else { start };
+        (self.open.span.last_index > index).then_some(start as usize..end as usize)
+    }
+
+    fn scan(
+        &mut self,
+        bytes: &Bytes,
+        known_synced: &mut u64,
+        visit: &mut impl FnMut(Record, u64) -> Result<(), Damage>,
+    ) -> Result<Scanned, Damage> {
+        let broken = |at, damage| match damage {
+            Damage::Truncated | Damage::Checksum => Ok(Scanned::Broken(Break { at, damage })),
+            other => Err(other),
+        };
+        if let Err(damage) = segment::check_header(bytes) {
+            return broken(0, damage);
+        }
+        let mut at = HEADER_BYTES;
+        while at < bytes.len() || self.open.is_empty() {
+            let (record, progress) = match Record::decode(self.dir.id(), bytes, at) {
+                Ok(decoded) => decoded,
+                Err(damage) => return broken(at, damage),
+            };
+            if !record.follows(self.end) {
+                return Err(Damage::Invalid("its records are out of order"));
+            }
+            self.note(&record);
+            *known_synced = progress.synced.max(*known_synced);
+            at += record.size() as usize;
+            let seals = record.kind == Kind::Seal;
+            visit(record, progress.committed)?;
+            if seals {
+                return Ok(Scanned::Sealed);
+            }
+        }
+        Ok(Scanned::Open)
+    }
+
+    /// Cuts the log at a break, unless it is more than a torn tail.
+    fn cut(
+        &self,
+        segment: u64,
+        bytes: &Bytes,
+        Break { at, damage }: Break,
+        later: &[u64],
+        durable: u64,
+    ) -> Result<(), Error> {
+        let (dir, path) = (&self.dir, self.dir.segment_path(segment));
+        let head = Head::check(dir.id(), &bytes[at..]).ok();
+        let length =
+            if at == 0 { HEADER_BYTES } else { head.map_or(HEAD_BYTES, Head::record_bytes) };
+        let resume = if head.is_some() { at + length } else { at };
+        let mut synced = self.highest_synced(bytes.get(resume..).unwrap_or_default());
+        for &segment in later {
+            let path = dir.segment_path(segment);
+            let bytes = dir.disk().open(&path).and_then(|f| f.read_all()).doing("read", &path)?;
+            synced = synced.max(self.highest_synced(&bytes));
+        }
+        let was_synced = durable.max(synced.unwrap_or(0)) > self.end.index;
+        let is_incomplete = damage == Damage::Truncated || has_blank_sector(bytes, at..at + length);
+        let was_record = synced.is_some() || Head::resembles_next(&bytes[at..], self.end);
+        if was_synced || (was_record && !is_incomplete) {
+            let missing = Damage::Invalid("records that were synced are missing");
+            let damage = if bytes.is_empty() { missing } else { damage };
+            return Err(Error::damaged(&path, at as u64, damage));
+        }
+
+        tracing::warn!(file = ?path, at, "cutting off a write that a crash interrupted");
+        for &segment in later.iter().rev() {
+            dir.remove_segment(segment)?;
+        }
+        if at <= HEADER_BYTES {
+            dir.remove_segment(segment)?;
+        } else {
+            let file = dir.disk().open(&path).doing("open", &path)?;
+            file.truncate(at as u64).and_then(|()| file.sync()).doing("cut", &path)?;
+        }
+        dir.sync()
+    }
+
+    /// The highest index that any record head in `bytes` knew to be synced.
+    fn highest_synced(&self, bytes: &[u8]) -> Option<u64> {
+        let (mut highest, mut at) = (None, 0);
+        while at < bytes.len() {
+            match Head::check(self.dir.id(), &bytes[at..]) {
+                Ok(head) => {
+                    highest = highest.max(Some(head.progress().synced));
+                    at += head.record_bytes();
+                }
+                Err(_) => at += 1,
+            }
+        }
+        highest
+    }
+}
+
+enum Scanned {
+    Open,
+    Sealed,
+    Broken(Break),
+}
+
+/// Whether some sector's share of `range` was never written. A write runs on past the record,
+/// so the last sector must be blank to its end.
+fn has_blank_sector(bytes: &[u8], range: Range<usize>) -> bool {
+    let mut at = range.start;
+    while at < range.end.min(bytes.len()) {
+        let end = (at + 1).next_multiple_of(SECTOR_BYTES).min(bytes.len());
+        if bytes[at..end].iter().all(|&byte| byte == 0) {
+            return true;
+        }
+        at = end;
+    }
+    false
+}

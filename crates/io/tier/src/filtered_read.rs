@@ -1,0 +1,75 @@
+//! Reads for a consumer that filters. A fragment's index has the filters of each block's chunks,
+//! so blocks that cannot match are never fetched.
+
+use fairtail_log::{FilterQuery, Record};
+use fairtail_storage::Target;
+
+use crate::reader::Amount;
+use crate::{Error, LogView, Tier};
+
+const RANGES_AT_ONCE: usize = 16;
+
+impl Tier {
+    /// Looks through the next stretch from `offset`, once that is committed. Returns up to about
+    /// `bytes` of the records that pass, which may be none, and the offset to go on from.
+    pub async fn read_filtered(
+        &self,
+        view: &LogView,
+        offset: u64,
+        bytes: u64,
+        filter_query: Option<&FilterQuery>,
+    ) -> Result<(Vec<Record>, u64), Error> {
+        view.committed(offset).await;
+        if view.is_closed() {
+            return Err(Error::Closed);
+        }
+        let offset = offset.max(view.offsets().start);
+        let mut stored = None;
+        if let Some(filter_query) = filter_query.filter(|_| !view.is_local(offset)) {
+            // If this fails, the plain read finds the way on or reports the cause.
+            stored = self.filter_fragment(view, offset, bytes, filter_query).await.ok();
+        }
+        let (mut records, end) = match stored {
+            Some(filtered) => filtered,
+            None => {
+                let records = self.read(view, Target::Offset(offset), Amount::Bytes(bytes)).await?;
+                (records.to_vec(), records.last().map_or(offset, Record::next_offset))
+            }
+        };
+        let read = records.len();
+        records.retain(|Record { payload, first_offset, .. }| {
+            let is_new =
+                payload.messages > 0 && first_offset + u64::from(payload.messages) > offset;
+            is_new && filter_query.is_none_or(|filter_query| filter_query.passes(&payload.filter))
+        });
+        if filter_query.is_some() && records.len() < read {
+            // Or each would keep alive all that was read with it.
+            for Record { payload, command, .. } in &mut records {
+                for part in [&mut payload.data, &mut payload.filter, command] {
+                    *part = part.to_vec().into();
+                }
+            }
+        }
+        Ok((records, end))
+    }
+
+    async fn filter_fragment(
+        &self,
+        view: &LogView,
+        offset: u64,
+        bytes: u64,
+        filter_query: &FilterQuery,
+    ) -> Result<(Vec<Record>, u64), Error> {
+        let (log, store) = (view.id(), self.required_store()?);
+        let fragment = self.fragment(log, &view.manifest().root, Target::Offset(offset)).await?;
+        let (ranges, end) = self.stored_sparse_index(log, fragment).await?.filter_blocks(
+            offset,
+            filter_query,
+            bytes,
+            RANGES_AT_ONCE,
+        );
+        let fetches = ranges.into_iter().map(|range| self.fetch(store, log, fragment, range));
+        let fetched = futures_util::future::try_join_all(fetches).await?;
+        Ok((fetched.iter().flat_map(|fetched| fetched.records().to_vec()).collect(), end))
+    }
+}

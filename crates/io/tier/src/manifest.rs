@@ -1,0 +1,235 @@
+//! Which fragments a log has: a tree whose root is part of the log's replicated state, and
+//! whose inner nodes are immutable objects.
+//!
+//! The root changes only by an [`Edit`], committed as an entry of the log itself. So a fragment
+//! exists once that entry is committed, and nothing rests on compare-and-swap in the store.
+
+use std::collections::HashSet;
+
+use fairtail_log::Position;
+use fairtail_log::envelope::Stored;
+use fairtail_storage::{Span, Target};
+
+use crate::name::{Kind, Name};
+
+/// An object in the store: a fragment at level 0, above that a node that lists the level below.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub(crate) struct Extent {
+    #[prost(message, required, tag = "1")]
+    pub span: Span,
+    #[prost(uint32, tag = "2")]
+    pub level: u32,
+    /// The writer's term. It is in the name, so a deposed leader overwrites nothing.
+    #[prost(uint64, tag = "3")]
+    pub term: u64,
+    /// Zero for a segment that was uploaded as it is.
+    #[prost(uint64, tag = "4")]
+    pub serial: u64,
+    /// The object's size, since not every store reads a range from the end.
+    #[prost(uint64, tag = "5")]
+    pub size: u64,
+    /// How many of its messages were dead when it was written, and have no bodies in it.
+    #[prost(uint64, tag = "6")]
+    pub blanks: u64,
+}
+
+impl Extent {
+    pub(crate) fn name(&self) -> Name {
+        let kind = match (self.level, self.serial) {
+            (0, 0) => Kind::Segment,
+            (0, _) => Kind::Merged,
+            (level, _) => Kind::Node(level),
+        };
+        let (first, last) = (self.span.first_index, self.span.last_index);
+        Name { kind, first, last, term: self.term, serial: self.serial }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub(crate) struct Node {
+    #[prost(message, repeated, tag = "1")]
+    pub children: Vec<Extent>,
+}
+
+impl Node {
+    pub(crate) fn span(&self) -> Option<Span> {
+        self.children.iter().map(|child| child.span).reduce(Span::join)
+    }
+}
+
+impl Stored for Node {
+    const MAGIC: [u8; 4] = *b"FTMN";
+}
+
+/// The first of these ordered extents that reaches the target.
+pub(crate) fn find(extents: &[Extent], target: Target) -> Option<Extent> {
+    extents.get(extents.partition_point(|extent| !extent.span.reaches(target))).copied()
+}
+
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct Manifest {
+    /// How many edits made it.
+    #[prost(uint64, tag = "1")]
+    pub version: u64,
+    /// Retention has dropped all before this.
+    #[prost(message, required, tag = "2")]
+    pub(crate) start: Boundary,
+    /// All before this is in the store, or dropped.
+    #[prost(message, required, tag = "3")]
+    pub(crate) end: Boundary,
+    /// Oldest first. Only a queue's has gaps, where no message is left.
+    #[prost(message, repeated, tag = "4")]
+    pub(crate) root: Vec<Extent>,
+    /// Objects that are out of the tree and not yet deleted.
+    #[prost(message, repeated, tag = "5")]
+    pub(crate) garbage: Vec<Extent>,
+    /// The oldest snapshot that needs nothing that has been dropped.
+    #[prost(message, required, tag = "6")]
+    pub(crate) shrunk: Revision,
+    /// The snapshot that is in the store.
+    #[prost(message, required, tag = "7")]
+    pub(crate) stored: Revision,
+}
+
+/// A place between two records.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub(crate) struct Boundary {
+    /// Of the record before it.
+    #[prost(uint64, tag = "1")]
+    pub index: u64,
+    /// Of the message after it.
+    #[prost(uint64, tag = "2")]
+    pub offset: u64,
+}
+
+impl Boundary {
+    pub(crate) fn after(span: Span) -> Self {
+        Self { index: span.last_index, offset: span.next_offset }
+    }
+}
+
+/// Says which snapshot of a log is meant. All zero means none.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub(crate) struct Revision {
+    /// Of its manifest.
+    #[prost(uint64, tag = "1")]
+    pub version: u64,
+    #[prost(uint64, tag = "2")]
+    pub index: u64,
+    /// Of the leader that uploaded it, if any did.
+    #[prost(uint64, tag = "3")]
+    pub term: u64,
+}
+
+impl Revision {
+    pub(crate) fn covers(self, other: Self) -> bool {
+        self.version >= other.version && self.index >= other.index
+    }
+
+    pub(crate) fn name(self) -> Name {
+        Name {
+            kind: Kind::Snapshot,
+            first: self.version,
+            last: self.index,
+            term: self.term,
+            serial: 0,
+        }
+    }
+}
+
+/// The difference between two versions of a manifest.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct Edit {
+    /// The new version. Its root and its garbage hold only what is added.
+    #[prost(message, required, tag = "1")]
+    next: Manifest,
+    /// The first indexes of the extents that leave the root.
+    #[prost(uint64, repeated, tag = "2")]
+    removed: Vec<u64>,
+    /// How many of the oldest pieces of garbage have been deleted.
+    #[prost(uint64, tag = "3")]
+    collected: u64,
+}
+
+impl Edit {
+    pub fn version(&self) -> u64 {
+        self.next.version
+    }
+
+    /// Every record up to this index was in the store.
+    pub(crate) fn end_index(&self) -> u64 {
+        self.next.end_index()
+    }
+}
+
+impl Manifest {
+    /// The manifest of a log whose first record will follow `origin`.
+    pub(crate) fn starting_after(origin: Position) -> Self {
+        let start = Boundary { index: origin.index, offset: origin.next_offset };
+        Self { start, end: start, ..Self::default() }
+    }
+
+    /// Every record up to this index is in the store, or past retention.
+    pub fn end_index(&self) -> u64 {
+        self.end.index
+    }
+
+    /// The version of the last edit that dropped anything.
+    pub fn shrunk_at(&self) -> u64 {
+        self.shrunk.version
+    }
+
+    /// Whether what the store holds can be restored without anything that has been dropped.
+    pub fn is_stored(&self) -> bool {
+        self.stored.covers(self.shrunk)
+    }
+
+    /// The objects that the root names, with its garbage and the stored snapshot.
+    #[cfg(feature = "simulation")]
+    pub fn keys(&self, log: fairtail_log::LogId) -> Vec<object_store::path::Path> {
+        let stored = Some(self.stored).filter(|&stored| stored != Revision::default());
+        let names = self.root.iter().chain(&self.garbage).map(Extent::name);
+        names.chain(stored.map(Revision::name)).map(|name| name.key(log)).collect()
+    }
+
+    /// Ignores an edit that does not follow this version. A snapshot holds a manifest from
+    /// later than its own index, so recovery meets edits that are in it already.
+    pub(crate) fn apply(&mut self, edit: &Edit) {
+        if edit.version() != self.version + 1 {
+            return;
+        }
+        let Self { mut root, mut garbage, .. } = std::mem::take(self);
+        root.retain(|extent| edit.removed.binary_search(&extent.span.first_index).is_err());
+        root.extend(&edit.next.root);
+        root.sort_by_key(|extent| extent.span.first_index);
+        garbage.drain(..garbage.len().min(edit.collected as usize));
+        garbage.extend(&edit.next.garbage);
+        *self = Self { root, garbage, ..edit.next };
+    }
+
+    /// The edit that makes `next` of this, if they differ. `next` has this garbage and its own;
+    /// the first `collected` are gone. Dropping relied on the snapshot at `snapshot_index`.
+    pub(crate) fn edit_to(
+        &self,
+        mut next: Self,
+        collected: usize,
+        snapshot_index: u64,
+    ) -> Option<Edit> {
+        if next == *self && collected == 0 {
+            return None;
+        }
+        let only_in = |these: &[Extent], those: &[Extent]| -> Vec<Extent> {
+            let those: HashSet<_> = those.iter().map(Extent::name).collect();
+            these.iter().filter(|extent| !those.contains(&extent.name())).copied().collect()
+        };
+        let removed = only_in(&self.root, &next.root).iter().map(|e| e.span.first_index).collect();
+        next.version = self.version + 1;
+        next.root = only_in(&next.root, &self.root);
+        next.garbage.drain(..self.garbage.len());
+        if next.start != self.start || !next.garbage.is_empty() {
+            let index = snapshot_index.max(self.shrunk.index);
+            next.shrunk = Revision { version: next.version, index, term: 0 };
+        }
+        Some(Edit { next, removed, collected: collected as u64 })
+    }
+}

@@ -1,0 +1,191 @@
+//! Rebuilds a log's directory from the store: its newest snapshot, and the segments after it.
+//! Ordinary recovery does the rest, and older fragments are read from the store when wanted.
+
+use bytes::Bytes;
+use fairtail_log::{Kind as RecordKind, LogId, Record, envelope};
+use fairtail_storage::{LogDir, Span, decode_segment};
+use prost::Message;
+
+use crate::claim::{generation_of, generation_start};
+use crate::name::{self, Kind, Name};
+use crate::snapshot::ORIGIN;
+use crate::{Edit, Error, Members, Snapshot, Store, blocking, store};
+
+/// What a restore of one log reads.
+pub(crate) struct History {
+    pub snapshot: Option<Snapshot>,
+    /// Each follows the one before, and the first follows the snapshot.
+    pub segments: Vec<Name>,
+}
+
+impl History {
+    /// Every record up to this index is in it, or past retention.
+    pub(crate) fn end_index(&self) -> u64 {
+        let snapshot =
+            self.snapshot.iter().map(|s| s.checkpoint.end.index.max(s.manifest.end_index()));
+        snapshot.chain(self.segments.last().map(|name| name.last)).fold(ORIGIN.index, u64::max)
+    }
+}
+
+pub(crate) fn newest_snapshot(listed: &[(Name, u64)]) -> Option<Name> {
+    let snapshots = listed.iter().map(|&(name, _)| name).filter(|name| name.kind == Kind::Snapshot);
+    snapshots.max_by_key(Name::recency)
+}
+
+impl Store {
+    /// `listed` are the log's objects, in order.
+    pub(crate) async fn history(
+        &self,
+        log: LogId,
+        listed: &[(Name, u64)],
+    ) -> Result<History, Error> {
+        let of_kind =
+            |kind| listed.iter().map(|&(name, _)| name).filter(move |name| name.kind == kind);
+        let snapshot_name = newest_snapshot(listed);
+        let snapshot: Option<Snapshot> = match snapshot_name {
+            Some(name) => Some(self.get(&name.key(log)).await?),
+            None => None,
+        };
+        // An earlier generation may have gone on writing, and its later records are not ours.
+        let generation = snapshot_name.map_or(generation_of(log.0), |name| name.generation());
+        let mut end = snapshot_name.map_or(ORIGIN.index, |name| name.last);
+        let later: Vec<_> = of_kind(Kind::Segment)
+            .filter(|n| n.generation() == generation && n.first > end)
+            .collect();
+        let (mut segments, mut committed) =
+            (Vec::new(), snapshot.as_ref().map_or(0, |s| s.manifest.end_index()));
+        for copies in later.chunk_by(|a, b| a.first == b.first) {
+            let name = *copies.iter().max_by_key(|name| name.term).expect("a run is not empty");
+            if name.first == end + 1 {
+                end = name.last;
+                segments.push(name);
+            } else if committed <= end {
+                // Uploads end in any order, so a gap is damage only if the log went on to name it.
+                let (_, records, _) = self.get_segment(log, name).await?;
+                let edits =
+                    records.into_iter().filter(|record| record.kind == RecordKind::Manifest);
+                let ends = edits
+                    .filter_map(|record| Edit::decode(record.command).ok())
+                    .map(|edit| edit.end_index());
+                committed = ends.fold(committed, u64::max);
+            }
+        }
+        if committed > end {
+            let what = if snapshot.is_none() && segments.is_empty() {
+                " (or the log's snapshot)"
+            } else {
+                ""
+            };
+            return Err(Error::Absent(format!(
+                "{}-*.fragment{what}",
+                name::key_before(log, end + 1)
+            )));
+        }
+        if snapshot.is_none() && segments.is_empty() && of_kind(Kind::Merged).next().is_some() {
+            return Err(Error::Absent(format!("{}/s*.snapshot", name::prefix(log))));
+        }
+        Ok(History { snapshot, segments })
+    }
+
+    pub(crate) async fn get_segment(
+        &self,
+        log: LogId,
+        name: Name,
+    ) -> Result<(Span, Vec<Record>, Bytes), Error> {
+        let key = name.key(log);
+        let bytes = self.get_bytes(&key).await?;
+        let (span, records) =
+            decode_segment(log, &bytes, None).map_err(|damage| store::damaged(&key, damage))?;
+        if (span.first_index, span.last_index) != (name.first, name.last) {
+            return Err(store::damaged(
+                &key,
+                fairtail_log::Damage::Invalid("it holds other records"),
+            ));
+        }
+        Ok((span, records, bytes))
+    }
+
+    /// The state in a log's newest snapshot, if it has one, and the commands after it.
+    pub async fn replay(&self, log: LogId) -> Result<(Option<Bytes>, Vec<Record>), Error> {
+        let listed = self.objects_of(log, None).await?;
+        let read = async {
+            let History { snapshot, segments } = self.history(log, &listed).await?;
+            let mut commands = Vec::new();
+            for name in segments {
+                let (_, records, _) = self.get_segment(log, name).await?;
+                commands.extend(records.into_iter().filter(|r| r.kind == RecordKind::Command));
+            }
+            Ok((snapshot.map(|snapshot| snapshot.checkpoint.state), commands))
+        };
+        read.await.map_err(|error| unless_listed(error, log, &listed))
+    }
+
+    /// Fills `dir` for a cluster that has claimed `generation`. `first` is the log as it was
+    /// created, with its new members.
+    ///
+    /// What it reads it also writes under the new generation, snapshot last. That fixes where the
+    /// old history ends, for any later restore, whatever the old cluster still does.
+    ///
+    /// After a failure or a crash it can be called again, and goes on from what `dir` has.
+    pub async fn restore_log(
+        &self,
+        dir: LogDir,
+        first: Snapshot,
+        generation: u32,
+    ) -> Result<(), Error> {
+        let (log, done) = (dir.id(), dir.clone());
+        if blocking(move || Snapshot::load(&done)).await.is_ok() {
+            return Ok(());
+        }
+        let listed = self.objects_of(log, None).await?;
+        let copied = self.copy_log(dir, first, generation_start(generation), &listed).await;
+        copied.map_err(|error| unless_listed(error, log, &listed))
+    }
+
+    async fn copy_log(
+        &self,
+        dir: LogDir,
+        first: Snapshot,
+        term: u64,
+        listed: &[(Name, u64)],
+    ) -> Result<(), Error> {
+        let log = dir.id();
+        let History { snapshot, segments } = self.history(log, listed).await?;
+        // This version outranks every change of members in the segments.
+        let members = Members { version: term, ..first.members.clone() };
+        let snapshot =
+            Snapshot { members, local_metadata: first.local_metadata, ..snapshot.unwrap_or(first) };
+        dir.create()?;
+        for segment in dir.segments()? {
+            if segments.binary_search_by_key(&segment, |name| name.first).is_err() {
+                dir.remove_segment(segment)?;
+            }
+        }
+        for name in segments {
+            let (own, copy) = (dir.clone(), Name { term, ..name });
+            let read = move || own.read_sealed(own.read_sparse_index(name.first)?.span);
+            let bytes = match blocking(read).await {
+                Ok(bytes) => bytes,
+                Err(_) => self.get_segment(log, name).await?.2,
+            };
+            let (own, written) = (dir.clone(), bytes.clone());
+            blocking(move || own.write_sealed(name.first, &written)).await?;
+            if listed.binary_search_by_key(&copy, |&(name, _)| name).is_err() {
+                self.put(&copy.key(log), bytes).await?;
+            }
+        }
+        self.put(&snapshot.revision(term).name().key(log), envelope::wrap(&snapshot)).await?;
+        Ok(blocking(move || snapshot.save(&dir)).await?)
+    }
+}
+
+/// An object that was listed a moment ago is not given up on one answer. If it is really gone, the
+/// next attempt's listing shows that.
+fn unless_listed(error: Error, log: LogId, listed: &[(Name, u64)]) -> Error {
+    match error {
+        Error::Absent(key) if listed.iter().any(|(name, _)| name.key(log).as_ref() == key) => {
+            Error::Store { action: "read", key, cause: "it is listed, but was not found".into() }
+        }
+        other => other,
+    }
+}

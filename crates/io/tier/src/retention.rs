@@ -1,0 +1,149 @@
+//! What may leave a log: its oldest part, by age or by the size of its messages, and any part that
+//! has no message left. Nothing after the durable snapshot may, since recovery replays it.
+
+use fairtail_log::Millis;
+use fairtail_storage::Span;
+
+use crate::archive::{Rules, STEPS_A_ROUND};
+use crate::manifest::{Boundary, Extent};
+use crate::{Archive, Error, LogView, Manifest, Tier};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Retention {
+    pub max_age: Option<Millis>,
+    pub max_bytes: Option<u64>,
+}
+
+impl Rules {
+    /// When the oldest extent may go, in a log with `message_bytes`. For a node of the manifest,
+    /// it is the earliest that the first fragment below might.
+    pub(crate) fn expiry(&self, oldest: Extent, message_bytes: u64) -> Option<Millis> {
+        let mut span = oldest.span;
+        if oldest.level > 0 {
+            let next_offset = span.next_offset.min(span.first_offset + 1);
+            span = Span {
+                last_index: span.first_index,
+                next_offset,
+                last_time: span.first_time,
+                bytes: 0,
+                ..span
+            };
+        }
+        if span.last_index > self.saved.end.index {
+            return None;
+        }
+        // The newest segment with messages stays, however small the limit.
+        let is_newest = span.next_offset >= self.saved.end.next_offset;
+        let is_excess =
+            !is_newest && self.retention.max_bytes.is_some_and(|max| message_bytes > max);
+        if is_excess || self.saved.is_dead(span) {
+            return Some(0);
+        }
+        self.retention.max_age.map(|age| span.last_time.saturating_add(age))
+    }
+
+    /// An extent behind the oldest that has no message left.
+    pub(crate) fn first_dead(&self, root: &[Extent]) -> Option<usize> {
+        (1..root.len()).find(|&n| self.saved.is_dead(root[n].span))
+    }
+}
+
+impl Tier {
+    /// How many messages are past `retention` now. By age they go a segment at a time, so the
+    /// newest of them may stay a while longer.
+    pub async fn messages_past(
+        &self,
+        view: &LogView,
+        Retention { max_age, max_bytes }: Retention,
+        now: Millis,
+    ) -> Result<u64, Error> {
+        let first = view.offsets().start;
+        let mut first_kept = first;
+        if let Some(age) = max_age {
+            first_kept = first_kept.max(self.offset_at(view, now.saturating_sub(age)).await?);
+        }
+        if let Some(max_bytes) = max_bytes {
+            first_kept = first_kept.max(self.first_within(view, max_bytes).await?);
+        }
+        Ok(first_kept - first)
+    }
+
+    /// The first offset that a limit on the size keeps. It drops whole segments, oldest first, and
+    /// never the newest that has messages.
+    async fn first_within(&self, view: &LogView, max_bytes: u64) -> Result<u64, Error> {
+        let offsets = view.offsets();
+        let (mut extents, mut bytes) = {
+            let state = view.state.read();
+            let unstored = state.unstored().map(|span| Extent { span, ..Extent::default() });
+            let all: Vec<_> = state.manifest.root.iter().copied().chain(unstored).collect();
+            (all.into_iter(), state.message_bytes())
+        };
+        let mut first_kept = offsets.start;
+        while bytes > max_bytes
+            && let Some(extent) = extents.next()
+        {
+            let left = bytes.saturating_sub(extent.span.message_bytes());
+            let is_newest = extent.span.next_offset >= offsets.end;
+            if extent.level > 0 && (is_newest || left <= max_bytes) {
+                // The cut is under this node of the manifest, so what follows the node stays.
+                extents = self.node(view.id(), extent).await?.children.clone().into_iter();
+            } else if is_newest {
+                break;
+            } else {
+                (bytes, first_kept) = (left, extent.span.next_offset);
+            }
+        }
+        Ok(first_kept)
+    }
+
+    /// `unstored` are the segments that follow the manifest.
+    pub(crate) async fn trim(
+        &self,
+        round: &Archive,
+        manifest: &mut Manifest,
+        unstored: &[Span],
+        mut message_bytes: u64,
+    ) -> Result<(), Error> {
+        let mut unstored = unstored.iter().map(|&span| Extent { span, ..Extent::default() });
+        for _ in 0..STEPS_A_ROUND {
+            let Some(oldest) = manifest.root.first().copied().or_else(|| unstored.next()) else {
+                break;
+            };
+            if round.rules.expiry(oldest, message_bytes).is_none_or(|at| at > round.now) {
+                break;
+            }
+            if !manifest.root.is_empty() {
+                self.drop_extent(round, manifest, 0).await?;
+            }
+            if oldest.level == 0 {
+                message_bytes = message_bytes.saturating_sub(oldest.span.message_bytes());
+                manifest.start = Boundary::after(oldest.span);
+                if manifest.end.index < manifest.start.index {
+                    manifest.end = manifest.start;
+                }
+            }
+        }
+        for _ in 0..STEPS_A_ROUND {
+            let Some(dead) = round.rules.first_dead(&manifest.root) else { break };
+            self.drop_extent(round, manifest, dead).await?;
+        }
+        Ok(())
+    }
+
+    /// A node leaves its children in its place.
+    async fn drop_extent(
+        &self,
+        round: &Archive,
+        manifest: &mut Manifest,
+        n: usize,
+    ) -> Result<(), Error> {
+        let extent = manifest.root[n];
+        let children = match extent.level {
+            0 => Vec::new(),
+            _ => self.node(round.view.id(), extent).await?.children.clone(),
+        };
+        manifest.root.splice(n..=n, children);
+        manifest.garbage.push(extent);
+        Ok(())
+    }
+}

@@ -1,0 +1,174 @@
+//! A log's state at the end of a segment. With the records after it, it is the whole log.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fairtail_log::envelope::Stored;
+use fairtail_log::{Damage, Position};
+use fairtail_storage::small_file;
+use fairtail_storage::{Error, LogDir, Span};
+
+use crate::manifest::Revision;
+use crate::{Manifest, Offsets};
+
+/// Less is not worth a rewrite.
+const MIN_COMPACTED_OVERHEAD: u64 = 4096;
+/// A log starts as a snapshot, and Raft wants a snapshot's index above zero.
+pub(crate) const ORIGIN: Position = Position { index: 1, term: 1, next_offset: 0, time: 0 };
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Snapshot {
+    #[prost(message, required, tag = "1")]
+    pub checkpoint: Checkpoint,
+    /// From when the state was captured, or later.
+    #[prost(message, required, tag = "2")]
+    pub manifest: Manifest,
+    /// From when the state was captured, or later.
+    #[prost(message, required, tag = "3")]
+    pub members: Members,
+    #[prost(message, required, tag = "4")]
+    pub local_metadata: LocalMetadata,
+}
+
+/// A log's replicas. A record of its own kind holds the whole of each new version.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct Members {
+    #[prost(uint64, tag = "1")]
+    pub version: u64,
+    #[prost(uint64, repeated, tag = "2")]
+    pub voters: Vec<u64>,
+    #[prost(uint64, repeated, tag = "3")]
+    pub learners: Vec<u64>,
+    /// The version of the placement that these are on their way to.
+    #[prost(uint64, tag = "4")]
+    pub placement: u64,
+    /// The version before this one had reached it already.
+    #[prost(bool, tag = "5")]
+    pub is_settled: bool,
+}
+
+/// What concerns only the replica that holds this copy of a snapshot.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub struct LocalMetadata {
+    #[prost(uint64, tag = "1")]
+    pub replica: u64,
+    /// Its segments up to this index predate a snapshot that it was sent.
+    #[prost(uint64, tag = "2")]
+    pub stale_through: u64,
+    /// How many power cuts its node had been through when the replica was made.
+    #[prost(uint64, tag = "3")]
+    pub power_cuts: u64,
+}
+
+/// The state of a queue, a stream or the catalogue, taken as it applied a seal.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Checkpoint {
+    #[prost(message, required, tag = "1")]
+    pub end: Position,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub state: Bytes,
+    /// The only offsets that will be read again, as a Roaring bitmap. A stream has none: any may be.
+    #[prost(bytes = "bytes", optional, tag = "3")]
+    needed: Option<Bytes>,
+}
+
+impl Stored for Snapshot {
+    const MAGIC: [u8; 4] = *b"FTSN";
+    /// A reader of version 1 would take an encrypted secret for the secret itself.
+    const VERSION: u32 = 2;
+}
+
+impl Checkpoint {
+    pub fn new(end: Position, state: Bytes, needed: Option<Offsets>) -> Self {
+        let needed = needed.map(|mut offsets| {
+            let mut bytes = Vec::new();
+            offsets.optimize();
+            offsets.serialize_into(&mut bytes).expect("a vector grows");
+            bytes.into()
+        });
+        Self { end, state, needed }
+    }
+}
+
+impl Snapshot {
+    /// The snapshot of a log with no records yet.
+    pub fn first(state: Bytes, voters: Vec<u64>, local_metadata: LocalMetadata) -> Self {
+        let (checkpoint, manifest) =
+            (Checkpoint::new(ORIGIN, state, None), Manifest::starting_after(ORIGIN));
+        Self {
+            checkpoint,
+            manifest,
+            members: Members { voters, ..Members::default() },
+            local_metadata,
+        }
+    }
+
+    pub fn load(dir: &LogDir) -> Result<Self, Error> {
+        small_file::load(dir.disk(), &dir.path().join("snapshot"))
+    }
+
+    pub fn save(&self, dir: &LogDir) -> Result<(), Error> {
+        small_file::save(dir.disk(), &dir.path().join("snapshot"), self)
+    }
+
+    pub fn remove_stale_segments(&self, dir: &LogDir) -> Result<(), Error> {
+        let stale = dir
+            .segments()?
+            .into_iter()
+            .filter(|&segment| segment <= self.local_metadata.stale_through);
+        stale.into_iter().try_for_each(|segment| dir.remove_segment(segment))
+    }
+
+    pub(crate) fn revision(&self, term: u64) -> Revision {
+        Revision { version: self.manifest.version, index: self.checkpoint.end.index, term }
+    }
+
+    pub fn summary(&self, dir: &LogDir) -> Result<Saved, Error> {
+        let needed =
+            self.checkpoint.needed.as_ref().map(|bytes| Offsets::deserialize_from(&bytes[..]));
+        let invalid =
+            |_| Error::damaged(dir.path(), 0, Damage::Invalid("a bitmap cannot be decoded"));
+        Ok(Saved {
+            end: self.checkpoint.end,
+            needed: needed.transpose().map_err(invalid)?.map(Arc::new),
+            manifest: Arc::new(self.manifest.clone()),
+            local_metadata: self.local_metadata,
+        })
+    }
+}
+
+/// A durable snapshot without its state. Nothing that it needs may be removed.
+#[derive(Clone)]
+pub struct Saved {
+    pub end: Position,
+    pub(crate) needed: Option<Arc<Offsets>>,
+    pub manifest: Arc<Manifest>,
+    pub local_metadata: LocalMetadata,
+}
+
+impl Saved {
+    pub(crate) fn revision(&self) -> Revision {
+        Revision { version: self.manifest.version, index: self.end.index, term: 0 }
+    }
+
+    /// How many of these offsets will be read again, if the snapshot knows.
+    pub(crate) fn needed_in(&self, offsets: Range<u64>) -> Option<u64> {
+        let needed = self.needed.as_ref().filter(|_| offsets.end <= self.end.next_offset)?;
+        Some(if offsets.is_empty() { 0 } else { needed.range_cardinality(offsets) })
+    }
+
+    /// Whether nothing in the span will be read again, by a client or by recovery.
+    pub(crate) fn is_dead(&self, span: Span) -> bool {
+        span.last_index <= self.end.index
+            && (span.offsets().is_empty() || self.needed_in(span.offsets()) == Some(0))
+    }
+
+    /// Whether compacting this part of a stream would at least halve it. A queue's parts go with
+    /// their messages instead.
+    pub(crate) fn is_mostly_overhead(&self, span: Span) -> bool {
+        self.needed.is_none()
+            && span.last_index <= self.end.index
+            && span.overhead >= span.message_bytes().max(MIN_COMPACTED_OVERHEAD)
+    }
+}

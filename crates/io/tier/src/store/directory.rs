@@ -1,0 +1,57 @@
+//! What a store in a directory needs beyond `ObjectStore`.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use fairtail_storage::{Disk, OsDisk};
+use object_store::path::Path as Key;
+
+use crate::blocking;
+use crate::claim::CLAIMS;
+
+fn failed(source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> object_store::Error {
+    object_store::Error::Generic { store: "directory", source: source.into() }
+}
+
+/// A mount point with nothing mounted looks like a store that has lost every object.
+pub(crate) async fn check_mounted(root: &Path) -> object_store::Result<()> {
+    let claims = root.join(CLAIMS);
+    match blocking(move || fs::metadata(claims)).await {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            Err(failed(crate::Error::Unclaimed))
+        }
+        found => found.map(drop).map_err(failed),
+    }
+}
+
+/// A put syncs only the directories that it makes itself. Another put may have made them, and have
+/// been killed, or not be done.
+pub(crate) async fn sync_way_to(root: Option<PathBuf>, key: Key) -> object_store::Result<()> {
+    let Some(root) = root else { return Ok(()) };
+    let sync = move || {
+        let file = root.join(key.as_ref());
+        let mut above = file.ancestors().skip(2).take_while(|above| above.starts_with(&root));
+        above.try_for_each(|directory| OsDisk.sync_dir(directory))
+    };
+    blocking(sync).await.map_err(failed)
+}
+
+/// Takes all access from the group and from others, in a tree whose top allows any. The top comes
+/// last, so that a run that is interrupted is repeated.
+pub(crate) fn make_private(path: &Path) -> io::Result<()> {
+    let metadata = match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        metadata => metadata?,
+    };
+    let mode = metadata.permissions().mode();
+    if mode & 0o077 == 0 || metadata.is_symlink() {
+        return Ok(());
+    }
+    if metadata.is_dir() {
+        // A file that cannot be changed is still out of reach once its directory is.
+        fs::read_dir(path)?.flatten().for_each(|entry| _ = make_private(&entry.path()));
+    }
+    fs::set_permissions(path, Permissions::from_mode(mode & 0o700))
+}

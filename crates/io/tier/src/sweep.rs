@@ -1,0 +1,64 @@
+//! Deletes orphans: objects that a crash, a failed round or a deposed leader left unnamed.
+//!
+//! Age proves nothing. An object goes only if its writer's term is over or ours, the committed
+//! manifest and the one about to be proposed both lack it, and no restore would read it.
+
+use std::collections::HashSet;
+
+use fairtail_storage::Target;
+
+use crate::manifest::Extent;
+use crate::name::{self, Kind, Name};
+use crate::{Archive, Error, Manifest, Store, Tier};
+
+impl Tier {
+    /// Returns false if some must wait for a newer snapshot in the store.
+    pub(crate) async fn sweep(
+        &self,
+        store: &Store,
+        round: &Archive,
+        before: &Manifest,
+        next: &Manifest,
+    ) -> Result<bool, Error> {
+        let (log, stored) = (round.view.id(), next.stored.name());
+        // Segments are orphaned at the end of a log, so a long one is not listed whole.
+        let last_node = before.root.iter().rfind(|extent| extent.level > 0);
+        let listed = store
+            .objects_of(log, last_node.map(|node| name::key_before(log, node.span.first_index)))
+            .await?;
+        let known = before.root.iter().chain(&next.garbage).map(Extent::name).chain([stored]);
+        let known: HashSet<Name> = known.collect();
+
+        let (mut orphans, mut is_complete) = (Vec::new(), true);
+        for (name, _) in listed {
+            if name.term > round.term || known.contains(&name) {
+                continue;
+            }
+            let path = if name.kind == Kind::Snapshot {
+                Vec::new()
+            } else {
+                let path = self.path_to(log, &next.root, Target::Index(name.first)).await?;
+                path.iter().map(Extent::name).collect()
+            };
+            if path.contains(&name) {
+                continue;
+            }
+            let is_replaced =
+                |ours: &Name| Name { term: ours.term, ..name } == *ours && ours.term > name.term;
+            let is_unread = match name.kind {
+                Kind::Snapshot => name.recency() < stored.recency(),
+                Kind::Segment => {
+                    name.last <= stored.last
+                        || name.generation() < stored.generation()
+                        || path.iter().any(is_replaced)
+                }
+                Kind::Merged | Kind::Node(_) => true,
+            };
+            is_complete &= is_unread;
+            orphans.extend(is_unread.then(|| name.key(log)));
+        }
+        store.delete(&orphans).await?;
+        store.remove_staged(log, round.term).await;
+        Ok(is_complete)
+    }
+}

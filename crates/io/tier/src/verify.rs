@@ -1,0 +1,169 @@
+//! Checks every byte of every object in a store, and that each log's manifest is whole and
+//! its objects reach its watermark.
+//! It only reads, and a cluster may be running meanwhile.
+
+use std::collections::BTreeMap;
+
+use fairtail_log::{Damage, LogId};
+use fairtail_storage::Span;
+use futures_util::StreamExt;
+
+use crate::manifest::{Extent, Node};
+use crate::name::{Kind, Name};
+use crate::restore::newest_snapshot;
+use crate::store::watermark::Highest;
+use crate::{Error, Snapshot, Store, store};
+
+const READS_AT_ONCE: usize = 8;
+
+/// What a store held when it was listed.
+pub struct Inventory {
+    store: Store,
+    generations: u32,
+    watermarks: Highest,
+    logs: Vec<(LogId, Vec<(Name, u64)>)>,
+}
+
+impl Store {
+    pub async fn inventory(&self) -> Result<Inventory, Error> {
+        let generations = self.newest_generation().await?.map_or(0, |newest| newest + 1);
+        // These come first, so that they are not ahead of any listing.
+        let (watermarks, _) = self.watermarks().await?;
+        let mut logs = Vec::new();
+        for log in self.logs().await? {
+            logs.push((log, self.objects_of(log, None).await?));
+        }
+        if generations == 0 && logs.is_empty() {
+            return Err(Error::Unusable("the object store holds no cluster".into()));
+        }
+        Ok(Inventory { store: self.clone(), generations, watermarks, logs })
+    }
+}
+
+impl Inventory {
+    pub fn logs(&self) -> usize {
+        self.logs.len()
+    }
+
+    pub fn objects(&self) -> usize {
+        self.logs.iter().map(|(_, objects)| objects.len()).sum()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.logs.iter().flat_map(|(_, objects)| objects).map(|&(_, size)| size).sum()
+    }
+
+    /// Returns all the damage found, and fails only if the store cannot be read. `checked` hears
+    /// the size of each object as it is done.
+    pub async fn verify(&self, checked: impl Fn(u64)) -> Result<Vec<Error>, Error> {
+        let mut found = Findings::default();
+        for generation in 0..self.generations.max(1) {
+            let absent = || Error::Absent(format!("claims/{generation:010}"));
+            found.note(
+                self.store.claim_of(generation).await.and_then(|claim| claim.ok_or_else(absent)),
+            )?;
+        }
+        for damage in self.store.watermarks().await?.1 {
+            found.note::<()>(Err(damage))?;
+        }
+        for &log in self.watermarks.keys() {
+            if self.logs.binary_search_by_key(&log, |&(log, _)| log).is_err() {
+                found.note::<()>(Err(Error::vanished(log)))?;
+            }
+        }
+        for (log, objects) in &self.logs {
+            let reads = objects.iter().map(async |&(name, size)| {
+                let contents = self.check_object(*log, name).await;
+                checked(size);
+                (name, contents)
+            });
+            let mut reads = futures_util::stream::iter(reads).buffer_unordered(READS_AT_ONCE);
+            let mut spans = BTreeMap::new();
+            while let Some((name, contents)) = reads.next().await {
+                // One that has gone since the listing matters only if the manifest names it.
+                if !matches!(contents, Err(Error::Absent(_))) {
+                    spans.extend(found.note(contents)?.flatten().map(|span| (name, span)));
+                }
+            }
+            found.0.extend(self.check_log(*log, &spans).await?.0);
+        }
+        Ok(found.0.into_values().collect())
+    }
+
+    async fn check_object(&self, log: LogId, name: Name) -> Result<Option<Span>, Error> {
+        match name.kind {
+            Kind::Segment | Kind::Merged => Ok(Some(self.store.get_segment(log, name).await?.0)),
+            Kind::Node(_) => self.store.get::<Node>(&name.key(log)).await.map(|_| None),
+            Kind::Snapshot => self.store.get::<Snapshot>(&name.key(log)).await.map(|_| None),
+        }
+    }
+
+    /// A running cluster deletes things only after it has stored a newer snapshot, so what is
+    /// missing counts only if the snapshot is still the newest afterwards.
+    async fn check_log(&self, log: LogId, spans: &BTreeMap<Name, Span>) -> Result<Findings, Error> {
+        let mut listed = self.store.objects_of(log, None).await?;
+        loop {
+            let found = self.check_manifest(log, &listed, spans).await?;
+            if found.0.is_empty() {
+                return Ok(found);
+            }
+            let before = std::mem::replace(&mut listed, self.store.objects_of(log, None).await?);
+            if newest_snapshot(&before) == newest_snapshot(&listed) {
+                return Ok(found);
+            }
+        }
+    }
+
+    async fn check_manifest(
+        &self,
+        log: LogId,
+        listed: &[(Name, u64)],
+        spans: &BTreeMap<Name, Span>,
+    ) -> Result<Findings, Error> {
+        let mut found = Findings::default();
+        let newest = newest_snapshot(listed);
+        if let Some(history) = found.note(self.store.history(log, listed).await)?
+            && let Some((generation, watermark)) = self.watermarks.get(&log)
+            // A restore may have taken a shorter history than an earlier generation had.
+            && newest.is_none_or(|name| name.generation() <= *generation)
+            && let Some(key) = watermark.missing(log, newest, history.end_index())
+        {
+            found.note::<()>(Err(Error::BelowWatermark { log, key }))?;
+        }
+        let Some(name) = newest else { return Ok(found) };
+        let snapshot = found.note(self.store.get::<Snapshot>(&name.key(log)).await)?;
+        let mut unchecked: Vec<Extent> = snapshot.map(|s| s.manifest.root).unwrap_or_default();
+        while let Some(extent) = unchecked.pop() {
+            let (name, key) = (extent.name(), extent.name().key(log));
+            if listed.binary_search_by_key(&name, |&(name, _)| name).is_err() {
+                found.note::<()>(Err(Error::Absent(key.to_string())))?;
+            } else if extent.level > 0 {
+                unchecked.extend(
+                    found.note(self.store.get::<Node>(&key).await)?.unwrap_or_default().children,
+                );
+            } else if spans.get(&name).is_some_and(|&span| span != extent.span) {
+                found.note::<()>(Err(store::damaged(
+                    &key,
+                    Damage::Invalid("it holds other records"),
+                )))?;
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Damage by its description, so that each is told once and in order.
+#[derive(Default)]
+struct Findings(BTreeMap<String, Error>);
+
+impl Findings {
+    fn note<T>(&mut self, result: Result<T, Error>) -> Result<Option<T>, Error> {
+        match result {
+            Err(damage) if damage.is_damage() => {
+                self.0.insert(damage.to_string(), damage);
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+}

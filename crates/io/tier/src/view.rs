@@ -1,0 +1,375 @@
+//! What readers may see of one log: committed records only, and where each one is.
+//!
+//! The log's driver is the only writer. It holds the lock for a few instructions a record.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use fairtail_log::{Kind, LogId, Millis, Position, Record};
+use fairtail_storage::{LogDir, Span, SparseIndex, Target};
+use parking_lot::RwLock;
+use tokio::sync::{Notify, SetOnce};
+
+use crate::{Edit, Manifest, Tier};
+
+const RECENT_BYTES_A_LOG: u64 = 4 << 20;
+const RECENT_BYTES_A_NODE: u64 = 64 << 20;
+/// A slow log would otherwise fill its share with what its readers have long passed.
+const RECENT_FOR: Millis = 30_000;
+
+/// Counts the newest records that the node's logs keep in memory for readers of their tails.
+#[derive(Default)]
+pub(crate) struct RecentBudget(AtomicU64);
+
+pub struct LogView {
+    dir: LogDir,
+    pub(crate) state: RwLock<State>,
+    /// Odd while a local segment is being replaced by its compacted copy. A read during which it
+    /// changes may have used one layout's positions on the other's file.
+    pub(crate) layout_version: AtomicU64,
+    budget: Arc<RecentBudget>,
+    grew: Notify,
+    closed: SetOnce<()>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub manifest: Arc<Manifest>,
+    /// The sealed segments on local disk, oldest first.
+    pub sealed: VecDeque<Span>,
+    /// The size of those that are past the manifest's end.
+    pub unstored_bytes: u64,
+    open: SparseIndex,
+    recent: VecDeque<Record>,
+    recent_bytes: u64,
+    next_offset: u64,
+}
+
+/// How much a log holds, and where. What is both local and stored counts in both.
+pub struct Footprint {
+    pub offsets: Range<u64>,
+    pub local_bytes: u64,
+    pub stored_bytes: u64,
+    /// The sealed segments that are not in the store, and when the oldest was sealed.
+    pub unstored_bytes: u64,
+    pub unstored_since: Option<Millis>,
+}
+
+/// Where to read a target from.
+pub(crate) enum Place {
+    /// Retention has dropped it, or it is not written yet.
+    Outside,
+    Memory(Vec<Record>),
+    Open {
+        segment: u64,
+        range: Range<u64>,
+    },
+    Sealed(Span),
+    Store(Arc<Manifest>),
+}
+
+impl Tier {
+    /// The view of a log at its snapshot, which ends at `end`.
+    pub fn view(
+        &self,
+        dir: LogDir,
+        end: Position,
+        manifest: Manifest,
+        sealed: Vec<Span>,
+    ) -> Arc<LogView> {
+        let state = RwLock::new(State::new(end, manifest, sealed));
+        Arc::new(LogView {
+            dir,
+            state,
+            layout_version: AtomicU64::default(),
+            budget: self.recent.clone(),
+            grew: Notify::default(),
+            closed: SetOnce::default(),
+        })
+    }
+}
+
+impl LogView {
+    pub fn id(&self) -> LogId {
+        self.dir.id()
+    }
+
+    pub fn dir(&self) -> &LogDir {
+        &self.dir
+    }
+
+    /// Whether this is a new replica that has not been sent a snapshot yet.
+    pub fn is_blank(&self) -> bool {
+        self.state.read().manifest.start.index == 0
+    }
+
+    /// The offsets that can be read.
+    pub fn offsets(&self) -> Range<u64> {
+        self.state.read().offsets()
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let state = self.state.read();
+        let sealed: u64 = state.sealed.iter().map(|span| span.bytes).sum();
+        Footprint {
+            offsets: state.offsets(),
+            local_bytes: sealed + state.open.span.bytes,
+            stored_bytes: state.manifest.root.iter().map(|extent| extent.span.bytes).sum(),
+            unstored_bytes: state.unstored_bytes,
+            unstored_since: state.unstored().next().map(|span| span.last_time),
+        }
+    }
+
+    pub fn manifest(&self) -> Arc<Manifest> {
+        self.state.read().manifest.clone()
+    }
+
+    /// Shows the next record to readers. [`Self::wake_readers`] tells those that wait.
+    pub fn commit(&self, record: &Record) {
+        let state = &mut *self.state.write();
+        state.next_offset = record.next_offset();
+        state.open.push(record);
+        if record.kind == Kind::Seal {
+            let span = std::mem::take(&mut state.open).span;
+            state.sealed.push_back(span);
+            if span.last_index > state.manifest.end_index() {
+                state.unstored_bytes += span.bytes;
+            }
+        }
+        if record.payload.messages > 0 {
+            state.recent.push_back(record.clone());
+            state.recent_bytes += record.size();
+            self.budget.0.fetch_add(record.size(), Ordering::Relaxed);
+            while (state.recent_bytes > RECENT_BYTES_A_LOG
+                || self.budget.0.load(Ordering::Relaxed) > RECENT_BYTES_A_NODE
+                || state
+                    .recent
+                    .front()
+                    .is_some_and(|oldest| oldest.time + RECENT_FOR < record.time))
+                && let Some(oldest) = state.recent.pop_front()
+            {
+                state.recent_bytes -= oldest.size();
+                self.budget.0.fetch_sub(oldest.size(), Ordering::Relaxed);
+            }
+        }
+    }
+
+    pub fn wake_readers(&self) {
+        self.grew.notify_waiters();
+    }
+
+    pub fn edit(&self, edit: &Edit) {
+        let state = &mut *self.state.write();
+        let before = state.manifest.end_index();
+        Arc::make_mut(&mut state.manifest).apply(edit);
+        let end = state.manifest.end_index();
+        let stored = state.sealed_after(before).take_while(|span| span.last_index <= end);
+        state.unstored_bytes -= stored.map(|span| span.bytes).sum::<u64>();
+    }
+
+    /// Starts again from a snapshot that another replica sent, with nothing on local disk.
+    pub fn reset(&self, end: Position, manifest: Manifest) {
+        self.rest();
+        *self.state.write() = State::new(end, manifest, Vec::new());
+        self.wake_readers();
+    }
+
+    /// Gives back the memory that serves readers of the tail.
+    pub fn rest(&self) {
+        let state = &mut *self.state.write();
+        state.recent = VecDeque::new();
+        self.budget.0.fetch_sub(std::mem::take(&mut state.recent_bytes), Ordering::Relaxed);
+    }
+
+    pub fn close(&self) {
+        let _ = self.closed.set(());
+        self.wake_readers();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.initialized()
+    }
+
+    /// Returns when `offset` is committed or the log is deleted.
+    pub(crate) async fn committed(&self, offset: u64) {
+        loop {
+            let grew = self.grew.notified();
+            if offset < self.offsets().end || self.is_closed() {
+                return;
+            }
+            grew.await;
+        }
+    }
+
+    /// Whether a sealed segment is not in the store yet.
+    pub fn has_unstored(&self) -> bool {
+        self.state.read().unstored_bytes > 0
+    }
+
+    /// The oldest sealed segment that is not in the store yet.
+    pub fn first_unstored(&self) -> Option<Span> {
+        self.state.read().unstored().next()
+    }
+
+    pub fn has_sealed(&self) -> bool {
+        !self.state.read().sealed.is_empty()
+    }
+
+    /// Whether a restore from the store would now bring back the record at `index`.
+    pub fn is_restorable(&self, index: u64) -> bool {
+        let state = self.state.read();
+        state.manifest.end_index() >= index
+            && state.unstored_bytes == 0
+            && state.manifest.is_stored()
+    }
+
+    /// The size of the messages that it holds, each counted once.
+    pub fn message_bytes(&self) -> u64 {
+        self.state.read().message_bytes()
+    }
+
+    /// What is committed of the segment that is not sealed yet.
+    pub fn open_span(&self) -> Span {
+        self.state.read().open.span
+    }
+
+    /// None while a local segment is being replaced.
+    pub(crate) fn layout(&self) -> Option<u64> {
+        Some(self.layout_version.load(Ordering::SeqCst)).filter(|version| version % 2 == 0)
+    }
+
+    /// The mean space that a message takes.
+    pub fn bytes_a_message(&self) -> u64 {
+        let state = self.state.read();
+        let messages: u64 = state.spans().map(|span| span.next_offset - span.first_offset).sum();
+        state.total_bytes() / messages.max(1)
+    }
+
+    pub(crate) fn local_spans(&self) -> Vec<Span> {
+        let state = self.state.read();
+        state
+            .sealed
+            .iter()
+            .copied()
+            .chain((!state.open.is_empty()).then_some(state.open.span))
+            .collect()
+    }
+
+    /// What is committed of the segment on local disk that starts at this index.
+    pub(crate) fn local_span(&self, segment: u64) -> Option<Span> {
+        let state = self.state.read();
+        let span = state.sealed_after(segment.saturating_sub(1)).next().unwrap_or(state.open.span);
+        (span.first_index == segment).then_some(span)
+    }
+
+    /// Whether `offset` can be read without the store.
+    pub(crate) fn is_local(&self, offset: u64) -> bool {
+        let state = self.state.read();
+        let segment = state.sealed.get(state.sealed.partition_point(|s| s.next_offset <= offset));
+        offset >= state.manifest.end.offset
+            || segment.is_some_and(|span| span.first_offset <= offset)
+            || state.recent.front().is_some_and(|oldest| oldest.first_offset <= offset)
+    }
+
+    /// The record that holds `offset`, if it is still in memory.
+    pub fn recent_record(&self, offset: u64) -> Option<Record> {
+        let state = self.state.read();
+        let record = state.recent.get(state.recent.partition_point(|r| r.next_offset() <= offset));
+        record.filter(|r| r.first_offset <= offset && state.offsets().contains(&offset)).cloned()
+    }
+
+    /// Where the records from `target` on are, for a read of about `bytes`.
+    pub(crate) fn place(&self, target: Target, bytes: u64) -> Place {
+        let state = self.state.read();
+        if let Target::Offset(offset) = target {
+            if !state.offsets().contains(&offset) {
+                return Place::Outside;
+            }
+            if state.recent.front().is_some_and(|oldest| oldest.first_offset <= offset) {
+                let first = state.recent.partition_point(|record| record.next_offset() <= offset);
+                let mut taken = 0;
+                let records = state.recent.range(first..).take_while(|record| {
+                    let wants_more = taken < bytes;
+                    taken += record.size();
+                    wants_more
+                });
+                return Place::Memory(records.cloned().collect());
+            }
+        }
+        let gone = state.manifest.start.index;
+        let n = state.sealed.partition_point(|s| s.last_index <= gone || !s.reaches(target));
+        let open = Some(state.open.span).filter(|s| !state.open.is_empty() && s.reaches(target));
+        let Some(span) = state.sealed.get(n).copied().or(open) else {
+            let is_stored = state.manifest.root.last().is_some_and(|e| e.span.reaches(target));
+            return match target {
+                Target::Time(_) if !is_stored => Place::Outside,
+                _ => Place::Store(state.manifest.clone()),
+            };
+        };
+        let could_be_earlier = match target {
+            Target::Index(index) => index < span.first_index,
+            Target::Offset(offset) => offset < span.first_offset,
+            Target::Time(time) => {
+                let start = state.manifest.start.offset;
+                let before = n.checked_sub(1).map_or(start, |n| state.sealed[n].next_offset);
+                time <= span.first_time
+                    && before < span.first_offset
+                    && state.manifest.root.last().is_some_and(|e| e.span.reaches(target))
+            }
+        };
+        if could_be_earlier {
+            Place::Store(state.manifest.clone())
+        } else if n < state.sealed.len() {
+            Place::Sealed(span)
+        } else {
+            Place::Open { segment: span.first_index, range: state.open.locate(target, bytes) }
+        }
+    }
+}
+
+impl Drop for LogView {
+    fn drop(&mut self) {
+        self.rest();
+    }
+}
+
+impl State {
+    fn new(end: Position, manifest: Manifest, sealed: Vec<Span>) -> Self {
+        let mut state = Self {
+            manifest: Arc::new(manifest),
+            sealed: sealed.into(),
+            next_offset: end.next_offset,
+            ..Self::default()
+        };
+        state.unstored_bytes = state.unstored().map(|span| span.bytes).sum();
+        state
+    }
+
+    fn offsets(&self) -> Range<u64> {
+        self.manifest.start.offset..self.next_offset
+    }
+
+    pub(crate) fn sealed_after(&self, index: u64) -> impl Iterator<Item = Span> {
+        self.sealed.range(self.sealed.partition_point(|span| span.last_index <= index)..).copied()
+    }
+
+    pub(crate) fn unstored(&self) -> impl Iterator<Item = Span> {
+        self.sealed_after(self.manifest.end_index())
+    }
+
+    /// All that is sealed, oldest first, each record counted once whichever tiers hold it.
+    pub(crate) fn spans(&self) -> impl Iterator<Item = Span> {
+        self.manifest.root.iter().map(|extent| extent.span).chain(self.unstored())
+    }
+
+    pub(crate) fn message_bytes(&self) -> u64 {
+        self.spans().chain([self.open.span]).map(|span| span.message_bytes()).sum()
+    }
+
+    fn total_bytes(&self) -> u64 {
+        let stored: u64 = self.manifest.root.iter().map(|extent| extent.span.bytes).sum();
+        stored + self.unstored_bytes + self.open.span.bytes
+    }
+}
