@@ -3,6 +3,8 @@
 
 use bytes::Bytes;
 
+pub use crate::proto::FilterQuery;
+
 /// Stands for a value that is not known, such as an imported message's. It matches every query.
 pub const ANY_FILTER_VALUE: &str = "fairtail:any";
 /// With more, nearly every chunk would pass, and testing it would take long.
@@ -51,15 +53,6 @@ impl FilterBuilder {
         }
         self.bits.into()
     }
-}
-
-/// What a reader wants.
-#[derive(Clone, prost::Message)]
-pub struct FilterQuery {
-    #[prost(fixed64, repeated, tag = "1")]
-    hashes: Vec<u64>,
-    #[prost(bool, tag = "2")]
-    wants_unfiltered: bool,
 }
 
 impl FilterQuery {

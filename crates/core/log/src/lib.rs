@@ -7,6 +7,7 @@ mod damage;
 pub mod envelope;
 pub mod filter;
 mod payload;
+mod proto;
 pub mod record;
 
 use std::fmt;

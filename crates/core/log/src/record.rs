@@ -14,6 +14,7 @@ use bytes::Bytes;
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+pub use crate::proto::Position;
 use crate::{Damage, LogId, Millis, Payload};
 
 pub const CHUNK_HEADER_BYTES: usize = size_of::<ChunkHeader>();
@@ -43,19 +44,6 @@ impl TryFrom<u8> for Kind {
             .find(|&kind| kind as u8 == byte)
             .ok_or(Damage::Invalid("a record is of an unknown kind"))
     }
-}
-
-/// Where a log ends, after some record.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub struct Position {
-    #[prost(uint64, tag = "1")]
-    pub index: u64,
-    #[prost(uint64, tag = "2")]
-    pub term: u64,
-    #[prost(uint64, tag = "3")]
-    pub next_offset: u64,
-    #[prost(uint64, tag = "4")]
-    pub time: Millis,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -4,25 +4,10 @@
 //! timestamps follow a corrected clock, old ones stay as they were, and no message's age changes.
 
 use fairtail_log::Millis;
-use prost::Message;
+
+pub use crate::proto::{ClockStep, ClockSteps};
 
 const MAX_STEPS: usize = 1024;
-
-/// From the monotonic time `at` on, timestamps are `offset` ahead of it.
-#[derive(Clone, Copy, PartialEq, Message)]
-pub struct ClockStep {
-    #[prost(uint64, tag = "1")]
-    pub at: Millis,
-    #[prost(sint64, tag = "2")]
-    pub offset: i64,
-}
-
-/// Oldest first. Before the first step the offset is zero.
-#[derive(Clone, PartialEq, Message)]
-pub struct ClockSteps {
-    #[prost(message, repeated, tag = "1")]
-    steps: Vec<ClockStep>,
-}
 
 impl ClockSteps {
     /// A smaller difference is no step, since nodes measure it at different moments.

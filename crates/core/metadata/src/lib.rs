@@ -8,9 +8,9 @@ mod clock_steps;
 mod listing;
 mod machine;
 mod placement;
+mod proto;
 mod roster;
 mod state;
-mod super_stream;
 mod users;
 
 use std::collections::BTreeSet;
@@ -28,8 +28,8 @@ pub use change::{Assignment, Change, Command, Creation, Link, Mark, Moves, Outco
 pub use clock_steps::{ClockStep, ClockSteps};
 pub use listing::{Listing, LogKind, Placed, Placement};
 pub use machine::CatalogueMachine;
+pub use proto::SuperCreation;
 pub use roster::{Member, Role};
-pub use super_stream::SuperCreation;
 pub use users::{Allow, Declaration, MAX_USERS, Reencryption, User, UserEdit, UserList};
 
 use fairtail_raft::{Intent, NodeId, Peers};

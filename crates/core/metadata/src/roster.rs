@@ -1,43 +1,14 @@
 //! The cluster's nodes. Each has a replica of the catalogue, and up to five of them vote.
 
-use prost::Message;
-
 use crate::FOUNDER;
 use fairtail_raft::{Intent, NodeId};
+
+pub(crate) use crate::proto::Roster;
+pub use crate::proto::{Member, Role};
 
 const MAX_VOTERS: usize = 5;
 /// With fewer, a node that is lost keeps its vote: it may come back, and dropping it gains nothing.
 const FEWEST_VOTERS: usize = 3;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
-pub enum Role {
-    Active = 0,
-    /// It hands over all it has, and stays a member.
-    Draining = 1,
-    /// It is removed once it has.
-    Leaving = 2,
-}
-
-#[derive(Clone, PartialEq, Eq, Message)]
-pub struct Member {
-    #[prost(uint64, tag = "1")]
-    pub id: NodeId,
-    #[prost(string, tag = "2")]
-    pub address: String,
-    /// Where stream clients find it.
-    #[prost(string, tag = "3")]
-    pub stream_host: String,
-    #[prost(uint32, tag = "4")]
-    pub stream_port: u32,
-    /// Empty if it names none.
-    #[prost(string, tag = "5")]
-    pub zone: String,
-    #[prost(enumeration = "Role", tag = "6")]
-    pub role: i32,
-    /// It has been out of reach for so long that its replicas go to other nodes.
-    #[prost(bool, tag = "7")]
-    pub is_lost: bool,
-}
 
 impl Member {
     pub fn is_active(&self) -> bool {
@@ -48,22 +19,6 @@ impl Member {
     pub fn as_told(&self, told: &Self) -> Self {
         Self { id: self.id, role: self.role, is_lost: self.is_lost, ..told.clone() }
     }
-}
-
-#[derive(Clone, PartialEq, Eq, Message)]
-pub(crate) struct Roster {
-    /// By id.
-    #[prost(message, repeated, tag = "1")]
-    pub members: Vec<Member>,
-    #[prost(uint64, tag = "2")]
-    pub last_node: NodeId,
-    /// These three are the catalogue's own placement.
-    #[prost(uint64, tag = "3")]
-    pub version: u64,
-    #[prost(uint64, repeated, tag = "4")]
-    pub voters: Vec<NodeId>,
-    #[prost(bool, tag = "5")]
-    pub is_moving: bool,
 }
 
 impl Roster {

@@ -11,13 +11,14 @@ use prost::Message;
 use crate::change::Move;
 use crate::placement::{self, Loads};
 use crate::roster::Roster;
-use crate::super_stream::{Partition, SuperStream};
 use crate::users::Users;
 use crate::{
     Assignment, Change, Changed, ClockSteps, Creation, FOUNDER, LOG, Link, Listing, LogKind, Mark,
     Member, Placement, Role, SuperCreation, Verdict,
 };
 use fairtail_raft::NodeId;
+
+use crate::proto::{Partition, RecentOutcome, SavedState, SuperStream};
 
 const MAX_LINKS: usize = 8;
 /// A call is repeated for a few seconds at most.
@@ -35,42 +36,10 @@ pub(crate) struct State {
     pub users: Users,
     pub clock_steps: ClockSteps,
     /// Oldest first.
-    outcomes: VecDeque<Remembered>,
+    outcomes: VecDeque<RecentOutcome>,
     /// These two follow from the listings. The names are by kind.
     pub names: [BTreeMap<String, LogId>; 2],
     pub loads: Loads,
-}
-
-#[derive(Message)]
-struct Saved {
-    #[prost(bytes = "bytes", tag = "1")]
-    secret: Bytes,
-    #[prost(uint64, tag = "2")]
-    last_id: u64,
-    #[prost(message, repeated, tag = "3")]
-    listings: Vec<Listing>,
-    #[prost(message, required, tag = "4")]
-    roster: Roster,
-    #[prost(uint64, tag = "5")]
-    changed_at: u64,
-    #[prost(btree_map = "string, message", tag = "6")]
-    super_streams: BTreeMap<String, SuperStream>,
-    #[prost(message, repeated, tag = "7")]
-    outcomes: Vec<Remembered>,
-    #[prost(message, required, tag = "8")]
-    users: Users,
-    #[prost(message, required, tag = "9")]
-    clock_steps: ClockSteps,
-}
-
-#[derive(Clone, Copy, Message)]
-struct Remembered {
-    #[prost(fixed64, tag = "1")]
-    token: u64,
-    #[prost(uint64, tag = "2")]
-    id: u64,
-    #[prost(enumeration = "Verdict", tag = "3")]
-    verdict: i32,
 }
 
 fn verdict(is_changed: bool) -> Verdict {
@@ -86,7 +55,7 @@ impl State {
         let Self { changed_at, last_id, .. } = *self;
         let listings = self.listings.values().map(|listing| Listing::clone(listing)).collect();
         let (secret, roster) = (self.secret.clone(), self.roster.clone());
-        Saved {
+        SavedState {
             secret,
             last_id,
             listings,
@@ -102,7 +71,7 @@ impl State {
     }
 
     pub(crate) fn restore(saved: &[u8]) -> Result<Self, Damage> {
-        let Saved {
+        let SavedState {
             secret,
             last_id,
             listings,
@@ -112,7 +81,7 @@ impl State {
             outcomes,
             users,
             clock_steps,
-        } = Saved::decode(saved)?;
+        } = SavedState::decode(saved)?;
         let mut state = Self {
             changed_at,
             secret,
@@ -195,7 +164,7 @@ impl State {
         }
         let (id, verdict) = self.apply(change, changed);
         self.outcomes.drain(..self.outcomes.len().saturating_sub(REMEMBERED_OUTCOMES - 1));
-        self.outcomes.push_back(Remembered { token, id, verdict: verdict.into() });
+        self.outcomes.push_back(RecentOutcome { token, id, verdict: verdict.into() });
         (id, verdict)
     }
 

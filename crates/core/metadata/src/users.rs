@@ -11,121 +11,21 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fairtail_log::Millis;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
 use crate::Verdict;
 use fairtail_raft::NodeId;
 
+pub(crate) use crate::proto::Users;
+pub use crate::proto::{Allow, Declaration, Reencryption, User, UserEdit};
+use crate::proto::{FileHistory, FileUsers};
+
 pub const MAX_USERS: usize = 10_000;
 const REMEMBERED_VERSIONS: usize = 16;
 
 /// By name. A user that has not changed stays the same allocation.
 pub type UserList = BTreeMap<String, Arc<User>>;
-
-#[derive(Clone, PartialEq, Message)]
-#[prost(skip_debug)]
-pub struct User {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(bytes = "bytes", tag = "2")]
-    pub secret: Bytes,
-    /// Empty for none.
-    #[prost(string, tag = "3")]
-    pub tenant: String,
-    #[prost(string, repeated, tag = "4")]
-    pub allow: Vec<String>,
-    /// Messages a second to streams; zero for no limit.
-    #[prost(uint32, tag = "5")]
-    pub publish_rate: u32,
-    /// It is accepted until `grace_ends`.
-    #[prost(bytes = "bytes", tag = "6")]
-    pub old_secret: Bytes,
-    #[prost(uint64, tag = "7")]
-    pub grace_ends: Millis,
-}
-
-/// What it leaves out stays as it is.
-#[derive(Clone, PartialEq, Message)]
-#[prost(skip_debug)]
-pub struct UserEdit {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(bytes = "bytes", optional, tag = "2")]
-    pub secret: Option<Bytes>,
-    #[prost(string, optional, tag = "3")]
-    pub tenant: Option<String>,
-    #[prost(message, optional, tag = "4")]
-    pub allow: Option<Allow>,
-    #[prost(uint32, optional, tag = "5")]
-    pub publish_rate: Option<u32>,
-    /// For the secret that `secret` replaces; zero for no grace.
-    #[prost(uint64, tag = "7")]
-    pub grace_ends: Millis,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Allow {
-    #[prost(string, repeated, tag = "1")]
-    pub permissions: Vec<String>,
-}
-
-/// The users in one node's file.
-#[derive(Clone, PartialEq, Message)]
-pub struct Declaration {
-    #[prost(uint64, tag = "1")]
-    pub node: NodeId,
-    #[prost(message, repeated, tag = "2")]
-    pub users: Vec<User>,
-    /// Of each user's secret. Records of the first format have none, and the secrets in the clear.
-    #[prost(bytes = "bytes", repeated, tag = "3")]
-    pub digests: Vec<Bytes>,
-}
-
-/// The users with their secrets under another key.
-#[derive(Clone, PartialEq, Message)]
-pub struct Reencryption {
-    #[prost(message, required, tag = "1")]
-    users: Users,
-    /// The hash of the users that it was made from. It applies to no others.
-    #[prost(bytes = "vec", tag = "2")]
-    replaces: Vec<u8>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Users {
-    #[prost(btree_map = "string, message", tag = "1")]
-    current: BTreeMap<String, User>,
-    /// What each node's file said last. Here and in `filed`, secrets are digests.
-    #[prost(btree_map = "uint64, message", tag = "2")]
-    files: BTreeMap<NodeId, Entries>,
-    #[prost(btree_map = "string, message", tag = "3")]
-    filed: BTreeMap<String, Filed>,
-    /// Zero if nothing is encrypted, as in the first format.
-    #[prost(fixed64, tag = "4")]
-    pub key_id: u64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Entries {
-    #[prost(btree_map = "string, message", tag = "1")]
-    by_name: BTreeMap<String, User>,
-}
-
-/// What any file has said of one name.
-#[derive(Clone, PartialEq, Message)]
-struct Filed {
-    /// Oldest first.
-    #[prost(message, repeated, tag = "1")]
-    versions: Vec<User>,
-    /// The node whose file dropped it; zero while it stands.
-    #[prost(uint64, tag = "2")]
-    withdrawn_by: NodeId,
-    /// The API has replaced the secret or removed the user, since a file last gave it a secret.
-    #[prost(bool, tag = "3")]
-    is_revoked: bool,
-}
 
 impl fmt::Debug for User {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -182,16 +82,16 @@ impl Declaration {
         Self { node, users: users.iter().map(encrypted).collect(), digests }
     }
 
-    fn entries(&self) -> Entries {
+    fn entries(&self) -> FileUsers {
         let entry = |(n, user): (usize, &User)| {
             let secret = self.digests.get(n).cloned().unwrap_or_else(|| user.digest());
             (user.name.clone(), User { secret, ..user.clone() })
         };
-        Entries { by_name: self.users.iter().enumerate().map(entry).collect() }
+        FileUsers { by_name: self.users.iter().enumerate().map(entry).collect() }
     }
 }
 
-impl Filed {
+impl FileHistory {
     /// What other files have said since a node's `own` last entry, and that entry.
     fn since(&self, own: Option<&User>) -> Vec<User> {
         let start = self.versions.iter().rposition(|version| Some(version) == own);
@@ -236,8 +136,8 @@ impl Users {
 
     /// Records of the first format note nothing: a replica may have them in a snapshot instead.
     fn note_revoked(&mut self, name: &str) {
-        if let Some(filed) = self.filed.get_mut(name).filter(|_| self.key_id != 0) {
-            filed.is_revoked = true;
+        if let Some(history) = self.histories.get_mut(name).filter(|_| self.key_id != 0) {
+            history.is_revoked = true;
         }
     }
 
@@ -279,9 +179,9 @@ impl Users {
             self.take_from_file(node, user, entry, own);
         }
         for name in before.by_name.into_keys().filter(|name| !now.by_name.contains_key(name)) {
-            let filed = self.filed.entry(name.clone()).or_default();
-            if filed.withdrawn_by == 0 {
-                filed.withdrawn_by = node;
+            let history = self.histories.entry(name.clone()).or_default();
+            if history.withdrawn_by == 0 {
+                history.withdrawn_by = node;
                 self.current.remove(&name);
             }
         }
@@ -294,9 +194,9 @@ impl Users {
 
     /// Takes only the values that no file has had since the node's `own` last entry.
     fn take_from_file(&mut self, node: NodeId, user: User, entry: User, own: Option<&User>) {
-        let filed = self.filed.entry(user.name.clone()).or_default();
-        let is_put_back = own.is_none() && filed.withdrawn_by == node;
-        let said = if is_put_back { Vec::new() } else { filed.since(own) };
+        let history = self.histories.entry(user.name.clone()).or_default();
+        let is_put_back = own.is_none() && history.withdrawn_by == node;
+        let said = if is_put_back { Vec::new() } else { history.since(own) };
         if said.contains(&entry) {
             return;
         }
@@ -305,9 +205,9 @@ impl Users {
         let is_comparable = self.key_id == 0
             || said.is_empty()
             || said.iter().any(|old| old.secret.starts_with(&self.key_id.to_be_bytes()));
-        let may_be_revoked = !is_comparable && (filed.is_revoked || filed.withdrawn_by != 0);
+        let may_be_revoked = !is_comparable && (history.is_revoked || history.withdrawn_by != 0);
         let has_new_secret = !may_be_revoked && said.iter().all(|old| old.secret != entry.secret);
-        filed.is_revoked &= !has_new_secret;
+        history.is_revoked &= !has_new_secret;
         let user = match self.current.remove(&user.name).filter(|_| !said.is_empty()) {
             Some(current) => Some(
                 current.edited(UserEdit {
@@ -325,15 +225,15 @@ impl Users {
             None => has_new_secret.then_some(user),
         };
         if let Some(user) = user {
-            filed.withdrawn_by = 0;
+            history.withdrawn_by = 0;
             self.current.insert(user.name.clone(), user);
         }
-        filed.versions.drain(..filed.versions.len().saturating_sub(REMEMBERED_VERSIONS - 1));
-        filed.versions.push(entry);
+        history.versions.drain(..history.versions.len().saturating_sub(REMEMBERED_VERSIONS - 1));
+        history.versions.push(entry);
     }
 
     pub(crate) fn has_secrets(&self) -> bool {
-        !self.current.is_empty() || !self.filed.is_empty()
+        !self.current.is_empty() || !self.histories.is_empty()
     }
 
     fn hash(&self) -> Vec<u8> {
@@ -347,8 +247,8 @@ impl Users {
     ) -> Option<Reencryption> {
         let mut users = Self { key_id, ..self.clone() };
         let in_files = users.files.values_mut().flat_map(|entries| entries.by_name.values_mut());
-        let filed = users.filed.values_mut().flat_map(|filed| &mut filed.versions);
-        for user in users.current.values_mut().chain(in_files).chain(filed) {
+        let versions = users.histories.values_mut().flat_map(|history| &mut history.versions);
+        for user in users.current.values_mut().chain(in_files).chain(versions) {
             for value in [&mut user.secret, &mut user.old_secret] {
                 if !value.is_empty()
                     && let Some(encrypted) = encrypt(&user.name, value, self.key_id != 0)

@@ -3,36 +3,17 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use prost::Message;
-
-use crate::{Arrival, Fingerprint, Id, Millis, Offset, Sends};
+pub use crate::proto::Original;
+pub(crate) use crate::proto::SavedDedupWindow;
+use crate::{Arrival, Id, Millis, Offset, Sends};
 
 const WINDOW: Millis = 5 * 60 * 1000;
-
-/// The first message that had a deduplication id.
-#[derive(Clone, PartialEq, Message)]
-pub struct Original {
-    #[prost(message, required, tag = "1")]
-    pub fingerprint: Fingerprint,
-    #[prost(uint64, tag = "2")]
-    pub offset: Offset,
-    #[prost(uint64, tag = "3")]
-    time: Millis,
-}
 
 #[derive(Default)]
 pub(crate) struct DedupWindow {
     /// Oldest first.
     originals: VecDeque<Original>,
     offsets: HashMap<Id, Offset>,
-    last_departures: BTreeMap<u64, u64>,
-}
-
-#[derive(Message)]
-pub(crate) struct SavedDedupWindow {
-    #[prost(message, repeated, tag = "1")]
-    originals: Vec<Original>,
-    #[prost(btree_map = "uint64, uint64", tag = "2")]
     last_departures: BTreeMap<u64, u64>,
 }
 

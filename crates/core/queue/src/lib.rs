@@ -17,6 +17,7 @@ mod offset_set;
 mod order;
 mod parked;
 mod policy;
+mod proto;
 mod rates;
 mod report;
 mod settings;

@@ -7,6 +7,7 @@ use std::ops::Range;
 use roaring::RoaringTreemap;
 
 use crate::Offset;
+pub(crate) use crate::proto::SavedOffsets;
 
 const MAX_LISTED: u64 = 64;
 
@@ -14,16 +15,6 @@ const MAX_LISTED: u64 = 64;
 pub(crate) enum OffsetSet {
     List(Vec<Offset>),
     Bitmap(RoaringTreemap),
-}
-
-/// One of the two fields is empty.
-#[derive(prost::Message)]
-pub(crate) struct SavedOffsets {
-    #[prost(uint64, repeated, tag = "1")]
-    list: Vec<Offset>,
-    /// In the portable format of 64-bit Roaring bitmaps.
-    #[prost(bytes = "vec", tag = "2")]
-    bitmap: Vec<u8>,
 }
 
 impl Default for OffsetSet {

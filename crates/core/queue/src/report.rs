@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fairtail_histogram::Histogram;
 
 use crate::ledger::Ledger;
+pub use crate::proto::{TenantReport, TenantStats, Traffic, WaitTotal};
 use crate::{Counts, Millis};
 
 pub struct Report {
@@ -17,76 +18,11 @@ pub struct Report {
     pub waits: Option<Box<Waits>>,
 }
 
-/// Messages, since this replica began to lead.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub struct Traffic {
-    #[prost(uint64, tag = "1")]
-    pub sent: u64,
-    #[prost(uint64, tag = "2")]
-    pub received: u64,
-    #[prost(uint64, tag = "3")]
-    pub deleted: u64,
-    #[prost(uint64, tag = "4")]
-    pub dead_lettered: u64,
-    /// The totals of [`Waits`].
-    #[prost(message, required, tag = "5")]
-    pub quiet_waits: WaitTotal,
-    #[prost(message, required, tag = "6")]
-    pub noisy_waits: WaitTotal,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub struct WaitTotal {
-    #[prost(uint64, tag = "1")]
-    pub count: u64,
-    #[prost(uint64, tag = "2")]
-    pub sum: Millis,
-}
-
 /// From a send to the first receive, by what the tenant was at that receive.
 #[derive(Clone, Default)]
 pub struct Waits {
     pub quiet: Histogram,
     pub noisy: Histogram,
-}
-
-/// What it takes a look at every tenant to know. Ages are those of visible messages.
-#[derive(Clone, prost::Message)]
-pub struct TenantStats {
-    #[prost(uint64, tag = "1")]
-    pub taken_at: Millis,
-    #[prost(uint64, tag = "2")]
-    pub tenants: u64,
-    #[prost(uint64, tag = "3")]
-    pub noisy_tenants: u64,
-    #[prost(uint64, tag = "4")]
-    pub oldest_age: Millis,
-    #[prost(uint64, tag = "5")]
-    pub quiet_visible: u64,
-    #[prost(uint64, tag = "6")]
-    pub quiet_in_flight: u64,
-    #[prost(uint64, tag = "7")]
-    pub quiet_oldest_age: Millis,
-    /// The noisiest, and then the top ones by worker time, by backlog and by age. Each comes once.
-    #[prost(message, repeated, tag = "8")]
-    pub top: Vec<TenantReport>,
-}
-
-#[derive(Clone, prost::Message)]
-pub struct TenantReport {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(uint64, tag = "2")]
-    pub visible: u64,
-    #[prost(uint64, tag = "3")]
-    pub in_flight: u64,
-    #[prost(uint64, tag = "4")]
-    pub oldest_age: Millis,
-    /// Of the last 5 to 10 seconds.
-    #[prost(uint64, tag = "5")]
-    pub worker_micros: u64,
-    #[prost(bool, tag = "6")]
-    pub is_noisy: bool,
 }
 
 impl Ledger {

@@ -2,91 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::Millis;
 use crate::policy::{self, Policy};
-use crate::{Millis, MoveTask};
+pub use crate::proto::{DeadLetters, Settings, SettingsChange};
 
 pub const MAX_TAGS: usize = 10_000;
 const MAX_TAG_KEY_LEN: usize = 256;
 const MAX_TAG_VALUE_LEN: usize = 256;
-
-#[derive(Clone, PartialEq, Eq, prost::Message)]
-pub struct Settings {
-    #[prost(uint32, tag = "1")]
-    pub visibility_seconds: u32,
-    #[prost(uint32, tag = "2")]
-    pub delay_seconds: u32,
-    #[prost(uint32, tag = "3")]
-    pub wait_seconds: u32,
-    #[prost(uint32, tag = "4")]
-    pub retention_seconds: u32,
-    #[prost(uint32, tag = "5")]
-    pub max_message_bytes: u32,
-    /// Attributes that are kept for their owner to read back, and have no effect here.
-    #[prost(btree_map = "string, string", tag = "6")]
-    pub notes: BTreeMap<String, String>,
-    #[prost(btree_map = "string, string", tag = "7")]
-    pub tags: BTreeMap<String, String>,
-    #[prost(uint64, tag = "8")]
-    pub created: Millis,
-    #[prost(uint64, tag = "9")]
-    pub modified: Millis,
-    #[prost(bool, tag = "10")]
-    pub is_fifo: bool,
-    /// A message with no deduplication id has the hash of its body for one.
-    #[prost(bool, tag = "11")]
-    pub deduplicates_by_content: bool,
-    /// Each group has its own deduplication ids.
-    #[prost(bool, tag = "12")]
-    pub deduplicates_by_group: bool,
-    #[prost(message, required, tag = "13")]
-    pub dead_letters: DeadLetters,
-    /// Newest first.
-    #[prost(message, repeated, tag = "14")]
-    pub tasks: Vec<MoveTask>,
-}
-
-#[derive(Clone, PartialEq, Eq, prost::Message)]
-pub struct DeadLetters {
-    /// A queue's name; empty for none.
-    #[prost(string, tag = "1")]
-    pub target: String,
-    /// The receive after so many moves a message there.
-    #[prost(uint32, tag = "2")]
-    pub receives: u32,
-}
-
-#[derive(Clone, PartialEq, Eq, prost::Message)]
-pub struct SettingsChange {
-    #[prost(uint32, optional, tag = "1")]
-    pub visibility_seconds: Option<u32>,
-    #[prost(uint32, optional, tag = "2")]
-    pub delay_seconds: Option<u32>,
-    #[prost(uint32, optional, tag = "3")]
-    pub wait_seconds: Option<u32>,
-    #[prost(uint32, optional, tag = "4")]
-    pub retention_seconds: Option<u32>,
-    #[prost(uint32, optional, tag = "5")]
-    pub max_message_bytes: Option<u32>,
-    /// An empty value removes the note.
-    #[prost(btree_map = "string, string", tag = "6")]
-    pub notes: BTreeMap<String, String>,
-    #[prost(btree_map = "string, string", tag = "7")]
-    pub tags: BTreeMap<String, String>,
-    #[prost(string, repeated, tag = "8")]
-    pub removed_tags: Vec<String>,
-    #[prost(bool, optional, tag = "9")]
-    pub deduplicates_by_content: Option<bool>,
-    #[prost(bool, optional, tag = "10")]
-    pub deduplicates_by_group: Option<bool>,
-    #[prost(message, optional, tag = "11")]
-    pub dead_letters: Option<DeadLetters>,
-    /// The change is refused unless these notes are as given.
-    #[prost(btree_map = "string, string", tag = "12")]
-    pub expected_notes: BTreeMap<String, String>,
-    /// With a task, nothing else changes.
-    #[prost(message, optional, tag = "13")]
-    pub task: Option<MoveTask>,
-}
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SettingsError {

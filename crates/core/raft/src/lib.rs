@@ -13,6 +13,7 @@ mod machine;
 mod maintenance;
 mod message;
 mod peers;
+mod proto;
 mod raft_logger;
 mod recovery;
 mod shutdown;

@@ -7,6 +7,8 @@ use fairtail_tier::{Members, Snapshot};
 use prost::Message as _;
 use raft::eraftpb::{self, ConfState, Message, MessageType};
 
+pub use crate::proto::Wire;
+use crate::proto::WireEntry;
 use crate::{NodeId, ReplicaId, entry, node_of};
 
 /// Far above any index or term, and far from overflow.
@@ -60,50 +62,6 @@ pub(crate) enum Body {
     Upload {
         index: u64,
     },
-}
-
-#[derive(prost::Message)]
-pub struct Wire {
-    #[prost(uint64, tag = "1")]
-    log: u64,
-    #[prost(uint64, tag = "2")]
-    from: ReplicaId,
-    #[prost(uint64, tag = "3")]
-    to: ReplicaId,
-    #[prost(uint32, tag = "4")]
-    kind: u32,
-    #[prost(uint64, tag = "5")]
-    term: u64,
-    #[prost(uint64, tag = "6")]
-    index: u64,
-    #[prost(uint64, tag = "7")]
-    log_term: u64,
-    #[prost(uint64, tag = "8")]
-    commit: u64,
-    #[prost(uint64, tag = "9")]
-    commit_term: u64,
-    /// A rejection, or an inquiry that rewinds.
-    #[prost(bool, tag = "10")]
-    flag: bool,
-    #[prost(uint64, tag = "11")]
-    reject_hint: u64,
-    #[prost(bytes = "bytes", tag = "12")]
-    context: Bytes,
-    /// They follow `index`.
-    #[prost(message, repeated, tag = "13")]
-    entries: Vec<WireEntry>,
-    #[prost(bytes = "bytes", tag = "14")]
-    snapshot: Bytes,
-}
-
-#[derive(prost::Message)]
-struct WireEntry {
-    #[prost(uint64, tag = "1")]
-    term: u64,
-    #[prost(bytes = "bytes", tag = "2")]
-    context: Bytes,
-    #[prost(bytes = "bytes", tag = "3")]
-    data: Bytes,
 }
 
 impl PeerMessage {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+pub use crate::proto::Presence;
+
 /// Never used twice: a node that comes back with an empty disk gets a new one.
 pub type NodeId = u64;
 /// A replica's node in the low half, and the version of the placement that added it in the high
@@ -14,14 +16,6 @@ pub fn node_of(replica: ReplicaId) -> NodeId {
 
 pub fn replica_id(node: NodeId, placement: u64) -> ReplicaId {
     placement << 32 | node
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
-pub enum Presence {
-    /// It may not have opened its logs yet.
-    Starting = 0,
-    Serving = 1,
-    Stopping = 2,
 }
 
 /// The nodes with which this one can talk both ways, and itself.

@@ -4,22 +4,7 @@ use fairtail_log::envelope::Stored;
 use fairtail_storage::small_file;
 use fairtail_storage::{Error, LogDir};
 
-use crate::ReplicaId;
-
-/// Synced in both durability modes.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub(crate) struct Vote {
-    #[prost(uint64, tag = "1")]
-    pub term: u64,
-    #[prost(uint64, tag = "2")]
-    pub voted_for: ReplicaId,
-    /// An index that was both committed and synced. A log that ends below it is damaged.
-    #[prost(uint64, tag = "3")]
-    pub durable: u64,
-    /// How many of its node's power cuts this replica has recovered from.
-    #[prost(uint64, tag = "4")]
-    pub power_cuts: u64,
-}
+pub(crate) use crate::proto::Vote;
 
 impl Stored for Vote {
     const MAGIC: [u8; 4] = *b"FTVO";

@@ -8,6 +8,7 @@ mod error;
 mod log;
 #[cfg(feature = "simulation")]
 mod memory_disk;
+mod proto;
 mod recovery;
 mod salvage;
 mod segment;

@@ -9,6 +9,7 @@
 //! A compacted one starts with "FTSC". It has no commands, and of the records with no messages only
 //! its first and its last. So it can be read, but never replayed.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -17,6 +18,9 @@ use zerocopy::IntoBytes;
 use fairtail_log::envelope::{self, FORMAT_VERSION, Stored};
 use fairtail_log::record::Progress;
 use fairtail_log::{Damage, FilterQuery, LogId, Millis, Record, decode_records, filter};
+
+use crate::proto::Block;
+pub use crate::proto::{Span, SparseIndex};
 
 pub(crate) const HEADER_BYTES: usize = 12;
 const MAGIC: &[u8; 4] = b"FTSG";
@@ -68,40 +72,27 @@ pub enum Target {
     Time(Millis),
 }
 
-/// What a run of consecutive records covers.
-#[derive(Clone, Copy, Eq, prost::Message)]
-pub struct Span {
-    #[prost(uint64, tag = "1")]
-    pub first_index: u64,
-    #[prost(uint64, tag = "2")]
-    pub last_index: u64,
-    #[prost(uint64, tag = "3")]
-    pub first_offset: u64,
-    #[prost(uint64, tag = "4")]
-    pub next_offset: u64,
-    #[prost(uint64, tag = "5")]
-    pub first_time: Millis,
-    #[prost(uint64, tag = "6")]
-    pub last_time: Millis,
-    /// Without footers: for one segment, this is where its records end.
-    #[prost(uint64, tag = "7")]
-    pub bytes: u64,
-    /// How many of those are commands, or records with no messages. Zero if it was not recorded.
-    #[prost(uint64, tag = "8")]
-    pub overhead: u64,
-}
-
 /// A stored span may lack its overhead, and still describes the same records.
 impl PartialEq for Span {
     fn eq(&self, other: &Self) -> bool {
-        let key = |s: &Self| {
-            (s.first_index, s.last_index, s.offsets(), s.first_time, s.last_time, s.bytes)
-        };
-        key(self) == key(other)
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Span {}
+
+impl Hash for Span {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
     }
 }
 
 impl Span {
+    fn identity(&self) -> impl Eq + Hash + use<> {
+        let indexes = self.first_index..=self.last_index;
+        (indexes, self.offsets(), self.first_time..=self.last_time, self.bytes)
+    }
+
     /// What counts toward a limit on a stream's size.
     pub fn message_bytes(&self) -> u64 {
         if self.offsets().is_empty() { 0 } else { self.bytes.saturating_sub(self.overhead) }
@@ -128,25 +119,6 @@ impl Span {
     }
 }
 
-/// Where a block, a run of whole records, starts.
-#[derive(Clone, PartialEq, Eq, prost::Message)]
-struct Block {
-    #[prost(uint64, tag = "1")]
-    position: u64,
-    #[prost(uint64, tag = "2")]
-    index: u64,
-    #[prost(uint64, tag = "3")]
-    offset: u64,
-    #[prost(uint64, tag = "4")]
-    time: Millis,
-    /// The distinct filters of its chunks. Past a few, each stands for several.
-    #[prost(bytes = "vec", repeated, tag = "5")]
-    filters: Vec<Vec<u8>>,
-    /// One of its chunks has no filter.
-    #[prost(bool, tag = "6")]
-    has_unfiltered: bool,
-}
-
 impl Block {
     fn note(&mut self, record: &Record) {
         let filter = &record.payload.filter[..];
@@ -169,15 +141,6 @@ impl Block {
         (self.has_unfiltered && filter_query.passes(&[]))
             || self.filters.iter().any(|filter| filter_query.passes(filter))
     }
-}
-
-/// A segment's sparse index. It follows from the records alone, so every replica has the same.
-#[derive(Clone, PartialEq, Eq, prost::Message)]
-pub struct SparseIndex {
-    #[prost(message, required, tag = "1")]
-    pub span: Span,
-    #[prost(message, repeated, tag = "2")]
-    blocks: Vec<Block>,
 }
 
 impl Stored for SparseIndex {

@@ -13,7 +13,7 @@ use fairtail_storage::{Span, Target};
 use tokio::sync::Semaphore;
 
 use crate::compaction::compact;
-use crate::manifest::{Boundary, Extent, Node, Revision};
+use crate::manifest::{Boundary, Extent, ManifestNode, Revision};
 use crate::store::put_limit::SMALL_PUT_BYTES;
 use crate::{Edit, Error, LogView, Manifest, Retention, Saved, Snapshot, Store, Tier, blocking};
 
@@ -318,7 +318,7 @@ impl Steps<'_> {
     }
 
     async fn pack(&self, children: &[Extent]) -> Result<Extent, Error> {
-        let node = Node { children: children.to_vec() };
+        let node = ManifestNode { children: children.to_vec() };
         let (span, bytes) = (node.span().expect("a full run"), envelope::wrap(&node));
         let node = self.round.derived(span, children[0].level + 1, &bytes);
         self.store.put(&node.name().key(self.round.view.id()), bytes).await?;

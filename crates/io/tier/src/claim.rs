@@ -10,18 +10,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use fairtail_log::envelope::{self, Stored};
 use object_store::path::Path;
 
+pub use crate::proto::Claim;
 use crate::{Error, Store};
 
 pub(crate) const CLAIMS: &str = "claims";
-
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub struct Claim {
-    /// Random. A restored cluster has a new one.
-    #[prost(fixed64, tag = "1")]
-    pub cluster: u64,
-    #[prost(uint32, tag = "2")]
-    pub generation: u32,
-}
 
 impl Stored for Claim {
     const MAGIC: [u8; 4] = *b"FTCL";

@@ -17,6 +17,7 @@ mod local_cache;
 mod local_compaction;
 mod manifest;
 mod name;
+mod proto;
 mod reader;
 mod repair;
 mod requests;

@@ -11,27 +11,8 @@ use fairtail_log::envelope::Stored;
 use fairtail_storage::{Span, Target};
 
 use crate::name::{Kind, Name};
-
-/// An object in the store: a fragment at level 0, above that a node that lists the level below.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub(crate) struct Extent {
-    #[prost(message, required, tag = "1")]
-    pub span: Span,
-    #[prost(uint32, tag = "2")]
-    pub level: u32,
-    /// The writer's term. It is in the name, so a deposed leader overwrites nothing.
-    #[prost(uint64, tag = "3")]
-    pub term: u64,
-    /// Zero for a segment that was uploaded as it is.
-    #[prost(uint64, tag = "4")]
-    pub serial: u64,
-    /// The object's size, since not every store reads a range from the end.
-    #[prost(uint64, tag = "5")]
-    pub size: u64,
-    /// How many of its messages were dead when it was written, and have no bodies in it.
-    #[prost(uint64, tag = "6")]
-    pub blanks: u64,
-}
+pub(crate) use crate::proto::{Boundary, Extent, ManifestNode, Revision};
+pub use crate::proto::{Edit, Manifest};
 
 impl Extent {
     pub(crate) fn name(&self) -> Name {
@@ -45,19 +26,13 @@ impl Extent {
     }
 }
 
-#[derive(Clone, PartialEq, Eq, prost::Message)]
-pub(crate) struct Node {
-    #[prost(message, repeated, tag = "1")]
-    pub children: Vec<Extent>,
-}
-
-impl Node {
+impl ManifestNode {
     pub(crate) fn span(&self) -> Option<Span> {
         self.children.iter().map(|child| child.span).reduce(Span::join)
     }
 }
 
-impl Stored for Node {
+impl Stored for ManifestNode {
     const MAGIC: [u8; 4] = *b"FTMN";
 }
 
@@ -66,59 +41,10 @@ pub(crate) fn find(extents: &[Extent], target: Target) -> Option<Extent> {
     extents.get(extents.partition_point(|extent| !extent.span.reaches(target))).copied()
 }
 
-#[derive(Clone, PartialEq, Eq, prost::Message)]
-pub struct Manifest {
-    /// How many edits made it.
-    #[prost(uint64, tag = "1")]
-    pub version: u64,
-    /// Retention has dropped all before this.
-    #[prost(message, required, tag = "2")]
-    pub(crate) start: Boundary,
-    /// All before this is in the store, or dropped.
-    #[prost(message, required, tag = "3")]
-    pub(crate) end: Boundary,
-    /// Oldest first. Only a queue's has gaps, where no message is left.
-    #[prost(message, repeated, tag = "4")]
-    pub(crate) root: Vec<Extent>,
-    /// Objects that are out of the tree and not yet deleted.
-    #[prost(message, repeated, tag = "5")]
-    pub(crate) garbage: Vec<Extent>,
-    /// The oldest snapshot that needs nothing that has been dropped.
-    #[prost(message, required, tag = "6")]
-    pub(crate) shrunk: Revision,
-    /// The snapshot that is in the store.
-    #[prost(message, required, tag = "7")]
-    pub(crate) stored: Revision,
-}
-
-/// A place between two records.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub(crate) struct Boundary {
-    /// Of the record before it.
-    #[prost(uint64, tag = "1")]
-    pub index: u64,
-    /// Of the message after it.
-    #[prost(uint64, tag = "2")]
-    pub offset: u64,
-}
-
 impl Boundary {
     pub(crate) fn after(span: Span) -> Self {
         Self { index: span.last_index, offset: span.next_offset }
     }
-}
-
-/// Says which snapshot of a log is meant. All zero means none.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub(crate) struct Revision {
-    /// Of its manifest.
-    #[prost(uint64, tag = "1")]
-    pub version: u64,
-    #[prost(uint64, tag = "2")]
-    pub index: u64,
-    /// Of the leader that uploaded it, if any did.
-    #[prost(uint64, tag = "3")]
-    pub term: u64,
 }
 
 impl Revision {
@@ -135,20 +61,6 @@ impl Revision {
             serial: 0,
         }
     }
-}
-
-/// The difference between two versions of a manifest.
-#[derive(Clone, PartialEq, Eq, prost::Message)]
-pub struct Edit {
-    /// The new version. Its root and its garbage hold only what is added.
-    #[prost(message, required, tag = "1")]
-    next: Manifest,
-    /// The first indexes of the extents that leave the root.
-    #[prost(uint64, repeated, tag = "2")]
-    removed: Vec<u64>,
-    /// How many of the oldest pieces of garbage have been deleted.
-    #[prost(uint64, tag = "3")]
-    collected: u64,
 }
 
 impl Edit {

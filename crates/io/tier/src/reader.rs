@@ -10,7 +10,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::manifest::{self, Extent, Node};
+use crate::manifest::{self, Extent, ManifestNode};
 use crate::name::Name;
 use crate::view::Place;
 use crate::{Error, LogView, Store, Tier, blocking, store};
@@ -22,7 +22,7 @@ const LAYOUT_RETRY_DELAY: Duration = Duration::from_millis(1);
 type Shared<K, V> = Cache<(LogId, K), Arc<V>, ByMemory>;
 
 pub(crate) struct Caches {
-    nodes: Shared<Name, Node>,
+    nodes: Shared<Name, ManifestNode>,
     sparse_indexes: Shared<Source, SparseIndex>,
     blocks: Shared<(Source, Range<u64>), [Record]>,
 }
@@ -54,8 +54,8 @@ impl Default for Caches {
 #[derive(Clone)]
 struct ByMemory;
 
-impl<K> Weighter<K, Arc<Node>> for ByMemory {
-    fn weight(&self, _: &K, node: &Arc<Node>) -> u64 {
+impl<K> Weighter<K, Arc<ManifestNode>> for ByMemory {
+    fn weight(&self, _: &K, node: &Arc<ManifestNode>) -> u64 {
         size_of_val(&node.children[..]) as u64
     }
 }
@@ -263,7 +263,7 @@ impl Tier {
         Ok(path)
     }
 
-    pub(crate) async fn node(&self, log: LogId, node: Extent) -> Result<Arc<Node>, Error> {
+    pub(crate) async fn node(&self, log: LogId, node: Extent) -> Result<Arc<ManifestNode>, Error> {
         let fetch = async { self.required_store()?.get_node(log, node).await.map(Arc::new) };
         self.caches.nodes.get_or_insert_async(&(log, node.name()), fetch).await
     }

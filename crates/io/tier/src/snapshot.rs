@@ -10,68 +10,13 @@ use fairtail_storage::small_file;
 use fairtail_storage::{Error, LogDir, Span};
 
 use crate::manifest::Revision;
+pub use crate::proto::{Checkpoint, LocalMetadata, Members, Snapshot};
 use crate::{Manifest, Offsets};
 
 /// Less is not worth a rewrite.
 const MIN_COMPACTED_OVERHEAD: u64 = 4096;
 /// A log starts as a snapshot, and Raft wants a snapshot's index above zero.
 pub(crate) const ORIGIN: Position = Position { index: 1, term: 1, next_offset: 0, time: 0 };
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Snapshot {
-    #[prost(message, required, tag = "1")]
-    pub checkpoint: Checkpoint,
-    /// From when the state was captured, or later.
-    #[prost(message, required, tag = "2")]
-    pub manifest: Manifest,
-    /// From when the state was captured, or later.
-    #[prost(message, required, tag = "3")]
-    pub members: Members,
-    #[prost(message, required, tag = "4")]
-    pub local_metadata: LocalMetadata,
-}
-
-/// A log's replicas. A record of its own kind holds the whole of each new version.
-#[derive(Clone, PartialEq, Eq, prost::Message)]
-pub struct Members {
-    #[prost(uint64, tag = "1")]
-    pub version: u64,
-    #[prost(uint64, repeated, tag = "2")]
-    pub voters: Vec<u64>,
-    #[prost(uint64, repeated, tag = "3")]
-    pub learners: Vec<u64>,
-    /// The version of the placement that these are on their way to.
-    #[prost(uint64, tag = "4")]
-    pub placement: u64,
-    /// The version before this one had reached it already.
-    #[prost(bool, tag = "5")]
-    pub is_settled: bool,
-}
-
-/// What concerns only the replica that holds this copy of a snapshot.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub struct LocalMetadata {
-    #[prost(uint64, tag = "1")]
-    pub replica: u64,
-    /// Its segments up to this index predate a snapshot that it was sent.
-    #[prost(uint64, tag = "2")]
-    pub stale_through: u64,
-    /// How many power cuts its node had been through when the replica was made.
-    #[prost(uint64, tag = "3")]
-    pub power_cuts: u64,
-}
-
-/// The state of a queue, a stream or the catalogue, taken as it applied a seal.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Checkpoint {
-    #[prost(message, required, tag = "1")]
-    pub end: Position,
-    #[prost(bytes = "bytes", tag = "2")]
-    pub state: Bytes,
-    /// The only offsets that will be read again, as a Roaring bitmap. A stream has none: any may be.
-    #[prost(bytes = "bytes", optional, tag = "3")]
-    needed: Option<Bytes>,
-}
 
 impl Stored for Snapshot {
     const MAGIC: [u8; 4] = *b"FTSN";

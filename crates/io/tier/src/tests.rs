@@ -12,7 +12,7 @@ use object_store::memory::InMemory;
 use parking_lot::Mutex;
 
 use crate::archive::FANOUT;
-use crate::manifest::{Boundary, Extent, Node};
+use crate::manifest::{Boundary, Extent, ManifestNode};
 use crate::snapshot::ORIGIN;
 use crate::{
     Archive, Archived, Checkpoint, Claim, Cursor, Fault, FaultyStore, LogView, Manifest, Operation,
@@ -106,7 +106,7 @@ async fn a_seek_in_a_petabyte_takes_four_requests_and_bounded_memory() {
         for level in [1, 2] {
             let n = offset / (FANOUT as u64).pow(level);
             let children = (0..FANOUT as u64).map(|k| extent(level - 1, n * FANOUT as u64 + k));
-            let node = envelope::wrap(&Node { children: children.collect() });
+            let node = envelope::wrap(&ManifestNode { children: children.collect() });
             fixture.objects.put(&extent(level, n).name().key(LOG), node.into()).await.unwrap();
         }
         let key = extent(0, offset).name().key(LOG);

@@ -8,7 +8,7 @@ use fairtail_log::{Damage, LogId};
 use fairtail_storage::Span;
 use futures_util::StreamExt;
 
-use crate::manifest::{Extent, Node};
+use crate::manifest::{Extent, ManifestNode};
 use crate::name::{Kind, Name};
 use crate::restore::newest_snapshot;
 use crate::store::watermark::Highest;
@@ -93,7 +93,7 @@ impl Inventory {
     async fn check_object(&self, log: LogId, name: Name) -> Result<Option<Span>, Error> {
         match name.kind {
             Kind::Segment | Kind::Merged => Ok(Some(self.store.get_segment(log, name).await?.0)),
-            Kind::Node(_) => self.store.get::<Node>(&name.key(log)).await.map(|_| None),
+            Kind::Node(_) => self.store.get::<ManifestNode>(&name.key(log)).await.map(|_| None),
             Kind::Snapshot => self.store.get::<Snapshot>(&name.key(log)).await.map(|_| None),
         }
     }
@@ -139,7 +139,10 @@ impl Inventory {
                 found.note::<()>(Err(Error::Absent(key.to_string())))?;
             } else if extent.level > 0 {
                 unchecked.extend(
-                    found.note(self.store.get::<Node>(&key).await)?.unwrap_or_default().children,
+                    found
+                        .note(self.store.get::<ManifestNode>(&key).await)?
+                        .unwrap_or_default()
+                        .children,
                 );
             } else if spans.get(&name).is_some_and(|&span| span != extent.span) {
                 found.note::<()>(Err(store::damaged(

@@ -25,29 +25,10 @@ use crate::{Lease, MessageKey, Millis, Offset, Sends, Source, TenantId};
 use admission::Admission;
 use tally::Tally;
 
+pub use crate::proto::{Counts, Receipt};
+
 /// One delivery stays hidden this long at most, in all.
 const MAX_LEASE: Millis = 12 * 3600 * 1000;
-
-/// Names one delivery of one message.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub struct Receipt {
-    #[prost(message, required, tag = "1")]
-    pub message: MessageKey,
-    #[prost(uint32, tag = "2")]
-    pub attempt: u32,
-    #[prost(uint64, tag = "3")]
-    pub received: Millis,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub struct Counts {
-    #[prost(uint64, tag = "1")]
-    pub visible: u64,
-    #[prost(uint64, tag = "2")]
-    pub in_flight: u64,
-    #[prost(uint64, tag = "3")]
-    pub delayed: u64,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum VisibilityError {

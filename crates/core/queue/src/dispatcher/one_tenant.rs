@@ -3,15 +3,8 @@
 use super::Dispatcher;
 use crate::ledger::Ledger;
 use crate::offset_set::OffsetSet;
+pub use crate::proto::State;
 use crate::{MessageKey, Millis, Offset, TenantId};
-
-/// As [`Counts`](crate::Counts) has them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
-pub enum State {
-    Visible = 0,
-    InFlight = 1,
-    Delayed = 2,
-}
 
 /// What the queue knows of a message, without its body.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

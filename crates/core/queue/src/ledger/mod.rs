@@ -9,13 +9,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use prost::Message;
-
 pub use snapshot::BadSnapshot;
 
 use crate::dedup_window::DedupWindow;
 use crate::offset_set::OffsetSet;
 use crate::policy::{Policy, Rules};
+pub(crate) use crate::proto::Run;
+use crate::proto::{Aged, Mark};
 use crate::timetable::Timetable;
 use crate::{
     Lease, MessageKey, Millis, MoveTask, Offset, Sends, Settings, SettingsChange, SettingsError,
@@ -47,17 +47,6 @@ pub(crate) struct Ledger {
     pub shed: u64,
 }
 
-/// A dead letter, whose retention counts from before it came here.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Message)]
-struct Aged {
-    #[prost(uint64, tag = "1")]
-    first_sent: Millis,
-    #[prost(uint64, tag = "2")]
-    offset: Offset,
-    #[prost(uint64, tag = "3")]
-    tenant: TenantId,
-}
-
 impl Aged {
     fn key(&self) -> MessageKey {
         MessageKey { offset: self.offset, tenant: self.tenant }
@@ -69,17 +58,6 @@ pub(crate) struct Tenant {
     pub messages: OffsetSet,
 }
 
-/// Consecutive messages of one tenant.
-#[derive(Clone, Copy, PartialEq, Message)]
-pub(crate) struct Run {
-    #[prost(uint64, tag = "1")]
-    pub tenant: TenantId,
-    #[prost(uint64, tag = "2")]
-    pub start: Offset,
-    #[prost(uint64, tag = "3")]
-    pub end: Offset,
-}
-
 impl Run {
     pub(crate) fn of(message: MessageKey) -> Self {
         Self { tenant: message.tenant, start: message.offset, end: message.offset + 1 }
@@ -88,15 +66,6 @@ impl Run {
     pub(crate) fn offsets(&self) -> Range<Offset> {
         self.start..self.end
     }
-}
-
-/// Every message below `end` was sent by `time`.
-#[derive(Clone, Copy, PartialEq, Message)]
-struct Mark {
-    #[prost(uint64, tag = "1")]
-    end: Offset,
-    #[prost(uint64, tag = "2")]
-    time: Millis,
 }
 
 impl Ledger {

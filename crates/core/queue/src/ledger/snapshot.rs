@@ -2,56 +2,14 @@
 
 use prost::Message;
 
-use super::{Aged, Ledger, Mark, Run};
-use crate::dedup_window::{DedupWindow, SavedDedupWindow};
-use crate::offset_set::{OffsetSet, SavedOffsets};
-use crate::{Lease, Millis, Offset, Settings, TenantId};
+use super::Ledger;
+use crate::dedup_window::DedupWindow;
+use crate::offset_set::OffsetSet;
+use crate::proto::{SavedDelay, SavedLedger, SavedTenant};
 
 #[derive(Debug, thiserror::Error)]
 #[error("a queue's snapshot cannot be decoded")]
 pub struct BadSnapshot;
-
-#[derive(Message)]
-struct Saved {
-    #[prost(message, required, tag = "1")]
-    settings: Settings,
-    #[prost(uint64, tag = "2")]
-    next_offset: Offset,
-    #[prost(message, repeated, tag = "3")]
-    tenants: Vec<SavedTenant>,
-    #[prost(message, repeated, tag = "4")]
-    delayed: Vec<SavedDelay>,
-    #[prost(message, repeated, tag = "5")]
-    leases: Vec<Lease>,
-    #[prost(message, repeated, tag = "6")]
-    marks: Vec<Mark>,
-    #[prost(message, required, tag = "7")]
-    dedup_window: SavedDedupWindow,
-    #[prost(message, repeated, tag = "8")]
-    aged: Vec<Aged>,
-    #[prost(uint64, tag = "9")]
-    last_departure: u64,
-    #[prost(uint64, tag = "10")]
-    shed: u64,
-}
-
-#[derive(Message)]
-struct SavedTenant {
-    #[prost(uint64, tag = "1")]
-    id: TenantId,
-    #[prost(string, tag = "2")]
-    name: String,
-    #[prost(message, required, tag = "3")]
-    messages: SavedOffsets,
-}
-
-#[derive(Message)]
-struct SavedDelay {
-    #[prost(uint64, tag = "1")]
-    due: Millis,
-    #[prost(message, required, tag = "2")]
-    run: Run,
-}
 
 impl Ledger {
     pub(crate) fn snapshot(&self) -> Vec<u8> {
@@ -60,7 +18,7 @@ impl Ledger {
             name: tenant.name.to_string(),
             messages: tenant.messages.save(),
         });
-        let saved = Saved {
+        let saved = SavedLedger {
             settings: self.settings.clone(),
             next_offset: self.next_offset,
             tenants: tenants.collect(),
@@ -76,7 +34,7 @@ impl Ledger {
     }
 
     pub(crate) fn restore(snapshot: &[u8]) -> Result<Self, BadSnapshot> {
-        let saved = Saved::decode(snapshot).map_err(|_| BadSnapshot)?;
+        let saved = SavedLedger::decode(snapshot).map_err(|_| BadSnapshot)?;
         let mut ledger = Self {
             next_offset: saved.next_offset,
             departures: saved

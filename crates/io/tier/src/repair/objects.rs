@@ -9,7 +9,7 @@ use fairtail_storage::{
 use futures_util::StreamExt;
 use object_store::path::Path;
 
-use crate::manifest::{Extent, Node};
+use crate::manifest::{Extent, ManifestNode};
 use crate::name::{self, Kind, Name};
 use crate::restore::newest_snapshot;
 use crate::{Error, LogView, Store, Tier};
@@ -82,7 +82,7 @@ impl Tier {
 
 impl Store {
     /// Reads a node of the manifest, and repairs it if need be.
-    pub(crate) async fn get_node(&self, log: LogId, node: Extent) -> Result<Node, Error> {
+    pub(crate) async fn get_node(&self, log: LogId, node: Extent) -> Result<ManifestNode, Error> {
         match self.get(&node.name().key(log)).await {
             Err(error) if error.wants_repair() => {
                 Box::pin(self.repair_node(log, node)).await.ok_or(error)
@@ -92,7 +92,7 @@ impl Store {
     }
 
     /// Makes a node of the manifest again from the objects in its range, if they add up to it.
-    async fn repair_node(&self, log: LogId, node: Extent) -> Option<Node> {
+    async fn repair_node(&self, log: LogId, node: Extent) -> Option<ManifestNode> {
         let Span { first_index, last_index, .. } = node.span;
         let mut listed =
             self.objects_of(log, Some(name::key_before(log, first_index))).await.ok()?;
@@ -111,7 +111,7 @@ impl Store {
         let reads = listed.into_iter().map(|(name, size)| self.extent_of(log, name, size));
         let children: Vec<_> =
             futures_util::stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
-        let rebuilt = Node { children: children.into_iter().collect::<Option<_>>()? };
+        let rebuilt = ManifestNode { children: children.into_iter().collect::<Option<_>>()? };
         rebuilt.span().filter(|&span| span == node.span)?;
         self.replace(&node.name().key(log), envelope::wrap(&rebuilt)).await;
         Some(rebuilt)
@@ -120,7 +120,7 @@ impl Store {
     async fn extent_of(&self, log: LogId, name: Name, size: u64) -> Option<Extent> {
         let (key, level) = (name.key(log), level_of(&name)?);
         let span = if level > 0 {
-            self.get::<Node>(&key).await.ok()?.span()?
+            self.get::<ManifestNode>(&key).await.ok()?.span()?
         } else {
             let length = self.get_range(&key, size.checked_sub(4)?..size).await.ok()?.get_u32();
             let start = size.checked_sub(u64::from(length) + 4)?;

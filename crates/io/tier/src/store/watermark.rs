@@ -14,31 +14,12 @@ use tokio::sync::Notify;
 
 use crate::manifest::Revision;
 use crate::name::{self, Kind, Name};
+pub(crate) use crate::proto::Watermark;
+use crate::proto::Watermarks;
 use crate::snapshot::ORIGIN;
 use crate::{Error, Manifest, Store};
 
 pub(crate) const WATERMARKS: &str = "watermarks";
-
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub(crate) struct Watermark {
-    /// A restore reaches at least this index.
-    #[prost(uint64, tag = "1")]
-    index: u64,
-    /// The store has this snapshot, or a newer one.
-    #[prost(message, required, tag = "2")]
-    snapshot: Revision,
-    /// The first index and the term of the segment that ends at `index`, to name it if it is lost.
-    #[prost(uint64, tag = "3")]
-    segment: u64,
-    #[prost(uint64, tag = "4")]
-    term: u64,
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-struct Watermarks {
-    #[prost(btree_map = "uint64, message", tag = "1")]
-    logs: BTreeMap<u64, Watermark>,
-}
 
 impl Stored for Watermarks {
     const MAGIC: [u8; 4] = *b"FTWM";

@@ -30,7 +30,7 @@ async fn a_flipped_bit_anywhere_in_the_store_is_named_and_never_read() {
     writer.archive().await;
     let (children, objects) = (writer.view.manifest().root.clone(), &writer.fixture.objects);
     let node = Extent { level: 1, serial: 1, ..children[0] }.name().key(LOG);
-    objects.put(&node, envelope::wrap(&Node { children }).into()).await.unwrap();
+    objects.put(&node, envelope::wrap(&ManifestNode { children }).into()).await.unwrap();
     let sound = writer.fresh_tier().record_at(&writer.view, 1).await.unwrap();
 
     let listed: Vec<_> = objects.list(None).try_collect().await.unwrap();
@@ -68,7 +68,7 @@ async fn a_node_of_the_manifest_is_made_again_only_from_all_its_children() {
     assert_eq!(read().await.unwrap().unwrap().first_offset, offset);
     assert_eq!(writer.bytes_of(&key).await, sound);
 
-    let children = envelope::open::<Node>(sound).unwrap().children;
+    let children = envelope::open::<ManifestNode>(sound).unwrap().children;
     objects.delete(&children[7].name().key(LOG)).await.unwrap();
     writer.flip(&key, 100).await;
     assert!(read().await.unwrap_err().to_string().contains(key.as_ref()));

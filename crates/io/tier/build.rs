@@ -1,0 +1,5 @@
+fn main() {
+    fairtail_protogen::Package::new("tier")
+        .derive("Eq", &["Edit", "Manifest", "ManifestNode"])
+        .generate();
+}
