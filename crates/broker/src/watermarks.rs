@@ -90,7 +90,7 @@ async fn stored_catalogue(store: &Store) -> Result<Option<Catalogue>, StoreError
     };
     let catalogue = Catalogue::default();
     let mut machine = catalogue.machine();
-    let restored = machine.restore(state.unwrap_or_else(crate::ownership::first_catalogue));
+    let restored = machine.load(state.unwrap_or_else(crate::ownership::first_catalogue));
     let replayed = restored.and_then(|()| commands.iter().try_for_each(|c| machine.apply(c, 0)));
     Ok(replayed.ok().map(|()| catalogue))
 }

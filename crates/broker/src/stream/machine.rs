@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use fairtail_log::{Damage, Millis, Payload, PayloadBuilder, Record};
-use fairtail_raft::{Error as LogError, Leader, Machine, Pending, Reply};
+use fairtail_raft::{Capture, EncodedState, Error as LogError, Leader, Machine, Pending, Reply};
 use fairtail_tier::Retention;
 use prost::Message;
 
@@ -237,29 +237,45 @@ fn without_duplicates(payload: Payload, ids: &[u64], highest: &mut Option<u64>) 
     Payload { filter: payload.filter, ..kept.finish() }
 }
 
+/// A snapshot with its two tables indexed.
+pub(crate) struct Decoded {
+    state: State,
+    sequences: NameTable,
+    offsets: NameTable,
+}
+
 impl Machine for StreamMachine {
     type Request = Request;
+    type State = Decoded;
 
-    fn restore(&mut self, state: Bytes) -> Result<(), Damage> {
-        self.state = State::decode(state)?;
-        let State { sequences, offsets, sequence_usage, offset_usage, .. } = &mut self.state;
-        self.sequences = NameTable::restore(
-            std::mem::take(sequences),
-            sequence_usage.take().unwrap_or_default(),
+    fn decode(bytes: Bytes) -> Result<Decoded, Damage> {
+        let mut state = State::decode(bytes)?;
+        let sequences = NameTable::restore(
+            std::mem::take(&mut state.sequences),
+            state.sequence_usage.take().unwrap_or_default(),
         );
-        self.offsets =
-            NameTable::restore(std::mem::take(offsets), offset_usage.take().unwrap_or_default());
-        self.note_last_chunk(self.state.last_chunk);
-        Ok(())
+        let offsets = NameTable::restore(
+            std::mem::take(&mut state.offsets),
+            state.offset_usage.take().unwrap_or_default(),
+        );
+        Ok(Decoded { state, sequences, offsets })
     }
 
-    fn snapshot(&self) -> Bytes {
+    fn restore(&mut self, mut decoded: Decoded) -> Decoded {
+        std::mem::swap(&mut self.state, &mut decoded.state);
+        std::mem::swap(&mut self.sequences, &mut decoded.sequences);
+        std::mem::swap(&mut self.offsets, &mut decoded.offsets);
+        self.note_last_chunk(self.state.last_chunk);
+        decoded
+    }
+
+    fn capture(&mut self) -> Capture {
         let ((sequences, sequence_usage), (offsets, offset_usage)) =
             (self.sequences.snapshot(), self.offsets.snapshot());
         let (sequence_usage, offset_usage) = (Some(sequence_usage), Some(offset_usage));
         let state =
             State { sequences, offsets, sequence_usage, offset_usage, ..self.state.clone() };
-        state.encode_to_vec().into()
+        Capture::new(move || EncodedState { bytes: state.encode_to_vec().into(), needed: None })
     }
 
     fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage> {

@@ -132,7 +132,7 @@ mod tests {
     fn losing_the_last_user_opens_only_a_node_on_loopback() {
         let catalogue = Catalogue::default();
         let mut machine = catalogue.machine();
-        machine.restore(Catalogue::first_state(Bytes::new())).unwrap();
+        machine.load(Catalogue::first_state(Bytes::new())).unwrap();
         let mut open_with = |index, users| {
             let change =
                 Some(Change::DeclareUsers(Declaration { node: 1, users, digests: Vec::new() }));

@@ -7,7 +7,7 @@ use prost::Message;
 
 use crate::state::State;
 use crate::{Catalogue, Change, Changed, Command, LOG, Outcome};
-use fairtail_raft::{Error, Leader, Machine, Pending, Reply};
+use fairtail_raft::{Capture, EncodedState, Error, Leader, Machine, Pending, Reply};
 
 pub struct CatalogueMachine {
     catalogue: Catalogue,
@@ -24,29 +24,40 @@ impl CatalogueMachine {
     }
 }
 
+/// The catalogue's state, decoded from a snapshot.
+pub struct Decoded(State);
+
 impl Machine for CatalogueMachine {
     type Request = (Command, Reply<Outcome>);
+    type State = Decoded;
 
-    fn restore(&mut self, state: Bytes) -> Result<(), Damage> {
-        let (shared, state) = (&self.catalogue.0, State::restore(&state)?);
-        self.behind = None;
+    fn decode(bytes: Bytes) -> Result<Decoded, Damage> {
+        State::restore(&bytes).map(Decoded)
+    }
+
+    fn restore(&mut self, Decoded(state): Decoded) -> Decoded {
         if state.changed_at < self.catalogue.last_change() {
-            self.behind = Some(state);
-            return Ok(());
+            return Decoded(self.behind.replace(state).unwrap_or_default());
         }
+        self.behind = None;
+        let shared = &self.catalogue.0;
         let (index, mut logs) = (state.changed_at, vec![LOG]);
         logs.extend(state.listings.keys());
-        logs.extend(std::mem::replace(&mut *shared.state.write(), state).listings.keys());
+        let old = std::mem::replace(&mut *shared.state.write(), state);
+        logs.extend(old.listings.keys());
         shared.publish_users();
         let mut changed = shared.changed.lock();
         changed.logs.extend(logs);
         changed.may_rebalance = true;
         shared.applied.send_replace(index);
-        Ok(())
+        Decoded(old)
     }
 
-    fn snapshot(&self) -> Bytes {
-        self.behind.as_ref().map_or_else(|| self.catalogue.0.state.read().save(), State::save)
+    fn capture(&mut self) -> Capture {
+        let bytes =
+            self.behind.as_ref().map_or_else(|| self.catalogue.0.state.read().save(), State::save);
+        // The snapshot is all there is to keep.
+        Capture::new(|| EncodedState { bytes, needed: Some(Offsets::new()) })
     }
 
     fn apply(&mut self, record: &Record, _: Millis) -> Result<(), Damage> {
@@ -103,11 +114,6 @@ impl Machine for CatalogueMachine {
         command.change.is_none()
     }
 
-    /// The snapshot is all there is to keep.
-    fn needed(&self) -> Option<Offsets> {
-        Some(Offsets::new())
-    }
-
     fn snapshot_needed_after(&self) -> u64 {
         self.reencrypted_at
     }
@@ -158,13 +164,13 @@ mod tests {
         let (catalogue, mut snapshots) = (Catalogue::default(), Vec::new());
         for last in [4, 5] {
             let mut machine = catalogue.machine();
-            machine.restore(Catalogue::first_state(Bytes::new())).unwrap();
+            machine.restore(Decoded(State::first(Bytes::new())));
             for index in 2..=last {
                 let before = catalogue.listings().len();
                 machine.apply(&create(index), 0).unwrap();
                 assert_eq!(catalogue.listings().len(), before.max(index as usize - 1));
                 assert!(last == 4 || before >= 3);
-                snapshots.push(machine.snapshot());
+                snapshots.push(machine.capture().encode().bytes);
             }
         }
         assert_eq!(snapshots[..3], snapshots[3..6]);

@@ -1,13 +1,20 @@
 //! Disk work that may block, which a driver hands to another thread.
 
+use std::any::Any;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use fairtail_log::{Damage, Position};
 use fairtail_storage::{Error, Flush, LogDir};
 use fairtail_tier::{
     Archived, Checkpoint, LocalMetadata, LogView, Manifest, Members, Saved, Snapshot, Tier,
 };
 
 use crate::vote::Vote;
+use crate::{Capture, EncodedState};
+
+/// A machine's state, with its type erased so that jobs are alike for all machines.
+pub(crate) type AnyState = Box<dyn Any + Send>;
 
 pub struct Job {
     pub(crate) dir: LogDir,
@@ -24,7 +31,7 @@ pub(crate) enum Work {
     /// the last one a newer manifest.
     Save {
         flush: Option<Flush>,
-        checkpoint: Option<Checkpoint>,
+        checkpoint: Option<(Position, Capture)>,
         manifest: Arc<Manifest>,
         members: Members,
         local_metadata: LocalMetadata,
@@ -35,6 +42,7 @@ pub(crate) enum Work {
     Install {
         vote: Vote,
         snapshot: Box<Snapshot>,
+        decode: fn(Bytes) -> Result<AnyState, Damage>,
         tier: Arc<Tier>,
         view: Arc<LogView>,
     },
@@ -43,6 +51,8 @@ pub(crate) enum Work {
         view: Arc<LogView>,
         saved: Saved,
     },
+    /// Drops a value that may take long to free.
+    Discard(Box<dyn Send>),
 }
 
 /// The outcome of a [`Job`], or of a round of archiving.
@@ -53,9 +63,15 @@ pub(crate) enum Finished {
     /// The end of any maintenance job.
     Saved {
         flush: Option<Flush>,
-        saved: Option<Saved>,
+        saved: Option<(Saved, u64)>,
     },
-    Installed(Box<Snapshot>),
+    Installed {
+        state: AnyState,
+        state_bytes: u64,
+        saved: Saved,
+        members: Members,
+    },
+    Discarded,
     Archived {
         term: u64,
         outcome: Archived,
@@ -88,27 +104,42 @@ impl Work {
             }
             Self::Save { flush, checkpoint, manifest, members, local_metadata } => {
                 flush.as_ref().map_or(Ok(()), Flush::run)?;
+                let checkpoint = match checkpoint {
+                    Some((end, capture)) => {
+                        let EncodedState { bytes, needed } = capture.encode();
+                        Checkpoint::new(end, bytes, needed)
+                    }
+                    None => Snapshot::load(dir)?.checkpoint,
+                };
+                let state_bytes = checkpoint.state.len() as u64;
                 let snapshot = Snapshot {
-                    checkpoint: checkpoint
-                        .map_or_else(|| Snapshot::load(dir).map(|s| s.checkpoint), Ok)?,
+                    checkpoint,
                     manifest: Manifest::clone(&manifest),
                     members,
                     local_metadata,
                 };
                 snapshot.save(dir)?;
-                Ok(Finished::Saved { flush, saved: Some(snapshot.summary(dir)?) })
+                Ok(Finished::Saved { flush, saved: Some((snapshot.summary(dir)?, state_bytes)) })
             }
             Self::Flush(flush) => {
                 flush.as_ref().map_or(Ok(()), Flush::run)?;
                 Ok(Finished::Saved { flush, saved: None })
             }
-            Self::Install { vote, snapshot, tier, view } => {
+            Self::Install { vote, snapshot, decode, tier, view } => {
+                let state_bytes = snapshot.checkpoint.state.len() as u64;
+                let state = decode(snapshot.checkpoint.state.clone())
+                    .map_err(|damage| Error::damaged(dir.path(), 0, damage))?;
                 vote.save(dir)?;
                 snapshot.save(dir)?;
                 tier.forget(&view);
                 view.reset(snapshot.checkpoint.end, snapshot.manifest.clone());
                 snapshot.remove_stale_segments(dir)?;
-                Ok(Finished::Installed(snapshot))
+                let saved = snapshot.summary(dir)?;
+                Ok(Finished::Installed { state, state_bytes, saved, members: snapshot.members })
+            }
+            Self::Discard(value) => {
+                drop(value);
+                Ok(Finished::Discarded)
             }
             Self::Tidy { tier, view, saved } => {
                 tier.tidy(&view, &saved);

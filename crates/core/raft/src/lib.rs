@@ -33,7 +33,7 @@ pub use driver::{Driver, Input, Output};
 pub use error::Error;
 pub use group::{Group, Intent};
 pub use job::{Done, Job};
-pub use machine::{Leader, Machine, Pending, Reply, SEGMENT_BYTES};
+pub use machine::{Capture, EncodedState, Leader, Machine, Pending, Reply, SEGMENT_BYTES};
 pub use message::{PeerMessage, Wire};
 pub use peers::{NodeId, Peers, Presence, ReplicaId, is_majority, node_of, replica_id};
 pub use shutdown::StopStatus;

@@ -20,13 +20,24 @@ const MIN_SEALED_OVERHEAD: u64 = 32 * 1024;
 
 /// A log's state, and its leader's handling of requests.
 ///
-/// What [`Self::snapshot`] returns must follow from the applied records alone: no clock, no
+/// What [`Self::capture`] returns must follow from the applied records alone: no clock, no
 /// hash map's order, and nothing that a leader has only proposed.
 pub trait Machine: Send + 'static {
     type Request: Send + 'static;
+    /// The replicated state, as [`Self::decode`] builds it from a snapshot.
+    type State: Send + 'static;
 
-    fn restore(&mut self, state: Bytes) -> Result<(), Damage>;
-    fn snapshot(&self) -> Bytes;
+    /// Runs off the driver, so it may take time in proportion to the state.
+    fn decode(bytes: Bytes) -> Result<Self::State, Damage>;
+    /// Swaps a state in, and returns the old one to be dropped off the driver.
+    fn restore(&mut self, state: Self::State) -> Self::State;
+    /// Decodes and restores in one step, for a machine that is not on a driver.
+    fn load(&mut self, bytes: Bytes) -> Result<(), Damage> {
+        self.restore(Self::decode(bytes)?);
+        Ok(())
+    }
+    /// The state as of the last applied record. This runs on the driver, so it must be cheap.
+    fn capture(&mut self) -> Capture;
     /// Applies a committed command. `now` is for the leader's own state.
     fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage>;
 
@@ -53,11 +64,7 @@ pub trait Machine: Send + 'static {
     fn retention(&self) -> Retention {
         Retention::default()
     }
-    /// The only offsets that will be read again, if it is not all of them.
-    fn needed(&self) -> Option<Offsets> {
-        None
-    }
-    /// How many offsets [`Self::needed`] leaves out, which is cheaper to know.
+    /// How many offsets [`EncodedState::needed`] would leave out.
     fn dead_messages(&self) -> u64 {
         0
     }
@@ -70,6 +77,26 @@ pub trait Machine: Send + 'static {
     }
     /// The log has gone idle: free what buffers are left.
     fn rest(&mut self) {}
+}
+
+/// A machine's state at one moment. A maintenance job encodes it, or drops it, off the driver.
+pub struct Capture(Box<dyn FnOnce() -> EncodedState + Send>);
+
+pub struct EncodedState {
+    /// What [`Machine::decode`] reads.
+    pub bytes: Bytes,
+    /// The only offsets that will be read again, if it is not all of them.
+    pub needed: Option<Offsets>,
+}
+
+impl Capture {
+    pub fn new(encode: impl FnOnce() -> EncodedState + Send + 'static) -> Self {
+        Self(Box::new(encode))
+    }
+
+    pub fn encode(self) -> EncodedState {
+        self.0()
+    }
 }
 
 /// A machine's means to append to its log.

@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
-use fairtail_log::{Kind, Millis, Record};
+use fairtail_log::{Kind, Millis, Position, Record};
 use fairtail_storage::Flush;
 use fairtail_tier::{
-    Archive, Archived, Checkpoint, Edit, LocalMetadata, LogView, Members, Retention, Rules, Saved,
+    Archive, Archived, Edit, LocalMetadata, LogView, Members, Retention, Rules, Saved,
 };
 
 use crate::job::Work;
-use crate::{Host, Machine};
+use crate::{Capture, Host, Machine};
 
 const FIRST_RETRY: Millis = 250;
 const MAX_BACKOFF: Millis = 5000;
@@ -44,7 +44,9 @@ pub(crate) struct Maintenance {
     swept_in: u64,
     /// States that wait for their segments to be uploaded: the oldest, so that a slow store
     /// still lets snapshots happen, and the newest, so that they catch up.
-    checkpoints: Vec<Checkpoint>,
+    checkpoints: Vec<(Position, Capture)>,
+    /// Captures that newer ones have replaced, to be dropped off the driver.
+    superseded: Vec<(Position, Capture)>,
     state_bytes: u64,
     bytes_since_checkpoint: u64,
     dead_at_checkpoint: u64,
@@ -85,6 +87,7 @@ impl Maintenance {
             retry_after: FIRST_RETRY,
             swept_in: FIRST_TERM,
             checkpoints: Vec::new(),
+            superseded: Vec::new(),
             state_bytes,
             bytes_since_checkpoint: 0,
             dead_at_checkpoint: machine.dead_messages(),
@@ -104,7 +107,7 @@ impl Maintenance {
         self.planned = self.host.tier.next_round(&self.view, &self.rules);
     }
 
-    pub(crate) fn applied(&mut self, record: &Record, machine: &impl Machine, now: Millis) {
+    pub(crate) fn applied(&mut self, record: &Record, machine: &mut impl Machine, now: Millis) {
         self.bytes_since_checkpoint += record.size();
         match record.kind {
             // Our own bookkeeping never starts the clock, so an idle log makes no requests.
@@ -129,7 +132,7 @@ impl Maintenance {
 
     /// A large state is captured less often, so that the cost follows the traffic, or the
     /// space that the snapshot frees.
-    fn checkpoint(&mut self, seal: &Record, machine: &impl Machine) {
+    fn checkpoint(&mut self, seal: &Record, machine: &mut impl Machine) {
         let dead = machine.dead_messages();
         let freed = || (dead - self.dead_at_checkpoint) * self.view.bytes_a_message();
         let is_costly = self.state_bytes > SMALL_STATE
@@ -137,11 +140,15 @@ impl Maintenance {
         if is_costly && machine.snapshot_needed_after() <= self.last_seal {
             return;
         }
-        let state = machine.snapshot();
-        (self.state_bytes, self.bytes_since_checkpoint, self.dead_at_checkpoint) =
-            (state.len() as u64, 0, dead);
-        self.checkpoints.truncate(1);
-        self.checkpoints.push(Checkpoint::new(seal.end(), state, machine.needed()));
+        (self.bytes_since_checkpoint, self.dead_at_checkpoint) = (0, dead);
+        if self.checkpoints.len() > 1 {
+            self.superseded.extend(self.checkpoints.pop());
+        }
+        self.checkpoints.push((seal.end(), machine.capture()));
+    }
+
+    pub(crate) fn take_superseded(&mut self) -> Option<Box<dyn Send>> {
+        (!self.superseded.is_empty()).then(|| Box::new(std::mem::take(&mut self.superseded)) as _)
     }
 
     /// When to seal the open segment though it is not full: to upload it, so that it can expire,
@@ -273,9 +280,10 @@ impl Maintenance {
         } else {
             let manifest = self.view.manifest();
             let stored = if self.has_store() { manifest.end_index() } else { u64::MAX };
-            let ready =
-                self.checkpoints.partition_point(|checkpoint| checkpoint.end.index <= stored);
-            let checkpoint = self.checkpoints.drain(..ready).next_back();
+            let ready = self.checkpoints.partition_point(|(end, _)| end.index <= stored);
+            let mut ready = self.checkpoints.drain(..ready);
+            let checkpoint = ready.next_back();
+            self.superseded.extend(ready);
             let frees_space = saved.manifest.version < manifest.shrunk_at()
                 || saved.manifest.end_index() < manifest.end_index().min(saved.end.index);
             if checkpoint.is_none() && !frees_space {
@@ -293,12 +301,13 @@ impl Maintenance {
         Some(work)
     }
 
-    pub(crate) fn job_done(&mut self, saved: Option<Saved>) {
+    pub(crate) fn job_done(&mut self, saved: Option<(Saved, u64)>) {
         self.is_job_running = false;
         if self.round == Round::AwaitingFlush {
             self.round = Round::Idle;
         }
-        if let Some(saved) = saved {
+        if let Some((saved, state_bytes)) = saved {
+            self.state_bytes = state_bytes;
             self.rules.saved = saved;
             self.needs_tidying = true;
         }
@@ -316,6 +325,8 @@ impl Maintenance {
     pub(crate) fn installed(&mut self, saved: Saved, state_bytes: u64, machine: &impl Machine) {
         let fresh = Self::new(self.host.clone(), self.view.clone(), saved, state_bytes, machine);
         let rules = Rules { is_last: self.rules.is_last, ..fresh.rules };
-        *self = Self { round: self.round, rules, ..fresh };
+        self.superseded.append(&mut self.checkpoints);
+        let superseded = std::mem::take(&mut self.superseded);
+        *self = Self { round: self.round, rules, superseded, ..fresh };
     }
 }

@@ -113,7 +113,7 @@ impl<M: Machine> Applied<M> {
             }
             Kind::Empty | Kind::Seal => {}
         }
-        self.maintenance.applied(record, &self.machine, now);
+        self.maintenance.applied(record, &mut self.machine, now);
         self.end = record.end();
         Ok(())
     }
@@ -132,8 +132,8 @@ impl<M: Machine> Group<M> {
         let base = snapshot.checkpoint.end;
         let is_blank = base.index == 0;
         if !is_blank {
-            let restored = machine.restore(snapshot.checkpoint.state.clone());
-            restored.map_err(|damage| Error::damaged(dir.path(), 0, damage))?;
+            let loaded = machine.load(snapshot.checkpoint.state.clone());
+            loaded.map_err(|damage| Error::damaged(dir.path(), 0, damage))?;
         }
         snapshot.remove_stale_segments(&dir)?;
         let sealed = sealed_segments(&dir, base)?;
@@ -153,6 +153,7 @@ impl<M: Machine> Group<M> {
             unapplied.push_back(record);
             while let Some(record) = unapplied.pop_front_if(|record| record.index <= committed) {
                 applied.apply(&record, now)?;
+                drop(applied.maintenance.take_superseded());
             }
             Ok(())
         })?;

@@ -13,8 +13,8 @@ use fairtail_queue::{
     Command, Id, Lease, MessageInfo, Queue, Receipt, SettingsChange, SettingsError, Source,
     TenantPurge, TenantReport, TenantStats, VisibilityError,
 };
-use fairtail_raft::{Error as LogError, Leader, Machine, Pending, Reply};
-use fairtail_tier::{LogView, Offsets};
+use fairtail_raft::{Capture, EncodedState, Error as LogError, Leader, Machine, Pending, Reply};
+use fairtail_tier::LogView;
 use prost::Message;
 
 use super::backlog::{Backlog, Fetched};
@@ -219,15 +219,20 @@ fn millis(seconds: u32) -> Millis {
 
 impl Machine for QueueMachine {
     type Request = Request;
+    type State = Queue;
 
-    fn restore(&mut self, state: Bytes) -> Result<(), Damage> {
-        self.queue = Queue::restore(&state)
-            .map_err(|_| Damage::Invalid("a queue's snapshot cannot be decoded"))?;
-        Ok(())
+    fn decode(bytes: Bytes) -> Result<Queue, Damage> {
+        Queue::restore(&bytes).map_err(|_| Damage::Invalid("a queue's snapshot cannot be decoded"))
     }
 
-    fn snapshot(&self) -> Bytes {
-        self.queue.snapshot().into()
+    fn restore(&mut self, queue: Queue) -> Queue {
+        std::mem::replace(&mut self.queue, queue)
+    }
+
+    fn capture(&mut self) -> Capture {
+        let bytes = self.queue.snapshot().into();
+        let state = EncodedState { bytes, needed: Some(self.queue.offsets()) };
+        Capture::new(|| state)
     }
 
     fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage> {
@@ -384,10 +389,6 @@ impl Machine for QueueMachine {
             self.queue.next_expiry(),
         ];
         timers.into_iter().flatten().min().filter(|_| !self.is_expiring)
-    }
-
-    fn needed(&self) -> Option<Offsets> {
-        Some(self.queue.offsets())
     }
 
     fn dead_messages(&self) -> u64 {

@@ -57,6 +57,8 @@ pub struct Group<M: Machine> {
     /// The last vote handed to the disk.
     vote: Vote,
     is_installing: bool,
+    /// What a snapshot has replaced, to be dropped off the driver.
+    replaced_state: Option<Box<dyn Send>>,
     rest_at: Option<Millis>,
 }
 
@@ -96,6 +98,7 @@ impl<M: Machine> Group<M> {
             syncs: Syncs::default(),
             vote,
             is_installing: false,
+            replaced_state: None,
             rest_at: None,
         }
     }
@@ -207,10 +210,13 @@ impl<M: Machine> Group<M> {
             Finished::Saved { flush, saved } => {
                 let log = &mut self.raft.mut_store().log;
                 flush.inspect(|flush| log.flushed(flush));
-                saved.as_ref().inspect(|saved| log.purge(saved.end));
+                saved.as_ref().inspect(|(saved, _)| log.purge(saved.end));
                 self.applied.maintenance.job_done(saved);
             }
-            Finished::Installed(snapshot) => self.installed(*snapshot)?,
+            Finished::Installed { state, state_bytes, saved, members } => {
+                self.installed(state, state_bytes, saved, members);
+            }
+            Finished::Discarded => {}
             Finished::Archived { term, outcome } => {
                 let term = self
                     .leader_state
@@ -280,6 +286,10 @@ impl<M: Machine> Group<M> {
         storage.is_snapshot_whole = maintenance.is_snapshot_whole();
         if let Some(work) = maintenance.start_job(members, || storage.log.flush(end.index)) {
             self.start(work, turn);
+        }
+        let garbage = [self.applied.maintenance.take_superseded(), self.replaced_state.take()];
+        for value in garbage.into_iter().flatten() {
+            self.start(Work::Discard(value), turn);
         }
     }
 

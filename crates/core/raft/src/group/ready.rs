@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use fairtail_log::{Kind, Millis, envelope};
 use fairtail_storage::{Error as LogError, Log};
-use fairtail_tier::{LocalMetadata, Snapshot};
+use fairtail_tier::{LocalMetadata, Members, Saved, Snapshot};
 use raft::SnapshotStatus;
 use raft::eraftpb::{EntryType, Message, MessageType};
 
 use super::Group;
 use crate::driver::Turn;
-use crate::job::Work;
+use crate::job::{AnyState, Work};
 use crate::message::Body;
 use crate::syncs::PendingSync;
 use crate::vote::Vote;
@@ -129,6 +129,7 @@ impl<M: Machine> Group<M> {
         let work = Work::Install {
             vote: self.next_vote(0),
             snapshot: Box::new(Snapshot { local_metadata, ..snapshot }),
+            decode: |bytes| Ok(Box::new(M::decode(bytes)?)),
             tier: self.host.tier.clone(),
             view: self.applied.view.clone(),
         };
@@ -137,23 +138,28 @@ impl<M: Machine> Group<M> {
         Ok(true)
     }
 
-    pub(super) fn installed(&mut self, snapshot: Snapshot) -> Result<(), LogError> {
-        let restored = self.applied.machine.restore(snapshot.checkpoint.state.clone());
-        restored.map_err(|damage| self.damaged(damage))?;
-        self.applied.end = snapshot.checkpoint.end;
-        let (saved, state_bytes) =
-            (snapshot.summary(self.log().dir())?, snapshot.checkpoint.state.len());
-        self.applied.maintenance.installed(saved, state_bytes as u64, &self.applied.machine);
-        self.applied.machine.members_changed(&snapshot.members);
-        self.applied.members = snapshot.members.clone();
+    pub(super) fn installed(
+        &mut self,
+        state: AnyState,
+        state_bytes: u64,
+        saved: Saved,
+        members: Members,
+    ) {
+        let state = state.downcast().expect("this machine decoded the state");
+        let old_state = self.applied.machine.restore(*state);
+        self.replaced_state = Some(Box::new(old_state));
+        let end = saved.end;
+        self.applied.end = end;
+        self.applied.maintenance.installed(saved, state_bytes, &self.applied.machine);
+        self.applied.machine.members_changed(&members);
+        self.applied.members = members.clone();
         let storage = self.raft.mut_store();
-        storage.log = Log::empty(storage.log.dir().clone(), snapshot.checkpoint.end);
+        storage.log = Log::empty(storage.log.dir().clone(), end);
         storage.unapplied.clear();
-        storage.members = snapshot.members;
+        storage.members = members;
         // Raft looks for unapplied entries from here, and those before the snapshot are gone.
-        self.raft.raft.raft_log.applied = snapshot.checkpoint.end.index;
+        self.raft.raft.raft_log.applied = end.index;
         self.is_installing = false;
-        Ok(())
     }
 }
 

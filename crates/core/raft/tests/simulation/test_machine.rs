@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
-use fairtail_raft::{Error, Leader, Machine, NodeId, Pending};
+use fairtail_raft::{Capture, EncodedState, Error, Leader, Machine, NodeId, Pending};
 use fairtail_tier::{Offsets, Retention};
 use parking_lot::Mutex;
 
@@ -67,19 +67,34 @@ impl TestMachine {
             journal,
         }
     }
+
+    pub(crate) fn snapshot(&self) -> Bytes {
+        [self.hash.to_be_bytes(), self.messages.to_be_bytes()].concat().into()
+    }
+
+    pub(crate) fn needed(&self) -> Option<Offsets> {
+        let is_needed = |offset: &u64| offset % 70 == 30 || offset + 20 >= self.messages;
+        self.shape.is_queue.then(|| (0..self.messages).filter(is_needed).collect())
+    }
 }
 
 impl Machine for TestMachine {
     type Request = (u64, Outcomes);
+    /// The hash, and the number of messages.
+    type State = (u64, u64);
 
-    fn restore(&mut self, mut state: Bytes) -> Result<(), Damage> {
-        (self.hash, self.messages) = (state.get_u64(), state.get_u64());
-        self.restores += 1;
-        Ok(())
+    fn decode(mut bytes: Bytes) -> Result<Self::State, Damage> {
+        Ok((bytes.get_u64(), bytes.get_u64()))
     }
 
-    fn snapshot(&self) -> Bytes {
-        [self.hash.to_be_bytes(), self.messages.to_be_bytes()].concat().into()
+    fn restore(&mut self, (hash, messages): Self::State) -> Self::State {
+        self.restores += 1;
+        (std::mem::replace(&mut self.hash, hash), std::mem::replace(&mut self.messages, messages))
+    }
+
+    fn capture(&mut self) -> Capture {
+        let state = EncodedState { bytes: self.snapshot(), needed: self.needed() };
+        Capture::new(|| state)
     }
 
     fn apply(&mut self, record: &Record, _: Millis) -> Result<(), Damage> {
@@ -118,11 +133,6 @@ impl Machine for TestMachine {
 
     fn retention(&self) -> Retention {
         self.shape.retention
-    }
-
-    fn needed(&self) -> Option<Offsets> {
-        let is_needed = |offset: &u64| offset % 70 == 30 || offset + 20 >= self.messages;
-        self.shape.is_queue.then(|| (0..self.messages).filter(is_needed).collect())
     }
 
     fn dead_messages(&self) -> u64 {
