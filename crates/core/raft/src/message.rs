@@ -69,7 +69,7 @@ impl PeerMessage {
         node_of(self.to)
     }
 
-    /// Appends and snapshots keep their order, on a connection of their own.
+    /// An append or a snapshot. Each log's keep their order, and the network may drop them.
     pub fn is_bulk(&self) -> bool {
         use MessageType::{MsgAppend, MsgSnapshot};
         matches!(&self.body, Body::Raft(raft) if matches!(raft.msg_type, MsgAppend | MsgSnapshot))
@@ -99,7 +99,10 @@ impl PeerMessage {
     }
 
     pub fn decode(bytes: Bytes) -> Result<(LogId, Self), Damage> {
-        let wire = Wire::decode(bytes)?;
+        Self::from_wire(Wire::decode(bytes)?)
+    }
+
+    pub fn from_wire(wire: Wire) -> Result<(LogId, Self), Damage> {
         let Wire { log, from, to, term, index, .. } = wire;
         let body = match wire.kind {
             QUIESCE => Body::Quiesce(wire.into_raft(MessageType::MsgHeartbeat)?),

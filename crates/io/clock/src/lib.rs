@@ -4,11 +4,15 @@
 //! that passes. Setting a system's clock therefore ages nothing. Clients never see it: the
 //! catalogue's `ClockSteps` turn it into timestamps.
 
+mod backoff;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use fairtail_log::Millis;
+
+pub use backoff::Backoff;
 
 /// Its clones are the same clock.
 #[derive(Debug, Clone)]
