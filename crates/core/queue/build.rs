@@ -1,6 +1,9 @@
 fn main() {
     fairtail_protogen::Package::new("queue")
         .boxed(&["Command.purge", "Command.change", "Sends.fingerprint"])
+        .boxed(&["Request.operation.configure", "Request.operation.preview_configure"])
+        .boxed(&["Response.outcome.description", "Response.outcome.tenant_stats"])
+        .boxed(&["Response.outcome.tenant_report"])
         .vec(&["SavedOffsets.bitmap"])
         .derive("Eq", &["Settings", "SettingsChange"])
         .derive("PartialOrd, Ord", &["Aged"])

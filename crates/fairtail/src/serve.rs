@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fairtail_broker::users::{Exposure, User};
 use fairtail_broker::{
-    Broker, ClientMemory, Durability, Limits, Options, StartError, Store, cluster,
+    Broker, ClientMemory, Durability, Limits, NodeOptions, Options, StartError, Store, cluster,
 };
 use fairtail_sqs::Definition;
 use rustix::fs::Mode;
@@ -85,7 +85,7 @@ async fn serve(
     };
     let prepare = async {
         declare_users(flags.users.as_deref(), &broker).await;
-        if !broker.has_users() {
+        if !broker.auth.has_users() {
             check_without_users(flags)?;
         }
         declare(&flags.queues, &broker).await
@@ -135,7 +135,7 @@ async fn serve(
 
 async fn declare_users(file: Option<&[User]>, broker: &Arc<Broker>) {
     loop {
-        match broker.declare_users(file).await {
+        match broker.users.declare(file).await {
             Ok(names) if names.is_empty() => return,
             Ok(names) => {
                 return tracing::warn!(
@@ -170,8 +170,7 @@ fn options(
     open_files: usize,
 ) -> Result<Options, String> {
     let flags::Limits { max_logs, max_tenants, max_in_flight, .. } = flags.limits;
-    Ok(Options {
-        virtual_hosts: flags.virtual_hosts.clone(),
+    let node = NodeOptions {
         data_dir: flags.data_dir.clone(),
         store,
         cluster,
@@ -185,16 +184,17 @@ fn options(
             flags::Durability::Fsync => Durability::Fsync,
             flags::Durability::Os => Durability::Os,
         },
-        exposure: match exposed_port(flags) {
-            None => Exposure::Loopback,
-            Some(_) if flags.insecure => Exposure::Insecure,
-            Some(_) => Exposure::Network,
-        },
         limits: Limits {
             logs: max_logs,
             tenants: max_tenants,
             in_flight: max_in_flight,
             open_files,
         },
-    })
+    };
+    let exposure = match exposed_port(flags) {
+        None => Exposure::Loopback,
+        Some(_) if flags.insecure => Exposure::Insecure,
+        Some(_) => Exposure::Network,
+    };
+    Ok(Options { node, exposure, virtual_hosts: flags.virtual_hosts.clone() })
 }

@@ -20,8 +20,8 @@ impl<T> Default for Inbox<T> {
 }
 
 impl<T> Inbox<T> {
-    pub(crate) fn push(&self, item: T) {
-        self.items.lock().push_back(item);
+    pub(crate) fn push<I: Into<T>>(&self, item: I) {
+        self.items.lock().push_back(item.into());
         self.arrived.notify_one();
     }
 

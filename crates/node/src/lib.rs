@@ -1,6 +1,49 @@
-//! Runs the core on threads, and carries out its effects.
+//! One node of a cluster. It runs the core's state machines on threads and carries out their
+//! effects, routes calls to leaders, and keeps its replicas in step with the catalogue.
+//!
+//! Its parts, from the bottom up: a pool of drivers for each kind of log, the [`Router`], the
+//! [`ReplicaManager`], and the background services. [`Node`] starts and owns them all.
 
+pub mod catalogue;
+pub mod cluster;
+pub mod consumers;
+mod data_dir;
+mod fence;
 mod inbox;
+mod keyring;
+mod local;
+mod node;
+mod options;
 mod pool;
+pub mod queue;
+mod random;
+mod rationed_disk;
+mod registry;
+mod repair;
+mod replicas;
+mod router;
+mod secrets_key;
+mod service;
+mod shutdown;
+mod space;
+mod start_error;
+mod startup;
+pub mod stats;
+pub mod stream;
+mod timekeeper;
+mod uptime;
+mod watermarks;
 
-pub use pool::{Notice, Pool, Replica, Workers};
+pub use keyring::Keyring;
+pub use node::Node;
+pub use options::{ClusterOptions, Limits, Options};
+pub use pool::Replica;
+pub use random::{random_bytes, random_u64};
+pub use registry::LogHandle;
+pub use repair::{Scrub, Scrubber};
+pub use replicas::ReplicaManager;
+pub use router::{Router, unexpected_outcome};
+pub use secrets_key::SecretsKey;
+pub use shutdown::StopError;
+pub use start_error::StartError;
+pub use watermarks::describe_damage;

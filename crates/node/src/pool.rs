@@ -1,22 +1,30 @@
 //! Runs drivers on threads, their disk work on other threads, and their archiving on Tokio.
 
 use std::collections::VecDeque;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use fairtail_clock::Clock;
 use fairtail_histogram::Histogram;
 use fairtail_log::LogId;
+use fairtail_machine::{Effect, Failure, Machine, NodeId, ReplicaError, Reply, RequestId};
+use fairtail_metadata::LogKind;
+use fairtail_raft::{
+    Done, Driver, DriverStats, Group, Host, Input, Intent, LogStats, Output, PeerMessage, Peers,
+    ReplicaId, StopStatus,
+};
+use fairtail_rpc::{Inlet, Network};
 use fairtail_tier::{LogView, Tier};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
+use crate::catalogue::Catalogue;
 use crate::inbox::Inbox;
-use fairtail_clock::Clock;
-use fairtail_raft::{
-    Done, Driver, DriverStats, Error, Group, Host, Input, Intent, LogStats, Machine, NodeId,
-    Output, PeerMessage, Peers, ReplicaId, Reply, StopStatus,
-};
-use fairtail_rpc::{Inlet, Network};
+use crate::random::random_u64;
 
 /// How many logs sync at once. File systems merge concurrent syncs into one journal commit.
 const SYNC_THREADS: usize = 8;
@@ -28,7 +36,7 @@ const MIN_REQUEST_BYTES: usize = 512;
 type Task = Box<dyn FnOnce() + Send>;
 
 /// What the node must act on. A log tells of each once, until it is opened or placed again.
-pub enum Notice {
+pub(crate) enum Notice {
     Stopped { log: LogId, is_shortage: bool },
     Settled { log: LogId, placement: u64 },
 }
@@ -45,7 +53,7 @@ pub struct Replica {
 /// The node's one scheduler of disk work. Snapshots and eviction have their own threads, so
 /// that they never hold up a sync that a client waits for.
 #[derive(Clone)]
-pub struct Workers {
+pub(crate) struct Workers {
     syncs: Arc<Inbox<Task>>,
     maintenance: Arc<Inbox<Task>>,
     sync_times: Arc<Mutex<Histogram>>,
@@ -55,7 +63,7 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn start(
+    pub(crate) fn start(
         runtime: tokio::runtime::Handle,
         network: Arc<Network>,
         notices: mpsc::UnboundedSender<Notice>,
@@ -93,45 +101,131 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
     std::thread::Builder::new().name(name.into()).spawn(guarded).expect("a thread can start");
 }
 
+/// Which pool of drivers has a log. Nodes name a pool to each other by its number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PoolKind {
+    Catalogue = 0,
+    Queue = 1,
+    Stream = 2,
+}
+
+impl From<LogKind> for PoolKind {
+    fn from(kind: LogKind) -> Self {
+        match kind {
+            LogKind::Queue => Self::Queue,
+            LogKind::Stream => Self::Stream,
+        }
+    }
+}
+
+pub(crate) struct PoolConfig {
+    pub kind: PoolKind,
+    pub drivers: usize,
+    pub host: Arc<Host>,
+    pub clock: Clock,
+    pub catalogue: Catalogue,
+}
+
+/// Carries out a machine's task. It runs on a driver's thread, and must not wait.
+type StartTask<M> = Arc<dyn Fn(LogId, <M as Machine>::Task) + Send + Sync>;
+type ReplyResult<M> = Result<Reply<<M as Machine>::Response>, Failure>;
+
 /// The drivers of one kind of log.
-pub struct Pool<M: Machine> {
+pub(crate) struct Pool<M: Machine> {
     host: Arc<Host>,
     clock: Clock,
     drivers: Vec<Handle<M>>,
+    start_task: StartTask<M>,
     sync_times: Arc<Mutex<Histogram>>,
     notices: mpsc::UnboundedSender<Notice>,
 }
 
 struct Handle<M: Machine> {
-    inbox: Arc<Inbox<Input<M>>>,
+    inbox: Arc<Inbox<Message<M>>>,
     budget: Arc<Semaphore>,
+    last_request: AtomicU64,
+}
+
+/// What a driver's thread is sent.
+struct Message<M: Machine> {
+    input: Input<M>,
+    /// Set with a request.
+    caller: Option<(RequestId, Caller<M>)>,
+}
+
+impl<M: Machine> From<Input<M>> for Message<M> {
+    fn from(input: Input<M>) -> Self {
+        Self { input, caller: None }
+    }
+}
+
+/// Where a reply goes. Until then its request counts against the driver's budget.
+struct Caller<M: Machine> {
+    reply: oneshot::Sender<ReplyResult<M>>,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+/// The response to a request that has been submitted. Dropping it does not cancel the request.
+pub(crate) struct Ticket<M: Machine> {
+    id: RequestId,
+    reply: oneshot::Receiver<ReplyResult<M>>,
+}
+
+impl<M: Machine> Ticket<M> {
+    pub(crate) fn id(&self) -> RequestId {
+        self.id
+    }
+}
+
+impl<M: Machine> Future for Ticket<M> {
+    type Output = Result<M::Response, Failure>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.reply)
+            .poll(context)
+            .map(|reply| reply.map_err(|_| ReplicaError::Interrupted)?.map(Reply::into_response))
+    }
 }
 
 impl<M: Machine> Pool<M> {
-    /// Starts one driver for each seed. `number` names this kind of log to other nodes.
-    pub fn start(
-        name: &str,
-        number: u8,
-        host: Arc<Host>,
-        clock: Clock,
+    pub(crate) fn start(
+        PoolConfig { kind, drivers, host, clock, catalogue }: PoolConfig,
         workers: &Workers,
-        seeds: &[u64],
+        start_task: impl Fn(LogId, M::Task) + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let start = |&seed| {
+        let start_task: StartTask<M> = Arc::new(start_task);
+        let name = match kind {
+            PoolKind::Catalogue => "catalogue",
+            PoolKind::Queue => "queues",
+            PoolKind::Stream => "streams",
+        };
+        let start_driver = |_| {
+            let catalogue = catalogue.clone();
+            let find_queue = Box::new(move |name: &str| catalogue.find(LogKind::Queue, name));
             let inbox = Arc::new(Inbox::default());
-            let (own, tier, workers) = (inbox.clone(), host.tier.clone(), workers.clone());
-            let clock = clock.clone();
-            spawn(name, move || drive(Driver::new(seed), number, &clock, &own, &tier, &workers));
-            Handle { inbox, budget: Arc::new(Semaphore::new(REQUEST_BUDGET)) }
+            let thread = DriverThread {
+                driver: Driver::new(random_u64(), find_queue),
+                callers: HashMap::default(),
+                kind,
+                clock: clock.clone(),
+                inbox: inbox.clone(),
+                tier: host.tier.clone(),
+                workers: workers.clone(),
+                start_task: start_task.clone(),
+            };
+            spawn(name, move || thread.run());
+            let budget = Arc::new(Semaphore::new(REQUEST_BUDGET));
+            Handle { inbox, budget, last_request: AtomicU64::new(0) }
         };
         let pool = Arc::new(Self {
-            drivers: seeds.iter().map(start).collect(),
+            drivers: (0..drivers).map(start_driver).collect(),
             clock,
             host,
+            start_task,
             sync_times: workers.sync_times.clone(),
             notices: workers.notices.clone(),
         });
-        workers.network.attach(number, pool.clone());
+        workers.network.attach(kind as u8, pool.clone());
         pool
     }
 
@@ -141,11 +235,17 @@ impl<M: Machine> Pool<M> {
 
     /// Recovers a log and hands it to its driver. This blocks. If it fails, requests to the
     /// log are refused with the cause, and the node gets a [`Notice`].
-    pub fn open(&self, log: LogId, machine: M) -> Result<Replica, Error> {
-        let group = Group::open(self.host.clone(), log, machine, self.clock.now());
+    pub(crate) fn open(&self, log: LogId, machine: M) -> Result<Replica, ReplicaError> {
+        let mut group = Group::open(self.host.clone(), log, machine, self.clock.now());
+        // The caller may rely on what the replay has published.
+        for effect in group.iter_mut().flat_map(Group::drain_effects) {
+            if let Effect::Task(task) = effect {
+                (self.start_task)(log, task);
+            }
+        }
         let is_shortage = group.as_ref().err().map(fairtail_storage::Error::is_shortage);
-        let group = group.map_err(|error| Error::Stopped(error.to_string().into()));
-        let replica = group.as_ref().map_err(Error::clone).map(|group| Replica {
+        let group = group.map_err(|error| ReplicaError::Stopped(error.to_string().into()));
+        let replica = group.as_ref().map_err(ReplicaError::clone).map(|group| Replica {
             id: group.replica(),
             view: group.view().clone(),
             leader: group.watch_leader(),
@@ -157,43 +257,62 @@ impl<M: Machine> Pool<M> {
         replica
     }
 
-    pub fn intend(&self, log: LogId, intent: Intent) {
+    pub(crate) fn intend(&self, log: LogId, intent: Intent) {
         self.driver(log).inbox.push(Input::Intend(log, Box::new(intent)));
     }
 
     /// Waits until the log's driver has room for a request of this size.
-    pub async fn admit(&self, log: LogId, bytes: usize) -> OwnedSemaphorePermit {
+    pub(crate) async fn admit(&self, log: LogId, bytes: usize) -> OwnedSemaphorePermit {
         let bytes = bytes.clamp(MIN_REQUEST_BYTES, REQUEST_BUDGET) as u32;
         let permit = self.driver(log).budget.clone().acquire_many_owned(bytes).await;
         permit.expect("the semaphore is never closed")
     }
 
-    /// Sends a request that carries a permit from [`Self::admit`], or follows from one that did.
-    pub fn submit(&self, log: LogId, request: M::Request) {
-        self.driver(log).inbox.push(Input::Request(log, request));
+    /// Queues a request. `permit` is from [`Self::admit`], unless something else bounds the request.
+    pub(crate) fn submit(
+        &self,
+        log: LogId,
+        request: M::Request,
+        permit: Option<OwnedSemaphorePermit>,
+    ) -> Ticket<M> {
+        let driver = self.driver(log);
+        let id = RequestId(driver.last_request.fetch_add(1, Relaxed));
+        let (sender, reply) = oneshot::channel();
+        let caller = Some((id, Caller { reply: sender, _permit: permit }));
+        driver.inbox.push(Message { input: Input::Request(log, id, request), caller });
+        Ticket { id, reply }
     }
 
-    /// Sends a request of about `bytes` and waits for its answer.
-    pub async fn ask<T>(
+    /// Sends a request of about `bytes` and waits for its response.
+    pub(crate) async fn ask(
         &self,
         log: LogId,
         bytes: usize,
-        request: impl FnOnce(Reply<T>) -> M::Request,
-    ) -> Result<T, Error> {
-        let (reply, answer) = Reply::new(Some(self.admit(log, bytes).await));
-        self.submit(log, request(reply));
-        answer.await
+        request: M::Request,
+    ) -> Result<M::Response, Failure> {
+        let permit = self.admit(log, bytes).await;
+        self.submit(log, request, Some(permit)).await
+    }
+
+    /// Has a request that is waiting answered at once.
+    pub(crate) fn cancel(&self, log: LogId, id: RequestId) {
+        self.driver(log).inbox.push(Input::Cancel(log, id));
+    }
+
+    /// Gives a machine the outcome of its task.
+    pub(crate) fn notify(&self, log: LogId, event: M::Event) {
+        self.driver(log).inbox.push(Input::Event(log, event));
     }
 
     /// The result ends when the driver has let the log go and nothing is using its files.
-    pub fn remove(&self, log: LogId) -> oneshot::Receiver<()> {
+    pub(crate) fn remove(&self, log: LogId) -> oneshot::Receiver<()> {
         let (on_removed, removed) = oneshot::channel();
         self.driver(log).inbox.push(Input::Remove(log, on_removed));
         removed
     }
 
     /// Has each driver `look` at its logs. That holds up their requests, so it must be quick.
-    pub async fn stats<T: Send + 'static>(
+    pub(crate) async fn stats<T: Send + 'static>(
         &self,
         look: impl Fn(LogStats<'_, M>) -> T + Clone + Send + 'static,
     ) -> DriverStats<T> {
@@ -212,12 +331,12 @@ impl<M: Machine> Pool<M> {
     }
 
     /// Of the syncs that clients wait for, in all the pools that share this one's workers.
-    pub fn sync_times(&self) -> Histogram {
+    pub(crate) fn sync_times(&self) -> Histogram {
         self.sync_times.lock().clone()
     }
 
     /// Has every tail uploaded and synced. Each driver reports how that stands.
-    pub fn stop(&self) -> Vec<watch::Receiver<StopStatus>> {
+    pub(crate) fn stop(&self) -> Vec<watch::Receiver<StopStatus>> {
         let stop = |driver: &Handle<M>| {
             let (report, status) = watch::channel(StopStatus::default());
             driver.inbox.push(Input::Stop(report));
@@ -227,7 +346,7 @@ impl<M: Machine> Pool<M> {
     }
 
     /// Has a stop go on to its last syncs, whatever is not uploaded yet.
-    pub fn abandon_uploads(&self) {
+    pub(crate) fn abandon_uploads(&self) {
         self.drivers.iter().for_each(|driver| driver.inbox.push(Input::AbandonUploads));
     }
 }
@@ -242,29 +361,43 @@ impl<M: Machine> Inlet for Pool<M> {
     }
 }
 
-fn drive<M: Machine>(
-    mut driver: Driver<M>,
-    number: u8,
-    clock: &Clock,
-    inbox: &Arc<Inbox<Input<M>>>,
-    tier: &Arc<Tier>,
-    workers: &Workers,
-) {
-    let mut inputs = VecDeque::new();
-    loop {
-        let until = |at: u64| Duration::from_millis(at.saturating_sub(clock.now()));
-        inbox.take_all(&mut inputs, driver.deadline().map(until));
-        let now = clock.now();
-        for input in inputs.drain(..) {
-            driver.handle(input, now);
+/// A driver, and what its thread needs to carry out its outputs and effects.
+struct DriverThread<M: Machine> {
+    driver: Driver<M>,
+    callers: HashMap<RequestId, Caller<M>>,
+    kind: PoolKind,
+    clock: Clock,
+    inbox: Arc<Inbox<Message<M>>>,
+    tier: Arc<Tier>,
+    workers: Workers,
+    start_task: StartTask<M>,
+}
+
+impl<M: Machine> DriverThread<M> {
+    fn run(mut self) {
+        let mut messages = VecDeque::new();
+        loop {
+            let until = |at: u64| Duration::from_millis(at.saturating_sub(self.clock.now()));
+            self.inbox.take_all(&mut messages, self.driver.deadline().map(until));
+            let now = self.clock.now();
+            for Message { input, caller } in messages.drain(..) {
+                self.callers.extend(caller);
+                self.driver.handle(input, now);
+            }
+            self.advance(now);
+            self.carry_out_effects();
         }
+    }
+
+    fn advance(&mut self, now: u64) {
+        let Self { driver, kind, inbox, tier, workers, .. } = self;
         for output in driver.advance(now) {
             match output {
                 Output::Run(log, job) => {
                     let inbox = inbox.clone();
                     let lane = if job.is_urgent() { &workers.syncs } else { &workers.maintenance };
                     let times = job.is_urgent().then(|| workers.sync_times.clone());
-                    lane.push(Box::new(move || {
+                    lane.push::<Task>(Box::new(move || {
                         let began = Instant::now();
                         let done = job.run();
                         if let Some(times) = times {
@@ -283,12 +416,27 @@ fn drive<M: Machine>(
                         ));
                     });
                 }
-                Output::Send(log, message) => workers.network.send(number, log, message),
+                Output::Send(log, message) => workers.network.send(*kind as u8, log, message),
                 Output::Stopped { log, is_shortage } => {
                     let _ = workers.notices.send(Notice::Stopped { log, is_shortage });
                 }
                 Output::Settled(log, placement) => {
                     let _ = workers.notices.send(Notice::Settled { log, placement });
+                }
+            }
+        }
+    }
+
+    fn carry_out_effects(&mut self) {
+        for (log, effect) in self.driver.drain_effects() {
+            match effect {
+                Effect::Reply(id, reply) => {
+                    let caller = self.callers.remove(&id).expect("a request is answered once");
+                    let _ = caller.reply.send(reply);
+                }
+                Effect::Task(task) => (self.start_task)(log, task),
+                Effect::Drop(garbage) => {
+                    self.workers.maintenance.push::<Task>(Box::new(|| drop(garbage)));
                 }
             }
         }

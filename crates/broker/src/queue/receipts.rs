@@ -1,12 +1,10 @@
-//! Receipt handles. One is signed for one log and generation, so it cannot be forged or used on another queue,
-//! and it is recognised after its message is gone, after a restart, and on any node.
+//! Receipt handles. A handle is signed for one log and generation, so it cannot be forged or used on
+//! another queue. It is recognised after its message is gone, after a restart, and on any node.
 //!
 //! ```text
 //! base64url of: version u8 | offset u64 | tenant u64 | attempt u32 | received u64 |
 //!               the tenant's name | 16 of HMAC
 //! ```
-
-use std::sync::OnceLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -21,20 +19,18 @@ const FIXED_BYTES: usize = 29;
 const SIGNATURE_BYTES: usize = 16;
 const HANDLE_BYTES: usize = FIXED_BYTES + 128 + SIGNATURE_BYTES;
 
-/// A node that joins learns the key with the catalogue.
-#[derive(Default)]
-pub(crate) struct Receipts(OnceLock<Hmac<Sha256>>);
+pub(crate) struct Receipts(Hmac<Sha256>);
 
 impl Receipts {
-    /// After a restore, an offset that was lost can name another message. So no earlier handle works.
-    pub(crate) fn set_key(&self, secret: &[u8], generation: u32) {
+    /// After a restore, an offset that was lost can name another message. So the generation is part
+    /// of the key, and no earlier handle works.
+    pub(crate) fn new(secret: &[u8], generation: u32) -> Self {
         let keyed = Hmac::<Sha256>::new_from_slice(secret).expect("HMAC takes a key of any length");
-        let _ = self.0.set(keyed.chain_update(generation.to_be_bytes()));
+        Self(keyed.chain_update(generation.to_be_bytes()))
     }
 
     fn mac(&self, log: LogId, signed: &[u8]) -> Hmac<Sha256> {
-        let keyed = self.0.get().expect("a node serves no queue before it has the key");
-        keyed.clone().chain_update(log.0.to_be_bytes()).chain_update(signed)
+        self.0.clone().chain_update(log.0.to_be_bytes()).chain_update(signed)
     }
 
     pub(crate) fn sign(&self, log: LogId, receipt: Receipt, tenant: &str) -> String {
@@ -71,15 +67,9 @@ impl Receipts {
 mod tests {
     use super::*;
 
-    fn keyed(secret: &[u8], generation: u32) -> Receipts {
-        let receipts = Receipts::default();
-        receipts.set_key(secret, generation);
-        receipts
-    }
-
     #[test]
     fn a_handle_works_only_unchanged_and_on_its_own_log() {
-        let receipts = keyed(b"secret", 0);
+        let receipts = Receipts::new(b"secret", 0);
         let message = MessageKey { offset: 9, tenant: 4 };
         let receipt = Receipt { message, attempt: 2, received: 77 };
         let handle = receipts.sign(LogId(1), receipt, "acme");
@@ -89,8 +79,8 @@ mod tests {
         assert_eq!(receipts.verify(LogId(1), &longest, None), Some(receipt));
         assert_eq!(receipts.verify(LogId(1), &handle, None), Some(receipt));
         assert_eq!(receipts.verify(LogId(2), &handle, None), None);
-        assert_eq!(keyed(b"another", 0).verify(LogId(1), &handle, None), None);
-        assert_eq!(keyed(b"secret", 1).verify(LogId(1), &handle, None), None);
+        assert_eq!(Receipts::new(b"another", 0).verify(LogId(1), &handle, None), None);
+        assert_eq!(Receipts::new(b"secret", 1).verify(LogId(1), &handle, None), None);
         assert_eq!(receipts.verify(LogId(1), &format!("{handle}AAAA"), None), None);
         for at in 0..handle.len() {
             assert_eq!(receipts.verify(LogId(1), &handle[..at], None), None);
@@ -102,7 +92,7 @@ mod tests {
 
     #[test]
     fn no_other_text_is_a_handle() {
-        let (receipts, mut rng) = (keyed(b"secret", 0), fastrand::Rng::with_seed(1));
+        let (receipts, mut rng) = (Receipts::new(b"secret", 0), fastrand::Rng::with_seed(1));
         for _ in 0..20_000 {
             let bytes: Vec<u8> = (0..rng.usize(..2 * HANDLE_BYTES)).map(|_| rng.u8(..)).collect();
             let mut text = URL_SAFE_NO_PAD.encode(bytes);

@@ -1,16 +1,16 @@
 //! Reads a stream in order: from this node's replica, or through another node while it has none.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 
 use fairtail_log::{FilterQuery, Record};
+use fairtail_machine::Error;
+use fairtail_node::consumers::{PositionGauge, Registration};
+use fairtail_node::stream::{self, FETCH_BYTES, FetchError};
+use fairtail_node::{LogHandle, Router};
 use fairtail_tier::{Cursor, Error as TierError};
 
-use super::Stream;
-use super::calls::{FETCH_BYTES, Fetch};
-use super::consumers::{Bookmark, Enrolment};
 use super::split::{fits, split};
-use crate::Error;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -25,31 +25,38 @@ pub enum ReadError {
 
 /// Yields the records that hold messages and match its filter, with no gap and no repeat.
 pub struct Reader {
-    stream: Stream,
+    router: Arc<Router>,
+    log: Arc<LogHandle>,
     filter_query: Option<FilterQuery>,
     /// The offset after what has been taken, or is in `fetched`.
     next_offset: u64,
     /// For a reader with no filter, on a node with a replica.
     cursor: Option<Cursor>,
-    /// These come before what the cursor has.
+    /// These records come before what the cursor has.
     fetched: VecDeque<Record>,
     max_chunk_bytes: usize,
     /// Where it started or last rested, which may be within a record. Pieces before it are dropped.
     start: u64,
-    bookmark: Option<Bookmark>,
+    gauge: Option<PositionGauge>,
 }
 
 impl Reader {
-    pub(super) fn new(stream: Stream, next_offset: u64, filter_query: Option<FilterQuery>) -> Self {
+    pub(super) fn new(
+        router: Arc<Router>,
+        log: Arc<LogHandle>,
+        next_offset: u64,
+        filter_query: Option<FilterQuery>,
+    ) -> Self {
         Self {
-            stream,
+            router,
+            log,
             filter_query,
             next_offset,
             cursor: None,
             fetched: VecDeque::new(),
             max_chunk_bytes: usize::MAX,
             start: next_offset,
-            bookmark: None,
+            gauge: None,
         }
     }
 
@@ -59,38 +66,38 @@ impl Reader {
     }
 
     /// From now on, the subscription is shown to be where this reader is.
-    pub fn read_for(&mut self, enrolment: &Enrolment) {
-        self.bookmark = Some(enrolment.bookmark());
-        self.move_bookmark();
+    pub fn read_for(&mut self, registration: &Registration) {
+        self.gauge = Some(registration.gauge());
+        self.report_position();
     }
 
     /// The first offset that has been neither taken nor filtered out.
-    fn place(&self) -> u64 {
+    fn position(&self) -> u64 {
         self.fetched.front().map_or(self.next_offset, |next| next.first_offset)
     }
 
-    fn move_bookmark(&self) {
-        if let Some(bookmark) = &self.bookmark {
-            bookmark.set(self.place());
+    fn report_position(&self) {
+        if let Some(gauge) = &self.gauge {
+            gauge.set(self.position());
         }
     }
 
     /// Waits until there are records to take, and returns the size of those that
     /// [`Self::take`] would give.
-    pub async fn fill(&mut self, most: usize) -> Result<u64, ReadError> {
+    pub async fn fill(&mut self, limit: usize) -> Result<u64, ReadError> {
         while self.fetched.is_empty() {
-            let Stream { broker, log } = &self.stream;
+            let log = &self.log;
             if log.deleted.is_cancelled() {
                 return Err(ReadError::Deleted);
             }
-            let tier = &broker.host.tier;
+            let tier = self.router.tier();
             let view =
                 || log.replica().map(|replica| replica.view).filter(|view| !view.is_closed());
             if self.cursor.is_none() && self.filter_query.is_none() {
                 self.cursor = view().map(|view| Cursor::new(tier.clone(), view, self.next_offset));
             }
             let error = if let Some(cursor) = &mut self.cursor {
-                match cursor.fill(most).await {
+                match cursor.fill(limit).await {
                     Ok(bytes) => return Ok(bytes),
                     Err(error) => error,
                 }
@@ -100,8 +107,9 @@ impl Reader {
                     .await
                 {
                     Ok((records, next_offset)) => {
-                        (self.fetched, self.next_offset) = (records.into(), next_offset);
-                        self.move_bookmark();
+                        self.fetched = records.into();
+                        self.next_offset = next_offset;
+                        self.report_position();
                         // A long stretch with no match may never wait for anything.
                         tokio::task::consume_budget().await;
                         continue;
@@ -118,34 +126,31 @@ impl Reader {
                 error => return Err(ReadError::Unreadable(error.to_string())),
             }
         }
-        Ok(self.fetched.iter().take(most).map(Record::size).sum())
+        Ok(self.fetched.iter().take(limit).map(Record::size).sum())
     }
 
     async fn fetch(&mut self) -> Result<(), ReadError> {
-        let Stream { broker, log } = &self.stream;
-        let fetch = Fetch { offset: self.next_offset, filter_query: self.filter_query.clone() };
-        let fetched = broker.call(log, fetch).await.map_err(|error| match error {
-            Error::NotFound => ReadError::Deleted,
-            error => ReadError::Passing(error.to_string()),
+        let fetched =
+            stream::fetch(&self.router, &self.log, self.next_offset, self.filter_query.clone());
+        let (records, next_offset) = fetched.await.map_err(|error| match error {
+            FetchError::Call(Error::NotFound) => ReadError::Deleted,
+            FetchError::Call(error) => ReadError::Passing(error.to_string()),
+            FetchError::Damaged(cause) => ReadError::Unreadable(cause),
         })?;
-        if let Some(cause) = fetched.damage {
-            return Err(ReadError::Unreadable(cause));
-        }
-        log.last_chunk.fetch_max(fetched.last_chunk, Relaxed);
-        self.fetched.extend(fetched.records.into_iter().map(Record::from));
-        self.next_offset = fetched.next_offset;
-        self.move_bookmark();
+        self.fetched.extend(records);
+        self.next_offset = next_offset;
+        self.report_position();
         Ok(())
     }
 
-    /// Up to `most` records, of those that [`Self::fill`] has made ready.
-    pub fn take(&mut self, most: usize) -> Vec<Record> {
+    /// Up to `limit` records, of those that [`Self::fill`] has made ready.
+    pub fn take(&mut self, limit: usize) -> Vec<Record> {
         if let Some(cursor) = self.cursor.as_mut().filter(|_| self.fetched.is_empty()) {
-            self.fetched = cursor.take(most).into();
+            self.fetched = cursor.take(limit).into();
             self.next_offset = self.fetched.back().map_or(self.next_offset, Record::next_offset);
         }
-        let mut records = Vec::with_capacity(most.min(self.fetched.len()));
-        while records.len() < most
+        let mut records = Vec::with_capacity(limit.min(self.fetched.len()));
+        while records.len() < limit
             && let Some(record) = self.fetched.pop_front()
         {
             if fits(&record, self.max_chunk_bytes) {
@@ -157,8 +162,8 @@ impl Reader {
                 self.fetched.push_front(piece);
             }
         }
-        self.move_bookmark();
-        self.stream.broker.to_timestamps(records.iter_mut().map(|record| &mut record.time));
+        self.report_position();
+        self.router.catalogue().to_timestamps(records.iter_mut().map(|record| &mut record.time));
         records
     }
 
@@ -170,7 +175,7 @@ impl Reader {
 
     /// Gives back all the memory that it holds, because its consumer has stalled.
     pub fn rest(&mut self) {
-        self.next_offset = self.place();
+        self.next_offset = self.position();
         self.start = self.start.max(self.next_offset);
         self.cursor = None;
         self.fetched = VecDeque::new();

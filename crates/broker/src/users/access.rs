@@ -6,18 +6,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use fairtail_log::Millis;
 use fairtail_metadata::User;
+use fairtail_node::Keyring;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::keyring::Keyring;
 use super::permission::{DEFAULT_HOST, MONITOR, Permission, Verb};
 
-/// No queue or stream has a longer one, and matching it would take long.
+/// No queue or stream has a longer name, and matching it would take long.
 const MAX_NAME_LEN: usize = 1024;
 const BURST: Duration = Duration::from_secs(1);
 
 /// One version of a user, ready for checks.
-pub(super) struct Account {
+pub(super) struct Principal {
     pub user: Arc<User>,
     /// These two are decrypted. None if there is none, or this node lacks its key.
     pub secret: Option<Bytes>,
@@ -32,12 +32,12 @@ pub(super) struct Account {
 #[derive(Clone)]
 pub struct Access {
     /// None where there are no users, and anyone may do anything.
-    pub(super) account: Option<Arc<Account>>,
-    /// The one that the client proved.
+    pub(super) principal: Option<Arc<Principal>>,
+    /// The secret that the client proved.
     pub(super) secret: Bytes,
 }
 
-impl Account {
+impl Principal {
     pub(super) fn new(user: Arc<User>, earlier: Option<&Self>, keyring: &Keyring) -> Self {
         let unused = || Arc::new(Mutex::new(Instant::now()));
         Self {
@@ -59,7 +59,7 @@ impl Account {
 
 impl Access {
     fn user(&self) -> Option<&User> {
-        self.account.as_ref().map(|account| &*account.user)
+        self.principal.as_ref().map(|principal| &*principal.user)
     }
 
     /// None where there are no users.
@@ -72,7 +72,7 @@ impl Access {
     }
 
     pub fn is_admin(&self) -> bool {
-        self.account.as_ref().is_none_or(|account| account.is_admin)
+        self.principal.as_ref().is_none_or(|principal| principal.is_admin)
     }
 
     /// Whether it may read the admin API and all metrics. Those show every tenant.
@@ -92,10 +92,10 @@ impl Access {
     }
 
     fn allows(&self, verb: Verb, virtual_host: &str, name: &str) -> bool {
-        self.account.as_ref().is_none_or(|account| {
-            account.is_admin
+        self.principal.as_ref().is_none_or(|principal| {
+            principal.is_admin
                 || name.len() <= MAX_NAME_LEN
-                    && account.permissions.iter().any(|one| one.allows(verb, virtual_host, name))
+                    && principal.permissions.iter().any(|one| one.allows(verb, virtual_host, name))
         })
     }
 
@@ -115,7 +115,7 @@ impl Access {
     /// Counts messages against the rate. Returns when they may be published, if not at once.
     pub fn book_publishing(&self, messages: u32) -> Option<Instant> {
         let (rate, now) = (self.publish_rate()?, Instant::now());
-        let mut paid_at = self.account.as_ref()?.paid_at.lock();
+        let mut paid_at = self.principal.as_ref()?.paid_at.lock();
         *paid_at = now.max(*paid_at) + Duration::from_secs(messages.into()) / rate;
         (*paid_at > now + BURST).then(|| *paid_at - BURST)
     }

@@ -10,15 +10,15 @@ use fairtail_log::Millis;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use super::Access;
-use crate::Broker;
+use super::access::Access;
+use super::authenticator::Authenticator;
 
-const LIFE: Millis = 12 * 3600 * 1000;
+const LIFETIME: Millis = 12 * 3600 * 1000;
 const SIGNATURE_BYTES: usize = 32;
 
-impl Broker {
+impl Authenticator {
     pub fn begin_session(&self, access: &Access) -> String {
-        let ends = (self.timestamp_now() + LIFE).to_be_bytes();
+        let ends = (self.node.router.timestamp_now() + LIFETIME).to_be_bytes();
         let claim = [&ends[..], access.name().unwrap_or_default().as_bytes()].concat();
         let signature = self.session_mac(&access.secret, &claim).finalize().into_bytes();
         URL_SAFE_NO_PAD.encode([&claim[..], &signature[..]].concat())
@@ -32,12 +32,12 @@ impl Broker {
         let access = self.authenticate(str::from_utf8(name).ok()?, |secret| {
             self.session_mac(secret, claim).verify_slice(signature).is_ok()
         });
-        access.filter(|_| self.timestamp_now() < Millis::from_be_bytes(*ends))
+        access.filter(|_| self.node.router.timestamp_now() < Millis::from_be_bytes(*ends))
     }
 
     /// The cluster's own key is in it, so that a token does not help to guess the secret.
     fn session_mac(&self, secret: &[u8], claim: &[u8]) -> Hmac<Sha256> {
-        let key = [b"session", &self.catalogue.secret()[..], secret].concat();
+        let key = [b"session", &self.node.router.catalogue().state().secret()[..], secret].concat();
         Hmac::new_from_slice(&key).expect("HMAC takes a key of any length").chain_update(claim)
     }
 }

@@ -15,6 +15,7 @@ use std::fmt;
 pub use damage::Damage;
 pub use filter::{ANY_FILTER_VALUE, FilterBuilder, FilterQuery};
 pub use payload::{Payload, PayloadBuilder};
+pub use proto::Members;
 pub use record::{CHUNK_HEADER_BYTES, Kind, Position, Record, decode_records};
 
 /// Milliseconds since 1970.
@@ -28,4 +29,13 @@ impl fmt::Display for LogId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:010}", self.0)
     }
+}
+
+/// Where a generation's terms and log ids start, so that two never make the same name.
+pub fn generation_start(generation: u32) -> u64 {
+    u64::from(generation) << 32
+}
+
+pub fn generation_of(term_or_log: u64) -> u32 {
+    (term_or_log >> 32) as u32
 }

@@ -22,6 +22,11 @@ pub struct Payload {
 }
 
 impl Payload {
+    /// Whether the first entry holds several messages.
+    pub fn starts_with_sub_batch(&self) -> bool {
+        self.data.first().is_some_and(|&byte| byte >= 0x80)
+    }
+
     /// The size and the message count of the entry that `bytes` starts with, if it is whole.
     #[inline]
     pub fn measure_entry(bytes: &[u8]) -> Option<(usize, u32)> {

@@ -1,117 +1,114 @@
-//! Joins the catalogue's state to its log.
+//! The catalogue's state machine. It publishes each new state for the rest of its node to read.
+
+use std::convert::Infallible;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use fairtail_log::{Damage, Millis, Payload, Record};
-use fairtail_tier::{Members, Offsets};
+use fairtail_log::{Damage, Members, Millis, Payload, Record};
+use fairtail_machine::{
+    Capture, Effects, EncodedState, Leader, Machine, NodeId, Offsets, Pending, ReplicaError,
+    RequestId,
+};
 use prost::Message;
 
-use crate::state::State;
-use crate::{Catalogue, Change, Changed, Command, LOG, Outcome};
-use fairtail_raft::{Capture, EncodedState, Error, Leader, Machine, Pending, Reply};
+use crate::change::{Change, Command, Outcome};
+use crate::state::{Changed, State};
 
+/// What the machine tells its node.
+pub enum Update {
+    /// The committed state, and what has changed since the last one.
+    State(Arc<State>, Changed),
+    /// The voters of the catalogue's own Raft group.
+    Voters(Vec<NodeId>),
+}
+
+#[derive(Default)]
 pub struct CatalogueMachine {
-    catalogue: Catalogue,
-    /// A log that is opened again replays here, since the node must never see its catalogue go back.
-    behind: Option<State>,
-    pending: Pending<Reply<Outcome>>,
+    state: Arc<State>,
+    effects: Effects<Outcome, Update>,
+    /// Set if the state has changed since it was last published.
+    unpublished: Option<Changed>,
+    pending: Pending<RequestId>,
     /// The records before this index hold secrets in the clear, or under an old key.
     reencrypted_at: u64,
 }
 
 impl CatalogueMachine {
-    pub(crate) fn new(catalogue: Catalogue) -> Self {
-        Self { catalogue, behind: None, pending: Pending::default(), reencrypted_at: 0 }
+    pub fn state(&self) -> &Arc<State> {
+        &self.state
     }
 }
 
-/// The catalogue's state, decoded from a snapshot.
-pub struct Decoded(State);
-
 impl Machine for CatalogueMachine {
-    type Request = (Command, Reply<Outcome>);
-    type State = Decoded;
+    type Request = Command;
+    type Response = Outcome;
+    type Task = Update;
+    type Event = Infallible;
+    type State = Arc<State>;
 
-    fn decode(bytes: Bytes) -> Result<Decoded, Damage> {
-        State::restore(&bytes).map(Decoded)
+    fn decode(bytes: Bytes) -> Result<Arc<State>, Damage> {
+        State::restore(&bytes).map(Arc::new)
     }
 
-    fn restore(&mut self, Decoded(state): Decoded) -> Decoded {
-        if state.changed_at < self.catalogue.last_change() {
-            return Decoded(self.behind.replace(state).unwrap_or_default());
-        }
-        self.behind = None;
-        let shared = &self.catalogue.0;
-        let (index, mut logs) = (state.changed_at, vec![LOG]);
-        logs.extend(state.listings.keys());
-        let old = std::mem::replace(&mut *shared.state.write(), state);
-        logs.extend(old.listings.keys());
-        shared.publish_users();
-        let mut changed = shared.changed.lock();
-        changed.logs.extend(logs);
-        changed.may_rebalance = true;
-        shared.applied.send_replace(index);
-        Decoded(old)
+    fn restore(&mut self, state: Arc<State>) -> Arc<State> {
+        let logs = [crate::LOG].into();
+        self.unpublished = Some(Changed { logs, may_rebalance: true, is_restored: true });
+        std::mem::replace(&mut self.state, state)
     }
 
     fn capture(&mut self) -> Capture {
-        let bytes =
-            self.behind.as_ref().map_or_else(|| self.catalogue.0.state.read().save(), State::save);
+        let state = self.state.clone();
         // The snapshot is all there is to keep.
-        Capture::new(|| EncodedState { bytes, needed: Some(Offsets::new()) })
+        Capture::new(move || EncodedState { bytes: state.save(), needed: Some(Offsets::new()) })
     }
 
     fn apply(&mut self, record: &Record, _: Millis) -> Result<(), Damage> {
-        let (shared, index) = (&self.catalogue.0, record.index);
         let Command { change, token } = Command::decode(&record.command[..])?;
         let change = change.ok_or(Damage::Invalid("a command is of an unknown kind"))?;
         if matches!(change, Change::Reencrypt(_)) {
-            self.reencrypted_at = index;
+            self.reencrypted_at = record.index;
         }
-        if let Some(mut state) = self.behind.take() {
-            state.changed_at = index;
-            state.apply_once(change, token, &mut Changed::default());
-            self.behind = (index < self.catalogue.last_change()).then_some(state);
-            return Ok(());
-        }
-        let is_of_users = change.is_of_users();
-        let (id, verdict) = {
-            let mut state = shared.state.write();
-            state.changed_at = index;
-            state.apply_once(change, token, &mut shared.changed.lock())
-        };
-        if is_of_users {
-            shared.publish_users();
-        }
-        shared.applied.send_replace(index);
-        if let Some(reply) = self.pending.pop(index) {
-            reply.send(Outcome { index, id, verdict: verdict.into() });
+        let state = Arc::make_mut(&mut self.state);
+        state.changed_at = record.index;
+        let (id, verdict) =
+            state.apply_once(change, token, self.unpublished.get_or_insert_default());
+        if let Some(request) = self.pending.pop(record.index) {
+            self.effects
+                .reply(request, Outcome { index: record.index, id, verdict: verdict.into() });
         }
         Ok(())
     }
 
     fn members_changed(&mut self, members: &Members) {
-        self.catalogue.0.voters.lock().clone_from(&members.voters);
-        self.catalogue.revisit(LOG);
+        self.effects.start(Update::Voters(members.voters.clone()));
     }
 
-    fn step_down(&mut self, cause: &Error) {
-        self.pending.take_all().for_each(|reply| reply.fail(cause.clone()));
-    }
-
-    fn request(&mut self, (command, reply): Self::Request, leader: &mut Leader<'_>) {
-        if command.change.is_none() {
-            return reply
-                .send(Outcome { index: self.catalogue.last_change(), ..Outcome::default() });
+    fn effects(&mut self) -> &mut Effects<Outcome, Update> {
+        if let Some(changed) = self.unpublished.take() {
+            self.effects.start(Update::State(self.state.clone(), changed));
         }
-        self.pending.push(leader.propose(&command.encode_to_vec(), Payload::default()), reply);
+        &mut self.effects
     }
 
-    fn refuse((_, reply): Self::Request, cause: Error) {
-        reply.fail(cause);
+    fn step_down(&mut self, cause: &ReplicaError) {
+        self.pending.take_all().for_each(|request| self.effects.fail(request, cause.clone()));
     }
 
-    fn is_read((command, _): &Self::Request) -> bool {
+    /// A command with no change asks for the index of the last one.
+    fn is_read(command: &Command) -> bool {
         command.change.is_none()
+    }
+
+    fn request(&mut self, id: RequestId, command: Command, leader: &mut dyn Leader) {
+        if command.change.is_none() {
+            self.effects.reply(id, Outcome { index: self.state.changed_at, ..Outcome::default() });
+        } else {
+            self.pending.push(leader.propose(&command.encode_to_vec(), Payload::default()), id);
+        }
+    }
+
+    fn handle(&mut self, event: Infallible, _: &mut dyn Leader) {
+        match event {}
     }
 
     fn snapshot_needed_after(&self) -> u64 {
@@ -121,20 +118,16 @@ impl Machine for CatalogueMachine {
 
 #[cfg(test)]
 mod tests {
-    use fairtail_log::Kind;
-
     use super::*;
     use crate::{Creation, Listing, LogKind, Verdict};
 
-    fn create_queue(name: &str) -> Change {
-        let listing = Listing::new(LogKind::Queue, name, 1, Bytes::new());
-        Change::Create(Box::new(Creation { listing, limit: 9, live: vec![1], leader: 0 }))
-    }
-
     #[test]
     fn a_repeated_command_gets_its_first_outcome_also_after_a_snapshot() {
-        let create = create_queue("jobs");
-        let (mut state, changed) = (State::first(Bytes::new()), &mut Changed::default());
+        let listing = Listing::new(LogKind::Queue, "jobs", 1, Bytes::new());
+        let create =
+            Change::Create(Box::new(Creation { listing, limit: 9, live: vec![1], leader: 0 }));
+        let mut state = State::restore(&State::first(Bytes::new())).unwrap();
+        let changed = &mut Changed::default();
         for (change, token) in
             [(&create, 7), (&Change::Delete(1), 8), (&create, 7), (&Change::Delete(1), 8)]
         {
@@ -142,37 +135,6 @@ mod tests {
             state = State::restore(&state.save()).unwrap();
         }
         assert_eq!(state.apply_once(Change::Delete(1), 9, changed), (1, Verdict::Unchanged));
-        assert!(state.names[0].is_empty());
-    }
-
-    #[test]
-    fn a_catalogue_that_is_opened_again_never_goes_back() {
-        let create = |index: u64| {
-            let change = Some(create_queue(&index.to_string()));
-            let (command, payload) =
-                (Command { change, token: index }.encode_to_vec().into(), Payload::default());
-            Record {
-                index,
-                term: 2,
-                kind: Kind::Command,
-                time: 0,
-                first_offset: 0,
-                payload,
-                command,
-            }
-        };
-        let (catalogue, mut snapshots) = (Catalogue::default(), Vec::new());
-        for last in [4, 5] {
-            let mut machine = catalogue.machine();
-            machine.restore(Decoded(State::first(Bytes::new())));
-            for index in 2..=last {
-                let before = catalogue.listings().len();
-                machine.apply(&create(index), 0).unwrap();
-                assert_eq!(catalogue.listings().len(), before.max(index as usize - 1));
-                assert!(last == 4 || before >= 3);
-                snapshots.push(machine.capture().encode().bytes);
-            }
-        }
-        assert_eq!(snapshots[..3], snapshots[3..6]);
+        assert_eq!(state.find(LogKind::Queue, "jobs"), None);
     }
 }

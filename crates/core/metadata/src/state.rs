@@ -1,20 +1,20 @@
 //! The catalogue's replicated state, and how each change applies to it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fairtail_log::{Damage, LogId};
-use fairtail_tier::generation_start;
+use fairtail_log::{Damage, LogId, generation_start};
 use prost::Message;
+use rpds::RedBlackTreeMapSync;
 
 use crate::change::Move;
 use crate::placement::{self, Loads};
 use crate::roster::Roster;
 use crate::users::Users;
 use crate::{
-    Assignment, Change, Changed, ClockSteps, Creation, FOUNDER, LOG, Link, Listing, LogKind, Mark,
-    Member, Placement, Role, SuperCreation, Verdict,
+    Assignment, Change, ClockSteps, Creation, FOUNDER, LOG, Link, Listing, LogKind, Mark, Member,
+    Placement, Role, SuperCreation, Verdict,
 };
 use fairtail_raft::NodeId;
 
@@ -24,22 +24,34 @@ const MAX_LINKS: usize = 8;
 /// A call is repeated for a few seconds at most.
 const REMEMBERED_OUTCOMES: usize = 4096;
 
-#[derive(Default)]
-pub(crate) struct State {
+/// A clone shares nearly everything with the original, so each version can be handed to readers.
+#[derive(Clone, Default)]
+pub struct State {
     /// The index of the last change.
-    pub changed_at: u64,
-    pub secret: Bytes,
-    pub last_id: u64,
-    pub listings: BTreeMap<LogId, Arc<Listing>>,
-    pub roster: Roster,
-    pub super_streams: BTreeMap<String, SuperStream>,
-    pub users: Users,
-    pub clock_steps: ClockSteps,
+    pub(crate) changed_at: u64,
+    pub(crate) secret: Bytes,
+    pub(crate) last_id: u64,
+    pub(crate) listings: RedBlackTreeMapSync<LogId, Arc<Listing>>,
+    pub(crate) roster: Roster,
+    pub(crate) super_streams: RedBlackTreeMapSync<String, SuperStream>,
+    pub(crate) users: Arc<Users>,
+    pub(crate) clock_steps: ClockSteps,
     /// Oldest first.
-    outcomes: VecDeque<RecentOutcome>,
+    outcomes: Arc<VecDeque<RecentOutcome>>,
     /// These two follow from the listings. The names are by kind.
-    pub names: [BTreeMap<String, LogId>; 2],
-    pub loads: Loads,
+    pub(crate) names: [RedBlackTreeMapSync<String, LogId>; 2],
+    pub(crate) loads: Loads,
+}
+
+/// What one or more changes have touched.
+#[derive(Default)]
+pub struct Changed {
+    /// With [`LOG`] if the members have changed.
+    pub logs: BTreeSet<LogId>,
+    /// Replicas or leaders may be better placed elsewhere now.
+    pub may_rebalance: bool,
+    /// A snapshot has replaced the state, so any log may have changed.
+    pub is_restored: bool,
 }
 
 fn verdict(is_changed: bool) -> Verdict {
@@ -47,62 +59,55 @@ fn verdict(is_changed: bool) -> Verdict {
 }
 
 impl State {
-    pub(crate) fn first(secret: Bytes) -> Self {
-        Self { changed_at: 1, secret, roster: Roster::of_founder(), ..Self::default() }
+    /// The snapshot that a new cluster's catalogue starts from.
+    pub fn first(secret: Bytes) -> Bytes {
+        Self { changed_at: 1, secret, roster: Roster::of_founder(), ..Self::default() }.save()
     }
 
     pub(crate) fn save(&self) -> Bytes {
-        let Self { changed_at, last_id, .. } = *self;
-        let listings = self.listings.values().map(|listing| Listing::clone(listing)).collect();
-        let (secret, roster) = (self.secret.clone(), self.roster.clone());
-        SavedState {
-            secret,
-            last_id,
-            listings,
-            roster,
-            changed_at,
-            super_streams: self.super_streams.clone(),
+        let super_streams =
+            self.super_streams.iter().map(|(name, one)| (name.clone(), one.clone()));
+        let saved = SavedState {
+            secret: self.secret.clone(),
+            last_id: self.last_id,
+            listings: self.listings.values().map(|listing| Listing::clone(listing)).collect(),
+            roster: self.roster.clone(),
+            changed_at: self.changed_at,
+            super_streams: super_streams.collect(),
             outcomes: self.outcomes.iter().copied().collect(),
-            users: self.users.clone(),
+            users: Users::clone(&self.users),
             clock_steps: self.clock_steps.clone(),
-        }
-        .encode_to_vec()
-        .into()
+        };
+        saved.encode_to_vec().into()
     }
 
     pub(crate) fn restore(saved: &[u8]) -> Result<Self, Damage> {
-        let SavedState {
-            secret,
-            last_id,
-            listings,
-            roster,
-            changed_at,
-            super_streams,
-            outcomes,
-            users,
-            clock_steps,
-        } = SavedState::decode(saved)?;
+        let saved = SavedState::decode(saved)?;
         let mut state = Self {
-            changed_at,
-            secret,
-            last_id,
-            roster,
-            super_streams,
-            users,
-            clock_steps,
+            changed_at: saved.changed_at,
+            secret: saved.secret,
+            last_id: saved.last_id,
+            roster: saved.roster,
+            super_streams: saved.super_streams.into_iter().collect(),
+            users: Arc::new(saved.users),
+            clock_steps: saved.clock_steps,
+            outcomes: Arc::new(saved.outcomes.into()),
             ..Self::default()
         };
-        state.outcomes = outcomes.into();
-        listings.into_iter().for_each(|listing| state.insert(listing));
+        saved.listings.into_iter().for_each(|listing| state.insert(listing));
         Ok(state)
+    }
+
+    fn users_mut(&mut self) -> &mut Users {
+        Arc::make_mut(&mut self.users)
     }
 
     fn insert(&mut self, listing: Listing) {
         if !listing.is_deleted {
-            self.names[listing.kind() as usize].insert(listing.name.clone(), listing.id());
+            self.names[listing.kind() as usize].insert_mut(listing.name.clone(), listing.id());
             self.loads.count(listing.kind(), &listing.placement, 1);
         }
-        self.listings.insert(listing.id(), Arc::new(listing));
+        self.listings.insert_mut(listing.id(), Arc::new(listing));
     }
 
     /// `edit` says whether it has changed the listing. A deleted one stays as it is.
@@ -119,7 +124,7 @@ impl State {
         if !edit(&mut listing) {
             return Verdict::Unchanged;
         }
-        self.names[before.kind() as usize].remove(&before.name);
+        self.names[before.kind() as usize].remove_mut(&before.name);
         self.loads.count(before.kind(), &before.placement, -1);
         self.insert(listing);
         changed.logs.insert(before.id());
@@ -163,8 +168,9 @@ impl State {
             return (first.id, first.verdict());
         }
         let (id, verdict) = self.apply(change, changed);
-        self.outcomes.drain(..self.outcomes.len().saturating_sub(REMEMBERED_OUTCOMES - 1));
-        self.outcomes.push_back(RecentOutcome { token, id, verdict: verdict.into() });
+        let outcomes = Arc::make_mut(&mut self.outcomes);
+        outcomes.drain(..outcomes.len().saturating_sub(REMEMBERED_OUTCOMES - 1));
+        outcomes.push_back(RecentOutcome { token, id, verdict: verdict.into() });
         (id, verdict)
     }
 
@@ -189,7 +195,7 @@ impl State {
             }
             Change::Forget(log) => {
                 let is_deleted = self.listings.get(&LogId(log)).is_some_and(|l| l.is_deleted);
-                (log, verdict(is_deleted && self.listings.remove(&LogId(log)).is_some()))
+                (log, verdict(is_deleted && self.listings.remove_mut(&LogId(log))))
             }
             Change::Broken(Mark { log, number }) => {
                 (log, self.edit(log, changed, |l| give_up(&mut l.placement, number)))
@@ -236,7 +242,8 @@ impl State {
             }
             Change::CreateSuper(creation) => self.create_super(creation, changed),
             Change::DeleteSuper(name) => {
-                let deleted = self.super_streams.remove(&name);
+                let deleted = self.super_streams.get(&name).cloned();
+                self.super_streams.remove_mut(&name);
                 for partition in deleted.iter().flat_map(|deleted| &deleted.partitions) {
                     self.apply(Change::Delete(partition.log), changed);
                 }
@@ -247,15 +254,15 @@ impl State {
                 let expel = |members: &mut Vec<Member>| members.retain(|member| member.id != node);
                 let is_expelled = self.has_emptied(node) && self.roster.edit(expel);
                 if is_expelled {
-                    self.users.forget_node(node);
+                    self.users_mut().forget_node(node);
                 }
                 (node, verdict(is_expelled))
             }
-            Change::AddUser(user) => (0, self.users.add(*user)),
-            Change::EditUser(edit) => (0, self.users.edit(*edit)),
-            Change::RemoveUser(name) => (0, self.users.remove(&name)),
-            Change::DeclareUsers(declaration) => (0, self.users.declare(declaration)),
-            Change::Reencrypt(reencryption) => (0, self.users.reencrypt(*reencryption)),
+            Change::AddUser(user) => (0, self.users_mut().add(*user)),
+            Change::EditUser(edit) => (0, self.users_mut().edit(*edit)),
+            Change::RemoveUser(name) => (0, self.users_mut().remove(&name)),
+            Change::DeclareUsers(declaration) => (0, self.users_mut().declare(declaration)),
+            Change::Reencrypt(reencryption) => (0, self.users_mut().reencrypt(*reencryption)),
             Change::ClockStep(step) => (0, verdict(self.clock_steps.push(step))),
         }
     }
@@ -278,7 +285,11 @@ impl State {
     }
 
     fn count(&self) -> u64 {
-        self.names.iter().map(BTreeMap::len).chain([self.super_streams.len()]).sum::<usize>() as u64
+        self.names
+            .iter()
+            .map(|names| names.size())
+            .chain([self.super_streams.size()])
+            .sum::<usize>() as u64
     }
 
     /// Returns the id of the first partition.
@@ -299,7 +310,7 @@ impl State {
         let first = self.last_id + 1;
         let create = |(creation, key)| Partition { log: self.create(creation, changed).0, key };
         let partitions = partitions.into_iter().zip(keys).map(create).collect();
-        self.super_streams.insert(name, SuperStream { partitions });
+        self.super_streams.insert_mut(name, SuperStream { partitions });
         (first, Verdict::Changed)
     }
 
@@ -335,7 +346,7 @@ impl State {
         }
         self.last_id = generation_start(generation);
         self.roster = Roster::of_founder();
-        self.users.restored();
+        self.users_mut().restored();
         changed.logs.insert(LOG);
         for log in self.listings.keys().copied().collect::<Vec<_>>() {
             self.edit(log.0, changed, |listing| {

@@ -6,12 +6,14 @@
 //!
 //! There is no I/O and no clock here: time arrives as an argument.
 
+pub mod api;
 mod command;
 mod dedup_window;
 mod dispatcher;
 mod lane;
 mod leading;
 mod ledger;
+pub mod machine;
 mod move_task;
 mod offset_set;
 mod order;
@@ -31,7 +33,7 @@ pub use dispatcher::{
 pub use fairtail_fair::TenantId;
 pub use lane::{Lane, Source, cell_of, is_tenant, shards_of};
 pub use ledger::BadSnapshot;
-pub use move_task::{MoveTask, TaskStatus};
+pub use move_task::{MoveError, MoveTask, TaskStatus};
 pub use parked::Parked;
 pub use policy::{
     DEDICATED, ISOLATION, MAX_RETENTION_SECONDS, POLICY_KEYS, POLICY_PREFIX, SHED_TO, tenant_in_key,

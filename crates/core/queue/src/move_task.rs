@@ -5,6 +5,34 @@ pub use crate::proto::{MoveTask, TaskStatus};
 
 const MAX_KEPT: usize = 10;
 
+/// Why a message cannot be moved to another queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MoveError {
+    /// The move will be retried.
+    Unavailable,
+    NoSuchQueue,
+    /// The message names no queue that it may go back to.
+    NoSource,
+    Unreadable,
+}
+
+impl MoveError {
+    /// How [`MoveTask::failure`] stores it.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Unavailable => "unavailable",
+            Self::NoSuchQueue => "no-such-queue",
+            Self::NoSource => "no-source",
+            Self::Unreadable => "unreadable",
+        }
+    }
+
+    pub fn from_code(code: &str) -> Option<Self> {
+        let all = [Self::Unavailable, Self::NoSuchQueue, Self::NoSource, Self::Unreadable];
+        all.into_iter().find(|error| error.code() == code)
+    }
+}
+
 impl MoveTask {
     pub fn is_active(&self) -> bool {
         matches!(self.status(), TaskStatus::Running | TaskStatus::Cancelling)

@@ -5,21 +5,30 @@ use std::sync::Arc;
 
 use fairtail_histogram::Histogram;
 use fairtail_log::{LogId, Millis};
+use fairtail_machine::{Effect, RequestId};
 use fairtail_tier::Archive;
 use foldhash::HashMap;
 use tokio::sync::{oneshot, watch};
 
+use crate::group::Incoming;
+use crate::leader::FindQueue;
 use crate::shutdown::Shutdown;
 use crate::{
     Done, DriverStats, Error, Group, Intent, Job, LogStats, Machine, PeerMessage, Peers, StopStatus,
 };
 
+type LogEffect<M> = (LogId, Effect<<M as Machine>::Response, <M as Machine>::Task>);
 type Visit<M> = Box<dyn FnOnce(&mut Driver<M>) + Send>;
 
 pub enum Input<M: Machine> {
     /// Takes on a group, or the reason that it could not be opened.
     Add(LogId, Result<Box<Group<M>>, Error>),
-    Request(LogId, M::Request),
+    /// Its reply comes out of [`Driver::drain_effects`].
+    Request(LogId, RequestId, M::Request),
+    /// The caller of a request has gone. The request is still answered.
+    Cancel(LogId, RequestId),
+    /// The outcome of a machine's task.
+    Event(LogId, M::Event),
     Peer(LogId, PeerMessage),
     Intend(LogId, Box<Intent>),
     /// Every change must come, in order: a node that was gone for a moment may have restarted.
@@ -56,10 +65,13 @@ pub(crate) struct Turn {
     pub peers: Arc<Peers>,
     pub outputs: Vec<Output>,
     pub commits: Histogram,
+    pub find_queue: FindQueue,
 }
 
 struct Slot<M: Machine> {
     group: Result<Box<Group<M>>, Error>,
+    /// A group that has just been closed, until its last effects are taken.
+    closed: Option<Box<Group<M>>>,
     jobs: usize,
     is_touched: bool,
     timer: Option<Millis>,
@@ -73,6 +85,7 @@ pub struct Driver<M: Machine> {
     touched: Vec<LogId>,
     timers: BTreeSet<(Millis, LogId)>,
     turn: Turn,
+    effects: Vec<LogEffect<M>>,
     shutdown: Option<Shutdown>,
 }
 
@@ -92,25 +105,27 @@ impl<M: Machine> Slot<M> {
             self.last_word = Some(Output::Stopped { log, is_shortage });
             let cause = Arc::<str>::from(error.to_string());
             group.close(&Error::Failed(cause.clone()), turn);
-            self.group = Err(Error::Stopped(cause));
+            self.closed = std::mem::replace(&mut self.group, Err(Error::Stopped(cause))).ok();
         }
     }
 }
 
 impl<M: Machine> Driver<M> {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, find_queue: FindQueue) -> Self {
         let turn = Turn {
             now: 0,
             rng: fastrand::Rng::with_seed(seed),
             peers: Arc::default(),
             outputs: Vec::new(),
             commits: Histogram::default(),
+            find_queue,
         };
         Self {
             slots: HashMap::default(),
             touched: Vec::new(),
             timers: BTreeSet::new(),
             turn,
+            effects: Vec::new(),
             shutdown: None,
         }
     }
@@ -126,23 +141,41 @@ impl<M: Machine> Driver<M> {
             Input::Add(log, group) => {
                 let slot = Slot {
                     group,
+                    closed: None,
                     jobs: 0,
                     is_touched: false,
                     timer: None,
                     on_removed: Vec::new(),
                     last_word: None,
                 };
-                self.slots.insert(log, slot);
+                if let Some(Slot { closed: Some(mut old), .. }) = self.slots.insert(log, slot) {
+                    self.effects.extend(old.drain_effects().map(|effect| (log, effect)));
+                }
                 self.touch(log);
                 if self.shutdown.is_some() {
                     self.begin_last_upload(log);
                 }
             }
-            Input::Request(log, request) => match self.touch(log) {
-                Some((Slot { group: Ok(group), .. }, turn)) => group.request(request, turn),
-                Some((Slot { group: Err(cause), .. }, _)) => M::refuse(request, cause.clone()),
-                None => M::refuse(request, Error::NotLeader { leader: None }),
-            },
+            Input::Request(log, id, request) => {
+                let cause = match self.touch(log) {
+                    Some((Slot { group: Ok(group), .. }, turn)) => {
+                        return group.request(Incoming::Request(id, request), turn);
+                    }
+                    Some((Slot { group: Err(cause), .. }, _)) => cause.clone(),
+                    None => Error::NotLeader { leader: None },
+                };
+                self.effects.push((log, Effect::Reply(id, Err(cause.into()))));
+            }
+            Input::Cancel(log, id) => {
+                if let Some((Slot { group: Ok(group), .. }, _)) = self.touch(log) {
+                    group.cancel(id, now);
+                }
+            }
+            Input::Event(log, event) => {
+                if let Some((Slot { group: Ok(group), .. }, turn)) = self.touch(log) {
+                    group.request(Incoming::Event(event), turn);
+                }
+            }
             Input::Peer(log, message) => match self.touch(log) {
                 Some((slot @ Slot { group: Ok(_), .. }, turn)) => {
                     slot.run(turn, |group, turn| group.step(message, turn))
@@ -176,7 +209,10 @@ impl<M: Machine> Driver<M> {
                     if let Ok(group) = &mut slot.group {
                         group.close(&Error::Interrupted, turn);
                     }
-                    slot.group = Err(Error::NotLeader { leader: None });
+                    let removed = Err(Error::NotLeader { leader: None });
+                    if let Ok(group) = std::mem::replace(&mut slot.group, removed) {
+                        slot.closed = Some(group);
+                    }
                     slot.on_removed.push(on_removed);
                 }
             }
@@ -234,6 +270,11 @@ impl<M: Machine> Driver<M> {
                 return self.turn.outputs.drain(..);
             }
         }
+    }
+
+    /// The machines' replies and tasks, since the last call.
+    pub fn drain_effects(&mut self) -> impl Iterator<Item = LogEffect<M>> {
+        self.effects.drain(..)
     }
 
     fn advance_shutdown(&mut self) {
@@ -299,6 +340,10 @@ impl<M: Machine> Driver<M> {
             shutdown.set_finished(log, is_finished);
         }
         slot.jobs += jobs_started(turn);
+        if let Some(group) = slot.group.as_mut().ok().or(slot.closed.as_mut()) {
+            self.effects.extend(group.drain_effects().map(|effect| (log, effect)));
+        }
+        self.effects.extend(slot.closed.take().map(|group| (log, Effect::Drop(group))));
 
         // A timer that fires early only costs a turn, so it is moved only to be earlier.
         let deadline = slot.group.as_ref().ok().and_then(|group| group.deadline());

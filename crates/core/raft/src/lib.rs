@@ -6,10 +6,9 @@
 
 mod driver;
 mod entry;
-mod error;
 mod group;
 mod job;
-mod machine;
+mod leader;
 mod maintenance;
 mod message;
 mod peers;
@@ -26,16 +25,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use fairtail_log::{LogId, Millis};
+use fairtail_machine::{Capture, EncodedState, Machine, ReplicaError as Error};
 use fairtail_storage::{Disk, LogDir};
 use fairtail_tier::Tier;
 
 pub use driver::{Driver, Input, Output};
-pub use error::Error;
+pub use fairtail_machine::NodeId;
 pub use group::{Group, Intent};
 pub use job::{Done, Job};
-pub use machine::{Capture, EncodedState, Leader, Machine, Pending, Reply, SEGMENT_BYTES};
+pub use leader::FindQueue;
 pub use message::{PeerMessage, Wire};
-pub use peers::{NodeId, Peers, Presence, ReplicaId, is_majority, node_of, replica_id};
+pub use peers::{Peers, Presence, ReplicaId, is_majority, node_of, replica_id};
 pub use shutdown::StopStatus;
 pub use stats::{DriverStats, LogStats};
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 pub use crate::proto::Presence;
 
-/// Never used twice: a node that comes back with an empty disk gets a new one.
-pub type NodeId = u64;
+use fairtail_machine::NodeId;
+
 /// A replica's node in the low half, and the version of the placement that added it in the high
 /// half. So a node that is given a log again does not vote as its old self.
 pub type ReplicaId = u64;

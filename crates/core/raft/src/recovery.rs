@@ -8,10 +8,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::{Damage, Kind, LogId, Millis, Position, Record};
+use fairtail_log::{generation_of, generation_start};
 use fairtail_storage::{Error, Log, LogDir, Span};
-use fairtail_tier::{
-    Edit, LocalMetadata, LogView, Members, Snapshot, generation_of, generation_start,
-};
+use fairtail_tier::{Edit, LocalMetadata, LogView, Members, Snapshot};
 use prost::Message;
 use raft::eraftpb::HardState;
 

@@ -45,16 +45,17 @@ struct Loss {
 
 async fn retire(Call { broker, name, query, .. }: Call<Retirement>, role: Role) -> Answer<Retired> {
     let (node, refusal) = (name.parse().unwrap_or(0), Refusal::about("node"));
-    let loss = broker.replica_loss(node, role).await.map_err(refusal)?;
+    let loss = broker.cluster.replica_loss(node, role).await.map_err(refusal)?;
     if !query.dry_run {
-        broker.assign(node, role, query.force).await.map_err(refusal)?;
+        broker.cluster.assign(node, role, query.force).await.map_err(refusal)?;
     }
     let replica_loss = loss.map(|ReplicaLoss { nodes_left, logs }| Loss { nodes_left, logs });
     Ok(Retired { replica_loss })
 }
 
 async fn resume(call: Call) -> Answer {
-    let resumed = call.broker.assign(call.name.parse().unwrap_or(0), Role::Active, false).await;
+    let resumed =
+        call.broker.cluster.assign(call.name.parse().unwrap_or(0), Role::Active, false).await;
     resumed.map(|()| Nothing {}).map_err(Refusal::about("node"))
 }
 
@@ -141,7 +142,7 @@ impl From<LaggingReplica> for ReplicaRow {
 
 async fn show(call: Call) -> Answer<ClusterStatus> {
     let (status, (lagging_replicas, total, unreached_nodes)) =
-        tokio::join!(call.broker.status(), call.broker.lagging_replicas());
+        tokio::join!(call.broker.cluster.status(), call.broker.cluster.lagging_replicas());
     Ok(ClusterStatus {
         node: status.this_node,
         majority: status.has_majority,

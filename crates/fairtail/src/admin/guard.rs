@@ -37,10 +37,10 @@ pub(super) fn authorize(headers: &HeaderMap, broker: &Broker, who: Who) -> Answe
     let by_secret = || {
         let pair = STANDARD.decode(credentials(headers, "basic")?).ok()?;
         let mut halves = pair.splitn(2, |&byte| byte == b':');
-        broker.log_in(halves.next()?, halves.next()?)
+        broker.auth.log_in(halves.next()?, halves.next()?)
     };
-    let by_token = || broker.resume_session(credentials(headers, "bearer")?);
-    require(broker.open_access().or_else(by_secret).or_else(by_token), who)
+    let by_token = || broker.auth.resume_session(credentials(headers, "bearer")?);
+    require(broker.auth.open_access().or_else(by_secret).or_else(by_token), who)
 }
 
 pub(super) fn require(access: Option<Access>, who: Who) -> Answer<Access> {

@@ -163,7 +163,7 @@ impl Admin {
             let page = self.metrics.scrape(broker, scope).await.map_err(Refusal::unavailable)?;
             return Ok((metrics::TEXT_FORMAT, page));
         }
-        if broker.open_access().is_some() {
+        if broker.auth.open_access().is_some() {
             guard::check_host(&head.headers)?;
         }
         let route = routes::find(&self.routes, method, head.uri.path());
@@ -180,7 +180,7 @@ impl Admin {
 
     /// A wrong login is refused rather than served less, so that the scraper shows the mistake.
     fn metrics_scope(&self, headers: &HeaderMap, broker: &Broker) -> Answer<Scope> {
-        let has_users = broker.open_access().is_none();
+        let has_users = broker.auth.open_access().is_none();
         if has_users && headers.contains_key(AUTHORIZATION) {
             return guard::authorize(headers, broker, Who::Monitor).map(|_| Scope::All);
         }

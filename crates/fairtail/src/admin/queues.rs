@@ -186,7 +186,7 @@ fn rejection(error: fairtail_sqs::Error) -> Refusal {
 }
 
 pub(super) async fn find(broker: &Arc<Broker>, name: &str) -> Answer<Queue> {
-    broker.queue(name).await.map_err(refusal)
+    broker.queues.get(name).await.map_err(refusal)
 }
 
 async fn list(call: Call<QueueChoice>) -> Answer<QueueList> {
@@ -199,7 +199,7 @@ async fn list(call: Call<QueueChoice>) -> Answer<QueueList> {
         QueueSort::Age => QueueOrder::Age,
         QueueSort::Noisy => QueueOrder::Noisy,
     };
-    let table = call.broker.queue_table(&prefix, order, &after, most).await;
+    let table = call.broker.queues.table(&prefix, order, &after, most).await;
     Ok(QueueList {
         queues: table.rows.into_iter().map(ListedQueue::new).collect(),
         total: table.total,
@@ -228,7 +228,7 @@ async fn show(call: Call) -> Answer<QueueDetail> {
 
 async fn detail(broker: &Arc<Broker>, name: String) -> Answer<QueueDetail> {
     let queue = find(broker, &name).await?;
-    let sources = broker.linked_to(&name).into_iter().take(MAX_SOURCES).collect();
+    let sources = broker.queues.linked_to(&name).into_iter().take(MAX_SOURCES).collect();
     let Description { settings, counts, shed, throttled, traffic, taken_at } =
         queue.describe().await.map_err(refusal)?;
     let [quiet, noisy] = [traffic.quiet_waits, traffic.noisy_waits]
@@ -254,7 +254,7 @@ async fn detail(broker: &Arc<Broker>, name: String) -> Answer<QueueDetail> {
 }
 
 async fn delete(call: Call) -> Answer {
-    call.broker.delete_queue(&call.name).await.map(|()| Nothing {}).map_err(refusal)
+    call.broker.queues.delete(&call.name).await.map(|()| Nothing {}).map_err(refusal)
 }
 
 async fn set_policy(call: Call<PolicyOptions, PolicyChange>) -> Answer<Changed<Policy>> {

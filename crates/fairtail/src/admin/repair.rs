@@ -34,7 +34,7 @@ struct NodeRepair {
 }
 
 async fn ask(call: Call, starts: bool) -> Answer<Repair> {
-    let (scrubs, unreached_nodes) = call.broker.scrubs(starts).await;
+    let (scrubs, unreached_nodes) = call.broker.cluster.scrubs(starts).await;
     let row = |(node, Scrub { is_running, checked, problems })| NodeRepair {
         node,
         running: is_running,

@@ -62,6 +62,7 @@ async fn show(call: Call) -> Answer<Session> {
 async fn begin(Call { broker, body, .. }: Call<Nothing, Credentials>) -> Answer<Token> {
     let (user, secret) = (body.user.as_str().zip(body.secret.as_str()))
         .ok_or_else(|| Refusal::bad("user and secret are strings"))?;
-    let access = guard::require(broker.log_in(user.as_bytes(), secret.as_bytes()), Who::Monitor)?;
-    Ok(Token { token: broker.begin_session(&access) })
+    let access =
+        guard::require(broker.auth.log_in(user.as_bytes(), secret.as_bytes()), Who::Monitor)?;
+    Ok(Token { token: broker.auth.begin_session(&access) })
 }

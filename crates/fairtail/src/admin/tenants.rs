@@ -200,7 +200,7 @@ impl From<Peeked> for PeekedMessage {
                 .zip(attribute_bytes)
                 .map(attribute)
                 .collect(),
-            source_queue: message.past.map(|past| past.queue),
+            source_queue: message.origin.map(|past| past.queue),
         }
     }
 }
@@ -254,7 +254,7 @@ async fn check_destination(call: &Call<OneTenant, Redrive>, to: &str) -> Answer<
     if to == call.name || is_fifo(to) != is_fifo(&call.name) {
         return Err(Refusal::bad("`to` names another queue; both are FIFO, or neither"));
     }
-    match call.broker.queue(to).await {
+    match call.broker.queues.get(to).await {
         Err(Error::NotFound) => Err(Refusal::bad("the queue that `to` names does not exist")),
         found => found.map(drop).map_err(refusal),
     }
@@ -265,9 +265,9 @@ async fn check_has_source(call: &Call<OneTenant, Redrive>, queue: &Queue) -> Ans
     let Some(oldest) = queue.peek(&call.query.tenant.0, 1).await.map_err(refusal)?.pop() else {
         return Ok(());
     };
-    let origin = match oldest.message.past {
+    let origin = match oldest.message.origin {
         None => "no other queue",
-        Some(past) => match call.broker.queue(&past.queue).await {
+        Some(past) => match call.broker.queues.get(&past.queue).await {
             Err(Error::NotFound) => "a queue that has been deleted",
             found => return found.map(drop).map_err(refusal),
         },

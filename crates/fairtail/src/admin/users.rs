@@ -87,18 +87,18 @@ async fn list(call: Call) -> Answer<UserList> {
         allow: user.allow.clone(),
         publish_rate: Some(user.publish_rate).filter(|&rate| rate > 0),
     };
-    let users = call.broker.users().await.map_err(Refusal::about("user"))?;
+    let users = call.broker.users.list().await.map_err(Refusal::about("user"))?;
     Ok(UserList { users: users.iter().map(describe).collect() })
 }
 
 async fn add(call: Call<Nothing, NewUser>) -> Answer {
     let user = user_fields::whole(edit(call.body.0, &user_fields::KEYS)?).map_err(Refusal::bad)?;
-    done(call.broker.add_user(user).await)
+    done(call.broker.users.add(user).await)
 }
 
 async fn set(call: Call<Nothing, UserChange>) -> Answer {
     let edit = UserEdit { name: call.name, ..edit(call.body.0, &CHANGEABLE)? };
-    done(call.broker.edit_user(edit, Duration::ZERO).await)
+    done(call.broker.users.edit(edit, Duration::ZERO).await)
 }
 
 async fn rotate(call: Call<Nothing, NewSecret>) -> Answer {
@@ -110,11 +110,11 @@ async fn rotate(call: Call<Nothing, NewSecret>) -> Answer {
     if edit.secret.is_none() {
         return Err(Refusal::bad("secret is missing"));
     }
-    done(call.broker.edit_user(edit, Duration::from_secs(grace)).await)
+    done(call.broker.users.edit(edit, Duration::from_secs(grace)).await)
 }
 
 async fn remove(call: Call) -> Answer {
-    done(call.broker.remove_user(&call.name).await)
+    done(call.broker.users.remove(&call.name).await)
 }
 
 fn done(outcome: Result<(), fairtail_broker::Error>) -> Answer {

@@ -98,12 +98,12 @@ impl Metrics {
         let renderer = if scope == Scope::All { &self.all } else { &self.node_only };
         renderer
             .share(async move {
-                let metrics = broker.metrics().await;
+                let metrics = broker.cluster.metrics().await;
                 let connections = Connections { open: most - places.available_permits(), most };
                 let render = move || {
                     let mut page = Page::default();
                     node::write(&mut page, &metrics, broker.node(), connections);
-                    let degraded = broker.degraded_logs() as f64;
+                    let degraded = broker.cluster.degraded_logs() as f64;
                     page.gauge("logs_degraded", "Queues and streams short of a replica.", degraded);
                     let help = "1 if queues and streams are left out, for lack of a login.";
                     page.gauge("metrics_redacted", help, (scope == Scope::Node).into());

@@ -19,15 +19,6 @@ impl Stored for Claim {
     const MAGIC: [u8; 4] = *b"FTCL";
 }
 
-/// Where a generation's terms and log ids start, so that two never make the same name.
-pub fn generation_start(generation: u32) -> u64 {
-    u64::from(generation) << 32
-}
-
-pub fn generation_of(term_or_log: u64) -> u32 {
-    (term_or_log >> 32) as u32
-}
-
 #[derive(Default)]
 pub(crate) struct Standing {
     claim: OnceLock<Claim>,

@@ -35,7 +35,7 @@ mod warm;
 use std::sync::Arc;
 
 pub use archive::{Archive, Archived, Rules};
-pub use claim::{Claim, generation_of, generation_start};
+pub use claim::Claim;
 pub use cursor::Cursor;
 pub use error::Error;
 #[cfg(feature = "simulation")]

@@ -14,7 +14,7 @@ use std::fmt;
 use fairtail_log::LogId;
 use object_store::path::Path;
 
-use crate::claim::generation_of;
+use fairtail_log::generation_of;
 
 pub(crate) const LOGS: &str = "logs";
 

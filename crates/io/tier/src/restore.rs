@@ -3,10 +3,10 @@
 
 use bytes::Bytes;
 use fairtail_log::{Kind as RecordKind, LogId, Record, envelope};
+use fairtail_log::{generation_of, generation_start};
 use fairtail_storage::{LogDir, Span, decode_segment};
 use prost::Message;
 
-use crate::claim::{generation_of, generation_start};
 use crate::name::{self, Kind, Name};
 use crate::snapshot::ORIGIN;
 use crate::{Edit, Error, Members, Snapshot, Store, blocking, store};

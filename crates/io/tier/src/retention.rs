@@ -8,11 +8,7 @@ use crate::archive::{Rules, STEPS_A_ROUND};
 use crate::manifest::{Boundary, Extent};
 use crate::{Archive, Error, LogView, Manifest, Tier};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Retention {
-    pub max_age: Option<Millis>,
-    pub max_bytes: Option<u64>,
-}
+pub use fairtail_machine::Retention;
 
 impl Rules {
     /// When the oldest extent may go, in a log with `message_bytes`. For a node of the manifest,

@@ -10,8 +10,9 @@ use fairtail_storage::small_file;
 use fairtail_storage::{Error, LogDir, Span};
 
 use crate::manifest::Revision;
-pub use crate::proto::{Checkpoint, LocalMetadata, Members, Snapshot};
+pub use crate::proto::{Checkpoint, LocalMetadata, Snapshot};
 use crate::{Manifest, Offsets};
+pub use fairtail_log::Members;
 
 /// Less is not worth a rewrite.
 const MIN_COMPACTED_OVERHEAD: u64 = 4096;

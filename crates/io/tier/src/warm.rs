@@ -14,14 +14,7 @@ use crate::{Error, LogView, Tier};
 pub const WARM_PIECE_BYTES: u64 = 1 << 20;
 const WARM_BYTES: u64 = 128 << 20;
 
-/// Where a message is.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Residence {
-    Local,
-    /// In a piece in memory, with these offsets and this size.
-    Warm(Range<u64>, u64),
-    Store,
-}
+pub use fairtail_machine::Residence;
 
 #[derive(Default)]
 pub(crate) struct Warm(Mutex<Pieces>);

@@ -96,6 +96,6 @@ impl Caller<'_> {
         url: Option<&'a Text<'_>>,
     ) -> Result<(&'a str, Queue), Error> {
         let (name, lane) = self.locate(url)?;
-        Ok((name, self.server.broker.queue(name).await?.narrowed(lane, self.access.tenant())))
+        Ok((name, self.server.broker.queues.get(name).await?.narrowed(lane, self.access.tenant())))
     }
 }

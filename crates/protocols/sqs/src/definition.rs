@@ -70,7 +70,7 @@ impl Definition {
         redrive::check_target(broker, &self.name, self.wanted.dead_letters.as_ref()).await?;
         redrive::check_shed_target(broker, &self.name, &self.wanted.tags).await?;
         let is_same_text =
-            broker.create_queue(&self.name, is_fifo(&self.name), &self.wanted).await?;
+            broker.queues.create(&self.name, is_fifo(&self.name), &self.wanted).await?;
         if !is_same_text && !equivalence::exists_alike(broker, &self.name, &self.wanted).await? {
             return Err(
                 Kind::QueueNameExists.with("A queue of this name exists, with other attributes.")
@@ -89,7 +89,7 @@ impl Definition {
             let mut wanted = queue.wanted.clone();
             wanted.dead_letters = None;
             wanted.notes.remove(redrive::POLICY);
-            let created = broker.create_queue(&queue.name, is_fifo(&queue.name), &wanted).await;
+            let created = broker.queues.create(&queue.name, is_fifo(&queue.name), &wanted).await;
             created.map_err(|error| (queue.name(), error.into()))?;
         }
         for queue in all {
@@ -99,7 +99,7 @@ impl Definition {
     }
 
     async fn apply(&self, broker: &Arc<Broker>) -> Result<(), Error> {
-        let (queue, wanted) = (broker.queue(&self.name).await?, &self.wanted);
+        let (queue, wanted) = (broker.queues.get(&self.name).await?, &self.wanted);
         redrive::check_shed_target(broker, &self.name, &wanted.tags).await?;
         let settings = queue.describe().await?.settings;
         let has_tag = |(key, value)| settings.tags.get(key) == Some(value);
@@ -140,7 +140,7 @@ async fn tag_change(
     tags: BTreeMap<String, String>,
     removed_tags: Vec<String>,
 ) -> Result<(Queue, SettingsChange), Error> {
-    let (tags, queue) = (checked_tags(tags)?, broker.queue(name).await?);
+    let (tags, queue) = (checked_tags(tags)?, broker.queues.get(name).await?);
     redrive::check_shed_target(broker, name, &tags).await?;
     Ok((queue, SettingsChange { tags, removed_tags, ..SettingsChange::default() }))
 }

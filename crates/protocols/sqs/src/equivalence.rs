@@ -20,7 +20,7 @@ pub(crate) async fn exists_alike(
     name: &str,
     wanted: &SettingsChange,
 ) -> Result<bool, Error> {
-    match broker.queue(name).await {
+    match broker.queues.get(name).await {
         Err(fairtail_broker::Error::NotFound) => Ok(false),
         queue => Ok(has_attributes(&queue?.describe().await?.settings, wanted)),
     }

@@ -141,6 +141,10 @@ impl From<Refusal> for Error {
             Reason::Gone => invalid("ReceiptHandle", cause),
             Reason::Superseded => Kind::MessageNotInflight.with(cause),
             Reason::HiddenTooLong => invalid("VisibilityTimeout", cause),
+            Reason::NoDeduplicationId => Self::from(fairtail_broker::Error::Invalid(
+                "A message needs a MessageDeduplicationId, unless its queue has ContentBasedDeduplication."
+                    .into(),
+            )),
         }
     }
 }

@@ -90,7 +90,7 @@ impl Caller<'_> {
     /// Returns when the caller no longer has what its action needs.
     pub(crate) async fn revoked(&self, queue: &str) -> Error {
         let mut access = self.access.clone();
-        while let Some(next) = self.server.broker.next_access(&access).await {
+        while let Some(next) = self.server.broker.auth.next_access(&access).await {
             if !next.allows_queue(self.need, queue) || next.tenant() != access.tenant() {
                 break;
             }

@@ -87,7 +87,7 @@ impl Server {
             (Protocol::of(&head), &*Uuid::new_v4().hyphenated().encode_lower(&mut id));
         let run = async {
             // A stranger is refused before its body takes any memory.
-            let is_open = self.broker.open_access().is_some();
+            let is_open = self.broker.auth.open_access().is_some();
             if is_open {
                 browser::check(&head, self.advertised.as_deref())?;
             }
@@ -95,7 +95,7 @@ impl Server {
             let (body, _room) = self.bodies.read(body).await?;
             let access = match claim {
                 Some(claim) => claim.verify(&head, &body, &self.broker, &self.keys)?,
-                None => self.broker.open_access().ok_or_else(signature::missing)?,
+                None => self.broker.auth.open_access().ok_or_else(signature::missing)?,
             };
             let (action, body) = protocol.decode(&head, body)?;
             let need = actions::need(&action)?;

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use fairtail_broker::queue::{MoveTask, Queue, TaskStatus};
+use fairtail_broker::queue::{MoveError, MoveTask, Queue, TaskStatus};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -87,7 +87,7 @@ async fn find<'a>(
 ) -> Result<(&'a str, Queue), Error> {
     let name = name_in_arn(arn).ok_or_else(|| invalid(parameter, "it is not a queue's ARN"))?;
     check(name)?;
-    match caller.server.broker.queue(name).await {
+    match caller.server.broker.queues.get(name).await {
         Err(fairtail_broker::Error::NotFound) => Err(Kind::ResourceNotFound
             .with(format!("The queue that {parameter} names does not exist."))),
         found => Ok((name, found?)),
@@ -103,7 +103,8 @@ pub(crate) async fn start(caller: &Caller<'_>, request: Request<'_>) -> Result<S
     )?;
     let (source, queue) = find_source(caller, source_arn).await?;
     let asked = if caller.access.is_admin() { 1 } else { usize::MAX };
-    let origins = caller.server.broker.dead_letter_sources(source, "", asked, |_| true).await?;
+    let origins =
+        caller.server.broker.queues.dead_letter_sources(source, "", asked, |_| true).await?;
     if origins.is_empty() {
         return Err(invalid("SourceArn", "it is no queue's dead-letter queue"));
     }
@@ -145,7 +146,7 @@ pub(crate) async fn list(caller: &Caller<'_>, request: Request<'_>) -> Result<Li
         max_number_of_messages_per_second: task.rate,
         approximate_number_of_messages_moved: task.moved,
         approximate_number_of_messages_to_move: task.to_move,
-        failure_reason: task.failure,
+        failure_reason: task.failure.map(failure_reason),
         started_timestamp: task.started,
     };
     let tasks = queue.describe().await?.settings.tasks;
@@ -168,4 +169,15 @@ pub(crate) async fn cancel(caller: &Caller<'_>, request: Request<'_>) -> Result<
     }
     queue.cancel_move_task(before.id).await?;
     Ok(Cancelled { approximate_number_of_messages_moved: task().await?.moved })
+}
+
+/// A task that was stored in format 1 already has SQS's word.
+fn failure_reason(stored: String) -> String {
+    match MoveError::from_code(&stored) {
+        Some(MoveError::Unavailable) => "ServiceUnavailable".into(),
+        Some(MoveError::NoSuchQueue) => "AWS.SimpleQueueService.NonExistentQueue".into(),
+        Some(MoveError::NoSource) => "CouldNotDetermineMessageSource".into(),
+        Some(MoveError::Unreadable) => "InternalError".into(),
+        None => stored,
+    }
 }

@@ -95,14 +95,14 @@ async fn exists_alike(
 }
 
 pub(crate) async fn delete(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
-    Ok(caller.server.broker.delete_queue(caller.queue_name(request.queue_url.as_ref())?).await?)
+    Ok(caller.server.broker.queues.delete(caller.queue_name(request.queue_url.as_ref())?).await?)
 }
 
 pub(crate) async fn find(caller: &Caller<'_>, request: Request<'_>) -> Result<Found, Error> {
     let name = required(request.queue_name, "QueueName")?;
     let (name, lane) = lane_url::split(&name);
     let lane = caller.check_lane(name, lane)?;
-    caller.server.broker.queue(name).await?;
+    caller.server.broker.queues.get(name).await?;
     let url = caller.queue_url(name);
     Ok(Found { queue_url: lane.map(|lane| lane_url::join(&url, &lane)).unwrap_or(url) })
 }
@@ -126,7 +126,7 @@ impl Request<'_> {
 pub(crate) fn list(caller: &Caller<'_>, request: &Request<'_>) -> Result<Listed, Error> {
     let ((after, most), prefix) =
         (request.page()?, request.queue_name_prefix.as_deref().unwrap_or_default());
-    let names = caller.server.broker.list_queues_for(&caller.access, prefix, after, most);
+    let names = caller.server.broker.queues.list(&caller.access, prefix, after, most);
     Ok(request.listed(caller, names, most))
 }
 
@@ -137,7 +137,8 @@ pub(crate) async fn list_sources(
     let ((after, most), url) = (request.page()?, request.queue_url.as_ref());
     let (target, _) = caller.named_queue(url).await?;
     let is_allowed = |name: &str| caller.check(name).is_ok();
-    let names = caller.server.broker.dead_letter_sources(target, after, most, is_allowed).await?;
+    let names =
+        caller.server.broker.queues.dead_letter_sources(target, after, most, is_allowed).await?;
     let Listed { queue_urls, next_token } = request.listed(caller, names, most);
     Ok(Sources { queue_urls, next_token })
 }

@@ -139,7 +139,7 @@ fn message<'a>(
     Message {
         message_id: Uuid::from_slice(&stored.id).unwrap_or_default(),
         receipt_handle: &delivery.receipt_handle,
-        body_digest: Digest(stored.body_md5[..].try_into().unwrap_or_default()),
+        body_digest: Digest(stored.body_digest[..].try_into().unwrap_or_default()),
         // `from_utf8` is several times faster, and a stored body has passed it before.
         body: LongText {
             text: str::from_utf8(&stored.body)
@@ -183,7 +183,7 @@ fn system_attributes<'a>(
     let sequence = is_fifo.then(|| ("SequenceNumber", sequence_number(delivery.offset)));
     let source = delivery
         .message
-        .past
+        .origin
         .as_ref()
         .map(|past| ("DeadLetterQueueSourceArn", caller.queue_arn(&past.queue)));
     let others = sequence.into_iter().chain(source).filter(|(name, _)| is_wanted(name));

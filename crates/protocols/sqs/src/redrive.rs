@@ -99,7 +99,7 @@ pub(crate) async fn check_shed_target(
     if target == source || is_fifo(target) != is_fifo(source) {
         return Err(invalid(SHED_TO, "it names another queue; both are FIFO, or neither"));
     }
-    match broker.queue(target).await {
+    match broker.queues.get(target).await {
         Err(fairtail_broker::Error::NotFound) => {
             Err(invalid(SHED_TO, format!("the queue {target:?} does not exist")))
         }
@@ -116,7 +116,7 @@ pub(crate) async fn check_target(
     let Some(target) = dead_letters.map(|to| to.target.as_str()).filter(|to| !to.is_empty()) else {
         return Ok(());
     };
-    let described = match async { broker.queue(target).await?.describe().await }.await {
+    let described = match async { broker.queues.get(target).await?.describe().await }.await {
         Err(fairtail_broker::Error::NotFound) => {
             return Err(invalid(POLICY, format!("the queue {target} does not exist")));
         }

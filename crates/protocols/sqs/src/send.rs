@@ -100,7 +100,8 @@ async fn send(
         let taken = queue.send(Outgoing::new(messages)).await?;
         // SDKs back off and try again for a call that fails, and not for an entry that does.
         let throttled = taken.refusals.iter().filter(|r| r.reason() == Reason::Throttled);
-        if throttled.count() == outcomes.len() {
+        let lacks_id = taken.refusals.iter().any(|r| r.reason() == Reason::NoDeduplicationId);
+        if lacks_id || throttled.count() == outcomes.len() {
             return Err(taken.refusals[0].clone().into());
         }
         batch::refuse(&mut outcomes, taken.refusals);
@@ -170,12 +171,12 @@ fn check(
     };
     let message = Message {
         id: keep(sent.id.as_bytes()),
-        body_md5: keep(&sent.body.0),
+        body_digest: keep(&sent.body.0),
         body,
         attributes,
         tenant: group.unwrap_or_default().into(),
         deduplication_id,
-        past: None,
+        origin: None,
         trace_header: trace_header
             .map(|header| String::from_utf8_lossy(&header.value).into())
             .unwrap_or_else(|| trace_of_request(caller).unwrap_or_default().into()),

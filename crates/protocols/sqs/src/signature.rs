@@ -72,7 +72,7 @@ impl<'a> Claim<'a> {
             [day, _, "sqs", "aws4_request"] => claim.time.get(..8) == Some(day),
             _ => false,
         };
-        if !broker.has_user(key) {
+        if !broker.auth.has_user(key) {
             return Err(unknown_key());
         }
         claim.check_time(system_time() / 1000)?;
@@ -181,7 +181,7 @@ impl<'a> Claim<'a> {
             }
             is_right
         };
-        broker.authenticate(name, is_proved).ok_or_else(|| match broker.has_user(name) {
+        broker.auth.authenticate(name, is_proved).ok_or_else(|| match broker.auth.has_user(name) {
             true => Kind::SignatureDoesNotMatch.with(
                 "The signature does not match. Check the secret, and that no proxy changes the Host header or the path.",
             ),

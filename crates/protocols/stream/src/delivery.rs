@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use fairtail_broker::Purpose;
-use fairtail_broker::stream::{CHUNK_HEADER_BYTES, Enrolment, ReadError, Reader, Record, Stream};
+use fairtail_broker::stream::{
+    CHUNK_HEADER_BYTES, ReadError, Reader, Record, Registration, Stream,
+};
 use futures_util::FutureExt;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -23,7 +25,7 @@ const LARGE_BYTES: usize = 64 * 1024;
 pub(crate) struct Delivery {
     pub subscription: u8,
     pub stream: Stream,
-    pub enrolment: Enrolment,
+    pub registration: Registration,
     pub credit: Arc<Semaphore>,
     pub outbox: Outbox,
     /// Of Deliver. The second says which chunk is the stream's newest.
@@ -35,7 +37,7 @@ pub(crate) struct Delivery {
 impl Delivery {
     /// Returns when the stream is deleted, which the session tells the client, or cannot be read.
     pub(crate) async fn run(&self, mut reader: Reader) {
-        reader.read_for(&self.enrolment);
+        reader.read_for(&self.registration);
         // The length, key, version and subscription, and in the second version an offset.
         let header_bytes = 9 + if self.version == 2 { 8 } else { 0 } + CHUNK_HEADER_BYTES;
         reader.limit_chunks(self.max_frame.saturating_sub(header_bytes));

@@ -87,7 +87,7 @@ pub(crate) async fn greet<'a>(
             }
             (Call::Open { virtual_host }, Stage::Tuned(tuning)) => {
                 let Some(name) =
-                    server.broker.virtual_hosts().iter().find(|name| *name == virtual_host)
+                    server.broker.streams.virtual_hosts().iter().find(|name| *name == virtual_host)
                 else {
                     let code = after_a_pause(Code::NoSuchVirtualHost).await;
                     return send(response(code).properties(&[])).await.and(None);
@@ -113,8 +113,9 @@ pub(crate) async fn authenticate(
     let [_, name, password] = data.splitn(4, |&byte| byte == 0).collect::<Vec<_>>()[..] else {
         return Err(Code::SaslError);
     };
-    let as_guest = || broker.open_access().filter(|_| name == b"guest" && password == b"guest");
-    match broker.log_in(name, password).or_else(as_guest) {
+    let as_guest =
+        || broker.auth.open_access().filter(|_| name == b"guest" && password == b"guest");
+    match broker.auth.log_in(name, password).or_else(as_guest) {
         Some(access) => Ok(access),
         None => Err(after_a_pause(Code::AuthenticationFailed).await),
     }

@@ -47,7 +47,7 @@ pub(crate) async fn answer(
         Frame::new(key::METADATA | key::RESPONSE).u32(correlation).u32(nodes.len() as u32);
     frame = frame.u16(0).string(&here.host).u32(here.port.into());
     for (reference, &node) in (0..).zip(&nodes).skip(1) {
-        let member = host.broker.member(node).unwrap_or_default();
+        let member = host.broker.cluster.member(node).unwrap_or_default();
         frame = frame.u16(reference).string(&member.stream_host).u32(member.stream_port);
     }
     streams.iter().zip(found).fold(

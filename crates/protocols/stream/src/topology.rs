@@ -45,7 +45,7 @@ impl VirtualHost<'_> {
     }
 
     pub async fn stream(self, name: &str) -> Result<Stream, Error> {
-        self.broker.stream(&self.qualify(name)).await
+        self.broker.streams.get(&self.qualify(name)).await
     }
 
     /// Its own streams, which have the broker's names in the rows and their own in `next`.
@@ -55,14 +55,14 @@ impl VirtualHost<'_> {
             host == self.name && name.starts_with(prefix)
         };
         let after = if self.name == "/" { after.into() } else { self.qualify(after) };
-        let table = self.broker.stream_table(is_wanted, &after, most).await;
+        let table = self.broker.streams.table(is_wanted, &after, most).await;
         Table { next: table.next.map(|next| unqualify(&next).1.into()), ..table }
     }
 
     /// For an operator, who is told what is wrong, and also of an argument that is not known.
     pub async fn declare(self, name: &str, arguments: &[(&str, &str)]) -> Result<Created, Error> {
         let settings = arguments::strict_settings(name, arguments).map_err(Error::Invalid)?;
-        self.broker.create_stream(&self.qualify(name), settings).await
+        self.broker.streams.create(&self.qualify(name), settings).await
     }
 
     pub(crate) async fn create(self, name: &str, arguments: &Properties<'_>) -> Result<(), Code> {
@@ -70,7 +70,8 @@ impl VirtualHost<'_> {
             arguments::settings(arguments.iter()).filter(|_| arguments::is_valid_name(name));
         match self
             .broker
-            .create_stream(&self.qualify(name), settings.ok_or(Code::PreconditionFailed)?)
+            .streams
+            .create(&self.qualify(name), settings.ok_or(Code::PreconditionFailed)?)
             .await?
         {
             Created::New => Ok(()),
@@ -80,7 +81,7 @@ impl VirtualHost<'_> {
     }
 
     pub async fn delete(self, name: &str) -> Result<(), Error> {
-        self.broker.delete_stream(&self.qualify(name)).await
+        self.broker.streams.delete(&self.qualify(name)).await
     }
 
     pub(crate) async fn create_super(
@@ -103,13 +104,16 @@ impl VirtualHost<'_> {
             .zip(keys.iter())
             .map(|(name, key)| (self.qualify(name), key.into()))
             .collect();
-        let is_new =
-            self.broker.create_super_stream(&self.qualify(name), &partitions, settings).await?;
+        let is_new = self
+            .broker
+            .streams
+            .create_super_stream(&self.qualify(name), &partitions, settings)
+            .await?;
         is_new.then_some(()).ok_or(Code::StreamExists)
     }
 
     pub(crate) async fn delete_super(self, name: &str) -> Result<(), Code> {
-        Ok(self.broker.delete_super_stream(&self.qualify(name)).await?)
+        Ok(self.broker.streams.delete_super_stream(&self.qualify(name)).await?)
     }
 
     /// All of them, or those that have a routing key.
@@ -118,7 +122,8 @@ impl VirtualHost<'_> {
         name: &str,
         key: Option<&str>,
     ) -> Result<Vec<String>, Code> {
-        let (all, prefix) = (self.broker.partitions(&self.qualify(name)).await?, self.prefix());
+        let (all, prefix) =
+            (self.broker.streams.partitions(&self.qualify(name)).await?, self.prefix());
         let routed = all.iter().filter(|(_, bound)| key.is_none_or(|key| key == bound));
         Ok(routed.map(|(name, _)| name.strip_prefix(&prefix).unwrap_or(name).into()).collect())
     }

@@ -84,7 +84,9 @@ impl Package {
             for message in &mut file.message_type {
                 prepare(message, &format!(".{package}"), &mut bytes_fields);
             }
-            if package != own_package && !imported_packages.contains(&package) {
+            // Prost maps the well-known types by itself.
+            let is_ours = package.starts_with("fairtail.");
+            if is_ours && package != own_package && !imported_packages.contains(&package) {
                 imported_packages.push(package);
             }
         }

@@ -76,14 +76,14 @@ impl<M: Machine> Group<M> {
                 self.resign(turn);
             }
             self.release_requests(turn);
-            self.as_leader(turn, M::poll);
+            self.as_leader(turn, |machine, leader| machine.poll(leader));
         }
     }
 
     fn begin(&mut self, turn: &mut Turn) -> Option<Attempt> {
         let began = self.leader_state.as_ref()?.began;
         let successor = self.successor(&turn.peers)?;
-        self.as_leader(turn, M::flush);
+        self.as_leader(turn, |machine, leader| machine.flush(leader));
         let is_stopping = turn.peers.is(self.host.node, Presence::Stopping);
         if is_stopping && self.heartbeats.is_quiesced() && self.is_idle() {
             self.end_leading(&Error::NotLeader { leader: None });

@@ -2,9 +2,9 @@
 
 use super::Group;
 use crate::driver::Turn;
-use crate::machine::LeaderState;
+use crate::leader::{GroupLeader, LeaderState};
 use crate::recovery::Applied;
-use crate::{Error, Leader, Machine};
+use crate::{Error, Machine};
 
 impl<M: Machine> Group<M> {
     pub(super) fn begin_leading(&mut self, turn: &mut Turn) {
@@ -20,12 +20,24 @@ impl<M: Machine> Group<M> {
     }
 
     /// Runs `action` if this replica is serving as the leader.
-    pub(super) fn as_leader(&mut self, turn: &Turn, action: impl FnOnce(&mut M, &mut Leader<'_>)) {
+    pub(super) fn as_leader(
+        &mut self,
+        turn: &Turn,
+        action: impl FnOnce(&mut M, &mut GroupLeader<'_>),
+    ) {
         let Some(leader_state) = &mut self.leader_state else { return };
         let Applied { machine, view, .. } = &mut self.applied;
-        let (is_syncing, segment_bytes) = (self.syncs.is_running(), machine.segment_bytes());
-        let (raft, now) = (&mut self.raft, turn.now);
-        action(machine, &mut Leader { raft, leader_state, view, now, is_syncing, segment_bytes });
+        let mut leader = GroupLeader {
+            raft: &mut self.raft,
+            leader_state,
+            view,
+            tier: &self.host.tier,
+            find_queue: &turn.find_queue,
+            now: turn.now,
+            is_syncing: self.syncs.is_running(),
+            segment_bytes: machine.segment_bytes(),
+        };
+        action(machine, &mut leader);
         self.check_leading();
     }
 

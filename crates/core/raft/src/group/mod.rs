@@ -17,6 +17,7 @@ mod stop;
 use std::sync::Arc;
 
 use fairtail_log::{Damage, Kind, LogId, Millis, Payload};
+use fairtail_machine::Effect;
 use fairtail_storage::{Error as LogError, Log};
 use fairtail_tier::{LogView, Members};
 use prost::Message as _;
@@ -24,10 +25,11 @@ use raft::{RawNode, StateRole};
 use tokio::sync::watch;
 
 pub use members::Intent;
+pub(crate) use requests::Incoming;
 
 use crate::driver::{Output, Turn};
 use crate::job::{Finished, Work};
-use crate::machine::LeaderState;
+use crate::leader::LeaderState;
 use crate::message::{Body, PeerMessage};
 use crate::recovery::Applied;
 use crate::storage::Storage;
@@ -41,7 +43,7 @@ pub struct Group<M: Machine> {
     applied: Applied<M>,
     /// Set while this replica leads and has applied its term's first entry.
     leader_state: Option<LeaderState>,
-    requests: requests::Waiting<M::Request>,
+    requests: requests::Waiting<requests::Incoming<M>>,
     heartbeats: heartbeats::Heartbeats,
     following: following::Following,
     election: election::Election,
@@ -117,6 +119,11 @@ impl<M: Machine> Group<M> {
 
     pub fn machine(&self) -> &M {
         &self.applied.machine
+    }
+
+    /// Takes what the machine has asked for since the last call.
+    pub fn drain_effects(&mut self) -> impl Iterator<Item = Effect<M::Response, M::Task>> {
+        self.applied.machine.effects().drain()
     }
 
     pub fn members(&self) -> &Members {
@@ -241,9 +248,9 @@ impl<M: Machine> Group<M> {
             self.seek_leader(turn);
             self.begin_leading(turn);
             self.release_requests(turn);
-            self.as_leader(turn, M::poll);
+            self.as_leader(turn, |machine, leader| machine.poll(leader));
             if self.handover.is_under_way() {
-                self.as_leader(turn, M::flush);
+                self.as_leader(turn, |machine, leader| machine.flush(leader));
             }
             if is_due(self.seal_at(), turn.now) {
                 self.as_leader(turn, |_, leader| leader.seal());
@@ -299,7 +306,7 @@ impl<M: Machine> Group<M> {
         storage.log.rest();
         storage.unapplied.shrink_to_fit();
         self.applied.view.rest();
-        self.applied.machine.rest();
+        self.applied.machine.release_buffers();
     }
 
     fn seal_at(&self) -> Option<Millis> {

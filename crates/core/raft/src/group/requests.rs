@@ -1,9 +1,10 @@
 //! Requests that cannot go to the machine at once: those that wait for a leader, and reads that
 //! wait for a majority to confirm this one.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use fairtail_log::Millis;
+use fairtail_machine::RequestId;
 use raft::ReadState;
 
 use super::Group;
@@ -12,6 +13,12 @@ use crate::{Error, Machine, Presence, node_of};
 
 /// After this long with no leader, the asker had better try another replica.
 const MAX_HOLD: Millis = 1000;
+
+/// What only a leader's machine can take.
+pub(crate) enum Incoming<M: Machine> {
+    Request(RequestId, M::Request),
+    Event(M::Event),
+}
 
 pub(super) struct Waiting<R> {
     held: VecDeque<R>,
@@ -22,6 +29,8 @@ pub(super) struct Waiting<R> {
     /// Set once that round is confirmed: the commit index that its reads must see applied.
     read_index: Option<u64>,
     rounds: u64,
+    /// The waiting requests whose callers have gone.
+    cancelled: BTreeSet<RequestId>,
 }
 
 impl<R> Default for Waiting<R> {
@@ -33,6 +42,7 @@ impl<R> Default for Waiting<R> {
             unconfirmed: Vec::new(),
             read_index: None,
             rounds: 0,
+            cancelled: BTreeSet::new(),
         }
     }
 }
@@ -60,13 +70,41 @@ impl<M: Machine> Group<M> {
         self.is_serving() && !self.handover.is_under_way() && !self.is_stopping()
     }
 
-    pub(crate) fn request(&mut self, request: M::Request, turn: &Turn) {
+    pub(crate) fn request(&mut self, request: Incoming<M>, turn: &Turn) {
+        let is_read = matches!(&request, Incoming::Request(_, request) if M::is_read(request));
         if !self.takes_requests() || self.requests.has_held() {
             self.requests.held.push_back(request);
-        } else if M::is_read(&request) && !self.is_alone() {
+        } else if is_read && !self.is_alone() {
             self.requests.unconfirmed.push(request);
         } else {
-            self.as_leader(turn, |machine, leader| machine.request(request, leader));
+            self.deliver(request, turn);
+        }
+    }
+
+    fn deliver(&mut self, incoming: Incoming<M>, turn: &Turn) {
+        if !self.is_serving() {
+            return self.requests.held.push_back(incoming);
+        }
+        if let Incoming::Request(id, _) = incoming
+            && self.requests.cancelled.remove(&id)
+        {
+            return self.applied.machine.effects().fail(id, Error::Interrupted);
+        }
+        self.as_leader(turn, |machine, leader| match incoming {
+            Incoming::Request(id, request) => machine.request(id, request, leader),
+            Incoming::Event(event) => machine.handle(event, leader),
+        });
+    }
+
+    /// The caller of a request has gone.
+    pub(crate) fn cancel(&mut self, id: RequestId, now: Millis) {
+        let is_it = |incoming: &Incoming<M>| matches!(incoming, Incoming::Request(other, _) if *other == id);
+        // A read that waits for its ReadIndex round would go on to wait in the machine.
+        let Waiting { held, confirming, unconfirmed, cancelled, .. } = &mut self.requests;
+        if held.iter().chain(&*confirming).chain(&*unconfirmed).any(is_it) {
+            cancelled.insert(id);
+        } else {
+            self.applied.machine.cancel(id, now);
         }
     }
 
@@ -119,7 +157,10 @@ impl<M: Machine> Group<M> {
     pub(super) fn refuse_held(&mut self, cause: &Error) {
         self.requests.held_until = None;
         for request in std::mem::take(&mut self.requests.held) {
-            M::refuse(request, cause.clone());
+            if let Incoming::Request(id, _) = request {
+                self.requests.cancelled.remove(&id);
+                self.applied.machine.effects().fail(id, cause.clone());
+            }
         }
     }
 
@@ -136,7 +177,7 @@ impl<M: Machine> Group<M> {
             return;
         }
         for request in std::mem::take(&mut self.requests.confirming) {
-            self.as_leader(turn, |machine, leader| machine.request(request, leader));
+            self.deliver(request, turn);
         }
     }
 

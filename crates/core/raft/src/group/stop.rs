@@ -108,7 +108,7 @@ impl<M: Machine> Group<M> {
         if self.stop.is_none() || self.has_closed() {
             return;
         }
-        self.as_leader(turn, M::flush);
+        self.as_leader(turn, |machine, leader| machine.flush(leader));
         let is_needed = !self.has_staying_quorum(&turn.peers);
         let leader = self.leader().filter(|_| !self.leads());
         let (stop, maintenance) =

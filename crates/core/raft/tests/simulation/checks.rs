@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Buf;
-use fairtail_raft::Error;
+use fairtail_machine::ReplicaError as Error;
 use fairtail_tier::{Retention, Store};
 use futures_util::TryStreamExt;
 use object_store::ObjectStore;

@@ -189,8 +189,9 @@ fn a_stop_hands_over_with_no_write_in_doubt_and_leaves_the_tail_in_the_store() {
         }
         world.run_for(100);
         assert_ne!(world.leader().unwrap(), old);
-        let is_sure =
-            |outcome: &Result<_, _>| !matches!(outcome, Err(fairtail_raft::Error::Interrupted));
+        let is_sure = |outcome: &Result<_, _>| {
+            !matches!(outcome, Err(fairtail_machine::ReplicaError::Interrupted))
+        };
         assert!(world.outcomes.lock().iter().all(|(_, outcome)| is_sure(outcome)));
 
         let (report, status) = tokio::sync::watch::channel(Default::default());

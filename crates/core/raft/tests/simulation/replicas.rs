@@ -1,4 +1,5 @@
-use fairtail_raft::{Durability, Error};
+use fairtail_machine::ReplicaError as Error;
+use fairtail_raft::Durability;
 use fairtail_tier::Cursor;
 
 use crate::test_machine::{READ, Shape};

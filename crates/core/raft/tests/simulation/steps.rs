@@ -3,6 +3,7 @@
 use std::hash::Hash;
 
 use fairtail_log::Millis;
+use fairtail_machine::{Effect, Failure, Reply, RequestId};
 use fairtail_raft::{Done, Durability, Input, Output, PeerMessage};
 use fairtail_tier::{Archive, Archived};
 use tokio_util::task::AbortOnDropHandle;
@@ -35,6 +36,14 @@ impl World {
         }
         let now = self.clock(n);
         let outputs: Vec<_> = self.nodes[n].driver.advance(now).collect();
+        for (_, effect) in self.nodes[n].driver.drain_effects() {
+            let Effect::Reply(RequestId(message), reply) = effect else { continue };
+            let outcome = reply.map(Reply::into_response).map_err(|failure| match failure {
+                Failure::Replica(error) => error,
+                Failure::Final(error) => panic!("the test machine refuses nothing: {error}"),
+            });
+            self.outcomes.lock().push((message, outcome));
+        }
         let (count, mut settled) = (outputs.len(), None);
         for output in outputs {
             match output {

@@ -1,18 +1,21 @@
 //! The simplest machine that shows what a log has applied.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
-use fairtail_raft::{Capture, EncodedState, Error, Leader, Machine, NodeId, Pending};
-use fairtail_tier::{Offsets, Retention};
+use fairtail_machine::{
+    Capture, Effects, EncodedState, Leader, Machine, NodeId, Offsets, Pending, ReplicaError,
+    RequestId, Retention,
+};
 use parking_lot::Mutex;
 
 /// Added to an offset that has been acknowledged, it asks for the log's end, which must be past it.
 pub(crate) const READ: u64 = 1 << 62;
 
 /// The offset that each message was acknowledged at, or why it was not.
-pub(crate) type Outcomes = Arc<Mutex<Vec<(u64, Result<u64, Error>)>>>;
+pub(crate) type Outcomes = Arc<Mutex<Vec<(u64, Result<u64, ReplicaError>)>>>;
 
 /// What the replicas have done, in order.
 pub(crate) type Journal = Arc<Mutex<Vec<Event>>>;
@@ -48,22 +51,22 @@ pub(crate) struct TestMachine {
     messages: u64,
     pub restores: u32,
     shape: Shape,
-    pending: Pending<u64>,
-    outcomes: Outcomes,
+    pending: Pending<RequestId>,
+    effects: Effects<u64, Infallible>,
     journal: Journal,
 }
 
 impl TestMachine {
     pub(crate) const FIRST_STATE: Bytes = Bytes::from_static(&[0; 16]);
 
-    pub(crate) fn new(shape: Shape, outcomes: Outcomes, journal: Journal) -> Self {
+    pub(crate) fn new(shape: Shape, journal: Journal) -> Self {
         Self {
             hash: 0,
             messages: 0,
             restores: 0,
             shape,
             pending: Pending::default(),
-            outcomes,
+            effects: Effects::default(),
             journal,
         }
     }
@@ -79,7 +82,11 @@ impl TestMachine {
 }
 
 impl Machine for TestMachine {
-    type Request = (u64, Outcomes);
+    /// The id of a request is its message.
+    type Request = u64;
+    type Response = u64;
+    type Task = Infallible;
+    type Event = Infallible;
     /// The hash, and the number of messages.
     type State = (u64, u64);
 
@@ -103,31 +110,35 @@ impl Machine for TestMachine {
         let message = record.payload.body(0).and_then(|mut body| body.try_get_u64().ok());
         let (offset, message) = (record.first_offset, message.unwrap_or(0));
         self.journal.lock().push(Event::Applied { offset, message, state: self.hash });
-        if let Some(message) = self.pending.pop(record.index) {
-            self.outcomes.lock().push((message, Ok(record.first_offset)));
+        if let Some(id) = self.pending.pop(record.index) {
+            self.effects.reply(id, record.first_offset);
         }
         Ok(())
     }
 
-    fn step_down(&mut self, cause: &Error) {
-        self.outcomes.lock().extend(self.pending.take_all().map(|m| (m, Err(cause.clone()))));
+    fn step_down(&mut self, cause: &ReplicaError) {
+        self.pending.take_all().for_each(|id| self.effects.fail(id, cause.clone()));
     }
 
-    fn request(&mut self, (message, _): Self::Request, leader: &mut Leader<'_>) {
+    fn request(&mut self, id: RequestId, message: u64, leader: &mut dyn Leader) {
         self.journal.lock().push(Event::Served { term: leader.term(), node: leader.node() });
         if message >= READ {
-            return self.outcomes.lock().push((message, Ok(self.messages)));
+            return self.effects.reply(id, self.messages);
         }
         let mut payload = PayloadBuilder::default();
         payload.push_body(&message.to_be_bytes().repeat(self.shape.message_bytes / 8));
-        self.pending.push(leader.propose(&[], payload.finish()), message);
+        self.pending.push(leader.propose(&[], payload.finish()), id);
     }
 
-    fn refuse((message, outcomes): Self::Request, cause: Error) {
-        outcomes.lock().push((message, Err(cause)));
+    fn handle(&mut self, event: Infallible, _: &mut dyn Leader) {
+        match event {}
     }
 
-    fn is_read((message, _): &Self::Request) -> bool {
+    fn effects(&mut self) -> &mut Effects<u64, Infallible> {
+        &mut self.effects
+    }
+
+    fn is_read(message: &u64) -> bool {
         *message >= READ
     }
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Buf;
-use fairtail_raft::{Error, NodeId};
+use fairtail_machine::ReplicaError as Error;
+use fairtail_raft::NodeId;
 use fairtail_tier::Manifest;
 use futures_util::TryStreamExt;
 use object_store::memory::InMemory;

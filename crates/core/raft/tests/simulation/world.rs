@@ -3,6 +3,7 @@ use std::hash::DefaultHasher;
 use std::sync::Arc;
 
 use fairtail_log::{LogId, Millis};
+use fairtail_machine::RequestId;
 use fairtail_raft::{
     Driver, Durability, Group, Host, Input, Intent, Job, PeerMessage, Peers, Presence,
 };
@@ -181,7 +182,8 @@ impl World {
     }
 
     fn boot(&mut self, host: Arc<Host>, disk: Arc<FrailDisk>) -> Node {
-        let (driver, presence) = (Driver::new(self.rng.u64(..)), Presence::Serving);
+        let (driver, presence) =
+            (Driver::new(self.rng.u64(..), Box::new(|_| None)), Presence::Serving);
         let skew = if self.greatest_skew > 0 { self.rng.u64(..self.greatest_skew) } else { 0 };
         Node {
             driver,
@@ -211,8 +213,7 @@ impl World {
             old.close();
             self.nodes[n].host.tier.forget(&old);
         }
-        let test_machine =
-            TestMachine::new(self.shape, self.outcomes.clone(), self.journal.clone());
+        let test_machine = TestMachine::new(self.shape, self.journal.clone());
         let group =
             Group::open(self.nodes[n].host.clone(), LOG, test_machine, self.clock(n)).unwrap();
         self.nodes[n].view = Some(group.view().clone());
@@ -267,13 +268,13 @@ impl World {
             .rev()
             .filter(|(m, _)| *m < READ)
             .find_map(|(_, o)| o.clone().ok());
-        let request = (READ + end.map_or(0, |offset| offset + 1), self.outcomes.clone());
-        self.give(n, Input::Request(LOG, request));
+        let read = READ + end.map_or(0, |offset| offset + 1);
+        self.give(n, Input::Request(LOG, RequestId(read), read));
     }
 
     pub(crate) fn send(&mut self, n: usize) {
         self.sent += 1;
-        let request = Input::Request(LOG, (self.sent, self.outcomes.clone()));
+        let request = Input::Request(LOG, RequestId(self.sent), self.sent);
         self.give(n, request);
     }
 

@@ -119,7 +119,7 @@ async fn list(Call { broker, query, .. }: Call<Selection>) -> Answer<StreamList>
     let table = match &virtual_host {
         Some(name) => VirtualHost { broker: &broker, name }.table(&prefix, &after, most).await,
         None => {
-            broker.stream_table(|name| unqualify(name).1.starts_with(&prefix), &after, most).await
+            broker.streams.table(|name| unqualify(name).1.starts_with(&prefix), &after, most).await
         }
     };
     let describe = |(qualified, row): &(String, Option<StreamRow>)| {
@@ -163,7 +163,7 @@ struct StreamCreation {
 
 async fn create(call: Call<InHost, NewStream>) -> Answer<StreamCreation> {
     let (host, NewStream { name, arguments }) = (call.host(), &call.body);
-    if !call.broker.virtual_hosts().iter().any(|known| known == host.name) {
+    if !call.broker.streams.virtual_hosts().iter().any(|known| known == host.name) {
         return Err(Refusal::bad("no client could open that virtual host: see --virtual-hosts"));
     }
     let in_words = |argument: &Argument| match argument {

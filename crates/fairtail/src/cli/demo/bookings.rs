@@ -50,7 +50,8 @@ pub(super) async fn flood(broker: Arc<Broker>, queue: &str, after: Duration) {
     let (mut random, mut ticks) = (Rng::with_seed(2), ticks(BETWEEN_BATCHES));
     loop {
         ticks.tick().await;
-        let own = async { broker.queue(queue).await?.narrowed(None, Some(NOISY)).describe().await };
+        let own =
+            async { broker.queues.get(queue).await?.narrowed(None, Some(NOISY)).describe().await };
         let Ok(own) = own.await else { continue };
         if own.counts.visible + own.counts.delayed + BATCH <= DEEPEST_FLOOD {
             let batch = (0..BATCH).map(|_| booking(NOISY, &mut random)).collect();
@@ -78,7 +79,7 @@ fn booking(tenant: &str, random: &mut Rng) -> Sending {
     let body = body.to_string();
     let message = Message {
         id: Uuid::new_v4().as_bytes().to_vec().into(),
-        body_md5: Md5::digest(&body).to_vec().into(),
+        body_digest: Md5::digest(&body).to_vec().into(),
         body: body.into(),
         tenant: tenant.into(),
         ..Message::default()
@@ -87,5 +88,5 @@ fn booking(tenant: &str, random: &mut Rng) -> Sending {
 }
 
 async fn send(broker: &Arc<Broker>, queue: &str, bookings: Vec<Sending>) -> Result<(), Error> {
-    broker.queue(queue).await?.send(Outgoing::new(bookings)).await.map(drop)
+    broker.queues.get(queue).await?.send(Outgoing::new(bookings)).await.map(drop)
 }

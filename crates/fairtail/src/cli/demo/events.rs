@@ -57,9 +57,9 @@ async fn create(broker: &Arc<Broker>) -> Result<Stream, Error> {
         ..Settings::default()
     };
     for name in [EVENTS, COPY] {
-        broker.create_stream(name, settings).await?;
+        broker.streams.create(name, settings).await?;
     }
-    broker.stream(EVENTS).await
+    broker.streams.get(EVENTS).await
 }
 
 async fn bill(stream: Stream) -> Option<()> {

@@ -41,7 +41,7 @@ async fn work(
     jobs_taken: &AtomicU64,
     random: &mut Rng,
 ) -> Result<(), Error> {
-    let queue = broker.queue(queue).await?;
+    let queue = broker.queues.get(queue).await?;
     let (jobs, granted) = queue.receive(POLL).await?;
     granted.keep();
     for job in jobs {

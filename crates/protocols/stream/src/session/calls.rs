@@ -209,14 +209,14 @@ impl Session<'_> {
             self.used.settle(stream.id()).await;
         }
         let (credit, outbox) = (Arc::new(Semaphore::new(credit.into())), self.outbox.clone());
-        let enrolment = stream.enrol(Subscriber {
+        let registration = stream.register(Subscriber {
             address: self.client.to_string(),
             user: self.access.borrow().name().map(String::from),
             name: consumer.map(String::from),
         });
         let (version, max_frame) = (self.delivery_version, self.tuning.max_frame);
         let delivery =
-            Delivery { subscription: id, stream, enrolment, credit, outbox, version, max_frame };
+            Delivery { subscription: id, stream, registration, credit, outbox, version, max_frame };
         let subscription = match group {
             None => Subscription::start(delivery, start, filter_query, correlation).await,
             Some(group) => {

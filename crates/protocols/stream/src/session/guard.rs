@@ -59,7 +59,7 @@ pub(super) async fn revoked(broker: &Broker, held: &watch::Sender<Access>) {
         tokio::select! {
             biased;
             _ = logins.changed() => {}
-            next = broker.next_access(&access) => match next {
+            next = broker.auth.next_access(&access) => match next {
                 Some(next) if next.covers(&access) => _ = held.send_replace(next),
                 _ => return,
             },

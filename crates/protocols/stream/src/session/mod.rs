@@ -213,7 +213,7 @@ impl<'a> Session<'a> {
 
     /// StoreOffset has no response, so only the operator can be told.
     fn note_refused_offset(&mut self, code: Code, stream: &str) {
-        self.server.broker.count_failed_offset_store();
+        self.server.broker.streams.count_failed_offset_store();
         if !std::mem::replace(&mut self.has_refused_offset, true) {
             tracing::warn!(client = %self.client, ?stream, ?code, "an offset was not stored");
         }

@@ -1,0 +1,83 @@
+//! A running broker: the parts of its API, and its life cycle.
+
+use std::sync::Arc;
+
+use fairtail_machine::{Error, NodeId};
+use fairtail_node::{Node, StartError, StopError};
+
+use crate::cluster::Cluster;
+use crate::queue::Queues;
+use crate::stream::Streams;
+use crate::users::{Authenticator, Exposure, Users};
+
+pub struct Options {
+    pub node: fairtail_node::Options,
+    pub exposure: Exposure,
+    pub virtual_hosts: Vec<String>,
+}
+
+pub struct Broker {
+    pub queues: Queues,
+    pub streams: Streams,
+    pub users: Users,
+    pub auth: Authenticator,
+    pub cluster: Cluster,
+    node: Arc<Node>,
+}
+
+impl Broker {
+    /// A member of a cluster waits here until a majority is up.
+    pub async fn start(options: Options) -> Result<Arc<Self>, StartError> {
+        let node = Node::start(options.node).await?;
+        Ok(Arc::new(Self {
+            queues: Queues::new(node.clone()),
+            streams: Streams::new(node.clone(), options.virtual_hosts),
+            users: Users::new(node.clone()),
+            auth: Authenticator::new(node.clone(), options.exposure),
+            cluster: Cluster::new(node.clone()),
+            node,
+        }))
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.node.router.node_id()
+    }
+
+    pub fn has_store(&self) -> bool {
+        self.node.router.tier().store().is_some()
+    }
+
+    /// Whether a restore has taken the store from this cluster.
+    pub fn is_fenced(&self) -> bool {
+        self.node.router.is_fenced()
+    }
+
+    pub fn refuse_if_fenced(&self) -> Result<(), Error> {
+        self.node.router.refuse_if_fenced()
+    }
+
+    /// Returns when this node has been removed from its cluster.
+    pub async fn removed(&self) {
+        fairtail_node::cluster::removed(&self.node.router).await;
+    }
+
+    /// Returns when this member's catalogue has stopped, on a fault of its disk.
+    pub async fn failed(&self) {
+        self.node.replicas.catalogue_failed().await;
+    }
+
+    /// Returns when the other members have turned out to use another store.
+    pub async fn store_refused(&self) -> StartError {
+        self.node.store_refused().await
+    }
+
+    /// Hands over the logs that this node leads, and ends long polls so that connections can close.
+    pub fn drain(&self) {
+        self.node.drain();
+    }
+
+    /// Has every log's tail uploaded, and syncs it.
+    pub async fn stop(&self) -> Result<(), StopError> {
+        self.node.stop().await
+    }
+}

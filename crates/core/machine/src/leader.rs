@@ -1,0 +1,44 @@
+//! What a machine may use while its replica leads.
+
+use std::ops::Range;
+
+use fairtail_log::{LogId, Millis, Payload};
+
+use crate::NodeId;
+
+/// A segment is sealed when it reaches this size, unless its machine wants a smaller one.
+pub const SEGMENT_BYTES: u64 = 16_000_000;
+
+/// The Raft group as its leading machine sees it. No method waits or does I/O.
+pub trait Leader {
+    fn now(&self) -> Millis;
+    fn log(&self) -> LogId;
+    fn term(&self) -> u64;
+    fn node(&self) -> NodeId;
+    /// The nodes of the other voters.
+    fn followers(&self) -> Vec<NodeId>;
+
+    /// Appends a record. Returns the index at which it will be applied, unless the leader steps
+    /// down first.
+    fn propose(&mut self, command: &[u8], payload: Payload) -> u64;
+    /// Whether an fsync is running. A record that is proposed now would wait for the next one, so
+    /// a machine may as well go on batching.
+    fn is_syncing(&self) -> bool;
+    /// Seals the open segment early if it is mostly commands, so that compaction can free them.
+    fn seal_if_mostly_overhead(&mut self);
+
+    /// The committed offsets that the log holds.
+    fn offsets(&self) -> Range<u64>;
+    fn residence(&self, offset: u64) -> Residence;
+    /// Looks a queue up in this node's copy of the catalogue.
+    fn find_queue(&self, name: &str) -> Option<LogId>;
+}
+
+/// Where a message would be read from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Residence {
+    Local,
+    /// From a block of the store that is in memory, with these offsets and this many bytes.
+    Warm(Range<u64>, u64),
+    Store,
+}

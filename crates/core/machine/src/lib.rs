@@ -1,0 +1,20 @@
+//! The contract between a log's state machine and the Raft group that runs it.
+//!
+//! A machine has no clock, lock, runtime or file. Requests, committed records and the time come in
+//! as arguments, and replies and tasks go out as [`Effect`]s, which its node carries out.
+
+mod effect;
+mod error;
+mod leader;
+mod machine;
+mod pending;
+
+pub use effect::{Effect, Effects, Reply, RequestId};
+pub use error::{Error, Failure, ReplicaError};
+pub use leader::{Leader, Residence, SEGMENT_BYTES};
+pub use machine::{Capture, EncodedState, Machine, Retention};
+pub use pending::Pending;
+pub use roaring::RoaringTreemap as Offsets;
+
+/// Never used twice: a node that comes back with an empty disk gets a new one.
+pub type NodeId = u64;

@@ -1,0 +1,164 @@
+//! What can be asked of the catalogue's state.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fairtail_log::{LogId, generation_of, generation_start};
+use fairtail_machine::NodeId;
+use fairtail_raft::{Intent, Peers};
+
+use crate::change::Moves;
+use crate::clock_steps::ClockSteps;
+use crate::listing::{Listing, LogKind};
+use crate::placement;
+use crate::roster::Member;
+use crate::state::State;
+use crate::users::{Declaration, Reencryption, UserList};
+
+impl State {
+    /// The index of the last change.
+    pub fn last_change(&self) -> u64 {
+        self.changed_at
+    }
+
+    /// The key with which any node signs what it hands to clients.
+    pub fn secret(&self) -> &Bytes {
+        &self.secret
+    }
+
+    /// The generation whose ids it gives out.
+    pub fn generation(&self) -> u32 {
+        generation_of(self.last_id)
+    }
+
+    pub fn clock_steps(&self) -> &ClockSteps {
+        &self.clock_steps
+    }
+
+    pub fn find(&self, kind: LogKind, name: &str) -> Option<LogId> {
+        self.names[kind as usize].get(name).copied()
+    }
+
+    /// This may be a tombstone.
+    pub fn listing(&self, log: LogId) -> Option<&Arc<Listing>> {
+        self.listings.get(&log)
+    }
+
+    /// With the logs that have only a tombstone.
+    pub fn log_ids(&self) -> impl Iterator<Item = LogId> {
+        self.listings.keys().copied()
+    }
+
+    pub fn live_listings(&self) -> impl Iterator<Item = &Arc<Listing>> {
+        self.listings.values().filter(|listing| !listing.is_deleted)
+    }
+
+    /// The logs whose names are wanted, in the order of their names.
+    pub fn listings_named(
+        &self,
+        kind: LogKind,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Vec<Arc<Listing>> {
+        let wanted = self.names[kind as usize].iter().filter(|(name, _)| is_wanted(name));
+        wanted.filter_map(|(_, log)| self.listings.get(log).cloned()).collect()
+    }
+
+    /// The names with a prefix, in order, from the first one past `after`.
+    pub fn names<'a>(
+        &'a self,
+        kind: LogKind,
+        prefix: &'a str,
+        after: &'a str,
+    ) -> impl Iterator<Item = &'a String> {
+        let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
+        let names = self.names[kind as usize].range::<str, _>((start, Bound::Unbounded));
+        names.map(|(name, _)| name).take_while(move |name| name.starts_with(prefix))
+    }
+
+    /// Whether the id has been given out, and the log deleted and erased since.
+    pub fn has_forgotten(&self, log: LogId) -> bool {
+        (1..=self.last_id).contains(&log.0) && !self.listings.contains_key(&log)
+    }
+
+    pub fn has_deleted(&self, log: LogId) -> bool {
+        self.has_forgotten(log) || self.listing(log).is_some_and(|listing| listing.is_deleted)
+    }
+
+    /// Whether an earlier generation gave the id out, perhaps after what a restore brought back.
+    pub fn predates_restore(&self, log: LogId) -> bool {
+        log.0 < generation_start(self.generation())
+    }
+
+    /// The name and the routing key of each partition that is left.
+    pub fn partitions(&self, super_stream: &str) -> Option<Vec<(String, String)>> {
+        let partitions = self.super_streams.get(super_stream)?.partitions.iter();
+        let live = |log| self.listing(LogId(log)).filter(|listing| !listing.is_deleted);
+        Some(partitions.filter_map(|p| Some((live(p.log)?.name.clone(), p.key.clone()))).collect())
+    }
+
+    /// The queues that may send their dead letters to `target`.
+    pub fn linked_to(&self, target: &str) -> Vec<String> {
+        let linked = self.live_listings().filter(|l| l.links.iter().any(|link| link == target));
+        linked.map(|listing| listing.name.clone()).collect()
+    }
+
+    /// Brings `list` from the users of `earlier` to this state's. Returns whether that changed it.
+    pub fn copy_users_to(&self, earlier: &Self, list: &mut UserList) -> bool {
+        !Arc::ptr_eq(&self.users, &earlier.users) && self.users.copy_to(list)
+    }
+
+    /// Whether the node's configuration file said the same when it last started.
+    pub fn knows(&self, declaration: &Declaration) -> bool {
+        self.users.knows(declaration)
+    }
+
+    /// Whether it holds any secret, or the digest of one that a configuration file has had.
+    pub fn has_secrets(&self) -> bool {
+        self.users.has_secrets()
+    }
+
+    /// The id of the key that secrets are encrypted under. Zero until there is one.
+    pub fn secrets_key_id(&self) -> u64 {
+        self.users.key_id
+    }
+
+    /// The change that puts every secret under a key, unless they all are. `encrypt` gets a user's
+    /// name, a value and whether that is encrypted already, and returns None to leave it.
+    pub fn reencryption(
+        &self,
+        key_id: u64,
+        encrypt: impl Fn(&str, &Bytes, bool) -> Option<Bytes>,
+    ) -> Option<Reencryption> {
+        self.users.reencryption(key_id, encrypt)
+    }
+
+    pub fn members(&self) -> &[Member] {
+        &self.roster.members
+    }
+
+    pub fn member(&self, node: NodeId) -> Option<&Member> {
+        self.roster.get(node)
+    }
+
+    pub fn has_removed(&self, node: NodeId) -> bool {
+        (1..=self.roster.last_node).contains(&node) && self.roster.get(node).is_none()
+    }
+
+    /// Where the catalogue's own replicas should be.
+    pub fn intent(&self) -> Intent {
+        self.roster.intent()
+    }
+
+    /// The members that are leaving and hold nothing any more.
+    pub fn emptied(&self) -> Vec<NodeId> {
+        let nodes = self.roster.members.iter().map(|member| member.id);
+        nodes.filter(|&node| self.has_emptied(node)).collect()
+    }
+
+    /// The next moves towards an even spread.
+    pub fn plan(&self, peers: &Peers) -> Moves {
+        let listings: Vec<_> = self.listings.values().cloned().collect();
+        placement::plan(&listings, &self.roster, self.loads.clone(), peers)
+    }
+}

@@ -1,0 +1,143 @@
+//! The operations on a queue and their outcomes, as `proto/queue/api.proto` defines them.
+//!
+//! An operation is added in three places: that file, `machine/requests.rs`, and the broker's
+//! `Queue`. The methods of [`Operation`] below say how it is routed.
+
+use fairtail_machine::Error;
+use prost::Message as _;
+
+pub use crate::proto::request::Operation;
+pub use crate::proto::response::Outcome;
+pub use crate::proto::{
+    Attribute, ChangeVisibility, DeadLetterOrigin, Deduplication, Delete, Deliveries, Delivery,
+    Description, Leased, Message, MessageHeader, Outgoing, Peek, Peeked, PeekedMessages, Poll,
+    Reason, Receive, Refusal, Refusals, Release, Request, Response, Scope, Sent, Stored,
+    VisibilityChange,
+};
+use crate::{Arrival, MessageInfo, SettingsError, Source};
+
+pub const MAX_PEEKED: u32 = 100;
+
+impl Operation {
+    /// Whether it is answered without a record of its own, and so needs a ReadIndex round.
+    pub fn is_read(&self) -> bool {
+        matches!(
+            self,
+            Self::Receive(_)
+                | Self::Describe(_)
+                | Self::GetTenantStats(())
+                | Self::DescribeTenant(_)
+                | Self::Peek(_)
+                | Self::PreviewConfigure(_)
+        )
+    }
+
+    /// Whether it may be retried when its outcome is unknown.
+    pub fn is_idempotent(&self) -> bool {
+        match self {
+            // The queue drops the repeats of these.
+            Self::Send(outgoing) => (outgoing.headers.iter())
+                .all(|header| header.deduplication.is_some() || header.arrival.is_some()),
+            Self::Configure(change) => change.expected_notes.is_empty(),
+            Self::Release(_) | Self::Delete(_) | Self::ChangeVisibility(_) => true,
+            _ => self.is_read(),
+        }
+    }
+
+    /// Whether a fenced cluster allows it, because it helps to get messages out.
+    pub fn is_allowed_when_fenced(&self) -> bool {
+        match self {
+            // A message that another queue moves here must arrive, or it could be read in neither.
+            Self::Send(outgoing) => outgoing.headers.iter().all(|header| header.arrival.is_some()),
+            Self::Release(_) | Self::Delete(_) | Self::ChangeVisibility(_) => true,
+            _ => self.is_read(),
+        }
+    }
+}
+
+impl Attribute {
+    pub fn is_binary(&self) -> bool {
+        self.data_type.starts_with("Binary")
+    }
+}
+
+impl Message {
+    /// The bytes that count against a queue's largest message size.
+    pub fn size(&self) -> usize {
+        let attribute = |a: &Attribute| a.name.len() + a.data_type.len() + a.value.len();
+        self.body.len() + self.attributes.iter().map(attribute).sum::<usize>()
+    }
+}
+
+/// A message, and how it is to be sent.
+#[derive(Clone, Default)]
+pub struct Sending {
+    pub message: Message,
+    /// Overrides the queue's delay.
+    pub delay_seconds: Option<u32>,
+    /// The sender gave no deduplication id, so a hash of the body stands in.
+    pub is_id_of_content: bool,
+    /// Set if another queue moves the message here.
+    pub arrival: Option<Arrival>,
+}
+
+impl Outgoing {
+    pub fn new(messages: Vec<Sending>) -> Self {
+        let bytes = messages.iter().map(|sending| sending.message.encoded_len()).sum();
+        let mut encoded = Vec::with_capacity(bytes);
+        let headers = messages.into_iter().map(|sending| {
+            let Sending { message, delay_seconds, is_id_of_content, arrival } = sending;
+            let start = encoded.len();
+            message.encode(&mut encoded).expect("a vector grows");
+            let size = message.size() as u32;
+            let is_deduplicated = !message.deduplication_id.is_empty() && arrival.is_none();
+            let deduplication = is_deduplicated.then(|| Deduplication {
+                id: message.deduplication_id,
+                is_of_content: is_id_of_content,
+                message: message.id.first_chunk().copied().unwrap_or_default().into(),
+            });
+            MessageHeader {
+                length: (encoded.len() - start) as u32,
+                size,
+                tenant: message.tenant,
+                delay_seconds,
+                deduplication,
+                arrival,
+                first_sent: message.origin.map_or(0, |origin| origin.first_sent),
+            }
+        });
+        Self { headers: headers.collect(), encoded: encoded.into(), is_bound: false }
+    }
+
+    /// Each message's header and encoding.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&MessageHeader, &[u8])> {
+        let mut rest = &self.encoded[..];
+        let headers = self.headers.iter();
+        headers.map_while(move |header| Some((header, rest.split_off(..header.length as usize)?)))
+    }
+}
+
+impl Refusal {
+    pub(crate) fn new(position: usize, reason: Reason, cause: impl ToString) -> Self {
+        Self { position: position as u32, reason: reason.into(), cause: cause.to_string() }
+    }
+}
+
+impl Scope {
+    pub(crate) fn source(&self) -> Source {
+        let lane = self.lane.as_ref().and_then(|lane| lane.parse().ok());
+        Source::new(lane, self.tenant.as_deref().map(Into::into))
+    }
+}
+
+impl From<MessageInfo> for Peeked {
+    fn from(MessageInfo { offset, state, receives }: MessageInfo) -> Self {
+        Self { offset, state: state.into(), receives, ..Self::default() }
+    }
+}
+
+impl From<SettingsError> for Error {
+    fn from(error: SettingsError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}

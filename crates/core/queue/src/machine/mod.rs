@@ -1,0 +1,167 @@
+//! A queue's state machine. It batches requests into records, and replies once they are applied.
+
+mod moves;
+mod prefetch;
+mod receive;
+mod requests;
+mod send;
+mod state;
+mod task;
+mod waiters;
+
+use bytes::Bytes;
+use fairtail_log::{Damage, Record};
+use fairtail_machine::{
+    Capture, Effects, EncodedState, Error, Leader, Machine, ReplicaError, RequestId,
+};
+use prost::Message;
+
+pub use state::{Config, QueueMachine, QueueMetrics};
+pub use task::{Event, FETCH_BYTES, Fetched, MoveBatch, MoveReport, Task};
+
+use crate::api::{Operation, Outcome};
+use crate::{Command, Millis, Queue, SettingsError};
+use state::{MoveState, OnCommit};
+
+impl Machine for QueueMachine {
+    type Request = Operation;
+    type Response = Outcome;
+    type Task = Task;
+    type Event = Event;
+    type State = Queue;
+
+    fn decode(bytes: Bytes) -> Result<Queue, Damage> {
+        Queue::restore(&bytes).map_err(|_| Damage::Invalid("a queue's snapshot cannot be decoded"))
+    }
+
+    fn restore(&mut self, queue: Queue) -> Queue {
+        std::mem::replace(&mut self.queue, queue)
+    }
+
+    fn capture(&mut self) -> Capture {
+        let bytes = self.queue.snapshot().into();
+        let state = EncodedState { bytes, needed: Some(self.queue.offsets()) };
+        Capture::new(|| state)
+    }
+
+    fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage> {
+        let command = Command::decode(&record.command[..])?;
+        let purged = command.purge.as_ref().map_or(0, |purge| self.queue.purged_by(purge));
+        let configured = self.queue.apply(&command, record.time, now);
+        if self.queue.next_offset() != record.next_offset() {
+            return Err(Damage::Invalid("a command does not describe its record's messages"));
+        }
+        self.is_expiring &= command.drop_sent_before == 0;
+        for on_commit in self.pending.pop(record.index).into_iter().flatten() {
+            match on_commit {
+                OnCommit::Reply(id, outcome) => self.effects.reply(id, outcome),
+                OnCommit::ReplySent { id, refusals, keys } => self.reply_sent(id, refusals, &keys),
+                OnCommit::ReplyReceived(waiter) => self.reply_received(waiter),
+                OnCommit::ReplyConfigured(id) => match &configured {
+                    Ok(()) => self.effects.reply(id, Outcome::Configured(true)),
+                    Err(SettingsError::Overtaken) => {
+                        self.effects.reply(id, Outcome::Configured(false))
+                    }
+                    Err(error) => self.effects.fail(id, Error::from(error.clone())),
+                },
+                OnCommit::ReplyPurged(id) => self.effects.reply(id, Outcome::Count(purged)),
+                OnCommit::EndMove => self.moves.is_busy = false,
+            }
+        }
+        Ok(())
+    }
+
+    fn effects(&mut self) -> &mut Effects<Outcome, Task> {
+        &mut self.effects
+    }
+
+    fn lead(&mut self, now: Millis) {
+        // A restore can bring back a lower departure number than other queues have already seen.
+        let first_departure = u64::from(self.config.generation) << 48;
+        self.queue.lead(first_departure, now);
+    }
+
+    fn step_down(&mut self, cause: &ReplicaError) {
+        self.queue.step_down();
+        self.prefetcher.step_down();
+        self.moves = MoveState::default();
+        self.is_expiring = false;
+        let unproposed = std::mem::take(&mut self.draft).on_commit;
+        for on_commit in self.pending.take_all().flatten().chain(unproposed) {
+            match on_commit {
+                OnCommit::Reply(id, _)
+                | OnCommit::ReplySent { id, .. }
+                | OnCommit::ReplyConfigured(id)
+                | OnCommit::ReplyPurged(id) => self.effects.fail(id, cause.clone()),
+                OnCommit::ReplyReceived(waiter) => self.redirect(waiter),
+                OnCommit::EndMove => {}
+            }
+        }
+        self.redirect_waiters();
+    }
+
+    fn is_read(operation: &Operation) -> bool {
+        operation.is_read()
+    }
+
+    fn request(&mut self, id: RequestId, operation: Operation, leader: &mut dyn Leader) {
+        self.execute(id, operation, leader);
+    }
+
+    fn cancel(&mut self, id: RequestId, _: Millis) {
+        self.cancel_receive(id);
+    }
+
+    fn handle(&mut self, event: Event, leader: &mut dyn Leader) {
+        let now = leader.now();
+        match event {
+            Event::Fetched(offset, fetched) => {
+                let readable = self.prefetcher.finish_fetch(offset, fetched, now);
+                self.queue.unpark(readable, now);
+            }
+            Event::Moved(report) => self.finish_move(*report, leader),
+        }
+    }
+
+    fn poll(&mut self, leader: &mut dyn Leader) {
+        let now = leader.now();
+        self.polled_at = now;
+        if !self.is_expiring && self.queue.next_expiry().is_some_and(|at| at <= now) {
+            self.is_expiring = true;
+            self.queue.expire(&mut self.draft.command, now);
+        }
+        if !self.is_expiring {
+            self.shed(leader);
+            self.serve_waiters(leader);
+            self.start_move(leader);
+        }
+        if !self.draft.should_wait(now) && !leader.is_syncing() {
+            self.propose(leader);
+        }
+    }
+
+    fn flush(&mut self, leader: &mut dyn Leader) {
+        self.propose(leader);
+    }
+
+    fn deadline(&self) -> Option<Millis> {
+        let timers = [
+            self.draft.deadline.filter(|&at| at > self.polled_at),
+            self.receive_deadline(),
+            self.move_deadline(),
+            self.find_shed_target_at,
+            self.queue.next_reveal(),
+            self.queue.next_expiry(),
+        ];
+        timers.into_iter().flatten().min().filter(|_| !self.is_expiring)
+    }
+
+    fn dead_messages(&self) -> u64 {
+        self.queue.dead_messages()
+    }
+
+    fn release_buffers(&mut self) {
+        self.pending.shrink();
+        self.effects.shrink();
+    }
+}

@@ -1,0 +1,242 @@
+//! Grants leases to the receives that wait.
+//!
+//! A standard queue replies at once, and logs the leases with the next record. A FIFO queue commits
+//! them first, so that no later leader gives the same group to another consumer.
+
+use fairtail_machine::{Error, Failure, Leader, RequestId};
+
+use super::state::{AwaitingMove, OnCommit, QueueMachine, millis};
+use super::task::Task;
+use super::waiters::Waiter;
+use crate::api::{Leased, Outcome, Receive};
+use crate::{Ask, DeadLetters, Lane, Lease, Millis, ShedTo, Source};
+
+/// A poll may run this long past its wait time while its messages are fetched from the store. An
+/// empty reply would wrongly say that there are none.
+const MAX_EXTENSION: Millis = 10_000;
+const EXTENSION_STEP: Millis = 100;
+const SHED_TARGET_POLL_INTERVAL: Millis = 1000;
+const MOVE_TIMEOUT: Millis = 1000;
+
+/// The id of the queue with this name, unless it is the leader's own.
+fn other_queue(name: &str, leader: &dyn Leader) -> Option<u64> {
+    leader.find_queue(name).filter(|&id| id != leader.log()).map(|id| id.0)
+}
+
+impl QueueMachine {
+    pub(super) fn receive(&mut self, id: RequestId, receive: Receive, now: Millis) {
+        let Receive { poll, waited, scope } = receive;
+        let settings = self.queue.settings();
+        let wait = millis(poll.wait_seconds.unwrap_or(settings.wait_seconds));
+        let timeout = millis(poll.visibility_seconds.unwrap_or(settings.visibility_seconds));
+        if !settings.is_fifo && wait == 0 && self.room(1, now) == 0 {
+            let cause =
+                format!("{} messages of this queue are in flight", self.config.max_in_flight);
+            return self.effects.fail(id, Error::OverLimit(cause));
+        }
+        let ask =
+            Ask { most: poll.most as usize, timeout, request: poll.request, ..Ask::default() };
+        let leases = if ask.request == 0 { Vec::new() } else { self.queue.repeat(ask, now) };
+        let waiter = Waiter {
+            id,
+            ask,
+            source: scope.source(),
+            deadline: now + wait.saturating_sub(waited),
+            extension: 0,
+            has_awaited_dead_letters: false,
+            is_repeat: !leases.is_empty(),
+            leases,
+        };
+        if waiter.is_repeat {
+            self.draft.command.leases.extend(&waiter.leases);
+            self.finish_receive(waiter);
+        } else {
+            self.wait(waiter);
+        }
+    }
+
+    fn wait(&mut self, waiter: Waiter) {
+        if let Some(replaced) = self.waiters.push(waiter) {
+            self.reply_received(replaced);
+        }
+    }
+
+    fn finish_receive(&mut self, waiter: Waiter) {
+        if self.queue.settings().is_fifo {
+            self.draft.on_commit.push(OnCommit::ReplyReceived(waiter));
+        } else {
+            self.reply_received(waiter);
+        }
+    }
+
+    pub(super) fn reply_received(&mut self, Waiter { id, leases, is_repeat, .. }: Waiter) {
+        self.effects.reply(id, Outcome::Leased(Leased { leases, is_repeat }));
+    }
+
+    /// Has a receive go on at the next leader.
+    pub(super) fn redirect(&mut self, waiter: Waiter) {
+        self.effects.fail(waiter.id, Failure::NOT_LEADER);
+        // With an attempt id, it gets the same messages there if their leases were committed.
+        if waiter.ask.request == 0 && !waiter.leases.is_empty() {
+            self.effects.start(Task::Release(waiter.leases));
+        }
+    }
+
+    pub(super) fn redirect_waiters(&mut self) {
+        while let Some(AwaitingMove { waiter, .. }) = self.awaiting_moves.pop_front() {
+            self.redirect(waiter);
+        }
+        while let Some(waiter) = self.waiters.pop_expired(Millis::MAX) {
+            self.redirect(waiter);
+        }
+    }
+
+    /// How many of `wanted` more messages may be in flight.
+    fn room(&mut self, wanted: usize, now: Millis) -> usize {
+        self.queue.room(wanted, self.config.max_in_flight, now)
+    }
+
+    /// Drops or moves the messages that are past their `max-age`.
+    pub(super) fn shed(&mut self, leader: &dyn Leader) {
+        self.find_shed_target_at = None;
+        if !self.queue.sheds() {
+            return;
+        }
+        let now = leader.now();
+        let to = self.queue.settings().shed_to().map_or(ShedTo::Nowhere, |name| {
+            other_queue(name, leader).map_or(ShedTo::Missing, ShedTo::Queue)
+        });
+        self.queue.shed(to, &mut self.draft.command, now);
+        if to == ShedTo::Missing && self.queue.counts(&Source::default(), now).visible > 0 {
+            self.find_shed_target_at = Some(now + SHED_TARGET_POLL_INTERVAL);
+        }
+    }
+
+    pub(super) fn serve_waiters(&mut self, leader: &dyn Leader) {
+        let now = leader.now();
+        self.resume_after_moves(now);
+        self.queue.polls_waiting(self.waiters.common(), now);
+        for source in self.queue.woken(self.waiters.has_narrow(), now) {
+            self.waiters.wake(&source);
+        }
+        let mut is_starved = false;
+        // A lane's own fleet comes before the one that serves all lanes.
+        while let Some(source) = self.waiters.next_awake() {
+            is_starved |= self.serve(&source, leader);
+            if self.room(1, now) == 0 {
+                break;
+            }
+            self.waiters.put_to_sleep(&source);
+        }
+        is_starved |= self.serve(&Source::new(Some(Lane::Main), None), leader);
+        is_starved |= self.serve(&Source::default(), leader);
+        while let Some(waiter) = self.waiters.pop_expired(now) {
+            is_starved |= self.time_out(waiter, leader);
+        }
+        for &offset in self.prefetcher.start_fetches(self.queue.parked(), is_starved, leader) {
+            self.effects.start(Task::Fetch(offset));
+        }
+    }
+
+    /// Returns whether a receive is left that waits for the store.
+    fn serve(&mut self, source: &Source, leader: &dyn Leader) -> bool {
+        let now = leader.now();
+        while let Some(&Waiter { id, ask, .. }) = self.waiters.first(source) {
+            let leases = self.lease(ask, source, leader);
+            if leases.is_empty() {
+                return self.queue.awaits_fetch(source, false, now) && self.room(1, now) > 0;
+            }
+            let waiter = self.waiters.remove(id).expect("it was the first");
+            self.grant(waiter, leases, now);
+        }
+        false
+    }
+
+    fn lease(&mut self, mut ask: Ask, source: &Source, leader: &dyn Leader) -> Vec<Lease> {
+        let now = leader.now();
+        ask.most = self.room(ask.most, now);
+        // While the target does not exist, or is this queue, dead letters stay and are delivered.
+        let DeadLetters { target, receives } = &self.queue.settings().dead_letters;
+        if !target.is_empty()
+            && let Some(to) = other_queue(target, leader)
+        {
+            ask.most_receives = Some(*receives);
+            ask.dead_letters_to = to;
+        }
+        self.queue.receive(ask, source, now, |offset| self.prefetcher.try_deliver(offset, leader))
+    }
+
+    /// Ends or extends a receive whose time is up. Returns whether it waits for the store.
+    fn time_out(&mut self, mut waiter: Waiter, leader: &dyn Leader) -> bool {
+        let now = leader.now();
+        let leases = self.lease(Ask { is_last_chance: true, ..waiter.ask }, &waiter.source, leader);
+        if !leases.is_empty() {
+            self.grant(waiter, leases, now);
+            return false;
+        }
+        let is_fetching =
+            self.queue.awaits_fetch(&waiter.source, true, now) && self.room(1, now) > 0;
+        if !is_fetching {
+            self.reply_received(waiter);
+        } else if self.prefetcher.outage().is_none() && waiter.extension < MAX_EXTENSION {
+            waiter.deadline = now + EXTENSION_STEP;
+            waiter.extension += EXTENSION_STEP;
+            self.wait(waiter);
+        } else {
+            let cause = self.prefetcher.outage().unwrap_or("the object store is slow to answer");
+            self.effects.fail(waiter.id, Error::unavailable(cause));
+        }
+        is_fetching
+    }
+
+    fn grant(&mut self, mut waiter: Waiter, mut leases: Vec<Lease>, now: Millis) {
+        self.draft.command.leases.extend(&leases);
+        let departure = leases.iter().map(|lease| lease.departure).max().unwrap_or(0);
+        leases.retain(|lease| lease.departure == 0);
+        waiter.leases = leases;
+        // Waiting again and again could go on for as long as there are dead letters.
+        let is_overdue = std::mem::replace(&mut waiter.has_awaited_dead_letters, true)
+            && waiter.deadline - waiter.extension <= now;
+        if departure == 0 || is_overdue {
+            self.finish_receive(waiter);
+        } else {
+            let deadline = now + MOVE_TIMEOUT;
+            self.awaiting_moves.push_back(AwaitingMove { waiter, departure, deadline });
+        }
+    }
+
+    fn resume_after_moves(&mut self, now: Millis) {
+        while let Some(AwaitingMove { waiter, .. }) = self
+            .awaiting_moves
+            .pop_front_if(|first| first.deadline <= now || self.queue.has_departed(first.departure))
+        {
+            if waiter.leases.is_empty() {
+                self.wait(waiter);
+            } else {
+                self.finish_receive(waiter);
+            }
+        }
+    }
+
+    /// The caller of a receive has gone. One that has its leases is answered as usual, and the
+    /// node releases those.
+    pub(super) fn cancel_receive(&mut self, id: RequestId) {
+        let waiter = self.waiters.remove(id).or_else(|| {
+            let is_it = |awaiting: &AwaitingMove| {
+                awaiting.waiter.id == id && awaiting.waiter.leases.is_empty()
+            };
+            let position = self.awaiting_moves.iter().position(is_it)?;
+            self.awaiting_moves.remove(position).map(|awaiting| awaiting.waiter)
+        });
+        if let Some(waiter) = waiter {
+            self.reply_received(waiter);
+        }
+    }
+
+    pub(super) fn receive_deadline(&self) -> Option<Millis> {
+        let polls = self.waiters.deadline();
+        let retry = self.prefetcher.retry_at().filter(|&at| polls.is_some() && at > self.polled_at);
+        let moves = self.awaiting_moves.front().map(|first| first.deadline);
+        [polls, retry, moves].into_iter().flatten().min()
+    }
+}

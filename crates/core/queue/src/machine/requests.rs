@@ -1,0 +1,117 @@
+//! What the leader does for each operation.
+
+use std::sync::Arc;
+
+use fairtail_machine::{Error, Leader, RequestId};
+
+use super::state::{OnCommit, QueueMachine, millis};
+use crate::api::{
+    Description, MAX_PEEKED, Operation, Outcome, Peeked, PeekedMessages, Reason, Refusal, Refusals,
+    VisibilityChange,
+};
+use crate::{Millis, Receipt, TenantPurge, VisibilityError};
+
+impl QueueMachine {
+    pub(super) fn execute(&mut self, id: RequestId, operation: Operation, leader: &mut dyn Leader) {
+        let now = leader.now();
+        match operation {
+            Operation::Send(outgoing) => self.send(id, &outgoing, leader),
+            Operation::Receive(receive) => self.receive(id, receive, now),
+            Operation::Release(release) => {
+                let leases = release.leases.into_iter();
+                let undone = leases.filter_map(|lease| self.queue.release(lease, now));
+                self.draft.command.leases.extend(undone);
+                self.effects.reply(id, Outcome::Done(()));
+            }
+            Operation::Delete(delete) => {
+                let refusals = self.delete(delete.receipts, now);
+                self.reply_on_commit(id, Outcome::Refusals(refusals));
+            }
+            Operation::ChangeVisibility(change) => {
+                let refusals = self.change_visibility(change.changes, now);
+                self.reply_on_commit(id, Outcome::Refusals(refusals));
+            }
+            Operation::Purge(()) => {
+                self.draft.command.drop_below = self.queue.next_offset();
+                self.draft.command.forget_below = self.queue.next_offset();
+                self.reply_on_commit(id, Outcome::Done(()));
+            }
+            Operation::PurgeTenant(tenant) => {
+                // A command has room for one.
+                if self.draft.command.purge.is_some() {
+                    self.propose(leader);
+                }
+                let below = self.queue.next_offset();
+                self.draft.command.purge = Some(Box::new(TenantPurge { tenant, below }));
+                self.draft.on_commit.push(OnCommit::ReplyPurged(id));
+            }
+            Operation::Configure(change) => {
+                self.draft_settings(change, leader);
+                self.draft.on_commit.push(OnCommit::ReplyConfigured(id));
+            }
+            Operation::PreviewConfigure(change) => match self.queue.dropped_by(&change, now) {
+                Ok(dropped) => self.effects.reply(id, Outcome::Count(dropped)),
+                Err(error) => self.effects.fail(id, Error::from(error)),
+            },
+            Operation::Describe(scope) => {
+                let description = Description {
+                    counts: self.queue.counts(&scope.source(), now),
+                    settings: self.queue.settings().clone(),
+                    shed: self.queue.shed_messages(),
+                    throttled: self.throttled,
+                    traffic: self.queue.traffic(),
+                    taken_at: now,
+                };
+                self.effects.reply(id, Outcome::Description(Box::new(description)));
+            }
+            Operation::GetTenantStats(()) => {
+                let stats = self.queue.report(now).tenant_stats;
+                let copy = || Outcome::TenantStats(Box::new(Arc::unwrap_or_clone(stats)));
+                self.effects.reply_deferred(id, copy);
+            }
+            Operation::DescribeTenant(tenant) => {
+                let report = self.queue.tenant_report(&tenant, now);
+                self.effects.reply(id, Outcome::TenantReport(Box::new(report)));
+            }
+            Operation::Peek(peek) => {
+                let infos =
+                    self.queue.peek(&peek.tenant, peek.max_messages.min(MAX_PEEKED) as usize, now);
+                let messages = infos.into_iter().map(Peeked::from).collect();
+                self.effects.reply(id, Outcome::Peeked(PeekedMessages { messages }));
+            }
+        }
+    }
+
+    fn reply_on_commit(&mut self, id: RequestId, outcome: Outcome) {
+        self.draft.on_commit.push(OnCommit::Reply(id, outcome));
+    }
+
+    fn delete(&mut self, receipts: Vec<Receipt>, now: Millis) -> Refusals {
+        refusals(receipts.into_iter().map(|receipt| {
+            self.queue.allow_delete(receipt, now)?;
+            self.draft.command.deletes.push(receipt.message);
+            Ok(())
+        }))
+    }
+
+    fn change_visibility(&mut self, changes: Vec<VisibilityChange>, now: Millis) -> Refusals {
+        refusals(changes.into_iter().map(|VisibilityChange { receipt, seconds }| {
+            let lease = self.queue.change_visibility(receipt, millis(seconds), now)?;
+            self.draft.command.leases.push(lease);
+            Ok(())
+        }))
+    }
+}
+
+fn refusals(outcomes: impl Iterator<Item = Result<(), VisibilityError>>) -> Refusals {
+    let refuse = |(position, outcome): (usize, Result<(), VisibilityError>)| {
+        let error = outcome.err()?;
+        let reason = match error {
+            VisibilityError::Gone | VisibilityError::Expired => Reason::Gone,
+            VisibilityError::Superseded => Reason::Superseded,
+            VisibilityError::TooLong => Reason::HiddenTooLong,
+        };
+        Some(Refusal::new(position, reason, error))
+    };
+    Refusals { refusals: outcomes.enumerate().filter_map(refuse).collect() }
+}

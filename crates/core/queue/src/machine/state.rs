@@ -1,0 +1,156 @@
+//! The machine's fields, and the record that it is batching.
+
+use std::collections::VecDeque;
+
+use fairtail_log::PayloadBuilder;
+use fairtail_machine::{Effects, Leader, Pending, RequestId};
+use prost::Message;
+
+use super::prefetch::Prefetcher;
+use super::task::Task;
+use super::waiters::{Waiter, Waiters};
+use crate::api::{Outcome, Refusal};
+use crate::{Command, Id, Millis, Queue, Report, SettingsChange, TenantId};
+
+const MAX_LEASE_COMMIT_DELAY: Millis = 20;
+
+/// What a queue's machine needs to know of its node.
+#[derive(Debug, Clone, Copy)]
+pub struct Config {
+    pub max_tenants: u64,
+    pub max_in_flight: u64,
+    /// How many restores the cluster has been through.
+    pub generation: u32,
+}
+
+pub struct QueueMachine {
+    pub(super) config: Config,
+    pub(super) queue: Queue,
+    pub(super) effects: Effects<Outcome, Task>,
+    pub(super) draft: Draft,
+    pub(super) pending: Pending<Vec<OnCommit>>,
+    pub(super) waiters: Waiters,
+    /// Oldest first.
+    pub(super) awaiting_moves: VecDeque<AwaitingMove>,
+    pub(super) prefetcher: Prefetcher,
+    pub(super) moves: MoveState,
+    pub(super) polled_at: Millis,
+    /// When to look again for the queue that messages are shed to, which does not exist.
+    pub(super) find_shed_target_at: Option<Millis>,
+    /// Messages that this replica has refused for a tenant's limits, since the node started.
+    pub(super) throttled: u64,
+    /// Messages are past retention, and their removal is not yet committed.
+    pub(super) is_expiring: bool,
+}
+
+pub struct QueueMetrics {
+    pub report: Report,
+    pub isolation: &'static str,
+    pub shed: u64,
+    pub throttled: u64,
+}
+
+/// The next record, and what waits for it.
+#[derive(Default)]
+pub(super) struct Draft {
+    pub command: Command,
+    pub payload: PayloadBuilder,
+    pub on_commit: Vec<OnCommit>,
+    /// The deadline for batching its leases with the next write.
+    pub deadline: Option<Millis>,
+}
+
+/// What to do when a record is applied.
+pub(super) enum OnCommit {
+    Reply(RequestId, Outcome),
+    /// `keys` has the deduplication key of each message that a FIFO queue has accepted.
+    ReplySent {
+        id: RequestId,
+        refusals: Vec<Refusal>,
+        keys: Vec<Id>,
+    },
+    ReplyReceived(Waiter),
+    ReplyConfigured(RequestId),
+    ReplyPurged(RequestId),
+    /// The last move batch is over, so the next can start.
+    EndMove,
+}
+
+/// A receive that has found dead letters waits for them to be moved, so that its caller finds them
+/// in the other queue, and their FIFO groups free.
+pub(super) struct AwaitingMove {
+    pub waiter: Waiter,
+    pub departure: u64,
+    pub deadline: Millis,
+}
+
+#[derive(Default)]
+pub(super) struct MoveState {
+    /// A move batch is running, or a command that follows from one is not yet applied.
+    pub is_busy: bool,
+    pub retry_at: Millis,
+    /// The move task that the next two fields are about.
+    pub task: Id,
+    pub last_tenant: TenantId,
+    pub next_step_at: Millis,
+}
+
+impl Draft {
+    /// Leases that no client waits for are not worth an fsync of their own, if a delete or a send
+    /// is about to need one.
+    pub(super) fn should_wait(&mut self, now: Millis) -> bool {
+        self.on_commit.is_empty()
+            && self.command.only_leases()
+            && now < *self.deadline.get_or_insert(now + MAX_LEASE_COMMIT_DELAY)
+    }
+}
+
+impl QueueMachine {
+    pub fn new(config: Config) -> Self {
+        Self {
+            config,
+            queue: Queue::default(),
+            effects: Effects::default(),
+            draft: Draft::default(),
+            pending: Pending::default(),
+            waiters: Waiters::default(),
+            awaiting_moves: VecDeque::new(),
+            prefetcher: Prefetcher::default(),
+            moves: MoveState::default(),
+            polled_at: 0,
+            find_shed_target_at: None,
+            throttled: 0,
+            is_expiring: false,
+        }
+    }
+
+    pub fn metrics(&mut self, now: Millis) -> QueueMetrics {
+        QueueMetrics {
+            report: self.queue.report(now),
+            isolation: self.queue.isolation(),
+            shed: self.queue.shed_messages(),
+            throttled: self.throttled,
+        }
+    }
+
+    pub(super) fn propose(&mut self, leader: &mut dyn Leader) {
+        if self.draft.on_commit.is_empty() && self.draft.command.is_empty() {
+            return;
+        }
+        let Draft { command, payload, on_commit, .. } = std::mem::take(&mut self.draft);
+        let index = leader.propose(&command.encode_to_vec(), payload.finish());
+        self.pending.push(index, on_commit);
+    }
+
+    /// A command has room for one change of settings.
+    pub(super) fn draft_settings(&mut self, change: Box<SettingsChange>, leader: &mut dyn Leader) {
+        if self.draft.command.change.is_some() {
+            self.propose(leader);
+        }
+        self.draft.command.change = Some(change);
+    }
+}
+
+pub(super) fn millis(seconds: u32) -> Millis {
+    1000 * Millis::from(seconds)
+}

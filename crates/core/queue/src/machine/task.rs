@@ -1,0 +1,44 @@
+//! The I/O that a queue asks its node for, and the events that report how it went.
+
+use std::ops::Range;
+
+use crate::{Lease, MoveError, Offset};
+
+/// About how many bytes one [`Task::Fetch`] reads.
+pub const FETCH_BYTES: u64 = 1 << 20;
+
+pub enum Task {
+    /// Brings the block with this offset from the object store into memory.
+    Fetch(Offset),
+    /// Writes messages to other queues.
+    Move(Box<MoveBatch>),
+    /// Asks the next leader to release leases that never reached their consumer.
+    Release(Vec<Lease>),
+}
+
+pub enum Event {
+    Fetched(Offset, Fetched),
+    Moved(Box<MoveReport>),
+}
+
+pub enum Fetched {
+    Block { offsets: Range<Offset>, bytes: u64 },
+    Damaged,
+    Unavailable(String),
+}
+
+pub struct MoveBatch {
+    pub term: u64,
+    /// In the order of their departure numbers, which is the order in which they must arrive.
+    pub leases: Vec<Lease>,
+    pub is_fifo: bool,
+    /// The queues that the move task may return messages to. Empty for any.
+    pub origins: Vec<String>,
+}
+
+pub struct MoveReport {
+    pub term: u64,
+    pub arrived: Vec<Lease>,
+    /// The first message that has not arrived, and why.
+    pub failed: Option<(Lease, MoveError)>,
+}

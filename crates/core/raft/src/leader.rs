@@ -1,0 +1,128 @@
+//! A group as its leading machine sees it.
+
+use std::ops::Range;
+
+use fairtail_log::{Kind, LogId, Millis, Payload, Record};
+use fairtail_machine::{Leader, NodeId, Residence};
+use fairtail_tier::{LogView, Tier};
+use raft::RawNode;
+use raft::eraftpb::{Message, MessageType};
+
+use crate::storage::Storage;
+use crate::{entry, node_of};
+
+/// An open segment may always hold this much besides messages.
+const MIN_SEALED_OVERHEAD: u64 = 32 * 1024;
+
+/// Looks a queue up by name in the node's copy of the catalogue.
+pub type FindQueue = Box<dyn Fn(&str) -> Option<LogId> + Send>;
+
+pub(crate) struct GroupLeader<'a> {
+    pub raft: &'a mut RawNode<Storage>,
+    pub leader_state: &'a mut LeaderState,
+    pub view: &'a LogView,
+    pub tier: &'a Tier,
+    pub find_queue: &'a FindQueue,
+    pub now: Millis,
+    pub is_syncing: bool,
+    pub segment_bytes: u64,
+}
+
+/// What a serving leader remembers between turns.
+pub(crate) struct LeaderState {
+    pub term: u64,
+    /// The size of the open segment, with what has been proposed.
+    pub segment_fill: u64,
+    /// The index of the last seal proposed.
+    pub last_seal: u64,
+    /// Raft has refused a proposal, so indexes no longer match what the machine waits for.
+    pub is_broken: bool,
+    pub began: Millis,
+    /// The placement that it has reported as reached.
+    pub reported: Option<u64>,
+}
+
+impl LeaderState {
+    pub(crate) fn new(term: u64, segment_fill: u64, began: Millis) -> Self {
+        Self { term, segment_fill, last_seal: 0, is_broken: false, began, reported: None }
+    }
+}
+
+impl Leader for GroupLeader<'_> {
+    fn now(&self) -> Millis {
+        self.now
+    }
+
+    fn term(&self) -> u64 {
+        self.leader_state.term
+    }
+
+    fn node(&self) -> NodeId {
+        node_of(self.raft.raft.id)
+    }
+
+    fn followers(&self) -> Vec<NodeId> {
+        let voters = self.raft.store().members.voters.iter();
+        voters.filter(|&&id| id != self.raft.raft.id).map(|&id| node_of(id)).collect()
+    }
+
+    fn log(&self) -> LogId {
+        self.view.id()
+    }
+
+    fn offsets(&self) -> Range<u64> {
+        self.view.offsets()
+    }
+
+    fn residence(&self, offset: u64) -> Residence {
+        self.tier.residence(self.view, offset)
+    }
+
+    fn find_queue(&self, name: &str) -> Option<LogId> {
+        (self.find_queue)(name)
+    }
+
+    fn is_syncing(&self) -> bool {
+        self.is_syncing
+    }
+
+    fn propose(&mut self, command: &[u8], payload: Payload) -> u64 {
+        let index = self.append(Kind::Command, command, payload);
+        if self.leader_state.segment_fill >= self.segment_bytes {
+            self.seal();
+        }
+        index
+    }
+
+    /// The threshold grows with the log, or a long one would end up in many small files.
+    fn seal_if_mostly_overhead(&mut self) {
+        let open = self.view.open_span();
+        let is_sealing = self.leader_state.last_seal >= open.first_index;
+        if !is_sealing
+            && open.overhead >= open.message_bytes().max(MIN_SEALED_OVERHEAD)
+            && open.overhead >= self.view.message_bytes() / 2
+        {
+            self.seal();
+        }
+    }
+}
+
+impl GroupLeader<'_> {
+    pub(crate) fn seal(&mut self) {
+        self.leader_state.last_seal = self.append(Kind::Seal, &[], Payload::default());
+        self.leader_state.segment_fill = 0;
+    }
+
+    pub(crate) fn append(&mut self, kind: Kind, command: &[u8], payload: Payload) -> u64 {
+        self.leader_state.segment_fill += Record::size_with(&payload, command);
+        let proposal = Message {
+            msg_type: MessageType::MsgPropose,
+            from: self.raft.raft.id,
+            entries: vec![entry::new(kind, self.now, command, payload)].into(),
+            ..Message::default()
+        };
+        self.leader_state.is_broken =
+            self.leader_state.is_broken || self.raft.step(proposal).is_err();
+        self.raft.raft.raft_log.last_index()
+    }
+}

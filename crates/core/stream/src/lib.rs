@@ -1,0 +1,14 @@
+//! A stream's state machine. The messages stay in the log, so its state is small: the settings,
+//! publishers' sequences, and consumers' stored offsets and groups.
+
+pub mod api;
+mod groups;
+mod machine;
+mod names;
+mod proto;
+mod settings;
+mod state;
+
+pub use machine::{Config, StreamMachine, Task};
+pub use proto::{Locator, Settings};
+pub use state::{first_state, settings_in};

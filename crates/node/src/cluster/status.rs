@@ -1,0 +1,79 @@
+//! The cluster as an operator sees it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use fairtail_machine::NodeId;
+use fairtail_metadata::Member;
+
+use super::redundancy::degraded_logs;
+use crate::router::{Method, Router};
+
+pub struct Status {
+    pub this_node: NodeId,
+    pub has_majority: bool,
+    pub catalogue_leader: Option<NodeId>,
+    pub nodes: Vec<NodeStatus>,
+    pub logs: usize,
+    /// Logs whose replicas are being added or removed, the catalogue among them.
+    pub moving: usize,
+    /// See [`degraded_logs`].
+    pub degraded: usize,
+}
+
+pub struct NodeStatus {
+    pub member: Member,
+    pub is_live: bool,
+    /// Whether it votes in the catalogue's Raft group.
+    pub is_voter: bool,
+    pub replicas: usize,
+    /// An idle log may have no leader.
+    pub leaders: u64,
+}
+
+/// Asks a node how many queues and streams it leads.
+#[derive(Clone, prost::Message)]
+pub(crate) struct CountLed {}
+
+impl Method for CountLed {
+    const NUMBER: u8 = 4;
+    type Output = u64;
+}
+
+impl CountLed {
+    pub(crate) fn answer(&self, router: &Router) -> u64 {
+        router.registry.count_led_by(router.node_id()) as u64
+    }
+}
+
+pub async fn status(router: &Arc<Router>) -> Status {
+    let has_majority = router.has_quorum.load(Relaxed) && router.sync_catalogue().await.is_ok();
+    let peers = router.peers();
+    let state = router.catalogue.state();
+    let intent = state.intent();
+    let placements = || state.live_listings().map(|listing| &listing.placement);
+    let mut replicas = BTreeMap::new();
+    for replica in placements().flat_map(|placement| &placement.replicas) {
+        *replicas.entry(replica.node()).or_default() += 1;
+    }
+    let led = router.gather(&CountLed {}, async { CountLed {}.answer(router) }).await;
+    let led: BTreeMap<_, _> = led.answers.into_iter().collect();
+    let describe = |member: &Member| NodeStatus {
+        member: member.clone(),
+        is_live: peers.is_live(member.id),
+        is_voter: intent.voters.contains(&member.id),
+        replicas: replicas.get(&member.id).copied().unwrap_or(0),
+        leaders: led.get(&member.id).copied().unwrap_or(0),
+    };
+    let moving = placements().filter(|placement| placement.is_moving).count();
+    Status {
+        this_node: router.node_id(),
+        has_majority,
+        catalogue_leader: router.registry.catalogue.known_leader(),
+        nodes: state.members().iter().map(describe).collect(),
+        logs: placements().count(),
+        moving: moving + usize::from(intent.is_moving),
+        degraded: degraded_logs(router),
+    }
+}

@@ -1,0 +1,238 @@
+//! The data directory: its lock, and the small files that describe the node itself.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fairtail_clock::system_time;
+use fairtail_log::envelope::Stored;
+use fairtail_log::{LogId, Position};
+use fairtail_raft::NodeId;
+use fairtail_storage::small_file;
+use fairtail_storage::{Disk, Error, LogDir, OsDisk};
+use fairtail_tier::{Claim, Snapshot};
+
+use crate::secrets_key::SecretsKey;
+use crate::start_error::StartError;
+use crate::uptime::{ClockCheckpoint, boot_id};
+
+const STAGING: &str = "restoring";
+
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Identity {
+    #[prost(message, required, tag = "1")]
+    pub claim: Claim,
+    #[prost(uint64, tag = "2")]
+    pub node: NodeId,
+    /// Once true, the disk alone may not hold everything.
+    #[prost(bool, tag = "3")]
+    pub has_store: bool,
+}
+
+impl Stored for Identity {
+    const MAGIC: [u8; 4] = *b"FTID";
+    /// This keeps a reader of version 1 out of the whole directory.
+    const VERSION: u32 = 2;
+}
+
+/// Tells a power cut, which loses what was not synced, from the end of a process.
+#[derive(PartialEq, prost::Message)]
+struct Boot {
+    /// The machine's boot in which the node has written without syncing; empty after a clean stop.
+    #[prost(string, tag = "1")]
+    unsynced_in: String,
+    /// Grows with each power cut.
+    #[prost(uint64, tag = "2")]
+    power_cuts: u64,
+}
+
+impl Stored for Boot {
+    const MAGIC: [u8; 4] = *b"FTBT";
+}
+
+pub(crate) struct DataDir {
+    path: PathBuf,
+    /// The system releases it when the process ends, however it ends.
+    _lock: File,
+}
+
+impl DataDir {
+    pub(crate) fn lock(path: &Path) -> Result<Self, StartError> {
+        let unwritable = |source| StartError::Unwritable { path: path.into(), source };
+        let path = std::path::absolute(path).map_err(unwritable)?;
+        // The directory holds every message, and the key to the users' secrets.
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(path.join("logs"))
+            .map_err(unwritable)?;
+        // Also if it was there before. A volume that has no modes is its owner's to guard.
+        let _ = fs::set_permissions(path.join("logs"), fs::Permissions::from_mode(0o700));
+        let lock = File::create(path.join("lock")).map_err(unwritable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(StartError::Locked(path)),
+            Err(TryLockError::Error(source)) => Err(unwritable(source)),
+        }
+    }
+
+    pub(crate) fn logs(&self) -> PathBuf {
+        self.path.join("logs")
+    }
+
+    /// Where a restore builds the logs. Until the identity is saved, what is there means nothing.
+    pub(crate) fn staging(&self) -> PathBuf {
+        self.path.join(STAGING)
+    }
+
+    pub(crate) fn discard_staging(&self) {
+        let _ = fs::remove_dir_all(self.staging());
+    }
+
+    pub(crate) fn empty_staging(&self) -> Result<PathBuf, StartError> {
+        let path = self.staging();
+        self.discard_staging();
+        fs::DirBuilder::new()
+            .mode(0o700)
+            .create(&path)
+            .map_err(|error| Error::io("create", &path, error))?;
+        OsDisk.sync_path_to(&path).map_err(|error| Error::io("sync", &path, error))?;
+        Ok(path)
+    }
+
+    /// Puts restored logs in their place, if that is still to do.
+    pub(crate) fn finish_restore(&self, identity: Identity) -> Result<(), StartError> {
+        let (staging, logs) = (self.staging(), self.logs());
+        if identity.claim.generation > 0 && staging.exists() {
+            // A first start that did not finish may have left its empty catalogue.
+            let _ = fs::remove_dir_all(logs.join(fairtail_metadata::LOG.to_string()));
+            let moved = fs::rename(&staging, &logs).and_then(|()| OsDisk.sync_dir(&self.path));
+            moved.map_err(|error| Error::io("replace", &logs, error))?;
+        }
+        Ok(())
+    }
+
+    /// None in a new directory, or one whose first start did not finish.
+    pub(crate) fn identity(&self) -> Result<Option<Identity>, StartError> {
+        let identity = small_file::load_if_present(&OsDisk, &self.path.join("node"))?;
+        let is_user_log =
+            |entry: fs::DirEntry| entry.file_name() != *fairtail_metadata::LOG.to_string();
+        let has_logs = || fs::read_dir(self.logs()).is_ok_and(|dir| dir.flatten().any(is_user_log));
+        if identity.is_none() && has_logs() {
+            return Err(StartError::NoIdentity(self.path.clone()));
+        }
+        Ok(identity)
+    }
+
+    /// The logs that have a directory.
+    pub(crate) fn log_ids(&self) -> Result<Vec<LogId>, StartError> {
+        let names = OsDisk.list(&self.logs()).map_err(|e| Error::io("list", &self.logs(), e))?;
+        Ok(names.iter().filter_map(|name| name.parse().ok().map(LogId)).collect())
+    }
+
+    /// For a member. Returns a number that grows with each power cut that may have lost writes.
+    pub(crate) fn note_start(&self, leaves_unsynced: bool) -> Result<u64, StartError> {
+        let (path, boot) = (self.path.join("boot"), boot_id());
+        let last: Option<Boot> = small_file::load_if_present(&OsDisk, &path)?;
+        // The first format had this file only under `os`, and had no `clock`.
+        let should_exist = self.path.join(if leaves_unsynced { "node" } else { "clock" }).exists();
+        let power_cuts = match &last {
+            Some(last) if !last.unsynced_in.is_empty() && last.unsynced_in != boot => {
+                tracing::warn!(
+                    "the machine went down with writes not synced: replicas catch up before they vote"
+                );
+                last.power_cuts + 1
+            }
+            Some(last) => last.power_cuts,
+            None if should_exist => {
+                tracing::warn!(
+                    "the file `boot` is missing, so there may be writes not synced: replicas catch up before they vote"
+                );
+                // The count went with the file, and this is above any that a replica has noted.
+                system_time()
+            }
+            None => 0,
+        };
+        let unsynced_in = if leaves_unsynced { boot } else { String::new() };
+        let next = Boot { unsynced_in, power_cuts };
+        if last.as_ref() != Some(&next) {
+            small_file::save(&OsDisk, &path, &next)?;
+        }
+        Ok(power_cuts)
+    }
+
+    /// None before the first start of this format, or if the file is of no use.
+    pub(crate) fn load_clock(&self) -> Option<ClockCheckpoint> {
+        let loaded = small_file::load_if_present(&OsDisk, &self.path.join("clock"));
+        loaded.inspect_err(|error| tracing::warn!(%error, "taking the time from the logs")).ok()?
+    }
+
+    /// What the logs show of the time, after a restore or an upgrade. It reads every tail.
+    pub(crate) fn infer_clock(&self) -> Result<Option<ClockCheckpoint>, StartError> {
+        // The catalogue has a clock of its own.
+        let logs = self.log_ids()?.into_iter().filter(|&log| log != fairtail_metadata::LOG);
+        let ends = logs.filter_map(|log| end_of(&LogDir::new(Arc::new(OsDisk), &self.logs(), log)));
+        Ok(ends.map(|end| end.time).max().filter(|&time| time > 0).map(ClockCheckpoint::at_least))
+    }
+
+    pub(crate) fn save_clock(&self, checkpoint: &ClockCheckpoint) -> Result<(), Error> {
+        small_file::save(&OsDisk, &self.path.join("clock"), checkpoint)
+    }
+
+    pub(crate) fn fence_path(&self) -> PathBuf {
+        self.path.join("fenced")
+    }
+
+    pub(crate) fn keys_path(&self) -> PathBuf {
+        self.path.join("secrets.key")
+    }
+
+    pub(crate) fn load_keys(&self) -> Result<Vec<SecretsKey>, StartError> {
+        let path = self.keys_path();
+        match fs::read_to_string(&path) {
+            Ok(text) => SecretsKey::parse_all(&text),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            Err(error) => Err(error.to_string()),
+        }
+        .map_err(|cause| StartError::UnreadableKeys { path, cause })
+    }
+
+    /// The file is text, so that the operator can copy it, and only its owner may read it.
+    pub(crate) fn save_keys(&self, keys: &[SecretsKey]) -> Result<(), Error> {
+        let (path, staged) = (self.keys_path(), self.keys_path().with_extension("new"));
+        let save = || {
+            let mut options = File::options();
+            let mut file =
+                options.write(true).create(true).truncate(true).mode(0o600).open(&staged)?;
+            file.write_all(SecretsKey::format_all(keys).as_bytes())?;
+            file.sync_data()?;
+            fs::rename(&staged, &path)?;
+            OsDisk.sync_dir(&self.path)
+        };
+        save().map_err(|error| Error::io("write", &path, error))
+    }
+
+    pub(crate) fn note_clean_stop(&self) -> Result<(), Error> {
+        let path = self.path.join("boot");
+        match small_file::load_if_present::<Boot>(&OsDisk, &path)? {
+            Some(last) if !last.unsynced_in.is_empty() => {
+                small_file::save(&OsDisk, &path, &Boot { unsynced_in: String::new(), ..last })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn save(&self, identity: &Identity) -> Result<(), StartError> {
+        // The directory's own name must be as durable as what is in it.
+        OsDisk.sync_path_to(&self.path).map_err(|error| Error::io("sync", &self.path, error))?;
+        Ok(small_file::save(&OsDisk, &self.path.join("node"), identity)?)
+    }
+}
+
+/// Where a log that is not open ends.
+pub(crate) fn end_of(dir: &LogDir) -> Option<Position> {
+    let snapshot = Snapshot::load(dir).ok().map(|snapshot| snapshot.checkpoint.end);
+    snapshot.into_iter().chain(dir.last_position()).max_by_key(|end| end.index)
+}

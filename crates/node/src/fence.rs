@@ -1,0 +1,72 @@
+//! Notices that a restore has taken the store from this cluster. What the cluster accepted from
+//! then on would reach no store, and no client of the restored one.
+//!
+//! A fenced node refuses new messages and changes of settings. Consumers can still read, receive
+//! and delete, so that what it holds can be moved out.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use fairtail_machine::Error;
+use fairtail_storage::{Disk, OsDisk};
+use fairtail_tier::{CLAIM_POLL_INTERVAL, Store, blocking};
+use tokio::time::{sleep, timeout};
+
+/// A request that hangs must not hold up the next.
+const POLL_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Fence {
+    store: Option<Store>,
+    /// This file keeps the node fenced after a restart, while the store cannot be asked.
+    marker: PathBuf,
+    is_marked: AtomicBool,
+}
+
+impl Fence {
+    pub(crate) fn start(store: Option<Store>, marker: PathBuf) -> Arc<Self> {
+        let is_marked = AtomicBool::new(marker.exists());
+        let fence = Arc::new(Self { store: store.clone(), marker, is_marked });
+        if let Some(store) = store {
+            tokio::spawn(fence.clone().watch(store));
+        }
+        fence
+    }
+
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.is_marked.load(Relaxed) || self.store.as_ref().is_some_and(Store::is_superseded)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let cause = "this cluster is fenced: a restore has taken its object store; use the restored cluster";
+        if self.is_fenced() { Err(Error::unavailable(cause)) } else { Ok(()) }
+    }
+
+    async fn watch(self: Arc<Self>, store: Store) {
+        while !store.is_superseded() {
+            // Uploads report what is wrong with the store.
+            let _ = timeout(POLL_TIMEOUT, self.poll(&store)).await;
+            sleep(CLAIM_POLL_INTERVAL).await;
+        }
+        tracing::error!("refusing writes: a restore has taken the object store from this cluster");
+        let marker = self.marker.clone();
+        let mark = move || {
+            OsDisk.create(&marker)?.sync()?;
+            OsDisk.sync_dir(marker.parent().expect("it is in the data directory"))
+        };
+        if let Err(error) = blocking(mark).await {
+            tracing::warn!(%error, "cannot note that this node is fenced");
+        }
+    }
+
+    async fn poll(&self, store: &Store) {
+        let _ = store.poll_claim().await;
+        // The node had been pointed at a copy of its store, and that was restored from.
+        if self.is_marked.load(Relaxed) && store.check_claim().await.is_ok() {
+            self.is_marked.store(false, Relaxed);
+            let marker = self.marker.clone();
+            let _ = blocking(move || OsDisk.remove(&marker)).await;
+        }
+    }
+}

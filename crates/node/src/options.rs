@@ -1,0 +1,69 @@
+//! How a node is set up.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fairtail_metadata::Member;
+use fairtail_raft::Durability;
+use fairtail_rpc::{Credentials, Encryption, Network};
+use fairtail_tier::Store;
+
+use crate::secrets_key::SecretsKey;
+
+pub struct Options {
+    pub data_dir: PathBuf,
+    pub store: Option<Store>,
+    /// Fill an empty data directory from the store.
+    pub restore: bool,
+    /// The generation that a restore may take the store from although it is running.
+    pub take_over: Option<u32>,
+    /// The operator's keys for users' secrets. With none, the cluster makes its own.
+    pub secrets_keys: Vec<SecretsKey>,
+    pub local_cache: u64,
+    pub min_free_disk: Option<u64>,
+    pub durability: Durability,
+    pub upload_interval: Duration,
+    pub limits: Limits,
+    pub cluster: Option<ClusterOptions>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// Queues and streams together.
+    pub logs: u64,
+    /// Tenants with messages, in one queue.
+    pub tenants: u64,
+    /// Messages in flight, in one queue.
+    pub in_flight: u64,
+    /// The files that logs keep open between uses.
+    pub open_files: usize,
+}
+
+pub struct ClusterOptions {
+    /// This node's addresses and zone.
+    pub member: Member,
+    /// Empty for none.
+    pub secret: Vec<u8>,
+    pub encryption: Option<Arc<dyn Encryption>>,
+    /// Addresses of members. If the first is this node's own, it may found the cluster.
+    pub join: Vec<String>,
+    pub replace_after: Duration,
+    /// Called once the node can take connections to its cluster port.
+    pub serve: Box<dyn FnOnce(Arc<Network>) + Send>,
+}
+
+impl ClusterOptions {
+    pub(crate) fn credentials(&self) -> Credentials {
+        Credentials {
+            address: self.member.address.clone(),
+            secret: self.secret.clone(),
+            encryption: self.encryption.clone(),
+        }
+    }
+
+    /// The addresses to join, without this node's own.
+    pub(crate) fn others(&self) -> Vec<String> {
+        self.join.iter().filter(|&address| *address != self.member.address).cloned().collect()
+    }
+}

@@ -1,0 +1,49 @@
+//! Every operation on a queue but a receive.
+
+use std::sync::Arc;
+
+use fairtail_machine::{Error, Failure};
+use fairtail_queue::api::{Operation, Outcome, Request, Response};
+use prost::Message;
+
+use super::read;
+use crate::registry::LogHandle;
+use crate::router::{Attempt, Call, Router, not_understood, unexpected_outcome};
+
+/// Has the queue's leader carry out an operation.
+pub async fn execute(
+    router: &Arc<Router>,
+    log: &Arc<LogHandle>,
+    operation: Operation,
+) -> Result<Outcome, Error> {
+    let response = router.call(log, Request { operation: Some(operation) }).await?;
+    response.outcome.ok_or_else(unexpected_outcome)
+}
+
+impl Call for Request {
+    const NUMBER: u8 = 1;
+    type Output = Response;
+
+    fn is_idempotent(&self) -> bool {
+        self.operation.as_ref().is_none_or(Operation::is_idempotent)
+    }
+
+    fn is_allowed_when_fenced(&self) -> bool {
+        self.operation.as_ref().is_none_or(Operation::is_allowed_when_fenced)
+    }
+
+    async fn run(self, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<Response> {
+        let bytes = self.encoded_len();
+        let operation = self.operation.ok_or_else(not_understood)?;
+        if matches!(operation, Operation::Send(_)) {
+            router.local.admit_write(log, bytes).await?;
+        }
+        let mut outcome = router.local.queues.ask(log.id, bytes, operation).await?;
+        if let Outcome::Peeked(peeked) = &mut outcome {
+            let view = log.replica().ok_or(Failure::NOT_LEADER)?.view;
+            // Boxed, so that every other operation's future stays small.
+            Box::pin(read::fill_peeked(router.tier(), &view, &mut peeked.messages)).await?;
+        }
+        Ok(Response { outcome: Some(outcome) })
+    }
+}

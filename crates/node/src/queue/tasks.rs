@@ -1,0 +1,47 @@
+//! Carries out the tasks that a queue's machine asks for, and reports back to it.
+
+use std::sync::Arc;
+
+use fairtail_log::LogId;
+use fairtail_queue::machine::{Event, Fetched, Task};
+
+use super::{mover, receive};
+use crate::registry::LogHandle;
+use crate::router::Router;
+
+/// This runs on a driver's thread, and does not wait.
+pub(crate) fn start_task(router: Arc<Router>, log: LogId, task: Task) {
+    // A deleted queue's machine is about to be dropped, and waits for nothing.
+    let Some(log) = router.registry.get(log) else { return };
+    let runtime = router.runtime.clone();
+    match task {
+        Task::Release(leases) => receive::release(router, log, leases),
+        Task::Fetch(offset) => {
+            runtime.spawn(async move {
+                let fetched = fetch(&router, &log, offset).await;
+                router.local.queues.notify(log.id, Event::Fetched(offset, fetched));
+            });
+        }
+        Task::Move(batch) => {
+            runtime.spawn(async move {
+                let report = mover::run(&router, &log, &batch).await;
+                router.local.queues.notify(log.id, Event::Moved(Box::new(report)));
+            });
+        }
+    }
+}
+
+async fn fetch(router: &Router, log: &LogHandle, offset: u64) -> Fetched {
+    let fetched = match log.replica() {
+        Some(replica) => router.tier().warm(&replica.view, offset).await,
+        None => Err(fairtail_tier::Error::Closed),
+    };
+    match fetched {
+        Ok((offsets, bytes)) => Fetched::Block { offsets, bytes },
+        Err(error) if error.is_damage() => Fetched::Damaged,
+        Err(error) => {
+            tracing::warn!(%error, "cannot fetch a queue's backlog");
+            Fetched::Unavailable(error.to_string())
+        }
+    }
+}

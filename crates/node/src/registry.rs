@@ -1,0 +1,106 @@
+//! This node's handle on each log of the cluster, whether or not it has a replica.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use fairtail_log::LogId;
+use fairtail_machine::NodeId;
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::catalogue::Catalogue;
+use crate::consumers::Consumers;
+use crate::pool::{PoolKind, Replica};
+
+pub struct LogHandle {
+    pub id: LogId,
+    pub consumers: Consumers,
+    pub deleted: CancellationToken,
+    pub(crate) kind: PoolKind,
+    /// This node's replica, once it has been opened.
+    pub(crate) local: watch::Sender<Option<Replica>>,
+    /// The node that last answered for the log; zero for none.
+    pub(crate) leader_hint: AtomicU64,
+    /// One more than [`Self::last_chunk`]; zero for none.
+    last_chunk: AtomicU64,
+}
+
+pub(crate) struct Registry {
+    pub catalogue: Arc<LogHandle>,
+    logs: RwLock<HashMap<LogId, Arc<LogHandle>>>,
+    /// Of this node's clients, on any stream.
+    pub failed_offset_stores: AtomicU64,
+}
+
+impl LogHandle {
+    fn new(id: LogId, kind: PoolKind) -> Arc<Self> {
+        Arc::new(Self {
+            id,
+            consumers: Consumers::default(),
+            deleted: CancellationToken::default(),
+            kind,
+            local: watch::Sender::default(),
+            leader_hint: AtomicU64::default(),
+            last_chunk: AtomicU64::default(),
+        })
+    }
+
+    pub fn replica(&self) -> Option<Replica> {
+        self.local.borrow().clone()
+    }
+
+    /// The leader according to this node's replica.
+    pub(crate) fn known_leader(&self) -> Option<NodeId> {
+        self.local.borrow().as_ref().and_then(|replica| *replica.leader.borrow())
+    }
+
+    /// The first offset of a stream's newest chunk, as far as this node knows.
+    pub fn last_chunk(&self) -> Option<u64> {
+        self.last_chunk.load(Relaxed).checked_sub(1)
+    }
+
+    pub(crate) fn raise_last_chunk(&self, first_offset: Option<u64>) {
+        self.last_chunk
+            .fetch_max(first_offset.map_or(0, |offset| offset.saturating_add(1)), Relaxed);
+    }
+}
+
+impl Registry {
+    pub(crate) fn new(catalogue_replica: Replica) -> Self {
+        let catalogue = LogHandle::new(fairtail_metadata::LOG, PoolKind::Catalogue);
+        catalogue.local.send_replace(Some(catalogue_replica));
+        Self {
+            logs: RwLock::new([(catalogue.id, catalogue.clone())].into_iter().collect()),
+            catalogue,
+            failed_offset_stores: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn get(&self, id: LogId) -> Option<Arc<LogHandle>> {
+        self.logs.read().get(&id).cloned()
+    }
+
+    /// None if the catalogue has no such log, or only its tombstone.
+    pub(crate) fn get_or_add(&self, id: LogId, catalogue: &Catalogue) -> Option<Arc<LogHandle>> {
+        self.get(id).or_else(|| {
+            // Under the lock, so that a deletion either finds the entry or prevents it.
+            let mut logs = self.logs.write();
+            let kind = catalogue.live_listing(id)?.kind().into();
+            Some(logs.entry(id).or_insert_with(|| LogHandle::new(id, kind)).clone())
+        })
+    }
+
+    pub(crate) fn remove(&self, id: LogId) -> Option<Arc<LogHandle>> {
+        self.logs.write().remove(&id).inspect(|log| log.deleted.cancel())
+    }
+
+    pub(crate) fn count_led_by(&self, node: NodeId) -> usize {
+        let is_led = |log: &&Arc<LogHandle>| {
+            log.kind != PoolKind::Catalogue && log.known_leader() == Some(node)
+        };
+        self.logs.read().values().filter(is_led).count()
+    }
+}

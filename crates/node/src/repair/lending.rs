@@ -1,0 +1,93 @@
+//! Lends segments to the other replicas of a log, and borrows theirs, for repairs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fairtail_log::LogId;
+use fairtail_machine::{Failure, NodeId};
+use fairtail_tier::Neighbours;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use prost::Message;
+use tokio::time::{sleep, timeout};
+
+use crate::router::{Attempt, Method, Router, read_failure};
+
+const PIECE_BYTES: u64 = 1 << 20;
+/// For each piece. The lender may be a little behind.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Asks any replica for a piece of a segment. The last piece is a short one.
+#[derive(Clone, Copy, Message)]
+pub(crate) struct ReadSegment {
+    #[prost(uint64, tag = "1")]
+    log: u64,
+    #[prost(uint64, tag = "2")]
+    segment: u64,
+    #[prost(uint64, tag = "3")]
+    through: u64,
+    #[prost(uint64, tag = "4")]
+    position: u64,
+}
+
+impl Method for ReadSegment {
+    const NUMBER: u8 = 9;
+    type Output = Bytes;
+}
+
+impl ReadSegment {
+    pub(crate) async fn answer(self, router: &Router) -> Attempt<Bytes> {
+        let replica =
+            router.log(LogId(self.log)).and_then(|log| log.replica()).ok_or(Failure::NOT_LEADER)?;
+        let range = self.position..self.position.saturating_add(PIECE_BYTES);
+        for _ in 0..REQUEST_TIMEOUT.as_millis() / POLL_INTERVAL.as_millis() {
+            if let Some(piece) = replica
+                .view
+                .lend(self.segment, self.through, range.clone())
+                .await
+                .map_err(read_failure)?
+            {
+                return Ok(piece);
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+        Err(Failure::NOT_LEADER)
+    }
+}
+
+pub(crate) struct OtherNodes(pub Arc<Router>);
+
+impl Neighbours for OtherNodes {
+    fn of(&self, log: LogId) -> Vec<NodeId> {
+        let Self(router) = self;
+        let mut nodes = router.log(log).map(|log| router.candidates(&log)).unwrap_or_default();
+        nodes.retain(|&node| node != router.node_id());
+        nodes
+    }
+
+    fn borrow(
+        &self,
+        node: NodeId,
+        log: LogId,
+        segment: u64,
+        through: u64,
+    ) -> BoxFuture<'_, Option<Bytes>> {
+        let Self(router) = self;
+        let borrow = async move {
+            let mut bytes = Vec::new();
+            loop {
+                let call =
+                    ReadSegment { log: log.0, segment, through, position: bytes.len() as u64 };
+                let asked = router.ask_peer(node, call);
+                let piece = timeout(REQUEST_TIMEOUT, asked).await.ok()?.ok()?;
+                bytes.extend_from_slice(&piece);
+                if piece.len() as u64 != PIECE_BYTES {
+                    return Some(bytes.into());
+                }
+            }
+        };
+        borrow.boxed()
+    }
+}

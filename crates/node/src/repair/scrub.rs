@@ -1,0 +1,117 @@
+//! Has each node go through its replicas, one at a time, and repair what it can.
+
+use std::sync::Arc;
+
+use fairtail_machine::NodeId;
+use parking_lot::Mutex;
+use prost::Message;
+
+use crate::cluster::shared_store::StoreProof;
+use crate::replicas::ReplicaManager;
+use crate::router::{Method, Router};
+
+const MAX_PROBLEMS: usize = 100;
+
+/// A node's latest search for damage, since it started.
+#[derive(Clone, Message)]
+pub struct Scrub {
+    #[prost(bool, tag = "1")]
+    pub is_running: bool,
+    /// The replicas that it has been through.
+    #[prost(uint64, tag = "2")]
+    pub checked: u64,
+    /// The first problems that it could not repair. The node's log has all.
+    #[prost(string, repeated, tag = "3")]
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Copy, Message)]
+pub(crate) struct AskScrub {
+    /// Start a scrub, unless one is running.
+    #[prost(bool, tag = "1")]
+    starts: bool,
+}
+
+impl Method for AskScrub {
+    const NUMBER: u8 = 10;
+    type Output = Scrub;
+}
+
+pub struct Scrubber {
+    router: Arc<Router>,
+    replicas: Arc<ReplicaManager>,
+    store_proof: Arc<StoreProof>,
+    scrub: Mutex<Scrub>,
+}
+
+impl Scrubber {
+    pub(crate) fn new(
+        router: Arc<Router>,
+        replicas: Arc<ReplicaManager>,
+        store_proof: Arc<StoreProof>,
+    ) -> Arc<Self> {
+        Arc::new(Self { router, replicas, store_proof, scrub: Mutex::default() })
+    }
+
+    /// Each node's latest scrub, and the nodes that did not answer. With `starts`, a node that has
+    /// none running starts one.
+    pub async fn gather(self: &Arc<Self>, starts: bool) -> (Vec<(NodeId, Scrub)>, Vec<NodeId>) {
+        let ask = AskScrub { starts };
+        let gathered = self.router.gather(&ask, async { self.answer(ask) }).await;
+        (gathered.answers, gathered.unreached)
+    }
+
+    pub(crate) fn answer(self: &Arc<Self>, AskScrub { starts }: AskScrub) -> Scrub {
+        let mut scrub = self.scrub.lock();
+        if starts && !scrub.is_running {
+            *scrub = Scrub { is_running: true, ..Scrub::default() };
+            tokio::spawn(self.clone().scrub_replicas());
+        }
+        scrub.clone()
+    }
+
+    /// What is wrong with the store as a whole.
+    async fn scrub_store(self: &Arc<Self>) -> Vec<String> {
+        let Some(store) = self.router.tier().store() else { return Vec::new() };
+        match self.store_proof.members_on_other_stores(store).await {
+            Ok(nodes) => {
+                nodes.iter().map(|n| format!("node {n} uses another object store")).collect()
+            }
+            Err(error) => vec![error.to_string()],
+        }
+    }
+
+    async fn scrub_replicas(self: Arc<Self>) {
+        let problems = self.scrub_store().await;
+        problems.iter().for_each(|error| tracing::error!(error, "cannot check the object store"));
+        self.scrub.lock().problems = problems;
+        let state = self.router.catalogue.state();
+        let node = self.router.node_id();
+        let hosted =
+            state.live_listings().filter(|l| l.placement.on(node).is_some_and(|r| r.is_made));
+        let ids = [fairtail_metadata::LOG].into_iter().chain(hosted.map(|listing| listing.id()));
+        for log in ids.filter_map(|id| self.router.log(id)).collect::<Vec<_>>() {
+            let problems = match log.replica() {
+                Some(replica) => {
+                    let found = self.router.tier().scrub(&replica.view).await;
+                    found.iter().map(ToString::to_string).collect()
+                }
+                None if self.replicas.is_loaded(log.id) => {
+                    vec![format!(
+                        "{} cannot be opened",
+                        self.router.local.host.dir(log.id).path().display()
+                    )]
+                }
+                None => continue,
+            };
+            for error in &problems {
+                tracing::error!(log = %log.id, error, "cannot check or repair a replica");
+            }
+            let mut scrub = self.scrub.lock();
+            scrub.checked += 1;
+            scrub.problems.extend(problems);
+            scrub.problems.truncate(MAX_PROBLEMS);
+        }
+        self.scrub.lock().is_running = false;
+    }
+}

@@ -1,0 +1,302 @@
+//! Reconciles one log's replica on this node with what the catalogue says of it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use fairtail_log::LogId;
+use fairtail_machine::{Error, NodeId, ReplicaError};
+use fairtail_metadata::{CatalogueMachine, Change, Listing, Mark, Placed};
+use fairtail_queue::machine::QueueMachine;
+use fairtail_raft::ReplicaId;
+use fairtail_stream::StreamMachine;
+use fairtail_tier::blocking;
+use foldhash::HashMap;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::cluster::membership::follow_members;
+use crate::pool::PoolKind;
+use crate::pool::Replica;
+use crate::registry::LogHandle;
+use crate::router::{Method, Router};
+
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
+const RETRY_REMOVAL_AFTER: Duration = Duration::from_secs(5);
+
+/// Has a node apply the catalogue up to an index, and reconcile a log. The answer says whether the
+/// node is still removing that log, and so may still be uploading for it.
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct CatchUp {
+    #[prost(uint64, tag = "1")]
+    pub index: u64,
+    #[prost(uint64, tag = "2")]
+    pub log: u64,
+}
+
+impl Method for CatchUp {
+    const NUMBER: u8 = 2;
+    type Output = bool;
+}
+
+/// What the state machines need to know of this node.
+#[derive(Clone, Copy)]
+pub(crate) struct MachineConfig {
+    pub queue: fairtail_queue::machine::Config,
+    /// Differs after each start.
+    pub process: u64,
+}
+
+pub struct ReplicaManager {
+    pub(super) router: Arc<Router>,
+    config: MachineConfig,
+    /// Striped by log id. One is held while a log is reconciled.
+    locks: [tokio::sync::Mutex<()>; 64],
+    /// The logs that have files here.
+    hosted: Mutex<HashMap<LogId, Hosted>>,
+    /// Until the first sync, the catalogue may be older than the files.
+    is_started: AtomicBool,
+    /// A member cannot go on without its catalogue.
+    pub(super) catalogue_failed: CancellationToken,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Hosted {
+    /// Its directory exists, and no driver has it.
+    OnDisk,
+    /// A driver has this replica, or the reason that it could not be opened.
+    Loaded(ReplicaId, PoolKind),
+    Removing,
+}
+
+impl ReplicaManager {
+    pub(crate) fn new(
+        router: Arc<Router>,
+        config: MachineConfig,
+        on_disk: Vec<LogId>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            router,
+            config,
+            locks: std::array::from_fn(|_| tokio::sync::Mutex::default()),
+            hosted: Mutex::new(on_disk.into_iter().map(|log| (log, Hosted::OnDisk)).collect()),
+            is_started: AtomicBool::new(false),
+            catalogue_failed: CancellationToken::new(),
+        })
+    }
+
+    /// Differs after each start of this node.
+    pub fn process(&self) -> u64 {
+        self.config.process
+    }
+
+    /// Returns when this member's catalogue has stopped, on a fault of its disk.
+    pub async fn catalogue_failed(&self) {
+        self.catalogue_failed.cancelled().await;
+    }
+
+    pub(crate) fn is_loaded(&self, log: LogId) -> bool {
+        matches!(self.hosted(log), Some(Hosted::Loaded(..)))
+    }
+
+    fn is_removing(&self, log: LogId) -> bool {
+        self.hosted(log) == Some(Hosted::Removing)
+    }
+
+    pub(super) fn hosted(&self, log: LogId) -> Option<Hosted> {
+        self.hosted.lock().get(&log).copied()
+    }
+
+    fn set_hosted(&self, log: LogId, hosted: Hosted) {
+        self.hosted.lock().insert(log, hosted);
+    }
+
+    pub(super) async fn lock(&self, log: LogId) -> tokio::sync::MutexGuard<'_, ()> {
+        self.locks[log.0 as usize % self.locks.len()].lock().await
+    }
+
+    /// Lets reconciling begin, and returns the logs that have files here.
+    pub(super) fn start(&self) -> BTreeSet<LogId> {
+        self.is_started.store(true, Ordering::Release);
+        self.hosted.lock().keys().copied().collect()
+    }
+
+    pub(crate) async fn catch_up(
+        self: &Arc<Self>,
+        CatchUp { index, log }: CatchUp,
+    ) -> Result<bool, Error> {
+        self.router.await_applied(index).await?;
+        self.reconcile(LogId(log)).await?;
+        Ok(self.is_removing(LogId(log)))
+    }
+
+    /// Has a node apply the catalogue up to `index`, and reconcile `log`. Returns whether it is
+    /// still removing the log, or None if it has not caught up in time.
+    pub async fn ask_to_catch_up(
+        self: &Arc<Self>,
+        node: NodeId,
+        index: u64,
+        log: LogId,
+        time_limit: Duration,
+    ) -> Option<bool> {
+        let catch_up = CatchUp { index, log: log.0 };
+        if node == self.router.node_id() {
+            return self.catch_up(catch_up).await.ok();
+        }
+        timeout(time_limit, self.router.ask_peer(node, catch_up)).await.ok()?.ok()
+    }
+
+    /// Has every live node act on the catalogue's change at `index`, which is about `log`. Returns
+    /// whether all have, and none is still removing the log.
+    pub async fn broadcast(self: &Arc<Self>, index: u64, log: LogId) -> Result<bool, Error> {
+        let peers = self.router.peers();
+        let others = peers.0.keys().filter(|&&node| node != self.router.node_id());
+        let asked = others.map(|&node| self.ask_to_catch_up(node, index, log, CATCH_UP_TIMEOUT));
+        let (here, others) = tokio::join!(self.reconcile(log), join_all(asked));
+        here?;
+        Ok(!self.is_removing(log) && others.iter().all(|&answer| answer == Some(false)))
+    }
+
+    /// This is idempotent, and runs to its end even if the client that asked goes away.
+    pub(super) async fn reconcile(self: &Arc<Self>, log: LogId) -> Result<(), Error> {
+        if log == fairtail_metadata::LOG {
+            follow_members(&self.router);
+            return Ok(());
+        }
+        let manager = self.clone();
+        let task = tokio::spawn(async move {
+            let _lock = manager.lock(log).await;
+            manager.reconcile_locked(log).await
+        });
+        task.await.map_err(|_| ReplicaError::Interrupted)?
+    }
+
+    async fn reconcile_locked(self: &Arc<Self>, id: LogId) -> Result<(), Error> {
+        let router = &self.router;
+        let state = router.catalogue.state();
+        let listing = state.listing(id);
+        if !self.is_started.load(Ordering::Acquire)
+            || (listing.is_none() && !state.has_forgotten(id))
+        {
+            return Ok(());
+        }
+        let Some((listing, log)) =
+            listing.filter(|listing| !listing.is_deleted).zip(router.log(id))
+        else {
+            self.remove_replica(id, router.registry.remove(id).as_deref());
+            return Ok(());
+        };
+        match (listing.placement.on(router.node_id()), self.hosted(id)) {
+            (_, Some(Hosted::Removing)) => {}
+            (Some(placed), None | Some(Hosted::OnDisk)) => {
+                self.create_and_open(&log, listing, placed).await?
+            }
+            (Some(placed), Some(Hosted::Loaded(replica, _))) if replica == placed.id => {
+                router.local.intend(log.kind, id, listing.placement.intent());
+            }
+            _ => self.remove_replica(id, Some(&log)),
+        }
+        Ok(())
+    }
+
+    async fn create_and_open(
+        self: &Arc<Self>,
+        log: &Arc<LogHandle>,
+        listing: &Arc<Listing>,
+        placed: Placed,
+    ) -> Result<(), Error> {
+        let router = &self.router;
+        if !placed.is_made {
+            self.set_hosted(log.id, Hosted::OnDisk);
+            let (host, listing) = (router.local.host.clone(), listing.clone());
+            let create = move || {
+                let state = listing.first_state.clone();
+                host.create_replica(listing.id(), placed.id, &listing.placement.founders, state)
+            };
+            blocking(create).await.map_err(Error::unavailable)?;
+            router.change(Change::Made(Mark::new(log.id, placed.id))).await?;
+            let now =
+                router.catalogue.listing(log.id).and_then(|l| l.placement.on(router.node_id()));
+            if !now.is_some_and(|now| now.id == placed.id && now.is_made) {
+                return Ok(());
+            }
+        }
+        self.set_hosted(log.id, Hosted::Loaded(placed.id, log.kind));
+        self.open(log).await;
+        Ok(())
+    }
+
+    /// Returns whether it opened. A log that cannot be opened refuses its own requests, and the
+    /// others serve.
+    pub(super) async fn open(&self, log: &LogHandle) -> bool {
+        let (router, config) = (self.router.clone(), self.config);
+        let (id, kind) = (log.id, log.kind);
+        let opened = blocking(move || match kind {
+            PoolKind::Catalogue => router.local.catalogue.open(id, CatalogueMachine::default()),
+            PoolKind::Queue => router.local.queues.open(id, QueueMachine::new(config.queue)),
+            PoolKind::Stream => {
+                let config = fairtail_stream::Config {
+                    log: id,
+                    node: router.node_id(),
+                    process: config.process,
+                };
+                router.local.streams.open(id, StreamMachine::new(config))
+            }
+        });
+        match opened.await {
+            Ok(replica) => {
+                self.set_replica(log, Some(replica));
+                self.router.local.intend(kind, id, self.router.catalogue.intent_of(id));
+                true
+            }
+            Err(error) => {
+                tracing::error!(log = %id, %error, "cannot open a log");
+                false
+            }
+        }
+    }
+
+    fn set_replica(&self, log: &LogHandle, replica: Option<Replica>) {
+        log.local.send_replace(replica).inspect(|old| self.close_view(old));
+    }
+
+    /// Ends the replica's readers, and frees what is cached of it.
+    pub(super) fn close_view(&self, Replica { view, .. }: &Replica) {
+        if !view.is_closed() {
+            view.close();
+            self.router.tier().forget(view);
+        }
+    }
+
+    fn remove_replica(self: &Arc<Self>, id: LogId, log: Option<&LogHandle>) {
+        let local = &self.router.local;
+        let released = match self.hosted(id) {
+            None | Some(Hosted::Removing) => return,
+            Some(Hosted::Loaded(_, PoolKind::Queue)) => Some(local.queues.remove(id)),
+            Some(Hosted::Loaded(_, PoolKind::Stream)) => Some(local.streams.remove(id)),
+            Some(_) => None,
+        };
+        self.set_hosted(id, Hosted::Removing);
+        log.inspect(|log| self.set_replica(log, None));
+        let manager = self.clone();
+        // An upload may be under way, and the store slow.
+        tokio::spawn(async move {
+            if let Some(released) = released {
+                let _ = released.await;
+            }
+            let remove = || {
+                let dir = manager.router.local.host.dir(id);
+                blocking(move || dir.remove())
+            };
+            while let Err(error) = remove().await {
+                tracing::warn!(log = %id, %error, "cannot remove a replica's files yet");
+                sleep(RETRY_REMOVAL_AFTER).await;
+            }
+            manager.hosted.lock().remove(&id);
+            manager.router.catalogue.revisit(id);
+        });
+    }
+}

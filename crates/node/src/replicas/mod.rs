@@ -1,0 +1,10 @@
+//! The replica manager: creates, opens and removes this node's replicas to match the catalogue.
+
+mod erase;
+mod manager;
+mod stopped;
+mod supervisor;
+
+pub use manager::ReplicaManager;
+pub(crate) use manager::{CatchUp, MachineConfig};
+pub(crate) use supervisor::{handle_notices, start_reconciling};

@@ -1,0 +1,347 @@
+//! Starts a node: the data directory, the store, the catalogue, the other nodes, then every
+//! replica that the catalogue gives it.
+
+mod join;
+mod ownership;
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use fairtail_clock::Clock;
+use fairtail_log::{LogId, Millis};
+use fairtail_metadata::{CatalogueMachine, Change, Command, FOUNDER};
+use fairtail_raft::{Durability, Host, Presence};
+use fairtail_rpc::Network;
+use fairtail_storage::OsDisk;
+use fairtail_tier::Tier;
+use tokio::sync::Notify;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio_util::sync::CancellationToken;
+
+use crate::catalogue::Catalogue;
+use crate::cluster::controller::PlacementController;
+use crate::cluster::membership;
+use crate::cluster::shared_store::StoreProof;
+use crate::data_dir::{DataDir, Identity};
+use crate::fence::Fence;
+use crate::keyring::Keyring;
+use crate::local::LocalLogs;
+use crate::node::Node;
+use crate::options::{ClusterOptions, Options};
+use crate::pool::PoolKind;
+use crate::pool::{Notice, Pool, PoolConfig, Replica, Workers};
+use crate::random::random_u64;
+use crate::rationed_disk::RationedDisk;
+use crate::registry::Registry;
+use crate::repair::{OtherNodes, Scrubber};
+use crate::replicas::{MachineConfig, ReplicaManager, handle_notices, start_reconciling};
+use crate::router::{ForwardingBudgets, Router};
+use crate::space::Space;
+use crate::start_error::StartError;
+use crate::uptime::ClockCheckpoint;
+use crate::{queue, timekeeper, watermarks};
+
+/// A restore finds only the logs that the stored catalogue names, and it changes seldom.
+const CATALOGUE_UPLOAD_INTERVAL: Millis = 1000;
+const CACHE_TRIM_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_DRIVERS_PER_POOL: usize = 8;
+
+impl Node {
+    /// A member of a cluster waits here until a majority is up.
+    pub async fn start(mut options: Options) -> Result<Arc<Self>, StartError> {
+        if options.cluster.is_some() && options.store.is_none() {
+            return Err(StartError::ClusterWithoutStore);
+        }
+        let data_dir = Arc::new(DataDir::lock(&options.data_dir)?);
+        let known = data_dir.identity()?;
+        let keys = data_dir.load_keys()?;
+        let fence = Fence::start(options.store.clone(), data_dir.fence_path());
+        let host = new_host(&options, &data_dir, known)?;
+        let identity = identify(&host, &data_dir, known, &options).await?;
+        data_dir.finish_restore(identity)?;
+        let checkpoint = last_known_time(&data_dir, identity, known.is_some())?;
+        let host = Arc::new(Host { node: identity.node, ..host });
+        let generation = identity.claim.generation;
+
+        let clock = Clock::start();
+        let credentials = options.cluster.as_ref().map(ClusterOptions::credentials);
+        let network = Network::new(host.node, identity.claim, credentials, clock.clone());
+        let (notify, mut notices) = unbounded_channel();
+        let workers = Workers::start(tokio::runtime::Handle::current(), network.clone(), notify);
+        let is_member = options.cluster.is_some();
+        let opened = open_catalogue(&host, &workers, generation, is_member, &mut notices).await?;
+        let catalogue = opened.catalogue.clone();
+
+        timekeeper::resume_clock(&clock, &network, catalogue.state().clock_steps(), checkpoint);
+        let member = match options.cluster.take() {
+            Some(cluster) => {
+                let member = (cluster.member.clone(), cluster.replace_after);
+                connect_to_members(cluster, &network, &catalogue).await?;
+                Some(member)
+            }
+            None if catalogue.members().len() != 1 => return Err(StartError::MissingClusterPort),
+            None => None,
+        };
+        network.settle_clock();
+
+        let space = Space::new(data_dir.logs(), options.min_free_disk, host.tier.clone());
+        let router = start_router(host, clock, network, &workers, opened, space, fence);
+        let limits = options.limits;
+        let queue = fairtail_queue::machine::Config {
+            max_tenants: limits.tenants,
+            max_in_flight: limits.in_flight,
+            generation,
+        };
+        let config = MachineConfig { queue, process: random_u64() };
+        let replicas = ReplicaManager::new(router.clone(), config, data_dir.log_ids()?);
+        let store_proof = StoreProof::new(router.clone());
+        let node = Arc::new(Self {
+            scrubber: Scrubber::new(router.clone(), replicas.clone(), store_proof.clone()),
+            keyring: Keyring::new(router.clone(), data_dir.clone(), keys, options.secrets_keys),
+            draining: CancellationToken::new(),
+            router,
+            replicas,
+            limits,
+            store_proof,
+            data_dir,
+        });
+        tokio::spawn(handle_notices(node.replicas.clone(), notices));
+        node.start_services(member, known.is_none()).await?;
+        Ok(node)
+    }
+
+    /// `member` is this node's entry and `--replace-after`, if it has a cluster port.
+    async fn start_services(
+        self: &Arc<Self>,
+        member: Option<(fairtail_metadata::Member, Duration)>,
+        is_first_start: bool,
+    ) -> Result<(), StartError> {
+        let router = &self.router;
+        router.network.provide(self.clone());
+        router.tier().repair_from(Box::new(OtherNodes(router.clone())));
+        membership::follow_members(router);
+        tokio::spawn(trim_caches(router.tier().clone()));
+        let may_rebalance = Arc::new(Notify::new());
+        if let Some((member, replace_after)) = member {
+            membership::announce(router, &member).await?;
+            tokio::spawn(membership::watch_quorum(router.clone(), self.draining.clone()));
+            let controller = PlacementController::new(router.clone(), replace_after);
+            tokio::spawn(controller.run(may_rebalance.clone()));
+        }
+        self.store_proof.prove().await?;
+        timekeeper::keep_time(router, self.data_dir.clone()).await;
+        tokio::spawn(self.keyring.clone().follow_secrets_key());
+        if let Some(store) = router.tier().store() {
+            tokio::spawn(ownership::watch_store(
+                router.catalogue.clone(),
+                store.clone(),
+                is_first_start,
+            ));
+        }
+        start_reconciling(&self.replicas, may_rebalance).await;
+        watermarks::start_watermarks(router);
+        router.network.set_presence(Presence::Serving);
+        Ok(())
+    }
+}
+
+fn new_host(
+    options: &Options,
+    data_dir: &DataDir,
+    known: Option<Identity>,
+) -> Result<Host, StartError> {
+    Ok(Host {
+        node: known.map_or(FOUNDER, |identity| identity.node),
+        disk: Arc::new(RationedDisk::new(Arc::new(OsDisk), options.limits.open_files)),
+        logs_dir: data_dir.logs(),
+        tier: Arc::new(Tier::new(options.store.clone(), options.local_cache)),
+        durability: options.durability,
+        upload_interval: options.upload_interval.as_millis() as u64,
+        power_cuts: match options.cluster {
+            Some(_) => data_dir.note_start(options.durability == Durability::Os)?,
+            None => 0,
+        },
+    })
+}
+
+fn last_known_time(
+    data_dir: &DataDir,
+    identity: Identity,
+    has_run_before: bool,
+) -> Result<Option<ClockCheckpoint>, StartError> {
+    if has_run_before {
+        if let Some(checkpoint) = data_dir.load_clock() {
+            return Ok(Some(checkpoint));
+        }
+        // The directory is of the first format, and is about to hold more than that.
+        data_dir.save(&data_dir.identity()?.unwrap_or(identity))?;
+    }
+    data_dir.infer_clock()
+}
+
+struct OpenCatalogue {
+    catalogue: Catalogue,
+    pool: Arc<Pool<CatalogueMachine>>,
+    replica: Replica,
+}
+
+async fn open_catalogue(
+    host: &Host,
+    workers: &Workers,
+    generation: u32,
+    is_member: bool,
+    notices: &mut UnboundedReceiver<Notice>,
+) -> Result<OpenCatalogue, StartError> {
+    let log = fairtail_metadata::LOG;
+    let host = Arc::new(Host {
+        // A catalogue that lost its tail could give a log's id out twice.
+        durability: Durability::Fsync,
+        power_cuts: 0,
+        upload_interval: host.upload_interval.min(CATALOGUE_UPLOAD_INTERVAL),
+        ..host.clone()
+    });
+    let catalogue = Catalogue::new(generation);
+    let config = PoolConfig {
+        kind: PoolKind::Catalogue,
+        drivers: 1,
+        host: host.clone(),
+        // This pool runs before the cluster's clock is settled, which may set that clock back.
+        clock: Clock::start(),
+        catalogue: catalogue.clone(),
+    };
+    let published = catalogue.clone();
+    let pool = Pool::start(config, workers, move |_, update| published.publish(update));
+    let mut opened = pool.open(log, CatalogueMachine::default());
+    if opened.is_err() {
+        // A first state has a new secret in it, which other nodes would not share.
+        let origin = (!is_member).then(|| (ownership::first_catalogue(), vec![FOUNDER]));
+        if let Ok(true) = host.repair_log(log, host.node, origin, generation).await {
+            // The failure's notice is out of date.
+            while notices.try_recv().is_ok() {}
+            opened = pool.open(log, CatalogueMachine::default());
+        }
+    }
+    let unopened = |error: fairtail_machine::Error| {
+        StartError::Data(format!("cannot open the catalogue: {error}"))
+    };
+    let replica = opened.map_err(|error| unopened(error.into()))?;
+    if host.node == FOUNDER && catalogue.state().generation() < generation {
+        let restored = Command { change: Some(Change::Restored(generation)), token: 0 };
+        let outcome =
+            pool.ask(log, 0, restored).await.map_err(|failure| unopened(failure.into()))?;
+        let _ = catalogue.watch().wait_for(|&applied| applied >= outcome.index).await;
+    }
+    Ok(OpenCatalogue { catalogue, pool, replica })
+}
+
+/// Returns once the node has heard from enough others to know the cluster's time.
+async fn connect_to_members(
+    cluster: ClusterOptions,
+    network: &Arc<Network>,
+    catalogue: &Catalogue,
+) -> Result<(), StartError> {
+    let members = catalogue.members();
+    let others = cluster.others();
+    (cluster.serve)(network.clone());
+    members.iter().for_each(|member| network.list(member.id, &member.address));
+    join::find_majority(network, catalogue, others).await?;
+    // A new node may have found only another new node, which knows the time no better.
+    if members.is_empty() && !network.await_settled_clock().await {
+        return Err(StartError::Removed);
+    }
+    Ok(())
+}
+
+/// Starts the drivers of queues and streams, whose tasks go back through the router.
+fn start_router(
+    host: Arc<Host>,
+    clock: Clock,
+    network: Arc<Network>,
+    workers: &Workers,
+    opened: OpenCatalogue,
+    space: Space,
+    fence: Arc<Fence>,
+) -> Arc<Router> {
+    let OpenCatalogue { catalogue, pool, replica } = opened;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let config = |kind| PoolConfig {
+        kind,
+        drivers: cores.div_ceil(2).min(MAX_DRIVERS_PER_POOL),
+        host: host.clone(),
+        clock: clock.clone(),
+        catalogue: catalogue.clone(),
+    };
+    let registry = Arc::new(Registry::new(replica));
+    Arc::new_cyclic(|router: &Weak<Router>| {
+        let router = router.clone();
+        let queues = Pool::start(config(PoolKind::Queue), workers, move |log, task| {
+            if let Some(router) = router.upgrade() {
+                queue::start_task(router, log, task);
+            }
+        });
+        let handles = registry.clone();
+        let announce = move |log: LogId, fairtail_stream::Task::AnnounceLastChunk(first_offset)| {
+            handles.get(log).inspect(|log| log.raise_last_chunk(Some(first_offset)));
+        };
+        let streams = Pool::start(config(PoolKind::Stream), workers, announce);
+        Router {
+            local: LocalLogs {
+                host: host.clone(),
+                clock: clock.clone(),
+                catalogue: pool,
+                queues,
+                streams,
+                space,
+            },
+            network,
+            registry,
+            catalogue: catalogue.clone(),
+            fence,
+            budgets: ForwardingBudgets::default(),
+            has_quorum: true.into(),
+            runtime: tokio::runtime::Handle::current(),
+        }
+    })
+}
+
+async fn trim_caches(tier: Arc<Tier>) {
+    loop {
+        tokio::time::sleep(CACHE_TRIM_INTERVAL).await;
+        tier.trim_caches();
+    }
+}
+
+/// Finds which node of which cluster the data directory is, or makes it one.
+async fn identify(
+    host: &Host,
+    data_dir: &DataDir,
+    known: Option<Identity>,
+    options: &Options,
+) -> Result<Identity, StartError> {
+    if let Some(identity) = known {
+        return ownership::resume(host, data_dir, identity).await.map(|()| identity);
+    }
+    match options.cluster.as_ref().zip(host.tier.store()) {
+        _ if options.restore => restore_or_join(host, data_dir, options).await,
+        Some((cluster, store)) if join::is_to_join(cluster, store).await? => {
+            join::join(host, data_dir, cluster).await
+        }
+        _ => ownership::found(host, data_dir).await,
+    }
+}
+
+/// `--restore` is easily left in the settings, where it must not split a cluster that is running.
+async fn restore_or_join(
+    host: &Host,
+    data_dir: &DataDir,
+    options: &Options,
+) -> Result<Identity, StartError> {
+    let restored = ownership::restore(host, data_dir, options).await;
+    match (restored, options.cluster.as_ref().filter(|cluster| !cluster.others().is_empty())) {
+        (Err(StartError::StoreInUse { .. }), Some(cluster)) => {
+            tracing::warn!("the cluster is running, so this node joins it and restores nothing");
+            join::join(host, data_dir, cluster).await
+        }
+        (restored, _) => restored,
+    }
+}

@@ -1,0 +1,104 @@
+//! What a node knows of itself and of the logs that it answers for, without asking another.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use fairtail_histogram::Histogram;
+use fairtail_log::{LogId, Millis};
+use fairtail_metadata::Listing;
+use fairtail_queue::machine::{QueueMachine, QueueMetrics};
+use fairtail_raft::LogStats;
+use fairtail_stream::StreamMachine;
+use fairtail_stream::api::Evictions;
+use fairtail_tier::{Footprint, RequestCount};
+
+use crate::router::Router;
+use crate::timekeeper::clock_skew;
+
+pub struct NodeMetrics {
+    /// Both are in the order of their names.
+    pub queues: Vec<LogMetrics<QueueMetrics>>,
+    pub streams: Vec<LogMetrics<Evictions>>,
+    pub failed_offset_stores: u64,
+    pub logs_led: u64,
+    pub has_majority: bool,
+    pub is_fenced: bool,
+    /// How many milliseconds this machine's clock is ahead of the cluster's.
+    pub clock_skew: i64,
+    pub members: usize,
+    pub members_up: usize,
+    pub disk_free: u64,
+    pub disk_reserve: u64,
+    pub store_requests: Vec<RequestCount>,
+    pub syncs: Histogram,
+    pub commits: Histogram,
+}
+
+pub struct LogMetrics<T> {
+    pub name: String,
+    pub footprint: Footprint,
+    /// These two are about the sealed segments that wait for the store.
+    pub upload_lag: Duration,
+    pub upload_bytes: u64,
+    pub own: T,
+}
+
+/// How long the oldest sealed segment has waited for the store, and the size of all that wait.
+pub(crate) fn awaiting_upload(
+    footprint: &Footprint,
+    has_store: bool,
+    now: Millis,
+) -> (Millis, u64) {
+    let since = footprint.unstored_since.filter(|_| has_store);
+    since.map_or((0, 0), |at| (now.saturating_sub(at), footprint.unstored_bytes))
+}
+
+pub async fn metrics(router: &Router) -> NodeMetrics {
+    let (queues, streams) = tokio::join!(
+        router.local.queues.stats(|log: LogStats<'_, QueueMachine>| {
+            (log.view.id(), log.view.footprint(), log.machine.metrics(log.now))
+        }),
+        router.local.streams.stats(|log: LogStats<'_, StreamMachine>| {
+            (log.view.id(), log.view.footprint(), log.machine.evictions())
+        }),
+    );
+    let mut commits = queues.commits;
+    commits.add(&streams.commits);
+    let (members, peers) = (router.catalogue.members(), router.peers());
+    let (disk_free, disk_reserve) = router.local.space.measure();
+    NodeMetrics {
+        queues: name_all(router, queues.logs),
+        streams: name_all(router, streams.logs),
+        failed_offset_stores: router.registry.failed_offset_stores.load(Relaxed),
+        logs_led: queues.led + streams.led,
+        has_majority: router.has_quorum.load(Relaxed),
+        is_fenced: router.is_fenced(),
+        clock_skew: clock_skew(router),
+        members: members.len(),
+        members_up: members.iter().filter(|member| peers.is_live(member.id)).count(),
+        disk_free,
+        disk_reserve,
+        store_requests: router.tier().store().map(|s| s.requests()).unwrap_or_default(),
+        syncs: router.local.queues.sync_times(),
+        commits,
+    }
+}
+
+fn name_all<T>(router: &Router, logs: Vec<(LogId, Footprint, T)>) -> Vec<LogMetrics<T>> {
+    let (now, has_store) = (router.now(), router.tier().store().is_some());
+    let name = |(id, footprint, own): (LogId, Footprint, T)| {
+        let listing = router.catalogue.listing(id);
+        let Listing { name, .. } = listing.as_deref().filter(|listing| !listing.is_deleted)?;
+        let (upload_lag, upload_bytes) = awaiting_upload(&footprint, has_store, now);
+        Some(LogMetrics {
+            name: name.clone(),
+            upload_lag: Duration::from_millis(upload_lag),
+            upload_bytes,
+            footprint,
+            own,
+        })
+    };
+    let mut named: Vec<_> = logs.into_iter().filter_map(name).collect();
+    named.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    named
+}

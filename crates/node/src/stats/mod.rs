@@ -1,0 +1,16 @@
+//! What a node reports of its logs: its metrics, and its part of the cluster's lists.
+
+mod lagging_replicas;
+mod metrics;
+mod queues;
+mod streams;
+mod table;
+
+pub(crate) use lagging_replicas::ListLags;
+pub use lagging_replicas::{LaggingReplica, lagging_replicas};
+pub use metrics::{LogMetrics, NodeMetrics, metrics};
+pub(crate) use queues::ListQueues;
+pub use queues::{QueueOrder, QueueRow, queue_table};
+pub(crate) use streams::ListStreams;
+pub use streams::{StreamRow, stream_table};
+pub use table::Table;

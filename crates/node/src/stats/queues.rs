@@ -1,0 +1,145 @@
+//! The table of queues.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use fairtail_log::Millis;
+use fairtail_metadata::LogKind;
+use fairtail_queue::Report;
+use fairtail_queue::machine::{QueueMachine, QueueMetrics};
+use fairtail_raft::LogStats;
+use prost::Message;
+
+use super::table::{RowSource, Table, by_place, cut_to_page, ids, local_rows, with_names};
+use crate::router::{Method, Router};
+
+/// Equals are in the order of their names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
+pub enum QueueOrder {
+    Name = 0,
+    /// The most visible messages first.
+    Backlog = 1,
+    /// The oldest visible message first.
+    Age = 2,
+    /// Those with a noisy tenant first, and then by age.
+    Noisy = 3,
+}
+
+#[derive(Clone, Message)]
+pub struct QueueRow {
+    #[prost(message, required, tag = "1")]
+    source: RowSource,
+    #[prost(string, tag = "2")]
+    pub isolation: String,
+    #[prost(uint64, tag = "3")]
+    pub visible: u64,
+    #[prost(uint64, tag = "4")]
+    pub in_flight: u64,
+    #[prost(uint64, tag = "5")]
+    pub delayed: u64,
+    #[prost(uint64, tag = "6")]
+    pub oldest_age: Millis,
+    #[prost(uint64, tag = "7")]
+    pub quiet_oldest_age: Millis,
+    #[prost(uint64, tag = "8")]
+    pub tenants: u64,
+    #[prost(uint64, tag = "9")]
+    pub noisy_tenants: u64,
+    #[prost(string, optional, tag = "10")]
+    pub noisiest: Option<String>,
+}
+
+impl QueueRow {
+    fn new(source: RowSource, log: LogStats<'_, QueueMachine>) -> Self {
+        let QueueMetrics { report, isolation, .. } = log.machine.metrics(log.now);
+        let Report { counts, tenants, tenant_stats, .. } = report;
+        let noisiest = tenant_stats.top.first().filter(|tenant| tenant.is_noisy);
+        Self {
+            source,
+            isolation: isolation.into(),
+            visible: counts.visible,
+            in_flight: counts.in_flight,
+            delayed: counts.delayed,
+            oldest_age: tenant_stats.oldest_age,
+            quiet_oldest_age: tenant_stats.quiet_oldest_age,
+            tenants,
+            noisy_tenants: tenant_stats.noisy_tenants,
+            noisiest: noisiest.map(|tenant| tenant.name.clone()),
+        }
+    }
+}
+
+impl QueueOrder {
+    fn keep_first(self, rows: &mut Vec<QueueRow>, limit: usize) {
+        let measure = |row: &QueueRow| match self {
+            Self::Name => (false, 0),
+            Self::Backlog => (false, row.visible),
+            Self::Age => (false, row.oldest_age),
+            Self::Noisy => (row.noisy_tenants > 0, row.oldest_age),
+        };
+        rows.sort_unstable_by_key(|row| (Reverse(measure(row)), row.source.place));
+        rows.truncate(limit);
+    }
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ListQueues {
+    #[prost(uint64, repeated, tag = "1")]
+    logs: Vec<u64>,
+    #[prost(enumeration = "QueueOrder", tag = "2")]
+    order: i32,
+    #[prost(uint64, tag = "3")]
+    limit: u64,
+}
+
+#[derive(Message)]
+pub(crate) struct QueueRows {
+    #[prost(message, repeated, tag = "1")]
+    rows: Vec<QueueRow>,
+}
+
+impl Method for ListQueues {
+    const NUMBER: u8 = 5;
+    type Output = QueueRows;
+}
+
+impl ListQueues {
+    pub(crate) async fn answer(&self, router: &Router) -> QueueRows {
+        let order = self.order();
+        let mut rows = local_rows(&router.local.queues, &self.logs, QueueRow::new).await;
+        order.keep_first(&mut rows, self.limit as usize);
+        QueueRows { rows }
+    }
+}
+
+/// Up to `limit` queues whose names have a prefix. Only the order of names has further pages,
+/// and heeds `after`. In the others, queues with no row come last.
+pub async fn queue_table(
+    router: &Arc<Router>,
+    prefix: &str,
+    order: QueueOrder,
+    after: &str,
+    limit: usize,
+) -> Table<QueueRow> {
+    let mut listings =
+        router.catalogue.state().listings_named(LogKind::Queue, |name| name.starts_with(prefix));
+    let (total, is_by_name) = (listings.len(), order == QueueOrder::Name);
+    let next = if is_by_name { cut_to_page(&mut listings, after, limit) } else { None };
+    let call = ListQueues { logs: ids(&listings), order: order.into(), limit: limit as u64 };
+    let gathered = router.gather(&call, call.answer(router)).await;
+    let answers = gathered.answers.into_iter().flat_map(|(_, answer)| answer.rows);
+    let found = by_place(answers, |row| row.source);
+    let rows = if is_by_name {
+        with_names(&listings, found)
+    } else {
+        // If there is room for these, no node has left a row out for want of it.
+        let unknown = (0..total).filter(|place| !found.contains_key(place)).take(limit);
+        let unknown: Vec<_> = unknown.map(|place| (place, None)).collect();
+        let mut known = found.into_values().collect();
+        order.keep_first(&mut known, limit);
+        let known = known.into_iter().map(|row| (row.source.place as usize, Some(row)));
+        let name = |(place, row): (usize, _)| Some((listings.get(place)?.name.clone(), row));
+        known.chain(unknown).filter_map(name).take(limit).collect()
+    };
+    Table { rows, total, next, unreached: gathered.unreached }
+}

@@ -1,0 +1,97 @@
+//! The table of streams.
+
+use std::sync::Arc;
+
+use fairtail_log::Millis;
+use fairtail_metadata::LogKind;
+use fairtail_tier::Footprint;
+use prost::Message;
+
+use super::metrics::awaiting_upload;
+use super::table::{RowSource, Table, by_place, cut_to_page, ids, local_rows, with_names};
+use crate::router::{Method, Router};
+
+#[derive(Clone, Message)]
+pub struct StreamRow {
+    #[prost(message, required, tag = "1")]
+    source: RowSource,
+    #[prost(uint64, tag = "2")]
+    pub first_offset: u64,
+    #[prost(uint64, tag = "3")]
+    pub next_offset: u64,
+    /// On the leader's node. What is both local and stored counts in both.
+    #[prost(uint64, tag = "4")]
+    pub local_bytes: u64,
+    #[prost(uint64, tag = "5")]
+    pub stored_bytes: u64,
+    /// These two are about the sealed segments that wait for the store.
+    #[prost(uint64, tag = "6")]
+    pub upload_lag: Millis,
+    #[prost(uint64, tag = "7")]
+    pub upload_bytes: u64,
+}
+
+impl StreamRow {
+    /// How many messages it holds at this offset and after it.
+    pub fn messages_from(&self, offset: u64) -> u64 {
+        self.next_offset.saturating_sub(offset.max(self.first_offset))
+    }
+
+    pub(crate) fn new(footprint: &Footprint, has_store: bool, now: Millis) -> Self {
+        let (upload_lag, upload_bytes) = awaiting_upload(footprint, has_store, now);
+        Self {
+            source: RowSource::default(),
+            first_offset: footprint.offsets.start,
+            next_offset: footprint.offsets.end,
+            local_bytes: footprint.local_bytes,
+            stored_bytes: footprint.stored_bytes,
+            upload_lag,
+            upload_bytes,
+        }
+    }
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct ListStreams {
+    #[prost(uint64, repeated, tag = "1")]
+    logs: Vec<u64>,
+}
+
+#[derive(Message)]
+pub(crate) struct StreamRows {
+    #[prost(message, repeated, tag = "1")]
+    rows: Vec<StreamRow>,
+}
+
+impl Method for ListStreams {
+    const NUMBER: u8 = 6;
+    type Output = StreamRows;
+}
+
+impl ListStreams {
+    pub(crate) async fn answer(&self, router: &Router) -> StreamRows {
+        let has_store = router.tier().store().is_some();
+        let now = router.now();
+        let rows = local_rows(&router.local.streams, &self.logs, move |source, log| StreamRow {
+            source,
+            ..StreamRow::new(&log.view.footprint(), has_store, now)
+        });
+        StreamRows { rows: rows.await }
+    }
+}
+
+/// Up to `limit` of the wanted streams, in the order of their names, from the first past `after`.
+pub async fn stream_table(
+    router: &Arc<Router>,
+    is_wanted: impl Fn(&str) -> bool,
+    after: &str,
+    limit: usize,
+) -> Table<StreamRow> {
+    let mut listings = router.catalogue.state().listings_named(LogKind::Stream, is_wanted);
+    let (total, next) = (listings.len(), cut_to_page(&mut listings, after, limit));
+    let call = ListStreams { logs: ids(&listings) };
+    let gathered = router.gather(&call, call.answer(router)).await;
+    let answers = gathered.answers.into_iter().flat_map(|(_, answer)| answer.rows);
+    let rows = with_names(&listings, by_place(answers, |row| row.source));
+    Table { rows, total, next, unreached: gathered.unreached }
+}

@@ -1,0 +1,187 @@
+//! Finds where a subscription starts, and reads for a consumer whose node has no replica.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fairtail_log::{FilterQuery, Kind, Millis, Record};
+use fairtail_machine::{Error, Failure};
+use fairtail_stream::api::{Chunk, Operation};
+use prost::Message;
+
+use crate::registry::LogHandle;
+use crate::router::{Attempt, Call, Router, read_failure};
+
+pub const FETCH_BYTES: u64 = 2 << 20;
+/// The reader then asks again, perhaps of another leader.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    First,
+    /// The newest chunk.
+    Last,
+    Next,
+    Offset(u64),
+    Time(Millis),
+}
+
+/// Finds the offset at which a subscription starts.
+#[derive(Clone, Copy, Message)]
+pub(crate) struct Seek {
+    /// The start is no later than this offset.
+    #[prost(uint64, tag = "1")]
+    offset: u64,
+    /// The start is no later than this many offsets before the end.
+    #[prost(uint64, tag = "2")]
+    back: u64,
+    #[prost(uint64, optional, tag = "3")]
+    time: Option<Millis>,
+}
+
+impl From<Start> for Seek {
+    fn from(start: Start) -> Self {
+        let next = Self { offset: u64::MAX, back: 0, time: None };
+        match start {
+            Start::First => Self { offset: 0, ..next },
+            Start::Last => Self { back: 1, ..next },
+            Start::Next => next,
+            Start::Offset(offset) => Self { offset, ..next },
+            Start::Time(time) => Self { time: Some(time), ..next },
+        }
+    }
+}
+
+impl Seek {
+    async fn in_local_replica(self, router: &Router, log: &LogHandle) -> Attempt<u64> {
+        let view = log.replica().ok_or(Failure::NOT_LEADER)?.view;
+        let Some(timestamp) = self.time else {
+            return Ok(self.offset.min(view.offsets().end.saturating_sub(self.back)));
+        };
+        let time = router.catalogue.state().clock_steps().time_of(timestamp, router.now());
+        router.tier().offset_at(&view, time).await.map_err(read_failure)
+    }
+}
+
+impl Call for Seek {
+    const NUMBER: u8 = 3;
+    type Output = u64;
+
+    async fn run(self, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<u64> {
+        // This read confirms that the replica leads, and has applied all that is committed.
+        router.local.streams.ask(log.id, 0, Operation::Describe(())).await?;
+        self.in_local_replica(router, log).await
+    }
+}
+
+/// Asks the leader for the offset of a start.
+pub async fn seek(router: &Arc<Router>, log: &Arc<LogHandle>, start: Start) -> Result<u64, Error> {
+    router.call(log, Seek::from(start)).await
+}
+
+/// Finds the offset of a start in this node's replica, which may be behind.
+pub async fn seek_here(router: &Router, log: &LogHandle, start: Start) -> Result<u64, Error> {
+    Ok(Seek::from(start).in_local_replica(router, log).await?)
+}
+
+/// Reads from an offset, and waits for that to be written.
+#[derive(Clone, Message)]
+pub(crate) struct Fetch {
+    #[prost(uint64, tag = "1")]
+    offset: u64,
+    #[prost(message, optional, tag = "2")]
+    filter_query: Option<FilterQuery>,
+}
+
+#[derive(Message)]
+pub(crate) struct Fetched {
+    #[prost(message, repeated, tag = "1")]
+    records: Vec<FetchedRecord>,
+    /// Why a retry will not help.
+    #[prost(string, optional, tag = "2")]
+    damage: Option<String>,
+    /// Where the next fetch starts. A filter may have matched nothing before it.
+    #[prost(uint64, tag = "3")]
+    next_offset: u64,
+    /// The first offset of the newest chunk.
+    #[prost(uint64, optional, tag = "4")]
+    last_chunk: Option<u64>,
+}
+
+#[derive(Message)]
+struct FetchedRecord {
+    #[prost(message, required, tag = "1")]
+    chunk: Chunk,
+    #[prost(uint64, tag = "2")]
+    first_offset: u64,
+    #[prost(uint64, tag = "3")]
+    term: u64,
+    #[prost(uint64, tag = "4")]
+    time: Millis,
+}
+
+impl From<Record> for FetchedRecord {
+    fn from(Record { payload, first_offset, term, time, .. }: Record) -> Self {
+        Self { chunk: payload.into(), first_offset, term, time }
+    }
+}
+
+impl From<FetchedRecord> for Record {
+    fn from(FetchedRecord { chunk, first_offset, term, time }: FetchedRecord) -> Self {
+        let payload = chunk.into();
+        Self {
+            index: 0,
+            term,
+            kind: Kind::Command,
+            time,
+            first_offset,
+            payload,
+            command: Bytes::new(),
+        }
+    }
+}
+
+impl Call for Fetch {
+    const NUMBER: u8 = 4;
+    type Output = Fetched;
+
+    async fn run(self, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<Fetched> {
+        let view = log.replica().ok_or(Failure::NOT_LEADER)?.view;
+        let read = router.tier().read_filtered(
+            &view,
+            self.offset,
+            FETCH_BYTES,
+            self.filter_query.as_ref(),
+        );
+        let (records, next_offset) = match tokio::time::timeout(FETCH_TIMEOUT, read).await {
+            Err(_) => (Vec::new(), self.offset),
+            Ok(Err(error)) if !error.is_passing() && !view.is_closed() => {
+                return Ok(Fetched { damage: Some(error.to_string()), ..Fetched::default() });
+            }
+            Ok(read) => read.map_err(read_failure)?,
+        };
+        let records = records.into_iter().map(FetchedRecord::from).collect();
+        Ok(Fetched { records, damage: None, next_offset, last_chunk: log.last_chunk() })
+    }
+}
+
+pub enum FetchError {
+    Call(Error),
+    Damaged(String),
+}
+
+/// Reads through another node. Returns the matching records, and the offset to go on from.
+pub async fn fetch(
+    router: &Arc<Router>,
+    log: &Arc<LogHandle>,
+    offset: u64,
+    filter_query: Option<FilterQuery>,
+) -> Result<(Vec<Record>, u64), FetchError> {
+    let fetched =
+        router.call(log, Fetch { offset, filter_query }).await.map_err(FetchError::Call)?;
+    if let Some(cause) = fetched.damage {
+        return Err(FetchError::Damaged(cause));
+    }
+    log.raise_last_chunk(fetched.last_chunk);
+    Ok((fetched.records.into_iter().map(Record::from).collect(), fetched.next_offset))
+}
