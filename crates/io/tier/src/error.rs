@@ -1,5 +1,8 @@
+//! Why a read, an upload or a repair failed, and what a caller can do about it.
+
 use fairtail_log::{Damage, LogId};
 use fairtail_storage::Target;
+use object_store::path::Path;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -10,7 +13,7 @@ pub enum Error {
     Store { action: &'static str, key: String, cause: String },
     #[error("the object {0} is missing")]
     Absent(String),
-    /// Only a watermark shows it, so it is no loss if the log has been deleted since.
+    /// Only a watermark names the object, so nothing is lost if the log has been deleted since.
     #[error("the object {key} is missing")]
     BelowWatermark { log: LogId, key: String },
     #[error("the object {key} is damaged: {damage}")]
@@ -36,6 +39,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn damaged(key: &Path, damage: Damage) -> Self {
+        Self::Damaged { key: key.to_string(), damage }
+    }
+
     pub(crate) fn vanished(log: LogId) -> Self {
         Self::BelowWatermark { log, key: format!("{}/*", crate::name::prefix(log)) }
     }
@@ -53,13 +60,13 @@ impl Error {
         }
     }
 
-    /// Whether the store or the system failed in a way that may mend by itself.
+    /// Whether the failure is transient, so that a retry may succeed.
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::Store { .. } | Self::Unproven)
             || matches!(self, Self::Disk(error) if error.is_out_of_descriptors())
     }
 
-    /// Whether stored data is lost or spoilt, so that trying again will not help.
+    /// Whether stored data is lost or corrupt, so that a retry will not help.
     pub fn is_damage(&self) -> bool {
         matches!(
             self,

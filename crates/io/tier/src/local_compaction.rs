@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use fairtail_storage::{Span, Target};
 
-use crate::{LogView, Saved, Tier, manifest};
+use crate::{LogView, SnapshotSummary, Tier, manifest};
 
 impl Tier {
-    /// This blocks. What it leaves undone is done after the next snapshot.
-    pub(crate) fn compact_local(&self, view: &Arc<LogView>, saved: &Saved) {
+    /// This blocks. A segment that is skipped is compacted after the next snapshot.
+    pub(crate) fn compact_local(&self, view: &Arc<LogView>, saved: &SnapshotSummary) {
         // Until the store's fragment is rewritten too, the segment is what repairs it.
         let backs_a_fragment = |span: &Span| {
             let fragment = manifest::find(&saved.manifest.root, Target::Index(span.first_index));
@@ -24,7 +24,7 @@ impl Tier {
             .collect();
         for span in spans {
             // A repair writes in place, and would put the old layout over the new one.
-            let Ok(_turn) = self.repairs.turn.try_lock() else { return };
+            let Ok(_no_repair) = self.repair_lock.try_lock() else { return };
             if let Err(error) = self.compact_segment(view, span) {
                 tracing::warn!(%error, "cannot compact a segment");
             }
@@ -41,9 +41,9 @@ impl Tier {
         view.layout_version.fetch_add(1, SeqCst);
         let is_wanted = dir
             .install_compacted(old.first_index)
-            .map(|()| self.replace_local_span(view, old, new));
+            .map(|()| self.local_cache.replace_span(view, old, new));
         view.layout_version.fetch_add(1, SeqCst);
-        // It may have been evicted meanwhile.
+        // The segment may have been evicted meanwhile.
         if is_wanted? { dir.sync() } else { dir.remove_segment(old.first_index) }
     }
 }

@@ -10,19 +10,19 @@ use fairtail_log::Position;
 use fairtail_log::envelope::Stored;
 use fairtail_storage::{Span, Target};
 
-use crate::name::{Kind, Name};
+use crate::name::{ObjectKind, ObjectName};
 pub(crate) use crate::proto::{Boundary, Extent, ManifestNode, Revision};
 pub use crate::proto::{Edit, Manifest};
 
 impl Extent {
-    pub(crate) fn name(&self) -> Name {
+    pub(crate) fn name(&self) -> ObjectName {
         let kind = match (self.level, self.serial) {
-            (0, 0) => Kind::Segment,
-            (0, _) => Kind::Merged,
-            (level, _) => Kind::Node(level),
+            (0, 0) => ObjectKind::Segment,
+            (0, _) => ObjectKind::Merged,
+            (level, _) => ObjectKind::Node(level),
         };
         let (first, last) = (self.span.first_index, self.span.last_index);
-        Name { kind, first, last, term: self.term, serial: self.serial }
+        ObjectName { kind, first, last, term: self.term, serial: self.serial }
     }
 }
 
@@ -52,9 +52,9 @@ impl Revision {
         self.version >= other.version && self.index >= other.index
     }
 
-    pub(crate) fn name(self) -> Name {
-        Name {
-            kind: Kind::Snapshot,
+    pub(crate) fn name(self) -> ObjectName {
+        ObjectName {
+            kind: ObjectKind::Snapshot,
             first: self.version,
             last: self.index,
             term: self.term,
@@ -105,7 +105,7 @@ impl Manifest {
     }
 
     /// Ignores an edit that does not follow this version. A snapshot holds a manifest from
-    /// later than its own index, so recovery meets edits that are in it already.
+    /// later than its own index, so recovery replays edits that are already applied.
     pub(crate) fn apply(&mut self, edit: &Edit) {
         if edit.version() != self.version + 1 {
             return;
@@ -119,8 +119,9 @@ impl Manifest {
         *self = Self { root, garbage, ..edit.next };
     }
 
-    /// The edit that makes `next` of this, if they differ. `next` has this garbage and its own;
-    /// the first `collected` are gone. Dropping relied on the snapshot at `snapshot_index`.
+    /// The edit that turns this manifest into `next`, if they differ. `next.garbage` starts with
+    /// this manifest's garbage, of which the first `collected` objects have been deleted.
+    /// `snapshot_index` names the snapshot that allowed extents to be dropped.
     pub(crate) fn edit_to(
         &self,
         mut next: Self,

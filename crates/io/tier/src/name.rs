@@ -11,15 +11,17 @@
 
 use std::fmt;
 
-use fairtail_log::LogId;
+use fairtail_log::{LogId, generation_of};
 use object_store::path::Path;
 
-use fairtail_log::generation_of;
-
+/// The prefixes at the top of the store.
 pub(crate) const LOGS: &str = "logs";
+pub(crate) const CLAIMS: &str = "claims";
+pub(crate) const PROBES: &str = "probes";
+pub(crate) const WATERMARKS: &str = "watermarks";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Kind {
+pub(crate) enum ObjectKind {
     Segment,
     Merged,
     Node(u32),
@@ -27,8 +29,8 @@ pub(crate) enum Kind {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Name {
-    pub kind: Kind,
+pub(crate) struct ObjectName {
+    pub kind: ObjectKind,
     pub first: u64,
     pub last: u64,
     pub term: u64,
@@ -40,12 +42,12 @@ pub(crate) fn prefix(log: LogId) -> Path {
     format!("{LOGS}/{log}").into()
 }
 
-/// Sorts just before the segments from `index` on.
+/// A key that sorts just before the segments from `index` on.
 pub(crate) fn key_before(log: LogId, index: u64) -> Path {
     prefix(log).join(format!("{index:020}"))
 }
 
-impl Name {
+impl ObjectName {
     pub(crate) fn key(&self, log: LogId) -> Path {
         prefix(log).join(self.to_string())
     }
@@ -54,7 +56,7 @@ impl Name {
         generation_of(self.term)
     }
 
-    /// Of snapshots, a restore takes the one for which this is greatest.
+    /// Orders snapshots. A restore takes the greatest.
     pub(crate) fn recency(&self) -> (u32, u64, u64, u64) {
         (self.generation(), self.first, self.last, self.term)
     }
@@ -62,10 +64,10 @@ impl Name {
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let (stem, ending) = text.rsplit_once('.')?;
         let kind = match (stem.chars().next()?, ending) {
-            ('m', "fragment") => Kind::Merged,
-            (_, "fragment") => Kind::Segment,
-            (_, "snapshot") => Kind::Snapshot,
-            _ => Kind::Node(ending.strip_prefix("level")?.parse().ok()?),
+            ('m', "fragment") => ObjectKind::Merged,
+            (_, "fragment") => ObjectKind::Segment,
+            (_, "snapshot") => ObjectKind::Snapshot,
+            _ => ObjectKind::Node(ending.strip_prefix("level")?.parse().ok()?),
         };
         let mut numbers = stem.trim_start_matches(['m', 'n', 's']).split('-');
         let mut next = || numbers.next()?.parse().ok();
@@ -74,15 +76,15 @@ impl Name {
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { kind, first, last, term, serial } = self;
         let stem = format_args!("{first:020}-{last:020}-{term}-{serial}");
         match kind {
-            Kind::Segment => write!(f, "{stem}.fragment"),
-            Kind::Merged => write!(f, "m{stem}.fragment"),
-            Kind::Node(level) => write!(f, "n{stem}.level{level}"),
-            Kind::Snapshot => write!(f, "s{stem}.snapshot"),
+            ObjectKind::Segment => write!(f, "{stem}.fragment"),
+            ObjectKind::Merged => write!(f, "m{stem}.fragment"),
+            ObjectKind::Node(level) => write!(f, "n{stem}.level{level}"),
+            ObjectKind::Snapshot => write!(f, "s{stem}.snapshot"),
         }
     }
 }

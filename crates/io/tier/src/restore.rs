@@ -2,24 +2,30 @@
 //! Ordinary recovery does the rest, and older fragments are read from the store when wanted.
 
 use bytes::Bytes;
-use fairtail_log::{Kind as RecordKind, LogId, Record, envelope};
-use fairtail_log::{generation_of, generation_start};
+use fairtail_log::{Kind as RecordKind, LogId, Record, envelope, generation_of, generation_start};
 use fairtail_storage::{LogDir, Span, decode_segment};
 use prost::Message;
 
-use crate::name::{self, Kind, Name};
+use crate::name::{self, ObjectKind, ObjectName};
 use crate::snapshot::ORIGIN;
-use crate::{Edit, Error, Members, Snapshot, Store, blocking, store};
+use crate::{Edit, Error, Members, Snapshot, Store, blocking};
 
 /// What a restore of one log reads.
 pub(crate) struct History {
     pub snapshot: Option<Snapshot>,
-    /// Each follows the one before, and the first follows the snapshot.
-    pub segments: Vec<Name>,
+    /// Consecutive segments, of which the first follows the snapshot.
+    pub segments: Vec<ObjectName>,
+}
+
+/// A fragment that has been read whole, and verified.
+pub(crate) struct StoredSegment {
+    pub span: Span,
+    pub records: Vec<Record>,
+    pub bytes: Bytes,
 }
 
 impl History {
-    /// Every record up to this index is in it, or past retention.
+    /// Every record up to this index is in the history, or past retention.
     pub(crate) fn end_index(&self) -> u64 {
         let snapshot =
             self.snapshot.iter().map(|s| s.checkpoint.end.index.max(s.manifest.end_index()));
@@ -27,17 +33,18 @@ impl History {
     }
 }
 
-pub(crate) fn newest_snapshot(listed: &[(Name, u64)]) -> Option<Name> {
-    let snapshots = listed.iter().map(|&(name, _)| name).filter(|name| name.kind == Kind::Snapshot);
-    snapshots.max_by_key(Name::recency)
+pub(crate) fn newest_snapshot(listed: &[(ObjectName, u64)]) -> Option<ObjectName> {
+    let snapshots =
+        listed.iter().map(|&(name, _)| name).filter(|name| name.kind == ObjectKind::Snapshot);
+    snapshots.max_by_key(ObjectName::recency)
 }
 
 impl Store {
-    /// `listed` are the log's objects, in order.
+    /// Finds what a restore would read. `listed` are the log's objects, in order.
     pub(crate) async fn history(
         &self,
         log: LogId,
-        listed: &[(Name, u64)],
+        listed: &[(ObjectName, u64)],
     ) -> Result<History, Error> {
         let of_kind =
             |kind| listed.iter().map(|&(name, _)| name).filter(move |name| name.kind == kind);
@@ -49,19 +56,19 @@ impl Store {
         // An earlier generation may have gone on writing, and its later records are not ours.
         let generation = snapshot_name.map_or(generation_of(log.0), |name| name.generation());
         let mut end = snapshot_name.map_or(ORIGIN.index, |name| name.last);
-        let later: Vec<_> = of_kind(Kind::Segment)
+        let later: Vec<_> = of_kind(ObjectKind::Segment)
             .filter(|n| n.generation() == generation && n.first > end)
             .collect();
-        let (mut segments, mut committed) =
-            (Vec::new(), snapshot.as_ref().map_or(0, |s| s.manifest.end_index()));
+        let mut segments = Vec::new();
+        let mut committed = snapshot.as_ref().map_or(0, |s| s.manifest.end_index());
         for copies in later.chunk_by(|a, b| a.first == b.first) {
             let name = *copies.iter().max_by_key(|name| name.term).expect("a run is not empty");
             if name.first == end + 1 {
                 end = name.last;
                 segments.push(name);
             } else if committed <= end {
-                // Uploads end in any order, so a gap is damage only if the log went on to name it.
-                let (_, records, _) = self.get_segment(log, name).await?;
+                // Uploads end in any order, so a gap is damage only if a later edit lists it.
+                let records = self.get_segment(log, name).await?.records;
                 let edits =
                     records.into_iter().filter(|record| record.kind == RecordKind::Manifest);
                 let ends = edits
@@ -81,7 +88,8 @@ impl Store {
                 name::key_before(log, end + 1)
             )));
         }
-        if snapshot.is_none() && segments.is_empty() && of_kind(Kind::Merged).next().is_some() {
+        if snapshot.is_none() && segments.is_empty() && of_kind(ObjectKind::Merged).next().is_some()
+        {
             return Err(Error::Absent(format!("{}/s*.snapshot", name::prefix(log))));
         }
         Ok(History { snapshot, segments })
@@ -90,19 +98,19 @@ impl Store {
     pub(crate) async fn get_segment(
         &self,
         log: LogId,
-        name: Name,
-    ) -> Result<(Span, Vec<Record>, Bytes), Error> {
+        name: ObjectName,
+    ) -> Result<StoredSegment, Error> {
         let key = name.key(log);
         let bytes = self.get_bytes(&key).await?;
         let (span, records) =
-            decode_segment(log, &bytes, None).map_err(|damage| store::damaged(&key, damage))?;
+            decode_segment(log, &bytes, None).map_err(|damage| Error::damaged(&key, damage))?;
         if (span.first_index, span.last_index) != (name.first, name.last) {
-            return Err(store::damaged(
+            return Err(Error::damaged(
                 &key,
                 fairtail_log::Damage::Invalid("it holds other records"),
             ));
         }
-        Ok((span, records, bytes))
+        Ok(StoredSegment { span, records, bytes })
     }
 
     /// The state in a log's newest snapshot, if it has one, and the commands after it.
@@ -112,21 +120,21 @@ impl Store {
             let History { snapshot, segments } = self.history(log, &listed).await?;
             let mut commands = Vec::new();
             for name in segments {
-                let (_, records, _) = self.get_segment(log, name).await?;
+                let records = self.get_segment(log, name).await?.records;
                 commands.extend(records.into_iter().filter(|r| r.kind == RecordKind::Command));
             }
             Ok((snapshot.map(|snapshot| snapshot.checkpoint.state), commands))
         };
-        read.await.map_err(|error| unless_listed(error, log, &listed))
+        read.await.map_err(|error| transient_if_listed(error, log, &listed))
     }
 
     /// Fills `dir` for a cluster that has claimed `generation`. `first` is the log as it was
     /// created, with its new members.
     ///
-    /// What it reads it also writes under the new generation, snapshot last. That fixes where the
+    /// Everything that is read is also written under the new generation, snapshot last. That fixes where the
     /// old history ends, for any later restore, whatever the old cluster still does.
     ///
-    /// After a failure or a crash it can be called again, and goes on from what `dir` has.
+    /// After a failure or a crash, another call resumes from what `dir` has.
     pub async fn restore_log(
         &self,
         dir: LogDir,
@@ -139,7 +147,7 @@ impl Store {
         }
         let listed = self.objects_of(log, None).await?;
         let copied = self.copy_log(dir, first, generation_start(generation), &listed).await;
-        copied.map_err(|error| unless_listed(error, log, &listed))
+        copied.map_err(|error| transient_if_listed(error, log, &listed))
     }
 
     async fn copy_log(
@@ -147,7 +155,7 @@ impl Store {
         dir: LogDir,
         first: Snapshot,
         term: u64,
-        listed: &[(Name, u64)],
+        listed: &[(ObjectName, u64)],
     ) -> Result<(), Error> {
         let log = dir.id();
         let History { snapshot, segments } = self.history(log, listed).await?;
@@ -162,11 +170,11 @@ impl Store {
             }
         }
         for name in segments {
-            let (own, copy) = (dir.clone(), Name { term, ..name });
+            let (own, copy) = (dir.clone(), ObjectName { term, ..name });
             let read = move || own.read_sealed(own.read_sparse_index(name.first)?.span);
             let bytes = match blocking(read).await {
                 Ok(bytes) => bytes,
-                Err(_) => self.get_segment(log, name).await?.2,
+                Err(_) => self.get_segment(log, name).await?.bytes,
             };
             let (own, written) = (dir.clone(), bytes.clone());
             blocking(move || own.write_sealed(name.first, &written)).await?;
@@ -179,9 +187,9 @@ impl Store {
     }
 }
 
-/// An object that was listed a moment ago is not given up on one answer. If it is really gone, the
-/// next attempt's listing shows that.
-fn unless_listed(error: Error, log: LogId, listed: &[(Name, u64)]) -> Error {
+/// Makes "not found" a transient error for an object that was just listed. If the object is really
+/// gone, the next attempt's listing shows that.
+fn transient_if_listed(error: Error, log: LogId, listed: &[(ObjectName, u64)]) -> Error {
     match error {
         Error::Absent(key) if listed.iter().any(|(name, _)| name.key(log).as_ref() == key) => {
             Error::Store { action: "read", key, cause: "it is listed, but was not found".into() }

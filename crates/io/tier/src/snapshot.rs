@@ -1,4 +1,4 @@
-//! A log's state at the end of a segment. With the records after it, it is the whole log.
+//! A log's state at the end of a segment. With the records after it, a snapshot is the whole log.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ pub use crate::proto::{Checkpoint, LocalMetadata, Snapshot};
 use crate::{Manifest, Offsets};
 pub use fairtail_log::Members;
 
-/// Less is not worth a rewrite.
+/// A segment with less overhead is not worth rewriting.
 const MIN_COMPACTED_OVERHEAD: u64 = 4096;
 /// A log starts as a snapshot, and Raft wants a snapshot's index above zero.
 pub(crate) const ORIGIN: Position = Position { index: 1, term: 1, next_offset: 0, time: 0 };
@@ -70,12 +70,12 @@ impl Snapshot {
         Revision { version: self.manifest.version, index: self.checkpoint.end.index, term }
     }
 
-    pub fn summary(&self, dir: &LogDir) -> Result<Saved, Error> {
+    pub fn summary(&self, dir: &LogDir) -> Result<SnapshotSummary, Error> {
         let needed =
             self.checkpoint.needed.as_ref().map(|bytes| Offsets::deserialize_from(&bytes[..]));
         let invalid =
             |_| Error::damaged(dir.path(), 0, Damage::Invalid("a bitmap cannot be decoded"));
-        Ok(Saved {
+        Ok(SnapshotSummary {
             end: self.checkpoint.end,
             needed: needed.transpose().map_err(invalid)?.map(Arc::new),
             manifest: Arc::new(self.manifest.clone()),
@@ -84,16 +84,16 @@ impl Snapshot {
     }
 }
 
-/// A durable snapshot without its state. Nothing that it needs may be removed.
+/// A durable snapshot without the machine's state. Nothing that the snapshot needs may be removed.
 #[derive(Clone)]
-pub struct Saved {
+pub struct SnapshotSummary {
     pub end: Position,
     pub(crate) needed: Option<Arc<Offsets>>,
     pub manifest: Arc<Manifest>,
     pub local_metadata: LocalMetadata,
 }
 
-impl Saved {
+impl SnapshotSummary {
     pub(crate) fn revision(&self) -> Revision {
         Revision { version: self.manifest.version, index: self.end.index, term: 0 }
     }
@@ -110,8 +110,8 @@ impl Saved {
             && (span.offsets().is_empty() || self.needed_in(span.offsets()) == Some(0))
     }
 
-    /// Whether compacting this part of a stream would at least halve it. A queue's parts go with
-    /// their messages instead.
+    /// Whether compacting this part of a stream would at least halve it. A queue's parts are dropped
+    /// with their messages instead.
     pub(crate) fn is_mostly_overhead(&self, span: Span) -> bool {
         self.needed.is_none()
             && span.last_index <= self.end.index

@@ -15,10 +15,12 @@ use crate::archive::FANOUT;
 use crate::manifest::{Boundary, Extent, ManifestNode};
 use crate::snapshot::ORIGIN;
 use crate::{
-    Archive, Archived, Checkpoint, Claim, Cursor, Fault, FaultyStore, LogView, Manifest, Operation,
-    Retention, Rules, Snapshot, Store, Tier,
+    ArchiveOutcome, ArchivePolicy, ArchiveRound, Checkpoint, Claim, Cursor,
+    DEFAULT_BLOCK_CACHE_BYTES, Fault, FaultyStore, LogView, Manifest, Operation, Retention,
+    Snapshot, Store, Tier,
 };
 
+mod cache;
 mod damage;
 mod races;
 
@@ -35,7 +37,12 @@ struct Fixture {
 
 impl Fixture {
     async fn new(local_cache: u64) -> Self {
-        let (objects, gets) = (Arc::new(InMemory::new()), Arc::new(AtomicU64::new(0)));
+        Self::with_block_cache(local_cache, DEFAULT_BLOCK_CACHE_BYTES).await
+    }
+
+    async fn with_block_cache(local_cache: u64, block_cache: u64) -> Self {
+        let objects = Arc::new(InMemory::new());
+        let gets = Arc::new(AtomicU64::new(0));
         let trap = Arc::new(Mutex::new(None));
         let (counter, armed) = (gets.clone(), trap.clone());
         let count = move |operation, _: &_| {
@@ -47,7 +54,8 @@ impl Fixture {
         store.write_as(Claim::default());
         let dir = LogDir::new(Arc::new(MemoryDisk::default()), Path::new("/logs"), LOG);
         dir.create().unwrap();
-        Self { objects, gets, trap, tier: Arc::new(Tier::new(Some(store), local_cache)), dir }
+        let tier = Arc::new(Tier::new(Some(store), local_cache).with_block_cache(block_cache));
+        Self { objects, gets, trap, tier, dir }
     }
 
     fn take_gets(&self) -> u64 {
@@ -97,7 +105,7 @@ async fn a_seek_in_a_petabyte_takes_four_requests_and_bounded_memory() {
         Manifest { end: Boundary::after(whole), root, ..Manifest::starting_after(ORIGIN) };
     assert!(prost::Message::encoded_len(&manifest) < 20_000);
 
-    let fixture = Fixture::new(0).await;
+    let fixture = Fixture::with_block_cache(0, 20 << 20).await;
     let end = Position { next_offset: whole.next_offset, ..Position::default() };
     let view = fixture.tier.view(fixture.dir.clone(), end, manifest, Vec::new());
     let (mut rng, mut most_gets) = (fastrand::Rng::with_seed(1), 0);
@@ -122,7 +130,7 @@ async fn a_seek_in_a_petabyte_takes_four_requests_and_bounded_memory() {
     }
     assert_eq!(most_gets, 4);
     // The nodes read come to 16 MB.
-    assert!(fixture.tier.caches.manifest_bytes() <= 8 << 20);
+    assert!(fixture.tier.cache_stats().block_bytes <= 8 << 20);
 }
 
 /// Writes a log, and does by hand what its driver would.
@@ -135,7 +143,10 @@ struct Writer {
 
 impl Writer {
     async fn new(local_cache: u64) -> Self {
-        let fixture = Fixture::new(local_cache).await;
+        Self::on(Fixture::new(local_cache).await)
+    }
+
+    fn on(fixture: Fixture) -> Self {
         let view = fixture.tier.view(
             fixture.dir.clone(),
             ORIGIN,
@@ -150,12 +161,15 @@ impl Writer {
         }
     }
 
+    fn write(&mut self, kind: Kind, bytes: usize) {
+        let record = record(self.log.end(), kind, bytes);
+        self.log.append(std::slice::from_ref(&record), 0).unwrap();
+        self.view.commit(&record);
+    }
+
     fn write_segment(&mut self, messages: usize, bytes: usize) {
-        for kind in std::iter::repeat_n(Kind::Command, messages).chain([Kind::Seal]) {
-            let record = record(self.log.end(), kind, bytes);
-            self.log.append(std::slice::from_ref(&record), 0).unwrap();
-            self.view.commit(&record);
-        }
+        (0..messages).for_each(|_| self.write(Kind::Command, bytes));
+        self.write(Kind::Seal, 0);
         self.view.rest();
     }
 
@@ -167,7 +181,7 @@ impl Writer {
     }
 
     /// None if no round is due.
-    async fn round(&self) -> Option<Archived> {
+    async fn round(&self) -> Option<ArchiveOutcome> {
         let (checkpoint, manifest) =
             (Checkpoint::new(self.log.end(), Bytes::new(), None), self.view.manifest());
         let snapshot =
@@ -176,7 +190,7 @@ impl Writer {
         let saved = snapshot.summary(&self.fixture.dir).unwrap();
         self.fixture.tier.tidy(&self.view, &saved);
         // No segment is small enough to merge.
-        let rules = Rules {
+        let rules = ArchivePolicy {
             saved,
             retention: self.retention,
             segment_bytes: 1,
@@ -187,7 +201,7 @@ impl Writer {
         if self.fixture.tier.next_round(&self.view, &rules).is_none_or(|at| at > now) {
             return None;
         }
-        let round = Archive {
+        let round = ArchiveRound {
             synced: u64::MAX,
             view: self.view.clone(),
             rules,

@@ -1,6 +1,6 @@
 //! Checks every byte of every object in a store, and that each log's manifest is whole and
 //! its objects reach its watermark.
-//! It only reads, and a cluster may be running meanwhile.
+//! Nothing is written, and a cluster may be running meanwhile.
 
 use std::collections::BTreeMap;
 
@@ -9,25 +9,25 @@ use fairtail_storage::Span;
 use futures_util::StreamExt;
 
 use crate::manifest::{Extent, ManifestNode};
-use crate::name::{Kind, Name};
+use crate::name::{ObjectKind, ObjectName};
 use crate::restore::newest_snapshot;
-use crate::store::watermark::Highest;
-use crate::{Error, Snapshot, Store, store};
+use crate::store::watermark::HighestWatermarks;
+use crate::{Error, Snapshot, Store};
 
-const READS_AT_ONCE: usize = 8;
+const MAX_CONCURRENT_READS: usize = 8;
 
 /// What a store held when it was listed.
 pub struct Inventory {
     store: Store,
     generations: u32,
-    watermarks: Highest,
-    logs: Vec<(LogId, Vec<(Name, u64)>)>,
+    watermarks: HighestWatermarks,
+    logs: Vec<(LogId, Vec<(ObjectName, u64)>)>,
 }
 
 impl Store {
     pub async fn inventory(&self) -> Result<Inventory, Error> {
         let generations = self.newest_generation().await?.map_or(0, |newest| newest + 1);
-        // These come first, so that they are not ahead of any listing.
+        // The watermarks are read first, so that they are not ahead of any listing.
         let (watermarks, _) = self.watermarks().await?;
         let mut logs = Vec::new();
         for log in self.logs().await? {
@@ -53,8 +53,8 @@ impl Inventory {
         self.logs.iter().flat_map(|(_, objects)| objects).map(|&(_, size)| size).sum()
     }
 
-    /// Returns all the damage found, and fails only if the store cannot be read. `checked` hears
-    /// the size of each object as it is done.
+    /// Returns all the damage found, and fails only if the store cannot be read. `checked` is
+    /// called with the size of each object that has been read.
     pub async fn verify(&self, checked: impl Fn(u64)) -> Result<Vec<Error>, Error> {
         let mut found = Findings::default();
         for generation in 0..self.generations.max(1) {
@@ -77,10 +77,11 @@ impl Inventory {
                 checked(size);
                 (name, contents)
             });
-            let mut reads = futures_util::stream::iter(reads).buffer_unordered(READS_AT_ONCE);
+            let mut reads =
+                futures_util::stream::iter(reads).buffer_unordered(MAX_CONCURRENT_READS);
             let mut spans = BTreeMap::new();
             while let Some((name, contents)) = reads.next().await {
-                // One that has gone since the listing matters only if the manifest names it.
+                // An object that has gone since the listing matters only if the manifest lists it.
                 if !matches!(contents, Err(Error::Absent(_))) {
                     spans.extend(found.note(contents)?.flatten().map(|span| (name, span)));
                 }
@@ -90,17 +91,25 @@ impl Inventory {
         Ok(found.0.into_values().collect())
     }
 
-    async fn check_object(&self, log: LogId, name: Name) -> Result<Option<Span>, Error> {
+    async fn check_object(&self, log: LogId, name: ObjectName) -> Result<Option<Span>, Error> {
         match name.kind {
-            Kind::Segment | Kind::Merged => Ok(Some(self.store.get_segment(log, name).await?.0)),
-            Kind::Node(_) => self.store.get::<ManifestNode>(&name.key(log)).await.map(|_| None),
-            Kind::Snapshot => self.store.get::<Snapshot>(&name.key(log)).await.map(|_| None),
+            ObjectKind::Segment | ObjectKind::Merged => {
+                Ok(Some(self.store.get_segment(log, name).await?.span))
+            }
+            ObjectKind::Node(_) => {
+                self.store.get::<ManifestNode>(&name.key(log)).await.map(|_| None)
+            }
+            ObjectKind::Snapshot => self.store.get::<Snapshot>(&name.key(log)).await.map(|_| None),
         }
     }
 
     /// A running cluster deletes things only after it has stored a newer snapshot, so what is
     /// missing counts only if the snapshot is still the newest afterwards.
-    async fn check_log(&self, log: LogId, spans: &BTreeMap<Name, Span>) -> Result<Findings, Error> {
+    async fn check_log(
+        &self,
+        log: LogId,
+        spans: &BTreeMap<ObjectName, Span>,
+    ) -> Result<Findings, Error> {
         let mut listed = self.store.objects_of(log, None).await?;
         loop {
             let found = self.check_manifest(log, &listed, spans).await?;
@@ -117,8 +126,8 @@ impl Inventory {
     async fn check_manifest(
         &self,
         log: LogId,
-        listed: &[(Name, u64)],
-        spans: &BTreeMap<Name, Span>,
+        listed: &[(ObjectName, u64)],
+        spans: &BTreeMap<ObjectName, Span>,
     ) -> Result<Findings, Error> {
         let mut found = Findings::default();
         let newest = newest_snapshot(listed);
@@ -145,7 +154,7 @@ impl Inventory {
                         .children,
                 );
             } else if spans.get(&name).is_some_and(|&span| span != extent.span) {
-                found.note::<()>(Err(store::damaged(
+                found.note::<()>(Err(Error::damaged(
                     &key,
                     Damage::Invalid("it holds other records"),
                 )))?;
@@ -155,7 +164,7 @@ impl Inventory {
     }
 }
 
-/// Damage by its description, so that each is told once and in order.
+/// Damage by its description, so that each is reported once and in order.
 #[derive(Default)]
 struct Findings(BTreeMap<String, Error>);
 

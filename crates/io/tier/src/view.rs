@@ -1,6 +1,6 @@
 //! What readers may see of one log: committed records only, and where each one is.
 //!
-//! The log's driver is the only writer. It holds the lock for a few instructions a record.
+//! Only the log's driver commits, and it holds the lock for a few instructions a record.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -12,38 +12,30 @@ use fairtail_storage::{LogDir, Span, SparseIndex, Target};
 use parking_lot::RwLock;
 use tokio::sync::{Notify, SetOnce};
 
-use crate::{Edit, Manifest, Tier};
-
-const RECENT_BYTES_A_LOG: u64 = 4 << 20;
-const RECENT_BYTES_A_NODE: u64 = 64 << 20;
-/// A slow log would otherwise fill its share with what its readers have long passed.
-const RECENT_FOR: Millis = 30_000;
-
-/// Counts the newest records that the node's logs keep in memory for readers of their tails.
-#[derive(Default)]
-pub(crate) struct RecentBudget(AtomicU64);
+use crate::cache::piece_index::PieceIndex;
+use crate::cache::tail::{Tail, TailBudget};
+use crate::manifest::{Edit, Manifest};
 
 pub struct LogView {
     dir: LogDir,
-    pub(crate) state: RwLock<State>,
+    pub(crate) state: RwLock<ViewState>,
     /// Odd while a local segment is being replaced by its compacted copy. A read during which it
     /// changes may have used one layout's positions on the other's file.
     pub(crate) layout_version: AtomicU64,
-    budget: Arc<RecentBudget>,
+    tail: Tail,
+    pub(crate) backlog_pieces: RwLock<PieceIndex>,
     grew: Notify,
     closed: SetOnce<()>,
 }
 
 #[derive(Default)]
-pub(crate) struct State {
+pub(crate) struct ViewState {
     pub manifest: Arc<Manifest>,
     /// The sealed segments on local disk, oldest first.
     pub sealed: VecDeque<Span>,
-    /// The size of those that are past the manifest's end.
+    /// The size of the sealed segments that are past the manifest's end.
     pub unstored_bytes: u64,
     open: SparseIndex,
-    recent: VecDeque<Record>,
-    recent_bytes: u64,
     next_offset: u64,
 }
 
@@ -58,10 +50,10 @@ pub struct Footprint {
 }
 
 /// Where to read a target from.
-pub(crate) enum Place {
-    /// Retention has dropped it, or it is not written yet.
+pub(crate) enum Location {
+    /// Retention has dropped the target, or it is not committed yet.
     Outside,
-    Memory(Vec<Record>),
+    Tail(Vec<Record>),
     Open {
         segment: u64,
         range: Range<u64>,
@@ -70,28 +62,25 @@ pub(crate) enum Place {
     Store(Arc<Manifest>),
 }
 
-impl Tier {
-    /// The view of a log at its snapshot, which ends at `end`.
-    pub fn view(
-        &self,
+impl LogView {
+    pub(crate) fn new(
         dir: LogDir,
         end: Position,
         manifest: Manifest,
         sealed: Vec<Span>,
-    ) -> Arc<LogView> {
-        let state = RwLock::new(State::new(end, manifest, sealed));
-        Arc::new(LogView {
+        tail_budget: Arc<TailBudget>,
+    ) -> Self {
+        Self {
             dir,
-            state,
-            layout_version: AtomicU64::default(),
-            budget: self.recent.clone(),
-            grew: Notify::default(),
-            closed: SetOnce::default(),
-        })
+            state: RwLock::new(ViewState::new(end, manifest, sealed)),
+            layout_version: AtomicU64::new(0),
+            tail: Tail::new(tail_budget),
+            backlog_pieces: RwLock::default(),
+            grew: Notify::new(),
+            closed: SetOnce::new(),
+        }
     }
-}
 
-impl LogView {
     pub fn id(&self) -> LogId {
         self.dir.id()
     }
@@ -126,7 +115,7 @@ impl LogView {
         self.state.read().manifest.clone()
     }
 
-    /// Shows the next record to readers. [`Self::wake_readers`] tells those that wait.
+    /// Shows the next record to readers. Waiting readers learn of it from [`Self::wake_readers`].
     pub fn commit(&self, record: &Record) {
         let state = &mut *self.state.write();
         state.next_offset = record.next_offset();
@@ -139,20 +128,7 @@ impl LogView {
             }
         }
         if record.payload.messages > 0 {
-            state.recent.push_back(record.clone());
-            state.recent_bytes += record.size();
-            self.budget.0.fetch_add(record.size(), Ordering::Relaxed);
-            while (state.recent_bytes > RECENT_BYTES_A_LOG
-                || self.budget.0.load(Ordering::Relaxed) > RECENT_BYTES_A_NODE
-                || state
-                    .recent
-                    .front()
-                    .is_some_and(|oldest| oldest.time + RECENT_FOR < record.time))
-                && let Some(oldest) = state.recent.pop_front()
-            {
-                state.recent_bytes -= oldest.size();
-                self.budget.0.fetch_sub(oldest.size(), Ordering::Relaxed);
-            }
+            self.tail.push(record);
         }
     }
 
@@ -172,15 +148,18 @@ impl LogView {
     /// Starts again from a snapshot that another replica sent, with nothing on local disk.
     pub fn reset(&self, end: Position, manifest: Manifest) {
         self.rest();
-        *self.state.write() = State::new(end, manifest, Vec::new());
+        *self.state.write() = ViewState::new(end, manifest, Vec::new());
         self.wake_readers();
     }
 
-    /// Gives back the memory that serves readers of the tail.
+    /// Frees the cached tail, because the log has gone idle.
     pub fn rest(&self) {
-        let state = &mut *self.state.write();
-        state.recent = VecDeque::new();
-        self.budget.0.fetch_sub(std::mem::take(&mut state.recent_bytes), Ordering::Relaxed);
+        self.tail.clear();
+    }
+
+    /// Notes that a consumer reads this log here, so that its newest records are cached.
+    pub(crate) fn note_reader(&self) {
+        self.tail.note_reader();
     }
 
     pub fn close(&self) {
@@ -193,7 +172,8 @@ impl LogView {
     }
 
     /// Returns when `offset` is committed or the log is deleted.
-    pub(crate) async fn committed(&self, offset: u64) {
+    pub(crate) async fn wait_for_commit(&self, offset: u64) {
+        self.note_reader();
         loop {
             let grew = self.grew.notified();
             if offset < self.offsets().end || self.is_closed() {
@@ -225,7 +205,7 @@ impl LogView {
             && state.manifest.is_stored()
     }
 
-    /// The size of the messages that it holds, each counted once.
+    /// The size of the log's messages, each counted once whichever tiers hold it.
     pub fn message_bytes(&self) -> u64 {
         self.state.read().message_bytes()
     }
@@ -235,12 +215,12 @@ impl LogView {
         self.state.read().open.span
     }
 
-    /// None while a local segment is being replaced.
+    /// The version of the local files' layout; none while a segment is being replaced.
     pub(crate) fn layout(&self) -> Option<u64> {
         Some(self.layout_version.load(Ordering::SeqCst)).filter(|version| version % 2 == 0)
     }
 
-    /// The mean space that a message takes.
+    /// The mean size of a message, with its part of the records around it.
     pub fn bytes_a_message(&self) -> u64 {
         let state = self.state.read();
         let messages: u64 = state.spans().map(|span| span.next_offset - span.first_offset).sum();
@@ -270,42 +250,38 @@ impl LogView {
         let segment = state.sealed.get(state.sealed.partition_point(|s| s.next_offset <= offset));
         offset >= state.manifest.end.offset
             || segment.is_some_and(|span| span.first_offset <= offset)
-            || state.recent.front().is_some_and(|oldest| oldest.first_offset <= offset)
+            || self.is_in_tail(offset)
     }
 
-    /// The record that holds `offset`, if it is still in memory.
+    pub(crate) fn is_in_tail(&self, offset: u64) -> bool {
+        self.tail.first_offset().is_some_and(|first| first <= offset)
+    }
+
+    /// The record that holds `offset`, if it is in the cached tail.
     pub fn recent_record(&self, offset: u64) -> Option<Record> {
-        let state = self.state.read();
-        let record = state.recent.get(state.recent.partition_point(|r| r.next_offset() <= offset));
-        record.filter(|r| r.first_offset <= offset && state.offsets().contains(&offset)).cloned()
+        self.note_reader();
+        self.offsets().contains(&offset).then(|| self.tail.record_at(offset)).flatten()
     }
 
     /// Where the records from `target` on are, for a read of about `bytes`.
-    pub(crate) fn place(&self, target: Target, bytes: u64) -> Place {
+    pub(crate) fn locate(&self, target: Target, bytes: u64) -> Location {
         let state = self.state.read();
         if let Target::Offset(offset) = target {
             if !state.offsets().contains(&offset) {
-                return Place::Outside;
+                return Location::Outside;
             }
-            if state.recent.front().is_some_and(|oldest| oldest.first_offset <= offset) {
-                let first = state.recent.partition_point(|record| record.next_offset() <= offset);
-                let mut taken = 0;
-                let records = state.recent.range(first..).take_while(|record| {
-                    let wants_more = taken < bytes;
-                    taken += record.size();
-                    wants_more
-                });
-                return Place::Memory(records.cloned().collect());
+            if let Some(records) = self.tail.records_from(offset, bytes) {
+                return Location::Tail(records);
             }
         }
-        let gone = state.manifest.start.index;
-        let n = state.sealed.partition_point(|s| s.last_index <= gone || !s.reaches(target));
+        let dropped = state.manifest.start.index;
+        let n = state.sealed.partition_point(|s| s.last_index <= dropped || !s.reaches(target));
         let open = Some(state.open.span).filter(|s| !state.open.is_empty() && s.reaches(target));
         let Some(span) = state.sealed.get(n).copied().or(open) else {
             let is_stored = state.manifest.root.last().is_some_and(|e| e.span.reaches(target));
             return match target {
-                Target::Time(_) if !is_stored => Place::Outside,
-                _ => Place::Store(state.manifest.clone()),
+                Target::Time(_) if !is_stored => Location::Outside,
+                _ => Location::Store(state.manifest.clone()),
             };
         };
         let could_be_earlier = match target {
@@ -320,22 +296,16 @@ impl LogView {
             }
         };
         if could_be_earlier {
-            Place::Store(state.manifest.clone())
+            Location::Store(state.manifest.clone())
         } else if n < state.sealed.len() {
-            Place::Sealed(span)
+            Location::Sealed(span)
         } else {
-            Place::Open { segment: span.first_index, range: state.open.locate(target, bytes) }
+            Location::Open { segment: span.first_index, range: state.open.locate(target, bytes) }
         }
     }
 }
 
-impl Drop for LogView {
-    fn drop(&mut self) {
-        self.rest();
-    }
-}
-
-impl State {
+impl ViewState {
     fn new(end: Position, manifest: Manifest, sealed: Vec<Span>) -> Self {
         let mut state = Self {
             manifest: Arc::new(manifest),

@@ -5,13 +5,13 @@
 
 use fairtail_storage::{LogDir, Salvage, Target};
 
-use crate::name::{Kind, Name};
+use crate::name::{ObjectKind, ObjectName};
 use crate::restore::newest_snapshot;
 use crate::{Error, LocalMetadata, Snapshot, Tier, blocking};
 
 impl Tier {
-    /// For a log that is not running. `first` is its snapshot as it was created, if that is known.
-    /// Returns whether it changed anything.
+    /// The log must not be running. `first` is its snapshot as it was created, if that is known.
+    /// Returns whether any file has changed.
     pub async fn repair_files(
         &self,
         dir: LogDir,
@@ -20,14 +20,14 @@ impl Tier {
         generation: u32,
     ) -> Result<bool, Error> {
         let log = dir.id();
-        let Some(&tail) = on(&dir, LogDir::segments).await?.last() else { return Ok(false) };
+        let Some(&tail) = on_disk(&dir, LogDir::segments).await?.last() else { return Ok(false) };
         let mut listed = Vec::new();
         if let Some(store) = self.store() {
             store.check_claim().await?;
             listed = store.objects_of(log, None).await?;
             listed.retain(|(name, _)| name.generation() == generation);
         }
-        let (snapshot, is_lost) = match on(&dir, Snapshot::load).await {
+        let (snapshot, is_lost) = match on_disk(&dir, Snapshot::load).await {
             Ok(own) => (own, false),
             Err(lost) if lost.is_damage() => {
                 let stored = match newest_snapshot(&listed) {
@@ -36,7 +36,7 @@ impl Tier {
                 };
                 let older = stored.or(first).filter(|older| older.checkpoint.end.index < tail);
                 let older = older.ok_or(lost)?;
-                // The lost one may have disowned the segments that are here from before it.
+                // The lost snapshot may have marked the segments before this one as stale.
                 let local_metadata =
                     LocalMetadata { stale_through: older.checkpoint.end.index, ..local_metadata };
                 (Snapshot { local_metadata, ..older }, true)
@@ -44,9 +44,10 @@ impl Tier {
             Err(error) => return Err(error.into()),
         };
 
-        let (mut next, mut has_changed) = (snapshot.checkpoint.end.index + 1, is_lost);
+        let mut next = snapshot.checkpoint.end.index + 1;
+        let mut has_changed = is_lost;
         while next <= tail {
-            let copy = match on(&dir, move |dir| dir.salvage(next, u64::MAX)).await {
+            let copy = match on_disk(&dir, move |dir| dir.salvage(next, u64::MAX)).await {
                 Ok(own) => own,
                 Err(error) if !error.is_damage() => return Err(error.into()),
                 Err(error) => match stored_segment(&listed, next) {
@@ -54,7 +55,7 @@ impl Tier {
                         has_changed = true;
                         self.fetch_segment(&dir, name).await?
                     }
-                    // It has no seal yet. Recovery judges it.
+                    // The tail has no seal yet, and is left to recovery.
                     None if next == tail => break,
                     None => return Err(error.into()),
                 },
@@ -65,27 +66,29 @@ impl Tier {
             next = copy.span().last_index + 1;
         }
         if is_lost {
-            on(&dir, move |dir| snapshot.save(dir)).await?;
+            on_disk(&dir, move |dir| snapshot.save(dir)).await?;
             tracing::warn!(dir = ?dir.path(), "repaired a damaged snapshot");
         }
         Ok(has_changed)
     }
 
-    async fn fetch_segment(&self, dir: &LogDir, name: Name) -> Result<Salvage, Error> {
+    async fn fetch_segment(&self, dir: &LogDir, name: ObjectName) -> Result<Salvage, Error> {
         let (log, target) = (dir.id(), Target::Index(name.first));
-        let (_, _, bytes) = self.required_store()?.get_segment(log, name).await?;
+        let bytes = self.required_store()?.get_segment(log, name).await?.bytes;
         let copy = Salvage::new(log, &bytes, name.first, name.last);
         let copy = copy.map_err(|_| Error::Missing { log, target })?;
-        Ok(on(dir, |dir| dir.mend(&copy).map(|()| copy)).await?)
+        Ok(on_disk(dir, |dir| dir.mend(&copy).map(|()| copy)).await?)
     }
 }
 
-fn stored_segment(listed: &[(Name, u64)], first: u64) -> Option<Name> {
+fn stored_segment(listed: &[(ObjectName, u64)], first: u64) -> Option<ObjectName> {
     let names = listed.iter().map(|&(name, _)| name);
-    names.filter(|name| name.kind == Kind::Segment && name.first == first).max_by_key(|n| n.term)
+    names
+        .filter(|name| name.kind == ObjectKind::Segment && name.first == first)
+        .max_by_key(|n| n.term)
 }
 
-async fn on<T: Send + 'static>(
+async fn on_disk<T: Send + 'static>(
     dir: &LogDir,
     work: impl FnOnce(&LogDir) -> T + Send + 'static,
 ) -> T {

@@ -8,38 +8,16 @@ mod objects;
 mod scrub;
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use bytes::Bytes;
-use fairtail_log::LogId;
 use fairtail_storage::{Salvage, Span, Target};
-use futures_util::future::BoxFuture;
 
-use crate::view::Place;
-use crate::{Error, LogView, Tier, blocking};
-
-/// The other nodes that have a replica of a log.
-pub trait Neighbours: Send + Sync {
-    fn of(&self, log: LogId) -> Vec<u64>;
-    /// What [`LogView::lend`] gives on that node, once it has committed the index `through`.
-    fn borrow(
-        &self,
-        node: u64,
-        log: LogId,
-        segment: u64,
-        through: u64,
-    ) -> BoxFuture<'_, Option<Bytes>>;
-}
-
-#[derive(Default)]
-pub(crate) struct Repairs {
-    neighbours: OnceLock<Box<dyn Neighbours>>,
-    /// One at a time, since each holds a segment in memory and many readers find the same damage.
-    pub turn: tokio::sync::Mutex<()>,
-}
+use crate::view::Location;
+use crate::{Error, LogView, PeerReplicas, Tier, blocking};
 
 impl LogView {
-    /// Part of a segment's committed records, unchecked. None until `through` is among them.
+    /// Raw bytes of a segment's committed records, for another node's repair. Returns none until
+    /// the index `through` is committed.
     pub async fn lend(
         &self,
         segment: u64,
@@ -58,8 +36,9 @@ impl LogView {
 }
 
 impl Tier {
-    pub fn repair_from(&self, neighbours: Box<dyn Neighbours>) {
-        self.repairs.neighbours.get_or_init(|| neighbours);
+    /// Lets repairs copy segments from other nodes.
+    pub fn repair_from(&self, peers: Box<dyn PeerReplicas>) {
+        self.peer_replicas.get_or_init(|| peers);
     }
 
     /// Repairs what holds `target`, and returns where to read it now, if anywhere.
@@ -68,31 +47,31 @@ impl Tier {
         view: &LogView,
         target: Target,
         bytes: u64,
-    ) -> Option<Place> {
-        let is_repaired = match view.place(target, bytes) {
-            Place::Outside | Place::Memory(_) => true,
-            Place::Open { segment, .. } => {
+    ) -> Option<Location> {
+        let is_repaired = match view.locate(target, bytes) {
+            Location::Outside | Location::Tail(_) => true,
+            Location::Open { segment, .. } => {
                 self.repair_segment(view, view.local_span(segment)?).await
             }
-            Place::Sealed(span) => {
-                let (is_repaired, manifest) =
-                    (self.repair_segment(view, span).await, view.manifest());
+            Location::Sealed(span) => {
+                let is_repaired = self.repair_segment(view, span).await;
+                let manifest = view.manifest();
                 if !is_repaired && span.last_index <= manifest.end_index() {
-                    return Some(Place::Store(manifest));
+                    return Some(Location::Store(manifest));
                 }
                 is_repaired
             }
-            Place::Store(manifest) => {
+            Location::Store(manifest) => {
                 let fragment = self.fragment(view.id(), &manifest.root, target).await.ok()?;
                 self.repair_fragment(view, fragment).await
             }
         };
-        is_repaired.then(|| view.place(target, bytes))
+        is_repaired.then(|| view.locate(target, bytes))
     }
 
     /// Returns whether the local segment is now sound.
     pub(crate) async fn repair_segment(&self, view: &LogView, span: Span) -> bool {
-        let _turn = self.repairs.turn.lock().await;
+        let _guard = self.repair_lock.lock().await;
         let dir = view.dir().clone();
         let copy = match self.own_copy(view, span.first_index, span.last_index).await {
             Some(own)
@@ -106,7 +85,7 @@ impl Tier {
                 stored => stored,
             },
         };
-        // It may have been evicted meanwhile.
+        // The segment may have been evicted meanwhile.
         let is_wanted = !view.is_closed() && view.local_span(span.first_index).is_some();
         let Some(copy) = copy.filter(|copy| copy.span() == span && is_wanted) else { return false };
         let dir = view.dir().clone();
@@ -119,25 +98,26 @@ impl Tier {
         blocking(move || dir.salvage(segment, last.min(committed)).ok()).await
     }
 
-    /// A merged fragment is no copy, but if it is sound the segment is not needed.
+    /// The segment's fragment. A merged fragment is no exact copy, but if it is sound, the
+    /// damaged segment is evicted.
     async fn stored_copy(&self, view: &LogView, span: Span) -> Option<Salvage> {
         let (log, target) = (view.id(), Target::Index(span.first_index));
         let fragment = self.fragment(log, &view.manifest().root, target).await.ok()?;
-        let (_, _, bytes) = self.store()?.get_segment(log, fragment.name()).await.ok()?;
+        let bytes = self.store()?.get_segment(log, fragment.name()).await.ok()?.bytes;
         if fragment.serial > 0 && fragment.span.first_index <= span.first_index {
-            self.discard(view, span).await;
+            self.local_cache.discard(view, span).await;
             return None;
         }
         Salvage::new(log, &bytes, span.first_index, span.last_index).ok()
     }
 
-    /// Up to the segment's seal, or else to `last`.
+    /// Another replica's copy of a segment, up to its seal or else to the index `last`.
     async fn borrowed_copy(&self, view: &LogView, segment: u64, last: u64) -> Option<Salvage> {
-        let (log, neighbours) = (view.id(), self.repairs.neighbours.get()?);
+        let (log, peers) = (view.id(), self.peer_replicas.get()?);
         // The end of a segment that is not here is not known.
         let through = view.local_span(segment).map_or(segment, |span| span.last_index.min(last));
-        for node in neighbours.of(log) {
-            let bytes = neighbours.borrow(node, log, segment, through).await;
+        for node in peers.of(log) {
+            let bytes = peers.borrow(node, log, segment, through).await;
             if let Some(copy) =
                 bytes.and_then(|bytes| Salvage::new(log, &bytes, segment, last).ok())
             {

@@ -10,19 +10,20 @@ use futures_util::StreamExt;
 use object_store::path::Path;
 
 use crate::manifest::{Extent, ManifestNode};
-use crate::name::{self, Kind, Name};
+use crate::name::{self, ObjectKind, ObjectName};
 use crate::restore::newest_snapshot;
 use crate::{Error, LogView, Store, Tier};
 
-const READS_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_READS: usize = 16;
 
 impl Tier {
-    /// From the segments that this node or another still has. Returns whether it is now sound.
+    /// Rebuilds a fragment from the segments that this node or another still has. Returns
+    /// whether the fragment is now sound.
     pub(crate) async fn repair_fragment(&self, view: &LogView, fragment: Extent) -> bool {
-        let _turn = self.repairs.turn.lock().await;
+        let _guard = self.repair_lock.lock().await;
         let (log, Some(store)) = (view.id(), self.store()) else { return false };
         match store.get_segment(log, fragment.name()).await {
-            Ok((span, ..)) if span == fragment.span => return true,
+            Ok(stored) if stored.span == fragment.span => return true,
             Err(error) if !error.wants_repair() => return false,
             Err(Error::Absent(_)) if !self.is_needed(store, view, fragment).await => return false,
             _ => {}
@@ -35,8 +36,8 @@ impl Tier {
         }
     }
 
-    /// An old manifest names objects that were deleted on purpose, and must not bring them back.
-    /// None is deleted before the store has a snapshot with a manifest that lacks it.
+    /// A lagging replica's manifest lists objects that were deleted on purpose, and must not bring
+    /// them back. An object is deleted only after the store has a snapshot that does not list it.
     async fn is_needed(&self, store: &Store, view: &LogView, fragment: Extent) -> bool {
         let (log, manifest) = (view.id(), view.manifest());
         let named = self.fragment(log, &manifest.root, Target::Index(fragment.span.first_index));
@@ -48,7 +49,7 @@ impl Tier {
     }
 
     async fn rebuild_fragment(&self, view: &LogView, fragment: Extent) -> Option<Bytes> {
-        // Which messages were dead when it was written is known only to the object itself.
+        // Only the lost object recorded which of its messages had been deleted.
         if fragment.blanks > 0 {
             return None;
         }
@@ -60,7 +61,8 @@ impl Tier {
                 own => own,
             };
             let Some(copy) = copy else {
-                // Segments with no messages are dropped. If this was another, the span will differ.
+                // Segments with no messages are dropped. If the missing one had any, the
+                // rebuilt span differs and is refused.
                 let mut later = view.local_spans().into_iter().map(|span| span.first_index);
                 next = later.find(|&first| first > next)?;
                 continue;
@@ -91,7 +93,7 @@ impl Store {
         }
     }
 
-    /// Makes a node of the manifest again from the objects in its range, if they add up to it.
+    /// Rebuilds a manifest node from the objects in its range, if they add up to it.
     async fn repair_node(&self, log: LogId, node: Extent) -> Option<ManifestNode> {
         let Span { first_index, last_index, .. } = node.span;
         let mut listed =
@@ -102,7 +104,7 @@ impl Store {
                 && name.last <= last_index
         });
         listed.sort_by_key(|(name, _)| name.first);
-        // Of two that overlap, either may be garbage that is about to go.
+        // If two objects overlap, either may be garbage that is about to be deleted.
         if (listed.first()?.0.first, listed.last()?.0.last) != (first_index, last_index)
             || !listed.is_sorted_by(|(before, _), (name, _)| before.last < name.first)
         {
@@ -110,14 +112,14 @@ impl Store {
         }
         let reads = listed.into_iter().map(|(name, size)| self.extent_of(log, name, size));
         let children: Vec<_> =
-            futures_util::stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
+            futures_util::stream::iter(reads).buffered(MAX_CONCURRENT_READS).collect().await;
         let rebuilt = ManifestNode { children: children.into_iter().collect::<Option<_>>()? };
         rebuilt.span().filter(|&span| span == node.span)?;
         self.replace(&node.name().key(log), envelope::wrap(&rebuilt)).await;
         Some(rebuilt)
     }
 
-    async fn extent_of(&self, log: LogId, name: Name, size: u64) -> Option<Extent> {
+    async fn extent_of(&self, log: LogId, name: ObjectName, size: u64) -> Option<Extent> {
         let (key, level) = (name.key(log), level_of(&name)?);
         let span = if level > 0 {
             self.get::<ManifestNode>(&key).await.ok()?.span()?
@@ -143,10 +145,10 @@ impl Store {
     }
 }
 
-fn level_of(name: &Name) -> Option<u32> {
+fn level_of(name: &ObjectName) -> Option<u32> {
     match name.kind {
-        Kind::Segment | Kind::Merged => Some(0),
-        Kind::Node(level) => Some(level),
-        Kind::Snapshot => None,
+        ObjectKind::Segment | ObjectKind::Merged => Some(0),
+        ObjectKind::Node(level) => Some(level),
+        ObjectKind::Snapshot => None,
     }
 }

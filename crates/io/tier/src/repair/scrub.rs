@@ -7,14 +7,14 @@ use fairtail_storage::{Span, Target};
 
 use crate::manifest::Revision;
 use crate::restore::newest_snapshot;
-use crate::store::damaged;
 use crate::{Error, LogView, Snapshot, Store, Tier, blocking};
 
 impl Tier {
     /// Checks and repairs a replica's segments, the fragments that hold the same records, and the
-    /// stored snapshot. Of all other objects it checks that they are there. Returns what is still wrong.
+    /// stored snapshot. Other objects are only checked to exist. Returns the damage that remains.
     pub async fn scrub(&self, view: &LogView) -> Vec<Error> {
-        let (mut found, mut checked_through) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut checked_through = 0;
         for span in view.local_spans() {
             found.extend(self.scrub_segment(view, span).await.err());
             if span.last_index > checked_through {
@@ -32,8 +32,8 @@ impl Tier {
         if let Some(store) = self.store() {
             found.extend(self.find_missing(store, view).await.unwrap_or_else(|error| vec![error]));
         }
-        let mut told = HashSet::new();
-        found.retain(|error| !view.is_closed() && told.insert(error.to_string()));
+        let mut reported = HashSet::new();
+        found.retain(|error| !view.is_closed() && reported.insert(error.to_string()));
         found
     }
 
@@ -44,7 +44,8 @@ impl Tier {
             return Ok(Vec::new());
         }
         let sizes: HashMap<_, _> = store.objects_of(log, None).await?.into_iter().collect();
-        let (mut unchecked, mut found) = (manifest.root.clone(), Vec::new());
+        let mut unchecked = manifest.root.clone();
+        let mut found = Vec::new();
         while let Some(extent) = unchecked.pop() {
             let (key, size) = (extent.name().key(log), sizes.get(&extent.name()));
             let problem = if extent.level > 0 {
@@ -59,7 +60,7 @@ impl Tier {
             } else if size == Some(&extent.size) || self.repair_fragment(view, extent).await {
                 continue;
             } else if size.is_some() {
-                damaged(&key, Damage::Truncated)
+                Error::damaged(&key, Damage::Truncated)
             } else {
                 Error::Absent(key.to_string())
             };
@@ -68,8 +69,8 @@ impl Tier {
         if found.is_empty() {
             return Ok(Vec::new());
         }
-        // Retention and compaction go on meanwhile. They delete nothing before the store has a
-        // snapshot whose manifest lacks it, so only what that one names too is lost.
+        // Retention and compaction go on meanwhile. They delete an object only after the store has
+        // a snapshot that does not list it, so only what the newest snapshot lists is lost.
         let newest = newest_snapshot(&store.objects_of(log, None).await?);
         let current = match newest.filter(|name| name.first > manifest.version) {
             Some(name) => store.get::<Snapshot>(&name.key(log)).await?.manifest.root,
@@ -93,7 +94,7 @@ impl Tier {
         Ok(blocking(move || dir.salvage(span.first_index, span.last_index).map(drop)).await?)
     }
 
-    /// Returns the last index that it has covered.
+    /// Returns the last index of the fragment that was checked.
     async fn scrub_fragment(&self, view: &LogView, span: Span) -> Result<u64, Error> {
         loop {
             let (log, manifest) = (view.id(), view.manifest());
@@ -109,7 +110,7 @@ impl Tier {
                 Ok(fragment.span.last_index)
             };
             match check.await {
-                // It may have been dropped meanwhile.
+                // The fragment may have been dropped meanwhile.
                 Err(Error::Absent(_)) if view.manifest().version != manifest.version => {}
                 outcome => return outcome,
             }
@@ -117,7 +118,8 @@ impl Tier {
     }
 }
 
-/// `own` takes the stored snapshot's place if it is as new, and rests only on what the store has.
+/// Replaces a damaged snapshot in the store with `own`, if that is at least as new and needs only
+/// objects that the store has.
 async fn scrub_snapshot(store: &Store, view: &LogView, own: &Snapshot) -> Result<(), Error> {
     let (log, manifest) = (view.id(), view.manifest());
     if manifest.stored == Revision::default() {

@@ -9,13 +9,13 @@ use fairtail_storage::{Disk, OsDisk};
 use object_store::path::Path as Key;
 
 use crate::blocking;
-use crate::claim::CLAIMS;
+use crate::name::CLAIMS;
 
 fn failed(source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> object_store::Error {
     object_store::Error::Generic { store: "directory", source: source.into() }
 }
 
-/// A mount point with nothing mounted looks like a store that has lost every object.
+/// Tells a mount point with nothing mounted from a store that has lost every object.
 pub(crate) async fn check_mounted(root: &Path) -> object_store::Result<()> {
     let claims = root.join(CLAIMS);
     match blocking(move || fs::metadata(claims)).await {
@@ -26,9 +26,9 @@ pub(crate) async fn check_mounted(root: &Path) -> object_store::Result<()> {
     }
 }
 
-/// A put syncs only the directories that it makes itself. Another put may have made them, and have
-/// been killed, or not be done.
-pub(crate) async fn sync_way_to(root: Option<PathBuf>, key: Key) -> object_store::Result<()> {
+/// Syncs the directories above a key. A put syncs only those that it creates, so one that another
+/// put created may not be durable yet.
+pub(crate) async fn sync_ancestors(root: Option<PathBuf>, key: Key) -> object_store::Result<()> {
     let Some(root) = root else { return Ok(()) };
     let sync = move || {
         let file = root.join(key.as_ref());
@@ -38,8 +38,8 @@ pub(crate) async fn sync_way_to(root: Option<PathBuf>, key: Key) -> object_store
     blocking(sync).await.map_err(failed)
 }
 
-/// Takes all access from the group and from others, in a tree whose top allows any. The top comes
-/// last, so that a run that is interrupted is repeated.
+/// Removes all group and other permissions from a tree, unless its root has none. The root is
+/// changed last, so that an interrupted run is repeated.
 pub(crate) fn make_private(path: &Path) -> io::Result<()> {
     let metadata = match fs::symlink_metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),

@@ -26,7 +26,7 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// What the kernels and proxies on the way may still hold when the last byte has been written.
 const MAX_BUFFERED_BYTES: u64 = 8_000_000;
-/// In bytes a second. It is assumed wherever progress cannot be seen.
+/// The rate, in bytes a second, that is assumed wherever progress cannot be seen.
 const MIN_RATE: u64 = 100_000;
 /// Ends a stalled body on a system that has no `TCP_USER_TIMEOUT`.
 const SEND_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -153,7 +153,7 @@ mod tests {
         }
     }
 
-    /// Returns how it ended, and after how many seconds.
+    /// Returns how the exchange ended, and after how many seconds.
     async fn exchange(bytes: usize, pause: u64, thinks_for: u64) -> (Result<usize, ()>, u64) {
         let [pause, thinks_for] = [pause, thinks_for].map(Duration::from_secs);
         let (client, began) =

@@ -1,15 +1,22 @@
 //! The object store, with a timeout on every request and errors that name the object.
 
+mod backend;
+mod claim;
 mod directory;
-pub(crate) mod http;
+#[cfg(feature = "simulation")]
+pub(crate) mod faulty;
+mod http;
 mod probe;
-pub(crate) mod put_limit;
+mod put_limit;
+pub(crate) mod requests;
 mod sharing;
 pub(crate) mod takeover;
 pub(crate) mod watermark;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,25 +26,24 @@ use fairtail_storage::OsDisk;
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::directory::sync_way_to;
-use self::probe::PROBES;
+use self::backend::{Backend, REQUEST_TIMEOUT};
+use self::directory::sync_ancestors;
 use self::put_limit::PutLimit;
-use self::sharing::Sharing;
-use self::watermark::{Recorder, WATERMARKS};
-use crate::back_end::{self, BackEnd, REQUEST_TIMEOUT};
-use crate::claim::{CLAIMS, Standing};
-use crate::name::{self, Name};
-use crate::requests::{RequestCount, Requests};
+pub(crate) use self::put_limit::SMALL_PUT_BYTES;
+use self::requests::{RequestCount, Requests};
+use crate::name::{self, CLAIMS, ObjectName, PROBES, WATERMARKS};
+use crate::proto::{Claim, Watermark, Watermarks};
 use crate::{Error, blocking};
 
 /// What a whole object of a log is assumed to hold, for its timeout.
 const FRAGMENT_BYTES: u64 = 16_000_000;
-const DELETES_AT_ONCE: usize = 20;
-/// The pauses before a create-only put that met a conflict is made again.
+const MAX_CONCURRENT_DELETES: usize = 20;
+/// The milliseconds before each retry of a create-only put that met a conflict.
 const CONFLICT_BACKOFF: [u64; 5] = [50, 100, 200, 400, 800];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,60 +65,94 @@ impl Action {
     }
 }
 
+/// What this node knows of the store's claims.
+#[derive(Default)]
+struct Fencing {
+    own_claim: OnceLock<Claim>,
+    is_superseded: AtomicBool,
+    /// Once this is set, a directory with no claims is taken to be unmounted.
+    has_seen_claim: AtomicBool,
+}
+
+/// Whether a node knows that the other members use this very store.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Sharing {
+    /// The first probe is under way, and writes wait for it.
+    Pending,
+    /// Writes fail.
+    Unproven,
+    #[default]
+    Proven,
+}
+
+/// How far this node has uploaded each log.
+#[derive(Default)]
+struct OwnWatermarks {
+    unsaved: Mutex<BTreeMap<LogId, Watermark>>,
+    changed: Notify,
+    /// This node's object, once it has been read.
+    saved: tokio::sync::Mutex<Option<Watermarks>>,
+}
+
 #[derive(Clone)]
 pub struct Store {
-    back_end: Arc<BackEnd>,
+    backend: Arc<Backend>,
     runtime: Option<Handle>,
-    for_reading_ahead: Option<Arc<Self>>,
+    for_read_ahead: Option<Arc<Self>>,
     requests: Arc<Requests>,
     put_limit: Arc<PutLimit>,
-    pub(crate) standing: Arc<Standing>,
+    fencing: Arc<Fencing>,
     sharing: watch::Sender<Sharing>,
-    recorder: Arc<Recorder>,
+    own_watermarks: Arc<OwnWatermarks>,
 }
 
 impl Store {
     pub fn new(objects: Arc<dyn ObjectStore>) -> Self {
-        Self::on(BackEnd::InProcess(objects), None)
+        Self::on(Backend::InProcess(objects), None)
     }
 
     /// Makes no request. Requests will run on `runtime`, so that moving much data, or a mount
     /// that hangs, takes no thread from the node's clients.
     pub fn open(url: &url::Url, runtime: Handle) -> Result<Self, Error> {
-        Ok(Self::on(BackEnd::new(url)?, Some(runtime)))
+        Ok(Self::on(Backend::new(url)?, Some(runtime)))
     }
 
     /// Gives reading ahead its own connections, and a runtime whose threads yield to all others.
     pub fn reading_ahead_on(self, url: &url::Url, runtime: Handle) -> Result<Self, Error> {
         let other =
-            Self { back_end: BackEnd::new(url)?.into(), runtime: Some(runtime), ..self.clone() };
-        Ok(Self { for_reading_ahead: Some(other.into()), ..self })
+            Self { backend: Backend::new(url)?.into(), runtime: Some(runtime), ..self.clone() };
+        Ok(Self { for_read_ahead: Some(other.into()), ..self })
     }
 
-    fn on(back_end: BackEnd, runtime: Option<Handle>) -> Self {
+    fn on(backend: Backend, runtime: Option<Handle>) -> Self {
         Self {
-            back_end: back_end.into(),
+            backend: backend.into(),
             runtime,
-            for_reading_ahead: None,
+            for_read_ahead: None,
             requests: Arc::default(),
             put_limit: Arc::default(),
-            standing: Arc::default(),
+            fencing: Arc::default(),
             sharing: watch::Sender::default(),
-            recorder: Arc::default(),
+            own_watermarks: Arc::default(),
         }
     }
 
-    /// Those that have ended, since the node started.
+    /// Counts the requests that have ended since the node started.
     pub fn requests(&self) -> Vec<RequestCount> {
         self.requests.all()
     }
 
-    fn is_directory(&self) -> bool {
-        self.back_end.directory().is_some()
+    /// Whether large puts are under way at their usual pace, however slow that is.
+    pub fn is_draining_backlog(&self) -> bool {
+        self.put_limit.is_on_schedule()
     }
 
-    pub(crate) fn for_reading_ahead(&self) -> &Self {
-        self.for_reading_ahead.as_deref().unwrap_or(self)
+    fn is_directory(&self) -> bool {
+        self.backend.directory().is_some()
+    }
+
+    pub(crate) fn for_read_ahead(&self) -> &Self {
+        self.for_read_ahead.as_deref().unwrap_or(self)
     }
 
     /// The work stops when the handle is dropped.
@@ -126,7 +166,7 @@ impl Store {
         })
     }
 
-    /// `bytes` is about how many the request moves.
+    /// Runs `call` with a timeout that allows for moving about `bytes`, and counts it.
     async fn request<T, F>(
         &self,
         action: Action,
@@ -138,20 +178,20 @@ impl Store {
         T: Send + 'static,
         F: Future<Output = object_store::Result<T>> + Send,
     {
-        if matches!(action, Action::Write | Action::Delete) && is_of_a_log(key) {
+        if matches!(action, Action::Write | Action::Delete) && is_log_object(key) {
             self.check_proof().await?;
         }
-        let (back_end, path, is_claimed) =
-            (self.back_end.clone(), key.clone(), self.standing.has_seen_claim());
-        // It gives None for a key that the store surely lacks.
+        let (backend, path) = (self.backend.clone(), key.clone());
+        let is_claimed = self.fencing.has_seen_claim.load(Ordering::Relaxed);
+        // The task returns None for a key that the store surely lacks.
         let running = self.spawn(async move {
-            let mount = back_end.directory().filter(|_| is_claimed);
+            let mount = backend.directory().filter(|_| is_claimed);
             if let Some(root) = mount.filter(|_| action == Action::Write) {
                 directory::check_mounted(root).await?;
             }
-            let found = match call(back_end.objects()?, path.clone()).await {
+            let found = match call(backend.objects()?, path.clone()).await {
                 Ok(value) => Some(value),
-                Err(error) if action == Action::Read && back_end.lacks(&path, &error).await => None,
+                Err(error) if action == Action::Read && backend.lacks(&path, &error).await => None,
                 Err(error) => return Err(error),
             };
             if let Some(root) = mount.filter(|_| action != Action::Read || found.is_none()) {
@@ -161,15 +201,15 @@ impl Store {
         });
         // A listing has no bound on its length, and times each page instead.
         let timeout =
-            if action == Action::List { Duration::MAX } else { self.back_end.timeout(bytes) };
+            if action == Action::List { Duration::MAX } else { self.backend.timeout(bytes) };
         let action = action.name();
         let failed = |cause| Err(Error::Store { action, key: key.to_string(), cause });
         let result = match tokio::time::timeout(timeout, running).await {
             Ok(Ok(Ok(Some(value)))) => Ok(value),
-            // It may be missing only from a stale copy of the store.
-            Ok(Ok(Ok(None))) if is_of_a_log(key) && !self.is_proven() => Err(Error::Unproven),
+            // The object may be missing only from a stale copy of the store.
+            Ok(Ok(Ok(None))) if is_log_object(key) && !self.is_proven() => Err(Error::Unproven),
             Ok(Ok(Ok(None))) => Err(Error::Absent(key.to_string())),
-            Ok(Ok(Err(error))) => failed(back_end::explain(&error)),
+            Ok(Ok(Err(error))) => failed(backend::explain(&error)),
             Ok(Err(interrupted)) => failed(interrupted.to_string()),
             Err(_) => failed("the endpoint did not answer in time".into()),
         };
@@ -178,23 +218,23 @@ impl Store {
     }
 
     pub(crate) async fn put(&self, key: &Path, bytes: Bytes) -> Result<(), Error> {
-        let (root, size) = (self.back_end.directory().map(ToOwned::to_owned), bytes.len() as u64);
+        let (root, size) = (self.backend.directory().map(ToOwned::to_owned), bytes.len() as u64);
         let put = self.request(Action::Write, key, size, async |objects, key| {
             objects.put(&key, bytes.into()).await?;
-            sync_way_to(root, key).await
+            sync_ancestors(root, key).await
         });
         self.put_limit.run(size, put).await
     }
 
     /// Returns false if the store says that the key exists. Only a read can confirm that.
     pub(crate) async fn create(&self, key: &Path, bytes: Bytes) -> Result<bool, Error> {
-        let root = self.back_end.directory().map(ToOwned::to_owned);
+        let root = self.backend.directory().map(ToOwned::to_owned);
         let create = async move |objects: Arc<dyn ObjectStore>, key: Path| {
             let mut backoff = CONFLICT_BACKOFF.into_iter().map(Duration::from_millis);
             let is_new = loop {
                 match objects.put_opts(&key, bytes.clone().into(), PutMode::Create.into()).await {
                     Err(error @ object_store::Error::AlreadyExists { .. }) => {
-                        match backoff.next().filter(|_| back_end::is_conflict(&error)) {
+                        match backoff.next().filter(|_| backend::is_conflict(&error)) {
                             Some(pause) => tokio::time::sleep(pause).await,
                             None => break false,
                         }
@@ -202,13 +242,13 @@ impl Store {
                     outcome => break outcome.map(|_| true)?,
                 }
             };
-            sync_way_to(root, key).await.map(|()| is_new)
+            sync_ancestors(root, key).await.map(|()| is_new)
         };
         self.request(Action::Write, key, 0, create).await
     }
 
     pub(crate) async fn get_bytes(&self, key: &Path) -> Result<Bytes, Error> {
-        let bytes = if is_of_a_log(key) { FRAGMENT_BYTES } else { 0 };
+        let bytes = if is_log_object(key) { FRAGMENT_BYTES } else { 0 };
         self.request(Action::Read, key, bytes, async |objects, key| {
             objects.get(&key).await?.bytes().await
         })
@@ -216,7 +256,7 @@ impl Store {
     }
 
     pub(crate) async fn get<T: Stored>(&self, key: &Path) -> Result<T, Error> {
-        envelope::open(self.get_bytes(key).await?).map_err(|damage| damaged(key, damage))
+        envelope::open(self.get_bytes(key).await?).map_err(|damage| Error::damaged(key, damage))
     }
 
     pub(crate) async fn get_range(&self, key: &Path, range: Range<u64>) -> Result<Bytes, Error> {
@@ -233,12 +273,12 @@ impl Store {
                 outcome => outcome,
             }
         };
-        // One that only ends past it comes back short.
+        // A range that only ends past the end comes back short.
         let bytes = self.request(Action::Read, key, end - start, read).await?;
         if bytes.len() as u64 == end - start {
             Ok(bytes)
         } else {
-            Err(damaged(key, Damage::Truncated))
+            Err(Error::damaged(key, Damage::Truncated))
         }
     }
 
@@ -254,7 +294,7 @@ impl Store {
                 None => objects.list(Some(&prefix)),
             };
             let mut found = Vec::new();
-            while let Some(object) = in_time(listing.try_next()).await? {
+            while let Some(object) = with_list_timeout(listing.try_next()).await? {
                 found.push((object.location, object.size));
             }
             Ok(found)
@@ -267,11 +307,11 @@ impl Store {
         &self,
         log: LogId,
         after: Option<Path>,
-    ) -> Result<Vec<(Name, u64)>, Error> {
+    ) -> Result<Vec<(ObjectName, u64)>, Error> {
         let listed = self.list(&name::prefix(log), after).await?;
         let mut named: Vec<_> = listed
             .iter()
-            .filter_map(|(key, size)| Some((Name::parse(key.filename()?)?, *size)))
+            .filter_map(|(key, size)| Some((ObjectName::parse(key.filename()?)?, *size)))
             .collect();
         named.sort_unstable();
         Ok(named)
@@ -280,7 +320,7 @@ impl Store {
     /// The logs that have objects.
     pub async fn logs(&self) -> Result<Vec<LogId>, Error> {
         let list = async |objects: Arc<dyn ObjectStore>, prefix: Path| {
-            in_time(objects.list_with_delimiter(Some(&prefix))).await
+            with_list_timeout(objects.list_with_delimiter(Some(&prefix))).await
         };
         let prefixes =
             self.request(Action::List, &name::LOGS.into(), 0, list).await?.common_prefixes;
@@ -293,13 +333,13 @@ impl Store {
     /// A key that is already gone counts as deleted.
     pub(crate) async fn delete(&self, keys: &[Path]) -> Result<(), Error> {
         let delete = |key: Path| {
-            let back_end = self.back_end.clone();
+            let backend = self.backend.clone();
             let delete = async move |objects: Arc<dyn ObjectStore>, key: Path| match objects
                 .delete(&key)
                 .await
             {
                 Err(error @ object_store::Error::NotFound { .. })
-                    if back_end.lacks(&key, &error).await =>
+                    if backend.lacks(&key, &error).await =>
                 {
                     Ok(())
                 }
@@ -308,7 +348,7 @@ impl Store {
             async move { self.request(Action::Delete, &key, 0, delete).await }
         };
         let deletes = futures_util::stream::iter(keys.to_vec()).map(delete);
-        deletes.buffered(DELETES_AT_ONCE).try_collect().await
+        deletes.buffered(MAX_CONCURRENT_DELETES).try_collect().await
     }
 
     /// Deletes every object of a log, whose tombstone must be in the store.
@@ -322,16 +362,17 @@ impl Store {
     }
 
     /// In a directory, a write that a crash interrupted leaves `key#1`, which `ObjectStore`
-    /// neither lists nor deletes. Removes those of terms before `term`.
+    /// neither lists nor deletes. Removes such files of terms before `term`.
     pub(crate) async fn remove_staged(&self, log: LogId, term: u64) {
-        let Some(directory) = self.back_end.directory().map(|d| d.join(name::prefix(log).as_ref()))
+        let Some(directory) = self.backend.directory().map(|d| d.join(name::prefix(log).as_ref()))
         else {
             return;
         };
         let remove = move || {
             for file in std::fs::read_dir(directory).into_iter().flatten().flatten() {
                 let name = file.file_name();
-                let staged = name.to_str().and_then(|name| Name::parse(name.split_once('#')?.0));
+                let staged =
+                    name.to_str().and_then(|name| ObjectName::parse(name.split_once('#')?.0));
                 if staged.is_some_and(|name| name.term < term) {
                     let _ = std::fs::remove_file(file.path());
                 }
@@ -340,9 +381,9 @@ impl Store {
         let _ = tokio::time::timeout(REQUEST_TIMEOUT, self.spawn(blocking(remove))).await;
     }
 
-    /// Makes the directory of a store that is one, for a cluster that has had no store yet.
+    /// If the store is a directory, creates it. Only for a cluster that has had no store yet.
     pub async fn prepare(&self) -> Result<(), Error> {
-        let Some(path) = self.back_end.directory().map(ToOwned::to_owned) else { return Ok(()) };
+        let Some(path) = self.backend.directory().map(ToOwned::to_owned) else { return Ok(()) };
         blocking(move || {
             let made = std::fs::create_dir_all(&path).and_then(|()| OsDisk.sync_path_to(&path));
             made.map_err(|error| {
@@ -354,7 +395,7 @@ impl Store {
 
     /// Keeps other users out of a directory that was filled, or copied, with wider modes.
     pub async fn make_private(&self) {
-        let Some(root) = self.back_end.directory().map(ToOwned::to_owned) else { return };
+        let Some(root) = self.backend.directory().map(ToOwned::to_owned) else { return };
         let restrict = move || {
             for path in [name::LOGS, CLAIMS, PROBES, WATERMARKS].map(|name| root.join(name)) {
                 if let Err(error) = directory::make_private(&path) {
@@ -366,18 +407,14 @@ impl Store {
     }
 }
 
-fn is_of_a_log(key: &Path) -> bool {
+fn is_log_object(key: &Path) -> bool {
     key.as_ref().starts_with(name::LOGS)
 }
 
-async fn in_time<T>(
+async fn with_list_timeout<T>(
     call: impl Future<Output = object_store::Result<T>>,
 ) -> object_store::Result<T> {
     let late =
         |elapsed| object_store::Error::Generic { store: "listing", source: Box::new(elapsed) };
     tokio::time::timeout(REQUEST_TIMEOUT, call).await.map_err(late)?
-}
-
-pub(crate) fn damaged(key: &Path, damage: Damage) -> Error {
-    Error::Damaged { key: key.to_string(), damage }
 }

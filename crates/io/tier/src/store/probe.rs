@@ -6,10 +6,10 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use object_store::path::Path;
 
-use super::{Action, in_time};
+use super::{Action, with_list_timeout};
+use crate::name::PROBES;
 use crate::{Error, Store};
 
-pub(crate) const PROBES: &str = "probes";
 const KEPT: &str = "probes/keep";
 /// An older probe was left by a node that was killed.
 const MAX_PROBE_AGE: Duration = Duration::from_secs(3600);
@@ -24,7 +24,7 @@ impl Store {
     pub async fn probe(&self, nonce: u64) -> Result<(), Error> {
         let (key, body) = (key(nonce), Bytes::from(nonce.to_string()));
         let unfit = |what: &str| Err(Error::Unusable(format!("the object store {what}")));
-        // These come first, so that nothing is written that could not be deleted.
+        // Read and delete first, so that nothing is written that could not be deleted.
         self.has_probe(nonce).await?;
         self.delete_probe(nonce).await?;
         let check = async {
@@ -43,11 +43,12 @@ impl Store {
         outcome.and(self.delete_probe(nonce).await)
     }
 
-    /// Ages are by the store's own clock, from the probe `ours`. None if that is not listed.
+    /// Lists the probes that are old by the store's own clock, as the probe `ours` shows it.
+    /// Returns none if `ours` is not listed.
     async fn stale_probes(&self, ours: &Path) -> Result<Option<Vec<Path>>, Error> {
         let listed: Vec<_> = self
             .request(Action::List, &PROBES.into(), 0, async |objects, prefix| {
-                in_time(objects.list(Some(&prefix)).try_collect()).await
+                with_list_timeout(objects.list(Some(&prefix)).try_collect()).await
             })
             .await?;
         let now = listed.iter().find(|probe| probe.location == *ours).map(|p| p.last_modified);
@@ -57,7 +58,7 @@ impl Store {
         }))
     }
 
-    /// Another node finds it only in this very store, since no copy can have it yet.
+    /// Writes a new probe. Another node that finds it uses this very store, since no copy has it.
     pub async fn put_probe(&self, nonce: u64) -> Result<(), Error> {
         if self.is_directory() {
             // An NFS client remembers that a directory was absent, so this one is never emptied.

@@ -10,8 +10,6 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use crate::Store;
-
 /// Up to this size a put costs a round trip rather than bandwidth, and is not limited here.
 pub(crate) const SMALL_PUT_BYTES: u64 = 256 * 1024;
 const INITIAL_LIMIT: usize = 2;
@@ -25,37 +23,41 @@ const CONGESTED_BELOW: f64 = 0.6;
 
 pub(super) struct PutLimit {
     permits: Semaphore,
-    state: Mutex<State>,
+    state: Mutex<LimitState>,
 }
 
-struct State {
+struct LimitState {
     limit: usize,
     /// Permits to retire as they come free, since the limit has fallen.
     excess: usize,
-    /// The best bytes a second of one put, since the limit was last one.
+    /// The best rate of a single put, in bytes a second, since the limit was last 1.
     best_rate: f64,
-    /// By when the puts that have begun should have ended. None once one has failed.
-    next_due: Option<Instant>,
+    /// The deadline for the puts that are under way. None after a put has failed.
+    deadline: Option<Instant>,
 }
 
 impl Default for PutLimit {
     fn default() -> Self {
-        let state = State { limit: INITIAL_LIMIT, excess: 0, best_rate: 0.0, next_due: None };
+        let state = LimitState { limit: INITIAL_LIMIT, excess: 0, best_rate: 0.0, deadline: None };
         Self { permits: Semaphore::new(INITIAL_LIMIT), state: state.into() }
     }
 }
 
-impl State {
-    /// Allows twice the time that the put takes if it shares the best rate with all the others.
-    fn expect(&mut self, bytes: u64) {
+impl LimitState {
+    /// Extends the deadline by twice the time that a put takes when it shares the best rate.
+    fn extend_deadline(&mut self, bytes: u64) {
         let seconds = 2.0 * self.limit.min(SATURATED_LIMIT) as f64 * bytes as f64 / self.best_rate;
         // No rate is known until a put has succeeded.
         let due = Duration::try_from_secs_f64(seconds).ok().map(|time| Instant::now() + time);
-        self.next_due = self.next_due.max(due);
+        self.deadline = self.deadline.max(due);
     }
 }
 
 impl PutLimit {
+    pub(super) fn is_on_schedule(&self) -> bool {
+        self.state.lock().deadline.is_some_and(|due| Instant::now() < due)
+    }
+
     pub(super) async fn run<T, E>(
         &self,
         bytes: u64,
@@ -65,10 +67,10 @@ impl PutLimit {
             return put.await;
         }
         let (_permit, is_alone) = loop {
-            let permit = self.permits.acquire().await.expect("it is never closed");
+            let permit = self.permits.acquire().await.expect("the semaphore is never closed");
             let mut state = self.state.lock();
             if state.excess == 0 {
-                state.expect(bytes);
+                state.extend_deadline(bytes);
                 break (permit, state.limit == 1);
             }
             state.excess -= 1;
@@ -89,9 +91,9 @@ impl PutLimit {
             // The link may have become slower for good.
             state.best_rate = if is_alone { rate } else { state.best_rate.max(rate) };
             // This covers the puts that began before any rate was known.
-            state.next_due = state.next_due.max(Some(Instant::now() + elapsed));
+            state.deadline = state.deadline.max(Some(Instant::now() + elapsed));
         } else {
-            state.next_due = None;
+            state.deadline = None;
         }
         let is_slow = rate.is_none_or(|rate| rate < CONGESTED_BELOW * state.best_rate);
         if is_slow && elapsed > TARGET_LATENCY {
@@ -103,13 +105,6 @@ impl PutLimit {
             state.limit += 1;
             self.permits.add_permits(1);
         }
-    }
-}
-
-impl Store {
-    /// Whether large puts are under way at their usual pace, however slow that is.
-    pub fn is_draining_backlog(&self) -> bool {
-        self.put_limit.state.lock().next_due.is_some_and(|due| Instant::now() < due)
     }
 }
 

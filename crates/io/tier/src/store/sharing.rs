@@ -1,20 +1,11 @@
-//! Keeps a member that may have been pointed at a copy of the store from using it.
+//! Keeps a node from using its store until a probe has proved that the other members use the same
+//! one, and not a copy.
 
+use super::Sharing;
 use crate::{Error, Store};
 
-/// Whether a node knows that the other members use this very store.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Sharing {
-    /// The first attempt to find out is under way, and writes wait for it.
-    Pending,
-    /// Writes fail.
-    Unproven,
-    #[default]
-    Proven,
-}
-
 impl Store {
-    /// Holds back the writes and deletes of logs' objects, until the outcome is known.
+    /// Holds back the writes and deletes of logs' objects, until the probe's outcome is known.
     pub fn await_proof(&self) {
         self.sharing.send_replace(Sharing::Pending);
     }
@@ -23,7 +14,7 @@ impl Store {
         self.sharing.send_replace(if is_proven { Sharing::Proven } else { Sharing::Unproven });
     }
 
-    /// Lets the writes that wait for a pending proof fail.
+    /// Fails the writes that are waiting for a pending proof.
     pub fn stop_awaiting_proof(&self) {
         self.sharing.send_modify(|sharing| {
             if *sharing == Sharing::Pending {

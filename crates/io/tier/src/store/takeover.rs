@@ -9,7 +9,7 @@ use bytes::Bytes;
 use object_store::path::Path;
 use tokio::time::{Instant, sleep};
 
-use super::probe::PROBES;
+use crate::name::PROBES;
 use crate::{Error, Store};
 
 /// How often a running node calls [`Store::poll_claim`].
@@ -29,7 +29,7 @@ impl Store {
         }
     }
 
-    /// Whether a node of that generation is running on this very store. A no takes some seconds.
+    /// Whether a node of that generation is running on this very store. If none is, this takes seconds.
     pub async fn is_in_use(&self, generation: u32) -> Result<bool, Error> {
         self.put(&challenge(generation), Bytes::from_static(b"?")).await?;
         let deadline = Instant::now() + CHALLENGE_TIMEOUT;

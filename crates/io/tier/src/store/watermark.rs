@@ -1,55 +1,51 @@
 //! Records in the store how far each log has been uploaded.
 //!
 //! A log's own objects cannot show that the newest of them are gone, or all of them. So each node
-//! keeps one object, `watermarks/GENERATION-NODE`, for all the logs that it has uploaded. It is
-//! written after those uploads, so it is a lower bound: it may lag, and is never ahead.
+//! keeps one object, `watermarks/GENERATION-NODE`, for all the logs that it has uploaded. That
+//! object is written after the uploads, so it is a lower bound: it may lag, and is never ahead.
 
 use std::collections::BTreeMap;
 
 use fairtail_log::LogId;
 use fairtail_log::envelope::{self, Stored};
 use object_store::path::Path;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use crate::manifest::Revision;
-use crate::name::{self, Kind, Name};
+use crate::name::{self, ObjectKind, ObjectName, WATERMARKS};
 pub(crate) use crate::proto::Watermark;
 use crate::proto::Watermarks;
 use crate::snapshot::ORIGIN;
 use crate::{Error, Manifest, Store};
 
-pub(crate) const WATERMARKS: &str = "watermarks";
-
 impl Stored for Watermarks {
     const MAGIC: [u8; 4] = *b"FTWM";
 }
 
-#[derive(Default)]
-pub(crate) struct Recorder {
-    unsaved: Mutex<BTreeMap<LogId, Watermark>>,
-    changed: Notify,
-    /// This node's object, once it has been read.
-    saved: tokio::sync::Mutex<Option<Watermarks>>,
-}
-
 /// The highest watermark of each log, with the generation that recorded it.
-pub(crate) type Highest = BTreeMap<LogId, (u32, Watermark)>;
+pub(crate) type HighestWatermarks = BTreeMap<LogId, (u32, Watermark)>;
 
 impl Watermark {
     fn rank(&self) -> impl Ord + use<> {
         (self.index, self.snapshot.name().recency())
     }
 
-    /// The key that is missing, from a log whose newest `snapshot` and segments reach `end`.
-    pub(crate) fn missing(&self, log: LogId, snapshot: Option<Name>, end: u64) -> Option<String> {
+    /// Names an object that the store must have lost, given its newest `snapshot` of the log and
+    /// the index `end` that the segments after that snapshot reach.
+    pub(crate) fn missing(
+        &self,
+        log: LogId,
+        snapshot: Option<ObjectName>,
+        end: u64,
+    ) -> Option<String> {
         let ours = self.snapshot.name();
         if snapshot.map(|name| name.recency()).unwrap_or_default() < ours.recency() {
             return Some(ours.key(log).to_string());
         }
         let (first, last, term) = (self.segment, self.index, self.term);
         (end < last).then(|| match first == end + 1 {
-            true => Name { kind: Kind::Segment, first, last, term, serial: 0 }.key(log).to_string(),
+            true => ObjectName { kind: ObjectKind::Segment, first, last, term, serial: 0 }
+                .key(log)
+                .to_string(),
             false => format!("{}-*.fragment", name::key_before(log, end + 1)),
         })
     }
@@ -64,17 +60,17 @@ impl Store {
             return;
         }
         let newest = manifest.root.last().map(|extent| extent.name());
-        let newest = newest.filter(|name| name.kind == Kind::Segment && name.last == index);
+        let newest = newest.filter(|name| name.kind == ObjectKind::Segment && name.last == index);
         let (segment, term) = newest.map_or((0, 0), |name| (name.first, name.term));
         let mark = Watermark { index, snapshot, segment, term };
-        raise(self.recorder.unsaved.lock().entry(log).or_default(), mark);
-        self.recorder.changed.notify_one();
+        raise(self.own_watermarks.unsaved.lock().entry(log).or_default(), mark);
+        self.own_watermarks.changed.notify_one();
     }
 
-    /// Returns when there is something to save.
+    /// Waits until there is a watermark to save.
     pub async fn watermarks_changed(&self) {
-        while self.recorder.unsaved.lock().is_empty() {
-            self.recorder.changed.notified().await;
+        while self.own_watermarks.unsaved.lock().is_empty() {
+            self.own_watermarks.changed.notified().await;
         }
     }
 
@@ -85,8 +81,8 @@ impl Store {
         node: u64,
         is_deleted: impl Fn(LogId) -> bool,
     ) -> Result<usize, Error> {
-        let mut saved = self.recorder.saved.lock().await;
-        let noted = self.recorder.unsaved.lock().clone();
+        let mut saved = self.own_watermarks.saved.lock().await;
+        let noted = self.own_watermarks.unsaved.lock().clone();
         if noted.is_empty() {
             return Ok(0);
         }
@@ -106,13 +102,13 @@ impl Store {
         if next != before {
             self.put(&key, envelope::wrap(&next)).await?;
         }
-        self.recorder.unsaved.lock().retain(|log, mark| noted.get(log) != Some(mark));
+        self.own_watermarks.unsaved.lock().retain(|log, mark| noted.get(log) != Some(mark));
         Ok(saved.insert(next).logs.len())
     }
 
-    /// Reads every node's object. Returns also the damage to those that cannot be read.
-    pub(crate) async fn watermarks(&self) -> Result<(Highest, Vec<Error>), Error> {
-        let (mut highest, mut damage) = (Highest::new(), Vec::new());
+    /// Reads every node's object. Also returns an error for each one that is damaged.
+    pub(crate) async fn watermarks(&self) -> Result<(HighestWatermarks, Vec<Error>), Error> {
+        let (mut highest, mut damage) = (HighestWatermarks::new(), Vec::new());
         for (key, _) in self.list(&WATERMARKS.into(), None).await? {
             let generation = key.filename().and_then(|name| name.split_once('-')?.0.parse().ok());
             let Some(generation) = generation else { continue };

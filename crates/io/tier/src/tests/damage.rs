@@ -17,7 +17,7 @@ impl Writer {
         self.fixture.objects.put(key, bytes.into()).await.unwrap();
     }
 
-    /// One that has nothing in its caches.
+    /// A tier that has nothing in its caches.
     fn fresh_tier(&self) -> Tier {
         Tier::new(self.fixture.tier.store().cloned(), 0)
     }

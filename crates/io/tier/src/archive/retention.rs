@@ -1,18 +1,17 @@
-//! What may leave a log: its oldest part, by age or by the size of its messages, and any part that
-//! has no message left. Nothing after the durable snapshot may, since recovery replays it.
+//! Retention drops a log's oldest part, by age or by size, and any part that has no message left.
+//! Nothing after the durable snapshot is dropped, since recovery replays it.
 
 use fairtail_log::Millis;
+use fairtail_machine::Retention;
 use fairtail_storage::Span;
 
-use crate::archive::{Rules, STEPS_A_ROUND};
+use super::round::{ArchivePolicy, ArchiveRound, MAX_STEPS_PER_ROUND};
 use crate::manifest::{Boundary, Extent};
-use crate::{Archive, Error, LogView, Manifest, Tier};
+use crate::{Error, LogView, Manifest, Tier};
 
-pub use fairtail_machine::Retention;
-
-impl Rules {
-    /// When the oldest extent may go, in a log with `message_bytes`. For a node of the manifest,
-    /// it is the earliest that the first fragment below might.
+impl ArchivePolicy {
+    /// When the oldest extent expires, in a log that holds `message_bytes`. For a manifest node,
+    /// this is the earliest time at which its first fragment might.
     pub(crate) fn expiry(&self, oldest: Extent, message_bytes: u64) -> Option<Millis> {
         let mut span = oldest.span;
         if oldest.level > 0 {
@@ -38,15 +37,15 @@ impl Rules {
         self.retention.max_age.map(|age| span.last_time.saturating_add(age))
     }
 
-    /// An extent behind the oldest that has no message left.
+    /// The position of the first extent, other than the oldest, that has no message left.
     pub(crate) fn first_dead(&self, root: &[Extent]) -> Option<usize> {
         (1..root.len()).find(|&n| self.saved.is_dead(root[n].span))
     }
 }
 
 impl Tier {
-    /// How many messages are past `retention` now. By age they go a segment at a time, so the
-    /// newest of them may stay a while longer.
+    /// How many messages are past `retention` now. Expiry by age drops whole segments, so the
+    /// newest of these messages may stay a while longer.
     pub async fn messages_past(
         &self,
         view: &LogView,
@@ -64,7 +63,7 @@ impl Tier {
         Ok(first_kept - first)
     }
 
-    /// The first offset that a limit on the size keeps. It drops whole segments, oldest first, and
+    /// The first offset that a size limit keeps. The limit drops whole segments, oldest first, and
     /// never the newest that has messages.
     async fn first_within(&self, view: &LogView, max_bytes: u64) -> Result<u64, Error> {
         let offsets = view.offsets();
@@ -82,7 +81,7 @@ impl Tier {
             let is_newest = extent.span.next_offset >= offsets.end;
             if extent.level > 0 && (is_newest || left <= max_bytes) {
                 // The cut is under this node of the manifest, so what follows the node stays.
-                extents = self.node(view.id(), extent).await?.children.clone().into_iter();
+                extents = self.manifest_node(view.id(), extent).await?.children.clone().into_iter();
             } else if is_newest {
                 break;
             } else {
@@ -92,16 +91,16 @@ impl Tier {
         Ok(first_kept)
     }
 
-    /// `unstored` are the segments that follow the manifest.
-    pub(crate) async fn trim(
+    /// Drops expired extents from `manifest`. `unstored` are the segments that follow it.
+    pub(crate) async fn apply_retention(
         &self,
-        round: &Archive,
+        round: &ArchiveRound,
         manifest: &mut Manifest,
         unstored: &[Span],
         mut message_bytes: u64,
     ) -> Result<(), Error> {
         let mut unstored = unstored.iter().map(|&span| Extent { span, ..Extent::default() });
-        for _ in 0..STEPS_A_ROUND {
+        for _ in 0..MAX_STEPS_PER_ROUND {
             let Some(oldest) = manifest.root.first().copied().or_else(|| unstored.next()) else {
                 break;
             };
@@ -119,24 +118,24 @@ impl Tier {
                 }
             }
         }
-        for _ in 0..STEPS_A_ROUND {
+        for _ in 0..MAX_STEPS_PER_ROUND {
             let Some(dead) = round.rules.first_dead(&manifest.root) else { break };
             self.drop_extent(round, manifest, dead).await?;
         }
         Ok(())
     }
 
-    /// A node leaves its children in its place.
+    /// Moves the root's `n`th extent to the garbage. A manifest node is replaced by its children.
     async fn drop_extent(
         &self,
-        round: &Archive,
+        round: &ArchiveRound,
         manifest: &mut Manifest,
         n: usize,
     ) -> Result<(), Error> {
         let extent = manifest.root[n];
         let children = match extent.level {
             0 => Vec::new(),
-            _ => self.node(round.view.id(), extent).await?.children.clone(),
+            _ => self.manifest_node(round.view.id(), extent).await?.children.clone(),
         };
         manifest.root.splice(n..=n, children);
         manifest.garbage.push(extent);

@@ -15,7 +15,7 @@ pub struct RequestCount {
 pub(crate) struct Requests(Mutex<BTreeMap<(&'static str, &'static str), u64>>);
 
 impl Default for Requests {
-    /// A rate shows the first failure only if there was a zero before it.
+    /// Starts every counter at zero, or Prometheus's `rate` would miss its first increment.
     fn default() -> Self {
         let actions = ["read", "write", "list", "delete"].into_iter();
         let keys = actions.flat_map(|action| [(action, "ok"), (action, "error")]);

@@ -21,35 +21,35 @@ pub enum Operation {
     Delete,
 }
 
-/// A listing is refused, whichever of these it gets.
+/// What goes wrong with one request. Any fault makes a listing fail.
 #[derive(Debug)]
 pub enum Fault {
-    /// Nothing happens.
+    /// The request fails, and has no effect.
     Refuse,
-    /// Nothing happens, and the caller is told that the key exists.
+    /// The request has no effect, and the caller is told that the key exists.
     Conflict,
-    /// It happens, and the caller is told that it failed.
+    /// The request takes effect, and the caller is told that it failed.
     LoseReply,
-    /// It waits until the sender is dropped.
+    /// The request waits until the sender is dropped.
     Stall(oneshot::Receiver<()>),
-    /// The caller is told at once that it failed, and it happens when the sender is dropped.
+    /// The request fails at once, yet takes effect when the sender is dropped.
     Late(oneshot::Receiver<()>),
 }
 
-type Judge = dyn Fn(Operation, &Path) -> Option<Fault> + Send + Sync;
+type FaultInjector = dyn Fn(Operation, &Path) -> Option<Fault> + Send + Sync;
 
 #[derive(Clone)]
 pub struct FaultyStore {
     objects: Arc<InMemory>,
-    judge: Arc<Judge>,
+    inject: Arc<FaultInjector>,
 }
 
 impl FaultyStore {
     pub fn new(
         objects: Arc<InMemory>,
-        judge: impl Fn(Operation, &Path) -> Option<Fault> + Send + Sync + 'static,
+        inject: impl Fn(Operation, &Path) -> Option<Fault> + Send + Sync + 'static,
     ) -> Self {
-        Self { objects, judge: Arc::new(judge) }
+        Self { objects, inject: Arc::new(inject) }
     }
 
     async fn run<T: Send + 'static>(
@@ -58,7 +58,7 @@ impl FaultyStore {
         key: &Path,
         request: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        match (self.judge)(operation, key) {
+        match (self.inject)(operation, key) {
             None => request.await,
             Some(Fault::Refuse) => Err(failure()),
             Some(Fault::Conflict) => Err(object_store::Error::AlreadyExists {
@@ -126,14 +126,14 @@ impl ObjectStore for FaultyStore {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        match (self.judge)(Operation::List, prefix.unwrap_or(&Path::default())) {
+        match (self.inject)(Operation::List, prefix.unwrap_or(&Path::default())) {
             None => self.objects.list(prefix),
             Some(_) => futures_util::stream::iter([Err(failure())]).boxed(),
         }
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        match (self.judge)(Operation::List, prefix.unwrap_or(&Path::default())) {
+        match (self.inject)(Operation::List, prefix.unwrap_or(&Path::default())) {
             None => self.objects.list_with_delimiter(prefix).await,
             Some(_) => Err(failure()),
         }

@@ -4,14 +4,14 @@
 use fairtail_log::{FilterQuery, Record};
 use fairtail_storage::Target;
 
-use crate::reader::Amount;
+use super::ReadSize;
 use crate::{Error, LogView, Tier};
 
-const RANGES_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_RANGES: usize = 16;
 
 impl Tier {
-    /// Looks through the next stretch from `offset`, once that is committed. Returns up to about
-    /// `bytes` of the records that pass, which may be none, and the offset to go on from.
+    /// Waits until `offset` is committed, and scans from there. Returns up to about `bytes` of
+    /// matching records, which may be none, and the offset at which to continue.
     pub async fn read_filtered(
         &self,
         view: &LogView,
@@ -19,20 +19,21 @@ impl Tier {
         bytes: u64,
         filter_query: Option<&FilterQuery>,
     ) -> Result<(Vec<Record>, u64), Error> {
-        view.committed(offset).await;
+        view.wait_for_commit(offset).await;
         if view.is_closed() {
             return Err(Error::Closed);
         }
         let offset = offset.max(view.offsets().start);
         let mut stored = None;
         if let Some(filter_query) = filter_query.filter(|_| !view.is_local(offset)) {
-            // If this fails, the plain read finds the way on or reports the cause.
+            // If this fails, the plain read repairs the cause or reports it.
             stored = self.filter_fragment(view, offset, bytes, filter_query).await.ok();
         }
         let (mut records, end) = match stored {
             Some(filtered) => filtered,
             None => {
-                let records = self.read(view, Target::Offset(offset), Amount::Bytes(bytes)).await?;
+                let records =
+                    self.read(view, Target::Offset(offset), ReadSize::Sequential(bytes)).await?;
                 (records.to_vec(), records.last().map_or(offset, Record::next_offset))
             }
         };
@@ -43,7 +44,7 @@ impl Tier {
             is_new && filter_query.is_none_or(|filter_query| filter_query.passes(&payload.filter))
         });
         if filter_query.is_some() && records.len() < read {
-            // Or each would keep alive all that was read with it.
+            // Copied, so that a few matches do not keep the whole read buffer in memory.
             for Record { payload, command, .. } in &mut records {
                 for part in [&mut payload.data, &mut payload.filter, command] {
                     *part = part.to_vec().into();
@@ -66,7 +67,7 @@ impl Tier {
             offset,
             filter_query,
             bytes,
-            RANGES_AT_ONCE,
+            MAX_CONCURRENT_RANGES,
         );
         let fetches = ranges.into_iter().map(|range| self.fetch(store, log, fragment, range));
         let fetched = futures_util::future::try_join_all(fetches).await?;

@@ -1,36 +1,20 @@
-//! Who may write to a store.
+//! Fencing: decides which cluster may write to a store.
 //!
 //! A cluster claims generation 0 with a create-only put, and each restore claims the next. A
 //! writer checks that its claim is the newest after its puts and before its deletes. So whatever
 //! it deletes was replaced before any restore began to read.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use fairtail_log::envelope::{self, Stored};
 use object_store::path::Path;
 
-pub use crate::proto::Claim;
+use crate::name::CLAIMS;
+use crate::proto::Claim;
 use crate::{Error, Store};
-
-pub(crate) const CLAIMS: &str = "claims";
 
 impl Stored for Claim {
     const MAGIC: [u8; 4] = *b"FTCL";
-}
-
-#[derive(Default)]
-pub(crate) struct Standing {
-    claim: OnceLock<Claim>,
-    is_superseded: AtomicBool,
-    has_seen_claim: AtomicBool,
-}
-
-impl Standing {
-    /// If so, a directory with no claims is not mounted.
-    pub(crate) fn has_seen_claim(&self) -> bool {
-        self.has_seen_claim.load(Ordering::Relaxed)
-    }
 }
 
 fn key(generation: u32) -> Path {
@@ -45,11 +29,11 @@ impl Store {
         }
     }
 
-    /// None if the store holds no cluster.
+    /// The generation of the newest claim; none if the store holds no cluster.
     pub async fn newest_generation(&self) -> Result<Option<u32>, Error> {
         let claims = self.list(&CLAIMS.into(), None).await?;
         let newest = claims.iter().filter_map(|(key, _)| key.filename()?.parse().ok()).max();
-        self.standing.has_seen_claim.fetch_or(newest.is_some(), Ordering::Relaxed);
+        self.fencing.has_seen_claim.fetch_or(newest.is_some(), Ordering::Relaxed);
         Ok(newest)
     }
 
@@ -61,7 +45,7 @@ impl Store {
         }
     }
 
-    /// Takes a generation, unless another cluster has it. It may be repeated.
+    /// Takes a generation, unless another cluster has it. Idempotent.
     pub async fn claim(&self, claim: Claim) -> Result<(), Error> {
         let key = key(claim.generation);
         let put = self.create(&key, envelope::wrap(&claim)).await;
@@ -79,30 +63,31 @@ impl Store {
 
     /// Lets this node write as the holder of a claim that it has made and noted on disk.
     pub fn write_as(&self, claim: Claim) {
-        self.standing.claim.get_or_init(|| claim);
-        self.standing.has_seen_claim.store(true, Ordering::Relaxed);
+        self.fencing.own_claim.get_or_init(|| claim);
+        self.fencing.has_seen_claim.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn own_generation(&self) -> Option<u32> {
-        self.standing.claim.get().map(|claim| claim.generation)
+        self.fencing.own_claim.get().map(|claim| claim.generation)
     }
 
     /// Whether this node has seen a newer claim than its own.
     pub fn is_superseded(&self) -> bool {
-        self.standing.is_superseded.load(Ordering::Relaxed)
+        self.fencing.is_superseded.load(Ordering::Relaxed)
     }
 
+    /// Fails unless this cluster's claim is in the store and is the newest.
     pub async fn check_claim(&self) -> Result<(), Error> {
         if self.is_superseded() {
             return Err(Error::Superseded);
         }
-        let ours = *self.standing.claim.get().ok_or(Error::Unclaimed)?;
+        let ours = *self.fencing.own_claim.get().ok_or(Error::Unclaimed)?;
         match tokio::try_join!(self.claim_of(ours.generation), self.claim_of(ours.generation + 1))?
         {
             (None, _) => Err(Error::Unclaimed),
             (Some(found), _) if found != ours => Err(Error::Foreign),
             (_, Some(_)) => {
-                self.standing.is_superseded.store(true, Ordering::Relaxed);
+                self.fencing.is_superseded.store(true, Ordering::Relaxed);
                 Err(Error::Superseded)
             }
             (_, None) => Ok(()),

@@ -1,22 +1,23 @@
-//! Deletes orphans: objects that a crash, a failed round or a deposed leader left unnamed.
+//! Deletes orphans: objects that a crash, a failed round or a deposed leader left unlisted.
 //!
-//! Age proves nothing. An object goes only if its writer's term is over or ours, the committed
+//! Age proves nothing. An object is deleted only if its term is ours or earlier, the committed
 //! manifest and the one about to be proposed both lack it, and no restore would read it.
 
 use std::collections::HashSet;
 
 use fairtail_storage::Target;
 
+use super::round::ArchiveRound;
 use crate::manifest::Extent;
-use crate::name::{self, Kind, Name};
-use crate::{Archive, Error, Manifest, Store, Tier};
+use crate::name::{self, ObjectKind, ObjectName};
+use crate::{Error, Manifest, Store, Tier};
 
 impl Tier {
-    /// Returns false if some must wait for a newer snapshot in the store.
+    /// Returns false if some orphans must wait for a newer snapshot in the store.
     pub(crate) async fn sweep(
         &self,
         store: &Store,
-        round: &Archive,
+        round: &ArchiveRound,
         before: &Manifest,
         next: &Manifest,
     ) -> Result<bool, Error> {
@@ -27,14 +28,14 @@ impl Tier {
             .objects_of(log, last_node.map(|node| name::key_before(log, node.span.first_index)))
             .await?;
         let known = before.root.iter().chain(&next.garbage).map(Extent::name).chain([stored]);
-        let known: HashSet<Name> = known.collect();
+        let known: HashSet<ObjectName> = known.collect();
 
         let (mut orphans, mut is_complete) = (Vec::new(), true);
         for (name, _) in listed {
             if name.term > round.term || known.contains(&name) {
                 continue;
             }
-            let path = if name.kind == Kind::Snapshot {
+            let path = if name.kind == ObjectKind::Snapshot {
                 Vec::new()
             } else {
                 let path = self.path_to(log, &next.root, Target::Index(name.first)).await?;
@@ -43,16 +44,17 @@ impl Tier {
             if path.contains(&name) {
                 continue;
             }
-            let is_replaced =
-                |ours: &Name| Name { term: ours.term, ..name } == *ours && ours.term > name.term;
+            let is_replaced = |ours: &ObjectName| {
+                ObjectName { term: ours.term, ..name } == *ours && ours.term > name.term
+            };
             let is_unread = match name.kind {
-                Kind::Snapshot => name.recency() < stored.recency(),
-                Kind::Segment => {
+                ObjectKind::Snapshot => name.recency() < stored.recency(),
+                ObjectKind::Segment => {
                     name.last <= stored.last
                         || name.generation() < stored.generation()
                         || path.iter().any(is_replaced)
                 }
-                Kind::Merged | Kind::Node(_) => true,
+                ObjectKind::Merged | ObjectKind::Node(_) => true,
             };
             is_complete &= is_unread;
             orphans.extend(is_unread.then(|| name.key(log)));

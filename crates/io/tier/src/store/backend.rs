@@ -15,29 +15,29 @@ use object_store::{ObjectStore, ObjectStoreScheme, RetryConfig};
 use parking_lot::Mutex;
 use url::Url;
 
+use super::http::{Connector, max_transfer_time};
 use crate::Error;
-use crate::store::http::{Connector, max_transfer_time};
 
-/// For a request whose progress cannot be seen, on top of the time that its bytes may take.
+/// The timeout of a request whose progress cannot be seen, on top of the time that its bytes may take.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// How S3 and GCS, and Azure, say that the bucket is there and the key is not.
 const NO_KEY: [&str; 2] = ["<Code>NoSuchKey</Code>", "<Code>BlobNotFound</Code>"];
 const NO_BUCKET: [&str; 2] = ["NoSuchBucket", "ContainerNotFound"];
 
-const FORMS: &str = "give s3://BUCKET/PREFIX, az://CONTAINER/PREFIX, gs://BUCKET/PREFIX, or a \
+const URL_FORMS: &str = "give s3://BUCKET/PREFIX, az://CONTAINER/PREFIX, gs://BUCKET/PREFIX, or a \
     directory's absolute path as in file:///mnt/fairtail; an endpoint goes in AWS_ENDPOINT or its like";
 
-pub(crate) enum BackEnd {
+pub(crate) enum Backend {
     Remote(Arc<dyn ObjectStore>),
     InProcess(Arc<dyn ObjectStore>),
     /// Opened on first use, since it may not be mounted when the node starts.
     Directory(PathBuf, Mutex<Option<Arc<dyn ObjectStore>>>),
 }
 
-impl BackEnd {
+impl Backend {
     /// Makes no request.
     pub(crate) fn new(url: &Url) -> Result<Self, Error> {
-        let unknown = || Error::Unusable(FORMS.into());
+        let unknown = || Error::Unusable(URL_FORMS.into());
         let (scheme, prefix) = ObjectStoreScheme::parse(url).map_err(|_| unknown())?;
         // The default of ten tries holds a call for minutes. Our callers try again themselves.
         let retry = RetryConfig {
@@ -106,7 +106,7 @@ impl BackEnd {
         }
     }
 
-    /// For a whole request that moves about this many bytes. HTTP is timed by its progress instead.
+    /// The timeout of a request that moves about `bytes`. HTTP is timed by its progress instead.
     pub(crate) fn timeout(&self, bytes: u64) -> Duration {
         match self {
             Self::Remote(_) => Duration::MAX,

@@ -1,6 +1,6 @@
-//! Replaces fragments by one: the small ones that a slow log leaves, a stream's fragment that is
-//! mostly stored offsets, or a queue's in which few messages are left. Indexes, offsets and times
-//! stay; commands go, and a dead message loses its body.
+//! Compaction merges the small fragments that a slow log leaves. It also rewrites a stream's
+//! fragment that is mostly stored offsets, and a queue's fragment in which few messages are left.
+//! Indexes, offsets and times stay the same. Commands and deleted messages' bodies are dropped.
 
 use std::ops::Range;
 
@@ -8,21 +8,21 @@ use fairtail_log::{Millis, PayloadBuilder, Record};
 use fairtail_storage::{decode_segment, encode_compacted};
 use futures_util::{StreamExt, TryStreamExt};
 
-use crate::archive::Rules;
-use crate::blocking;
+use super::round::{ArchivePolicy, ArchiveRound};
 use crate::manifest::Extent;
-use crate::{Archive, Error, Offsets, Store, store};
+use crate::{Error, Offsets, Store, blocking};
 
-const MERGED_AT_ONCE: Range<usize> = 8..64;
-/// One fragment covers at most this part of what retention keeps, so that it stays precise.
+const MIN_MERGED_FRAGMENTS: usize = 8;
+const MAX_MERGED_FRAGMENTS: usize = 64;
+/// One fragment covers at most this part of what retention keeps, so that expiry stays precise.
 const PARTS_OF_RETENTION: u64 = 8;
 const MIN_REWRITTEN_BYTES: u64 = 256 * 1024;
 /// A fragment is rewritten when at most one in so many of its messages is left.
 const MOSTLY_DEAD: u64 = 8;
-/// By then a backlog that is merely being drained is gone.
+/// A rewrite waits this many upload intervals, by which time a draining backlog has gone anyway.
 const REWRITE_AFTER_INTERVALS: u64 = 10;
 
-impl Rules {
+impl ArchivePolicy {
     /// The next extents to compact, and when.
     pub(crate) fn compaction(&self, root: &[Extent]) -> Option<(Millis, Range<usize>)> {
         let settled = &root[..root.partition_point(|e| e.span.last_index <= self.saved.end.index)];
@@ -41,14 +41,18 @@ impl Rules {
         })
     }
 
-    /// How many of the first extents make a merge worth doing. None of them may be over half of
+    /// How many of the first extents make a merge worth doing. No extent may be over half of
     /// the result, so a byte is rewritten only as often as its fragment doubles.
     fn mergeable(&self, extents: &[Extent]) -> Option<usize> {
         let part = |limit: Option<u64>| limit.map_or(u64::MAX, |limit| limit / PARTS_OF_RETENTION);
-        let (mut bytes, mut message_bytes, mut largest, mut worthwhile) = (0, 0, 0, None);
+        let mut bytes = 0;
+        let mut message_bytes = 0;
+        let mut largest_bytes = 0;
+        let mut worthwhile_count = None;
         let first = extents[0].span;
-        for (n, extent) in extents.iter().take(MERGED_AT_ONCE.end).enumerate() {
-            (bytes, largest) = (bytes + extent.span.bytes, extent.span.bytes.max(largest));
+        for (n, extent) in extents.iter().take(MAX_MERGED_FRAGMENTS).enumerate() {
+            bytes += extent.span.bytes;
+            largest_bytes = extent.span.bytes.max(largest_bytes);
             message_bytes += extent.span.message_bytes();
             let follows = n == 0 || extents[n - 1].span.next_offset == extent.span.first_offset;
             let is_large =
@@ -57,11 +61,11 @@ impl Rules {
             if extent.level > 0 || !follows || is_large || is_long {
                 break;
             }
-            if n + 1 >= MERGED_AT_ONCE.start && 2 * largest <= bytes {
-                worthwhile = Some(n + 1);
+            if n + 1 >= MIN_MERGED_FRAGMENTS && 2 * largest_bytes <= bytes {
+                worthwhile_count = Some(n + 1);
             }
         }
-        worthwhile
+        worthwhile_count
     }
 
     fn is_mostly_dead(&self, extent: &Extent) -> bool {
@@ -77,32 +81,33 @@ impl Rules {
 
 pub(crate) async fn compact(
     store: &Store,
-    round: &Archive,
+    round: &ArchiveRound,
     sources: Vec<Extent>,
 ) -> Result<Extent, Error> {
     let log = round.view.id();
     let read = |source: Extent| async move {
         let key = source.name().key(log);
         let decoded = decode_segment(log, &store.get_bytes(&key).await?, Some(source.span));
-        decoded.map(|(_, records)| records).map_err(|damage| store::damaged(&key, damage))
+        decoded.map(|(_, records)| records).map_err(|damage| Error::damaged(&key, damage))
     };
     let first_key = sources[0].name().key(log);
     let mut records =
         futures_util::stream::iter(sources).map(read).buffered(8).try_concat().await?;
     let needed = round.rules.saved.needed.clone();
     let encoded = blocking(move || {
-        let blanks = records.iter_mut().map(|record| thin(record, needed.as_deref())).sum();
+        let blanks =
+            records.iter_mut().map(|record| drop_deleted_bodies(record, needed.as_deref())).sum();
         encode_compacted(log, &records).map(|(span, bytes)| (span, bytes, blanks))
     });
     let (span, bytes, blanks) =
-        encoded.await.map_err(|damage| store::damaged(&first_key, damage))?;
+        encoded.await.map_err(|damage| Error::damaged(&first_key, damage))?;
     let merged = Extent { blanks, ..round.derived(span, 0, &bytes) };
     store.put(&merged.name().key(log), bytes).await?;
     Ok(merged)
 }
 
-/// Drops the bodies of dead messages, and returns how many those are.
-fn thin(record: &mut Record, needed: Option<&Offsets>) -> u64 {
+/// Returns how many bodies it dropped.
+fn drop_deleted_bodies(record: &mut Record, needed: Option<&Offsets>) -> u64 {
     let Some(needed) = needed else { return 0 };
     let (mut payload, mut blanks) = (PayloadBuilder::default(), 0);
     for ((entry, messages), offset) in record.payload.iter().zip(record.first_offset..) {

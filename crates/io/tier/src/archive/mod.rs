@@ -1,118 +1,58 @@
 //! One round of a leader's background work on a log: apply retention, upload, compact, keep the
 //! manifest's root small, and delete what nothing needs.
 //!
-//! A round changes nothing that readers see. It returns an [`Edit`] for the leader to commit, and
-//! it deletes only what an earlier edit dropped and the snapshot in the store does not need.
+//! A round changes nothing that readers see. It returns a manifest edit for the leader to commit, and
+//! deletes only what an earlier edit dropped and the snapshot in the store does not need.
+
+mod compaction;
+mod retention;
+pub(crate) mod round;
+mod sweep;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use fairtail_log::{Millis, envelope};
 use fairtail_storage::{Span, Target};
-use tokio::sync::Semaphore;
 
-use crate::compaction::compact;
+use self::compaction::compact;
+use self::round::{ArchiveOutcome, ArchivePolicy, ArchiveRound, MAX_STEPS_PER_ROUND};
 use crate::manifest::{Boundary, Extent, ManifestNode, Revision};
-use crate::store::put_limit::SMALL_PUT_BYTES;
-use crate::{Edit, Error, LogView, Manifest, Retention, Saved, Snapshot, Store, Tier, blocking};
+use crate::store::SMALL_PUT_BYTES;
+use crate::{Error, LogView, Manifest, Snapshot, Store, Tier, blocking};
 
 /// Two levels of nodes and a root of 256 reach a petabyte of 16 MB fragments.
 pub(crate) const FANOUT: usize = 512;
-pub(crate) const STEPS_A_ROUND: usize = 1000;
-const UPLOADS_A_ROUND: usize = 8;
-const UPLOAD_MEGABYTES: u64 = 128;
-const MAX_LARGE_ROUNDS: usize = 32;
-/// A clean stop uploads the small tails of thousands of logs at once.
-const MAX_SMALL_ROUNDS: usize = 128;
-/// A restore replays the fragments after the stored snapshot. Past either, it is replaced.
-const REPLAYED_FRAGMENTS: usize = 16;
-const REPLAYED_BYTES: u64 = 16_000_000;
+const MAX_UPLOADS_PER_ROUND: usize = 8;
+/// A restore replays the fragments after the stored snapshot. At either of these limits, a newer
+/// snapshot is uploaded.
+const MAX_REPLAYED_FRAGMENTS: usize = 16;
+const MAX_REPLAYED_BYTES: u64 = 16_000_000;
 
-/// For the whole node. Small work has its own slots, so that it never waits behind a backlog.
-pub(crate) struct Slots {
-    large_rounds: Semaphore,
-    small_rounds: Semaphore,
-    /// An upload holds its fragment in memory, and a permit for each megabyte.
-    large_uploads: Semaphore,
-    small_uploads: Semaphore,
-}
-
-impl Default for Slots {
-    fn default() -> Self {
-        Self {
-            large_rounds: Semaphore::new(MAX_LARGE_ROUNDS),
-            small_rounds: Semaphore::new(MAX_SMALL_ROUNDS),
-            large_uploads: Semaphore::new(UPLOAD_MEGABYTES as usize),
-            small_uploads: Semaphore::new(MAX_SMALL_ROUNDS),
-        }
-    }
-}
-
-/// What decides a log's background work.
-#[derive(Clone)]
-pub struct Rules {
-    /// It must hold every edit that dropped something.
-    pub saved: Saved,
-    pub retention: Retention,
-    pub segment_bytes: u64,
-    pub upload_interval: Millis,
-    /// The node is stopping, so the store should get the latest snapshot.
-    pub is_last: bool,
-}
-
-pub struct Archive {
-    pub view: Arc<LogView>,
-    pub rules: Rules,
-    pub term: u64,
-    pub now: Millis,
-    /// Nothing past this index is uploaded, or a power cut could take back what the store holds.
-    pub synced: u64,
-    /// An earlier leader or a failed round may have left objects that nothing names.
-    pub suspects_orphans: bool,
-}
-
-#[derive(Default)]
-pub struct Archived {
-    pub edit: Option<Edit>,
-    /// One step that fails does not hold up the others, so there may be an edit too.
-    pub failure: Option<Error>,
-    pub has_swept: bool,
-}
-
-impl Archive {
-    /// Whether it has no large fragment to upload or to compact.
+impl ArchiveRound {
+    /// Whether the round has no large fragment to upload or to compact.
     fn is_small(&self) -> bool {
         let state = self.view.state.read();
         let root = &state.manifest.root;
         let compacted = self.rules.compaction(root).filter(|&(at, _)| at <= self.now);
         let compacted = compacted.map_or(0, |(_, range)| root[range].iter().map(|e| e.size).sum());
         compacted <= SMALL_PUT_BYTES
-            && state.unstored().take(UPLOADS_A_ROUND).all(|span| span.bytes <= SMALL_PUT_BYTES)
-    }
-
-    /// The extent of a new object that is made from others.
-    pub(crate) fn derived(&self, span: Span, level: u32, bytes: &Bytes) -> Extent {
-        Extent {
-            span,
-            level,
-            term: self.term,
-            serial: self.now.max(1),
-            size: bytes.len() as u64,
-            blanks: 0,
-        }
+            && state
+                .unstored()
+                .take(MAX_UPLOADS_PER_ROUND)
+                .all(|span| span.bytes <= SMALL_PUT_BYTES)
     }
 }
 
-impl Rules {
-    /// Whether the durable snapshot could take the stored one's place, with `oldest_unstored`
-    /// the first segment that the store lacks.
+impl ArchivePolicy {
+    /// Whether the durable snapshot could replace the one in the store. `oldest_unstored` is the
+    /// first segment that the store lacks.
     fn can_store(&self, manifest: &Manifest, oldest_unstored: Option<Span>) -> bool {
         let ours = self.saved.revision();
         ours.covers(manifest.shrunk)
             && ours.covers(manifest.stored)
             && oldest_unstored.is_none_or(|span| span.first_index > ours.index)
-            // Or it names fewer fragments than it rests on.
+            // The snapshot's own manifest must list every fragment that a restore would need.
             && self.saved.manifest.end_index() >= manifest.end_index().min(ours.index)
     }
 
@@ -124,14 +64,14 @@ impl Rules {
     fn should_store(&self, manifest: &Manifest) -> bool {
         let replayed = manifest.stored.index + 1..=self.saved.end.index;
         let replayed = || manifest.root.iter().filter(|e| replayed.contains(&e.span.last_index));
-        replayed().count() >= REPLAYED_FRAGMENTS
-            || replayed().map(|e| e.span.bytes).sum::<u64>() >= REPLAYED_BYTES
+        replayed().count() >= MAX_REPLAYED_FRAGMENTS
+            || replayed().map(|e| e.span.bytes).sum::<u64>() >= MAX_REPLAYED_BYTES
     }
 }
 
 impl Tier {
-    /// When a round would next have something to do, as long as the log and the rules stay as they are.
-    pub fn next_round(&self, view: &LogView, rules: &Rules) -> Option<Millis> {
+    /// When a round would next have something to do, as long as the log and the policy do not change.
+    pub fn next_round(&self, view: &LogView, rules: &ArchivePolicy) -> Option<Millis> {
         let state = view.state.read();
         let (manifest, unstored) = (&state.manifest, state.unstored().next());
         if self.store.is_some()
@@ -151,11 +91,10 @@ impl Tier {
         expiry.into_iter().chain(rules.compaction(&manifest.root).map(|(at, _)| at)).min()
     }
 
-    pub async fn archive(self: Arc<Self>, round: Archive) -> Archived {
+    pub async fn archive(self: Arc<Self>, round: ArchiveRound) -> ArchiveOutcome {
         let store = self.store.clone();
         let work = async move {
-            let Slots { small_rounds, large_rounds, .. } = &self.slots;
-            let _slot = if round.is_small() { small_rounds } else { large_rounds }.acquire().await;
+            let _permit = self.uploads.acquire_round(round.is_small()).await;
             self.run_round(&round).await
         };
         match store {
@@ -164,22 +103,24 @@ impl Tier {
         }
     }
 
-    async fn run_round(&self, round: &Archive) -> Archived {
+    async fn run_round(&self, round: &ArchiveRound) -> ArchiveOutcome {
         let (manifest, unstored, message_bytes) = {
             let state = round.view.state.read();
-            let unstored: Vec<Span> = state.unstored().take(STEPS_A_ROUND).collect();
+            let unstored: Vec<Span> = state.unstored().take(MAX_STEPS_PER_ROUND).collect();
             (state.manifest.clone(), unstored, state.message_bytes())
         };
-        let mut outcome = Archived::default();
+        let mut outcome = ArchiveOutcome::default();
         let mut trimmed = Manifest::clone(&manifest);
-        outcome.failure = self.trim(round, &mut trimmed, &unstored, message_bytes).await.err();
-        let (mut next, mut collected) = (trimmed.clone(), 0);
+        outcome.failure =
+            self.apply_retention(round, &mut trimmed, &unstored, message_bytes).await.err();
+        let mut next = trimmed.clone();
+        let mut collected = 0;
         if let Some(store) = &self.store {
             let mut steps =
-                Steps { tier: self, store, round, before: &manifest, outcome: &mut outcome };
+                StoreSteps { tier: self, store, round, before: &manifest, outcome: &mut outcome };
             match steps.run(&mut next, &unstored).await {
                 Ok(count) => collected = count,
-                // What was put may have gone to the wrong place.
+                // The store may not be ours, so the uploads do not count.
                 Err(error) => (next, outcome.failure) = (trimmed, Some(error)),
             }
         }
@@ -194,28 +135,28 @@ impl Tier {
 }
 
 /// The steps of a round that write to the store.
-struct Steps<'a> {
+struct StoreSteps<'a> {
     tier: &'a Tier,
     store: &'a Store,
-    round: &'a Archive,
+    round: &'a ArchiveRound,
     before: &'a Manifest,
-    outcome: &'a mut Archived,
+    outcome: &'a mut ArchiveOutcome,
 }
 
-impl Steps<'_> {
-    fn note<T>(&mut self, result: Result<T, Error>) -> Option<T> {
+impl StoreSteps<'_> {
+    fn note_failure<T>(&mut self, result: Result<T, Error>) -> Option<T> {
         result.map_err(|error| self.outcome.failure = Some(error)).ok()
     }
 
-    /// Returns how much garbage it deleted. It fails only if the store may not be ours.
+    /// Returns how many garbage objects were deleted. Fails only if the store may not be ours.
     async fn run(&mut self, next: &mut Manifest, unstored: &[Span]) -> Result<usize, Error> {
         let (rules, before) = (&self.round.rules, self.before);
         let oldest_unstored = unstored.first().copied();
         let unstored =
             &unstored[unstored.partition_point(|span| span.last_index <= next.end.index)..];
         let compaction = rules.compaction(&next.root);
-        let compaction =
-            compaction.filter(|&(at, _)| at <= self.round.now && unstored.len() <= UPLOADS_A_ROUND);
+        let compaction = compaction
+            .filter(|&(at, _)| at <= self.round.now && unstored.len() <= MAX_UPLOADS_PER_ROUND);
         let has_writes = !unstored.is_empty() || compaction.is_some();
         let wants_snapshot = self.round.suspects_orphans || rules.should_store(before);
         let stores_snapshot = (rules.must_store(before) || (has_writes && wants_snapshot))
@@ -228,36 +169,33 @@ impl Steps<'_> {
         let snapshot =
             async { if stores_snapshot { self.store_snapshot().await } else { Ok(before.stored) } };
         let (uploaded, stored) = tokio::join!(self.upload(next, unstored), snapshot);
-        self.note(uploaded);
-        next.stored = self.note(stored).unwrap_or(before.stored);
+        self.note_failure(uploaded);
+        next.stored = self.note_failure(stored).unwrap_or(before.stored);
         if let Some((_, range)) = compaction
-            && let Some(merged) = self.note(self.compact(&next.root[range.clone()]).await)
+            && let Some(merged) = self.note_failure(self.compact(&next.root[range.clone()]).await)
         {
             next.garbage.extend(next.root.splice(range, [merged]));
         }
-        while let Some(range) = crowded(&next.root)
-            && let Some(node) = self.note(self.pack(&next.root[range.clone()]).await)
+        while let Some(range) = run_to_pack(&next.root)
+            && let Some(node) = self.note_failure(self.write_node(&next.root[range.clone()]).await)
         {
             next.root.splice(range, [node]);
         }
         self.store.check_claim().await?;
 
-        let collected = self.collect(next).await;
+        let collected = self.delete_garbage(next).await;
         if self.round.suspects_orphans && self.outcome.failure.is_none() {
             let swept = self.tier.sweep(self.store, self.round, before, next).await;
-            self.outcome.has_swept = self.note(swept) == Some(true);
+            self.outcome.has_swept = self.note_failure(swept) == Some(true);
         }
-        Ok(self.note(collected).unwrap_or(0))
+        Ok(self.note_failure(collected).unwrap_or(0))
     }
 
     async fn upload(&self, manifest: &mut Manifest, unstored: &[Span]) -> Result<(), Error> {
         let (round, log) = (self.round, self.round.view.id());
         let synced = unstored.iter().take_while(|span| span.last_index <= round.synced);
-        let uploads = synced.take(UPLOADS_A_ROUND).map(|&span| async move {
-            let megabytes = (span.bytes / 1_000_000).clamp(1, UPLOAD_MEGABYTES);
-            let Slots { small_uploads, large_uploads, .. } = &self.tier.slots;
-            let slots = if span.bytes <= SMALL_PUT_BYTES { small_uploads } else { large_uploads };
-            let _slots = slots.acquire_many(megabytes as u32).await;
+        let uploads = synced.take(MAX_UPLOADS_PER_ROUND).map(|&span| async move {
+            let _permit = self.tier.uploads.acquire_upload(span.bytes).await;
             let read = || {
                 let dir = round.view.dir().clone();
                 blocking(move || dir.read_sealed(span))
@@ -298,7 +236,7 @@ impl Steps<'_> {
         Ok(())
     }
 
-    /// If it finds damage, it repairs that for the next round.
+    /// A damaged source is repaired, so that the next round can succeed.
     async fn compact(&self, sources: &[Extent]) -> Result<Extent, Error> {
         let outcome = compact(self.store, self.round, sources.to_vec()).await;
         if outcome.as_ref().is_err_and(Error::wants_repair) {
@@ -317,7 +255,7 @@ impl Steps<'_> {
         Ok(revision)
     }
 
-    async fn pack(&self, children: &[Extent]) -> Result<Extent, Error> {
+    async fn write_node(&self, children: &[Extent]) -> Result<Extent, Error> {
         let node = ManifestNode { children: children.to_vec() };
         let (span, bytes) = (node.span().expect("a full run"), envelope::wrap(&node));
         let node = self.round.derived(span, children[0].level + 1, &bytes);
@@ -325,10 +263,10 @@ impl Steps<'_> {
         Ok(node)
     }
 
-    async fn collect(&self, next: &Manifest) -> Result<usize, Error> {
+    async fn delete_garbage(&self, next: &Manifest) -> Result<usize, Error> {
         let before = self.before;
         let count = if next.stored.covers(before.shrunk) {
-            before.garbage.len().min(STEPS_A_ROUND)
+            before.garbage.len().min(MAX_STEPS_PER_ROUND)
         } else {
             0
         };
@@ -342,7 +280,7 @@ impl Steps<'_> {
 }
 
 /// A run of extents of one level that should become a node.
-fn crowded(root: &[Extent]) -> Option<Range<usize>> {
+fn run_to_pack(root: &[Extent]) -> Option<Range<usize>> {
     let mut start = 0;
     for run in root.chunk_by(|a, b| a.level == b.level) {
         // The oldest fragments stay in the root, or retention would unpack them again at once.

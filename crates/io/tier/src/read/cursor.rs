@@ -1,53 +1,44 @@
-//! Reads a log in order, across the tiers. In the store it starts with one small range, for the
-//! first byte's sake, and widens into parallel read-ahead under the node's one budget.
+//! Reads a log in order, across the tiers. In the store, a cursor starts with one small range, so
+//! that the first message comes soon, and widens into parallel read-ahead.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use fairtail_log::Record;
 use fairtail_storage::Target;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::fetch::Fetched;
+use super::ReadSize;
+use crate::cache::read_ahead::{READ_AHEAD_PIECE_BYTES, ReadAheadShare};
+use crate::cache::shared_fetch::SharedRecords;
+use crate::error::Error;
 use crate::manifest::Extent;
-use crate::reader::Amount;
-use crate::{Error, LogView, Tier};
+use crate::tier::Tier;
+use crate::view::LogView;
 
 const FIRST_READ_BYTES: u64 = 128 * 1024;
 const MAX_READ_BYTES: u64 = 1024 * 1024;
 /// Short writes to a socket leave a thread free for the readers of the tail.
 const BATCH_BYTES: u64 = 256 * 1024;
-const RESIDENT_BYTES: u64 = 192 * 1024;
-/// Pieces start at fixed places in a fragment, so that readers ask for the same ranges.
-const PIECE_BYTES: u64 = 2 << 20;
-const PIECES_A_NODE: usize = 64;
-const PIECES_A_READER: usize = 40;
+const PAGE_CACHE_READ_BYTES: u64 = 192 * 1024;
+/// The window counts pieces, and doubles with each piece that is consumed.
+const INITIAL_WINDOW: usize = 4;
+const MAX_WINDOW: usize = 40;
 
-pub(crate) struct ReadAheadBudget {
-    pieces: Arc<Semaphore>,
-    /// Each reader that is reading ahead holds a clone.
-    readers: Arc<()>,
-}
-
-impl Default for ReadAheadBudget {
-    fn default() -> Self {
-        Self { pieces: Arc::new(Semaphore::new(PIECES_A_NODE)), readers: Arc::default() }
-    }
-}
-
-struct Piece {
-    fetch: AbortOnDropHandle<Result<Arc<Fetched>, Error>>,
+struct PendingPiece {
+    fetch: AbortOnDropHandle<Result<SharedRecords, Error>>,
     permit: OwnedSemaphorePermit,
 }
 
 struct ReadAhead {
-    pieces: VecDeque<Piece>,
-    /// The next piece to ask for.
+    pieces: VecDeque<PendingPiece>,
+    /// The fragment of the next piece to request.
     fragment: Extent,
+    /// That piece's number within the fragment.
     number: u64,
     window: usize,
-    reader: Arc<()>,
+    share: ReadAheadShare,
 }
 
 /// Yields the records that hold messages, with no gap and no repeat.
@@ -58,9 +49,9 @@ pub struct Cursor {
     next_offset: u64,
     ready: VecDeque<Record>,
     /// The piece that `ready` came from.
-    held: Option<(Arc<Fetched>, OwnedSemaphorePermit)>,
+    held: Option<(SharedRecords, OwnedSemaphorePermit)>,
     read_bytes: u64,
-    /// One record of a read keeps all of it in memory.
+    /// The size of the buffer that `ready` points into. One record keeps all of it in memory.
     last_read_bytes: u64,
     ahead: Option<ReadAhead>,
 }
@@ -80,56 +71,56 @@ impl Cursor {
         }
     }
 
-    /// Waits until there are records to take, and returns the size of those that
-    /// [`Self::take`] would give. A cursor that retention overtakes goes on from the first offset left.
-    pub async fn fill(&mut self, most: usize) -> Result<u64, Error> {
+    /// Waits until there are records to take, and returns the size of what [`Self::take`] would
+    /// return. A cursor that retention overtakes continues at the first offset that is left.
+    pub async fn fill(&mut self, max_records: usize) -> Result<u64, Error> {
         while self.ready.is_empty() {
             self.held = None;
             self.next_offset = self.next_offset.max(self.view.offsets().start);
-            self.view.committed(self.next_offset).await;
+            self.view.wait_for_commit(self.next_offset).await;
             if self.view.is_closed() {
                 return Err(Error::Closed);
             }
-            if self.take_resident() {
+            if self.take_from_page_cache() {
                 // Nothing here has waited, and other tasks want this thread.
                 tokio::task::yield_now().await;
                 continue;
             }
-            // If reading ahead fails, the plain read finds the way on or reports the cause.
+            // If reading ahead fails, the plain read repairs the cause or reports it.
             if self.take_piece().await.is_none() {
                 self.ahead = None;
-                let (target, amount) =
-                    (Target::Offset(self.next_offset), Amount::Bytes(self.read_bytes));
-                let records = self.tier.read(&self.view, target, amount).await?;
+                let size = ReadSize::Sequential(self.read_bytes);
+                let records =
+                    self.tier.read(&self.view, Target::Offset(self.next_offset), size).await?;
                 self.accept(&records);
                 self.last_read_bytes = records.iter().map(Record::size).sum();
                 self.read_bytes = (2 * self.read_bytes).min(MAX_READ_BYTES);
             }
         }
-        Ok(self.next_batch(most).map(Record::size).sum())
+        Ok(self.next_batch(max_records).map(Record::size).sum())
     }
 
-    /// Up to `most` records, of those that [`Self::fill`] has made ready.
-    pub fn take(&mut self, most: usize) -> Vec<Record> {
-        let count = self.next_batch(most).count();
+    /// Up to `max_records` of the records that [`Self::fill`] has read.
+    pub fn take(&mut self, max_records: usize) -> Vec<Record> {
+        let count = self.next_batch(max_records).count();
         self.ready.drain(..count).collect()
     }
 
-    fn next_batch(&self, most: usize) -> impl Iterator<Item = &Record> {
+    fn next_batch(&self, max_records: usize) -> impl Iterator<Item = &Record> {
         let mut bytes = 0;
-        self.ready.iter().take(most).take_while(move |record| {
+        self.ready.iter().take(max_records).take_while(move |record| {
             let wants_more = bytes < BATCH_BYTES;
             bytes += record.size();
             wants_more
         })
     }
 
-    /// About how much memory it keeps, besides what it has read ahead in the store.
+    /// About how much memory the cursor holds outside the block cache.
     pub fn kept_bytes(&self) -> u64 {
         if self.ready.is_empty() || self.held.is_some() { 0 } else { self.last_read_bytes }
     }
 
-    /// Gives back all the memory that it holds, because its consumer has stalled.
+    /// Frees all of the cursor's memory, because its consumer has stalled.
     pub fn rest(&mut self) {
         self.next_offset =
             self.ready.front().map_or(self.next_offset, |record| record.first_offset);
@@ -139,7 +130,7 @@ impl Cursor {
         self.read_bytes = FIRST_READ_BYTES;
     }
 
-    /// None if the records start past the cursor.
+    /// Queues the records that are new to the cursor. Returns none if they would leave a gap.
     fn accept(&mut self, records: &[Record]) -> Option<()> {
         for record in records.iter().filter(|record| record.payload.messages > 0) {
             if record.first_offset > self.next_offset {
@@ -153,12 +144,14 @@ impl Cursor {
         Some(())
     }
 
-    /// A batch that one thread reads, checks and sends stays in that core's cache throughout.
-    fn take_resident(&mut self) -> bool {
-        // The first read has brought the directory into memory, so that opening does not wait.
+    /// Reads from the page cache on this thread. A batch that one thread reads,
+    /// checks and sends stays in that core's cache throughout.
+    fn take_from_page_cache(&mut self) -> bool {
+        // Not on the first read: that one caches the directory entry, so that opening cannot block.
         if self.read_bytes > FIRST_READ_BYTES
             && self.ahead.is_none()
-            && let Some(records) = self.tier.resident(&self.view, self.next_offset, RESIDENT_BYTES)
+            && let Some(records) =
+                self.tier.read_page_cache(&self.view, self.next_offset, PAGE_CACHE_READ_BYTES)
         {
             self.accept(&records);
             self.last_read_bytes = records.iter().map(Record::size).sum();
@@ -174,14 +167,18 @@ impl Cursor {
             let fragment = self.fragment_at(self.next_offset).await?;
             let sparse_index =
                 self.tier.stored_sparse_index(self.view.id(), fragment).await.ok()?;
-            let number =
-                sparse_index.locate(Target::Offset(self.next_offset), 1).start / PIECE_BYTES;
-            let reader = self.tier.read_ahead.readers.clone();
-            self.ahead =
-                Some(ReadAhead { pieces: VecDeque::new(), fragment, number, window: 4, reader });
+            let number = sparse_index.locate(Target::Offset(self.next_offset), 1).start
+                / READ_AHEAD_PIECE_BYTES;
+            self.ahead = Some(ReadAhead {
+                pieces: VecDeque::new(),
+                fragment,
+                number,
+                window: INITIAL_WINDOW,
+                share: self.tier.cache.read_ahead.join(),
+            });
         }
-        self.ask_ahead().await;
-        let Piece { fetch, permit } = self.ahead.as_mut()?.pieces.pop_front()?;
+        self.request_pieces().await;
+        let PendingPiece { fetch, permit } = self.ahead.as_mut()?.pieces.pop_front()?;
         let fetched = fetch.await.ok()?.ok()?;
         self.accept(&fetched.records())?;
         self.held = Some((fetched, permit));
@@ -193,31 +190,31 @@ impl Cursor {
         self.tier.fragment(self.view.id(), &manifest.root, Target::Offset(offset)).await.ok()
     }
 
-    /// Asks for pieces until the window is full, the budget is spent or the log is local.
-    async fn ask_ahead(&mut self) -> Option<()> {
+    /// Requests pieces until the window is full, the budget is spent or the log is local.
+    async fn request_pieces(&mut self) -> Option<()> {
         let ahead = self.ahead.as_mut()?;
-        let share = PIECES_A_NODE / (Arc::strong_count(&ahead.reader) - 1);
-        ahead.window = (2 * ahead.window).min(PIECES_A_READER).min(share.max(1));
+        ahead.window = (2 * ahead.window).min(MAX_WINDOW).min(ahead.share.pieces());
         loop {
             let ReadAhead { pieces, fragment, number, window, .. } = self.ahead.as_ref()?;
             let (mut fragment, mut number) = (*fragment, *number);
             if pieces.len() >= *window {
                 return Some(());
             }
-            if number * PIECE_BYTES >= fragment.span.bytes {
+            if number * READ_AHEAD_PIECE_BYTES >= fragment.span.bytes {
                 let offset =
                     Some(fragment.span.next_offset).filter(|&at| !self.view.is_local(at))?;
                 (fragment, number) = (self.fragment_at(offset).await?, 0);
             }
-            let permit = self.tier.read_ahead.pieces.clone().try_acquire_owned().ok()?;
+            let permit = self.tier.cache.read_ahead.try_reserve()?;
             let (tier, log) = (self.tier.clone(), self.view.id());
-            let fetch = self.tier.store()?.for_reading_ahead().spawn(async move {
+            let fetch = self.tier.store()?.for_read_ahead().spawn(async move {
                 let sparse_index = tier.stored_sparse_index(log, fragment).await?;
-                let store = tier.required_store()?.for_reading_ahead();
-                tier.fetch(store, log, fragment, sparse_index.piece(number, PIECE_BYTES)).await
+                let store = tier.required_store()?.for_read_ahead();
+                tier.fetch(store, log, fragment, sparse_index.piece(number, READ_AHEAD_PIECE_BYTES))
+                    .await
             });
             let ahead = self.ahead.as_mut()?;
-            ahead.pieces.push_back(Piece { fetch, permit });
+            ahead.pieces.push_back(PendingPiece { fetch, permit });
             (ahead.fragment, ahead.number) = (fragment, number + 1);
         }
     }
