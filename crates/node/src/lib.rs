@@ -8,6 +8,7 @@ pub mod catalogue;
 pub mod cluster;
 pub mod consumers;
 mod data_dir;
+mod driver_thread;
 mod fence;
 mod inbox;
 mod keyring;
@@ -33,6 +34,7 @@ pub mod stream;
 mod timekeeper;
 mod uptime;
 mod watermarks;
+mod workers;
 
 pub use keyring::Keyring;
 pub use node::Node;

@@ -7,7 +7,8 @@ use fairtail_log::LogId;
 use fairtail_machine::{Failure, ReplicaError};
 use fairtail_metadata::CatalogueMachine;
 use fairtail_queue::machine::QueueMachine;
-use fairtail_raft::{Host, Intent};
+use fairtail_raft::Intent;
+use fairtail_replica::Host;
 use fairtail_stream::StreamMachine;
 
 use crate::pool::Pool;

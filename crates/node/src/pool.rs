@@ -1,11 +1,9 @@
-//! Runs drivers on threads, their disk work on other threads, and their archiving on Tokio.
+//! The handle through which other threads reach the drivers of one kind of log.
 
-use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
 
 use fairtail_clock::Clock;
 use fairtail_histogram::Histogram;
@@ -13,33 +11,25 @@ use fairtail_log::LogId;
 use fairtail_machine::{Effect, Failure, Machine, NodeId, ReplicaError, Reply, RequestId};
 use fairtail_metadata::LogKind;
 use fairtail_raft::{
-    Done, Driver, DriverStats, Group, Host, Input, Intent, LogStats, Output, PeerMessage, Peers,
-    ReplicaId, StopStatus,
+    Driver, DriverLimits, DriverStats, Input, Intent, LogStats, PeerMessage, Peers, ReplicaId,
+    StatsVisitor, StopStatus,
 };
-use fairtail_rpc::{Inlet, Network};
-use fairtail_tier::{LogView, Tier};
-use foldhash::HashMap;
+use fairtail_replica::Host;
+use fairtail_rpc::Inlet;
+use fairtail_tier::LogView;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
 use crate::catalogue::Catalogue;
+use crate::driver_thread::{Caller, DriverThread, Mail, OpenReplica, ReplyResult, StartTask};
 use crate::inbox::Inbox;
 use crate::random::random_u64;
+use crate::workers::spawn;
+pub(crate) use crate::workers::{Notice, Workers};
 
-/// How many logs sync at once. File systems merge concurrent syncs into one journal commit.
-const SYNC_THREADS: usize = 8;
-const MAINTENANCE_THREADS: usize = 2;
 /// The bytes of unanswered requests that one driver holds. Further senders wait.
 const REQUEST_BUDGET: usize = 128 << 20;
 const MIN_REQUEST_BYTES: usize = 512;
-
-type Task = Box<dyn FnOnce() + Send>;
-
-/// What the node must act on. A log tells of each once, until it is opened or placed again.
-pub(crate) enum Notice {
-    Stopped { log: LogId, is_shortage: bool },
-    Settled { log: LogId, placement: u64 },
-}
 
 /// What any thread may see of a running replica.
 #[derive(Clone)]
@@ -48,57 +38,6 @@ pub struct Replica {
     pub view: Arc<LogView>,
     /// The node that it takes to lead.
     pub leader: watch::Receiver<Option<NodeId>>,
-}
-
-/// The node's one scheduler of disk work. Snapshots and eviction have their own threads, so
-/// that they never hold up a sync that a client waits for.
-#[derive(Clone)]
-pub(crate) struct Workers {
-    syncs: Arc<Inbox<Task>>,
-    maintenance: Arc<Inbox<Task>>,
-    sync_times: Arc<Mutex<Histogram>>,
-    runtime: tokio::runtime::Handle,
-    network: Arc<Network>,
-    notices: mpsc::UnboundedSender<Notice>,
-}
-
-impl Workers {
-    pub(crate) fn start(
-        runtime: tokio::runtime::Handle,
-        network: Arc<Network>,
-        notices: mpsc::UnboundedSender<Notice>,
-    ) -> Self {
-        let start = |name, threads| {
-            let inbox = Arc::new(Inbox::<Task>::default());
-            for _ in 0..threads {
-                let inbox = inbox.clone();
-                spawn(name, move || {
-                    loop {
-                        inbox.take_one()();
-                    }
-                });
-            }
-            inbox
-        };
-        Self {
-            syncs: start("sync", SYNC_THREADS),
-            maintenance: start("maintenance", MAINTENANCE_THREADS),
-            sync_times: Arc::default(),
-            runtime,
-            network,
-            notices,
-        }
-    }
-}
-
-/// A thread that the node cannot do without: if it panics, the process ends.
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
-    let guarded = move || {
-        if std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_err() {
-            std::process::abort();
-        }
-    };
-    std::thread::Builder::new().name(name.into()).spawn(guarded).expect("a thread can start");
 }
 
 /// Which pool of drivers has a log. Nodes name a pool to each other by its number.
@@ -126,10 +65,6 @@ pub(crate) struct PoolConfig {
     pub catalogue: Catalogue,
 }
 
-/// Carries out a machine's task. It runs on a driver's thread, and must not wait.
-type StartTask<M> = Arc<dyn Fn(LogId, <M as Machine>::Task) + Send + Sync>;
-type ReplyResult<M> = Result<Reply<<M as Machine>::Response>, Failure>;
-
 /// The drivers of one kind of log.
 pub(crate) struct Pool<M: Machine> {
     host: Arc<Host>,
@@ -141,28 +76,9 @@ pub(crate) struct Pool<M: Machine> {
 }
 
 struct Handle<M: Machine> {
-    inbox: Arc<Inbox<Message<M>>>,
+    inbox: Arc<Inbox<Mail<M>>>,
     budget: Arc<Semaphore>,
     last_request: AtomicU64,
-}
-
-/// What a driver's thread is sent.
-struct Message<M: Machine> {
-    input: Input<M>,
-    /// Set with a request.
-    caller: Option<(RequestId, Caller<M>)>,
-}
-
-impl<M: Machine> From<Input<M>> for Message<M> {
-    fn from(input: Input<M>) -> Self {
-        Self { input, caller: None }
-    }
-}
-
-/// Where a reply goes. Until then its request counts against the driver's budget.
-struct Caller<M: Machine> {
-    reply: oneshot::Sender<ReplyResult<M>>,
-    _permit: Option<OwnedSemaphorePermit>,
 }
 
 /// The response to a request that has been submitted. Dropping it does not cancel the request.
@@ -203,17 +119,16 @@ impl<M: Machine> Pool<M> {
             let catalogue = catalogue.clone();
             let find_queue = Box::new(move |name: &str| catalogue.find(LogKind::Queue, name));
             let inbox = Arc::new(Inbox::default());
-            let thread = DriverThread {
-                driver: Driver::new(random_u64(), find_queue),
-                callers: HashMap::default(),
-                kind,
-                clock: clock.clone(),
-                inbox: inbox.clone(),
-                tier: host.tier.clone(),
-                workers: workers.clone(),
-                start_task: start_task.clone(),
-            };
-            spawn(name, move || thread.run());
+            let driver = Driver::new(random_u64(), DriverLimits::default(), find_queue);
+            let thread = DriverThread::new(
+                kind as u8,
+                inbox.clone(),
+                host.tier.clone(),
+                workers.clone(),
+                start_task.clone(),
+            );
+            let clock = clock.clone();
+            spawn(name, move || thread.run(driver, &clock));
             let budget = Arc::new(Semaphore::new(REQUEST_BUDGET));
             Handle { inbox, budget, last_request: AtomicU64::new(0) }
         };
@@ -236,25 +151,25 @@ impl<M: Machine> Pool<M> {
     /// Recovers a log and hands it to its driver. This blocks. If it fails, requests to the
     /// log are refused with the cause, and the node gets a [`Notice`].
     pub(crate) fn open(&self, log: LogId, machine: M) -> Result<Replica, ReplicaError> {
-        let mut group = Group::open(self.host.clone(), log, machine, self.clock.now());
+        let inbox = &self.driver(log).inbox;
+        let (mut group, files) =
+            self.host.open(log, machine, self.clock.now()).map_err(|cause| {
+                let error = ReplicaError::Stopped(cause.to_string().into());
+                inbox.push(Input::Add(log, Err(error.clone())));
+                let _ =
+                    self.notices.send(Notice::Stopped { log, is_shortage: cause.is_shortage() });
+                error
+            })?;
         // The caller may rely on what the replay has published.
-        for effect in group.iter_mut().flat_map(Group::drain_effects) {
+        for effect in group.drain_effects() {
             if let Effect::Task(task) = effect {
                 (self.start_task)(log, task);
             }
         }
-        let is_shortage = group.as_ref().err().map(fairtail_storage::Error::is_shortage);
-        let group = group.map_err(|error| ReplicaError::Stopped(error.to_string().into()));
-        let replica = group.as_ref().map_err(ReplicaError::clone).map(|group| Replica {
-            id: group.replica(),
-            view: group.view().clone(),
-            leader: group.watch_leader(),
-        });
-        self.driver(log).inbox.push(Input::Add(log, group.map(Box::new)));
-        if let Some(is_shortage) = is_shortage {
-            let _ = self.notices.send(Notice::Stopped { log, is_shortage });
-        }
-        replica
+        let (sender, leader) = watch::channel(None);
+        let replica = Replica { id: group.replica(), view: group.view().clone(), leader };
+        inbox.push(Mail::Add(Box::new(group), OpenReplica { files, leader: sender }));
+        Ok(replica)
     }
 
     pub(crate) fn intend(&self, log: LogId, intent: Intent) {
@@ -278,8 +193,8 @@ impl<M: Machine> Pool<M> {
         let driver = self.driver(log);
         let id = RequestId(driver.last_request.fetch_add(1, Relaxed));
         let (sender, reply) = oneshot::channel();
-        let caller = Some((id, Caller { reply: sender, _permit: permit }));
-        driver.inbox.push(Message { input: Input::Request(log, id, request), caller });
+        let caller = Caller { reply: sender, _permit: permit };
+        driver.inbox.push(Mail::Request { log, id, request, caller });
         Ticket { id, reply }
     }
 
@@ -307,20 +222,19 @@ impl<M: Machine> Pool<M> {
     /// The result ends when the driver has let the log go and nothing is using its files.
     pub(crate) fn remove(&self, log: LogId) -> oneshot::Receiver<()> {
         let (on_removed, removed) = oneshot::channel();
-        self.driver(log).inbox.push(Input::Remove(log, on_removed));
+        self.driver(log).inbox.push(Mail::Remove(log, on_removed));
         removed
     }
 
-    /// Has each driver `look` at its logs. That holds up their requests, so it must be quick.
+    /// Has each driver `look` at its logs. That runs on its thread, so it must be quick.
     pub(crate) async fn stats<T: Send + 'static>(
         &self,
         look: impl Fn(LogStats<'_, M>) -> T + Clone + Send + 'static,
     ) -> DriverStats<T> {
         let parts = self.drivers.iter().map(|driver| {
             let (on_done, done) = oneshot::channel();
-            let look = look.clone();
-            let visit = move |driver: &mut Driver<M>| _ = on_done.send(driver.stats(look));
-            driver.inbox.push(Input::Visit(Box::new(visit)));
+            let collector = StatsCollector { look: look.clone(), logs: Vec::new(), on_done };
+            driver.inbox.push(Input::Stats(Box::new(collector)));
             done
         });
         let mut stats = DriverStats::default();
@@ -339,7 +253,7 @@ impl<M: Machine> Pool<M> {
     pub(crate) fn stop(&self) -> Vec<watch::Receiver<StopStatus>> {
         let stop = |driver: &Handle<M>| {
             let (report, status) = watch::channel(StopStatus::default());
-            driver.inbox.push(Input::Stop(report));
+            driver.inbox.push(Mail::Stop(report));
             status
         };
         self.drivers.iter().map(stop).collect()
@@ -361,84 +275,19 @@ impl<M: Machine> Inlet for Pool<M> {
     }
 }
 
-/// A driver, and what its thread needs to carry out its outputs and effects.
-struct DriverThread<M: Machine> {
-    driver: Driver<M>,
-    callers: HashMap<RequestId, Caller<M>>,
-    kind: PoolKind,
-    clock: Clock,
-    inbox: Arc<Inbox<Message<M>>>,
-    tier: Arc<Tier>,
-    workers: Workers,
-    start_task: StartTask<M>,
+/// Collects what `look` makes of each of one driver's logs.
+struct StatsCollector<T, F> {
+    look: F,
+    logs: Vec<T>,
+    on_done: oneshot::Sender<DriverStats<T>>,
 }
 
-impl<M: Machine> DriverThread<M> {
-    fn run(mut self) {
-        let mut messages = VecDeque::new();
-        loop {
-            let until = |at: u64| Duration::from_millis(at.saturating_sub(self.clock.now()));
-            self.inbox.take_all(&mut messages, self.driver.deadline().map(until));
-            let now = self.clock.now();
-            for Message { input, caller } in messages.drain(..) {
-                self.callers.extend(caller);
-                self.driver.handle(input, now);
-            }
-            self.advance(now);
-            self.carry_out_effects();
-        }
+impl<M, T: Send, F: Fn(LogStats<'_, M>) -> T + Send> StatsVisitor<M> for StatsCollector<T, F> {
+    fn visit(&mut self, log: LogStats<'_, M>) {
+        self.logs.push((self.look)(log));
     }
 
-    fn advance(&mut self, now: u64) {
-        let Self { driver, kind, inbox, tier, workers, .. } = self;
-        for output in driver.advance(now) {
-            match output {
-                Output::Run(log, job) => {
-                    let inbox = inbox.clone();
-                    let lane = if job.is_urgent() { &workers.syncs } else { &workers.maintenance };
-                    let times = job.is_urgent().then(|| workers.sync_times.clone());
-                    lane.push::<Task>(Box::new(move || {
-                        let began = Instant::now();
-                        let done = job.run();
-                        if let Some(times) = times {
-                            times.lock().record(began.elapsed());
-                        }
-                        inbox.push(Input::Done(log, done));
-                    }));
-                }
-                Output::Archive(round) => {
-                    let (inbox, tier) = (inbox.clone(), tier.clone());
-                    workers.runtime.spawn(async move {
-                        let (log, term) = (round.view.id(), round.term);
-                        inbox.push(Input::Done(
-                            log,
-                            Done::archived(term, tier.archive(*round).await),
-                        ));
-                    });
-                }
-                Output::Send(log, message) => workers.network.send(*kind as u8, log, message),
-                Output::Stopped { log, is_shortage } => {
-                    let _ = workers.notices.send(Notice::Stopped { log, is_shortage });
-                }
-                Output::Settled(log, placement) => {
-                    let _ = workers.notices.send(Notice::Settled { log, placement });
-                }
-            }
-        }
-    }
-
-    fn carry_out_effects(&mut self) {
-        for (log, effect) in self.driver.drain_effects() {
-            match effect {
-                Effect::Reply(id, reply) => {
-                    let caller = self.callers.remove(&id).expect("a request is answered once");
-                    let _ = caller.reply.send(reply);
-                }
-                Effect::Task(task) => (self.start_task)(log, task),
-                Effect::Drop(garbage) => {
-                    self.workers.maintenance.push::<Task>(Box::new(|| drop(garbage)));
-                }
-            }
-        }
+    fn finish(self: Box<Self>, led: u64, commits: Histogram) {
+        let _ = self.on_done.send(DriverStats { logs: self.logs, led, commits });
     }
 }

@@ -1,29 +1,35 @@
-//! Owns many groups, and moves forward those that have input or a deadline.
+//! Owns many groups, and gives a turn to each one that has input or a deadline.
+//!
+//! No turn blocks. Work that concerns every log is spread over turns, except in a clean stop,
+//! when no client is served.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use fairtail_histogram::Histogram;
 use fairtail_log::{LogId, Millis};
-use fairtail_machine::{Effect, RequestId};
-use fairtail_tier::Archive;
+use fairtail_machine::{Effect, Machine, ReplicaError, RequestId};
 use foldhash::HashMap;
-use tokio::sync::{oneshot, watch};
 
-use crate::group::Incoming;
+use crate::assignment::Intent;
+use crate::config::DriverLimits;
+use crate::context::{Context, MemoryUse};
+use crate::group::Group;
+use crate::job::{DiskError, JobResult};
 use crate::leader::FindQueue;
+use crate::message::PeerMessage;
+use crate::output::Output;
+use crate::peers::{PeerHistory, Peers};
 use crate::shutdown::Shutdown;
-use crate::{
-    Done, DriverStats, Error, Group, Intent, Job, LogStats, Machine, PeerMessage, Peers, StopStatus,
-};
+use crate::state::requests::Incoming;
+use crate::stats::StatsVisitor;
+use crate::sweep::Sweep;
 
 type LogEffect<M> = (LogId, Effect<<M as Machine>::Response, <M as Machine>::Task>);
-type Visit<M> = Box<dyn FnOnce(&mut Driver<M>) + Send>;
 
 pub enum Input<M: Machine> {
     /// Takes on a group, or the reason that it could not be opened.
-    Add(LogId, Result<Box<Group<M>>, Error>),
-    /// Its reply comes out of [`Driver::drain_effects`].
+    Add(LogId, Result<Box<Group<M>>, ReplicaError>),
+    /// The reply comes out of [`Driver::drain_effects`].
     Request(LogId, RequestId, M::Request),
     /// The caller of a request has gone. The request is still answered.
     Cancel(LogId, RequestId),
@@ -33,248 +39,383 @@ pub enum Input<M: Machine> {
     Intend(LogId, Box<Intent>),
     /// Every change must come, in order: a node that was gone for a moment may have restarted.
     Peers(Arc<Peers>),
-    Done(LogId, Done),
-    /// Lets a group go, and answers once nothing is using its files.
-    Remove(LogId, oneshot::Sender<()>),
-    /// Uploads and syncs every tail, and reports how that stands.
-    Stop(watch::Sender<StopStatus>),
+    /// The result of an [`Output::Run`] or an [`Output::Archive`].
+    Done(LogId, JobResult),
+    /// Lets a group go. [`Output::Removed`] follows.
+    Remove(LogId),
+    /// Uploads and syncs every log's tail. [`Output::StopStatus`] reports the progress.
+    Stop,
     /// Has a stop wait for no more uploads.
     AbandonUploads,
-    /// Runs on the driver's thread, between two other inputs.
-    Visit(Visit<M>),
-}
-
-/// Work for the driver's surroundings. `Run` and `Archive` come back as an [`Input::Done`].
-pub enum Output {
-    Send(LogId, PeerMessage),
-    Run(LogId, Box<Job>),
-    Archive(Box<Archive>),
-    /// The replica has stopped. If only for lack of space or descriptors, it can be opened and added again.
-    Stopped {
-        log: LogId,
-        is_shortage: bool,
-    },
-    /// The log's members are those of this version of its [`Intent`].
-    Settled(LogId, u64),
-}
-
-/// What a group may use while it is moved forward.
-pub(crate) struct Turn {
-    pub now: Millis,
-    pub rng: fastrand::Rng,
-    pub peers: Arc<Peers>,
-    pub outputs: Vec<Output>,
-    pub commits: Histogram,
-    pub find_queue: FindQueue,
-}
-
-struct Slot<M: Machine> {
-    group: Result<Box<Group<M>>, Error>,
-    /// A group that has just been closed, until its last effects are taken.
-    closed: Option<Box<Group<M>>>,
-    jobs: usize,
-    is_touched: bool,
-    timer: Option<Millis>,
-    on_removed: Vec<oneshot::Sender<()>>,
-    /// Told once no job is left.
-    last_word: Option<Output>,
+    Stats(Box<dyn StatsVisitor<M>>),
 }
 
 pub struct Driver<M: Machine> {
-    slots: HashMap<LogId, Slot<M>>,
-    touched: Vec<LogId>,
+    groups: HashMap<LogId, ScheduledGroup<M>>,
+    /// The keys of `groups`, in order.
+    logs: BTreeSet<LogId>,
+    /// The logs that get a turn in the next [`Self::advance`].
+    runnable: Vec<LogId>,
     timers: BTreeSet<(Millis, LogId)>,
-    turn: Turn,
+    context: Context,
     effects: Vec<LogEffect<M>>,
+    peer_history: PeerHistory,
+    /// Wakes every log after a change of peers.
+    peer_sweep: Option<Sweep>,
+    /// The version of the peers at the start of the latest such sweep.
+    swept_peers: u64,
+    stats_scans: VecDeque<StatsScan<M>>,
     shutdown: Option<Shutdown>,
 }
 
-impl<M: Machine> Slot<M> {
-    /// Any error from the disk stops the log: after a failed sync, the page cache may show
-    /// what the disk does not hold.
-    fn run(
+/// A group, and what its driver tracks for it.
+struct ScheduledGroup<M: Machine> {
+    /// Once the group is gone, what requests are refused with.
+    group: Result<Box<Group<M>>, ReplicaError>,
+    /// A group that has just been closed, until its last effects are taken.
+    closed: Option<Box<Group<M>>>,
+    running_jobs: usize,
+    is_runnable: bool,
+    timer: Option<Millis>,
+    /// The version of the peers that the group has acted on.
+    seen_peers: u64,
+    /// Its part of [`Context::memory`].
+    memory: MemoryUse,
+    /// A failure that is reported once no job is running.
+    unreported_failure: Option<DiskError>,
+    is_removed: bool,
+}
+
+struct StatsScan<M> {
+    visitor: Box<dyn StatsVisitor<M>>,
+    sweep: Sweep,
+    led: u64,
+}
+
+impl<M: Machine> ScheduledGroup<M> {
+    /// Calls the group, if it is running, and stops it if the call fails.
+    fn call(
         &mut self,
-        turn: &mut Turn,
-        action: impl FnOnce(&mut Group<M>, &mut Turn) -> Result<(), fairtail_storage::Error>,
+        context: &mut Context,
+        action: impl FnOnce(&mut Group<M>, &mut Context) -> Result<(), DiskError>,
     ) {
-        if let Ok(group) = &mut self.group
-            && let Err(error) = action(group, turn)
-        {
+        let Ok(group) = &mut self.group else { return };
+        let outcome = action(group, context);
+        self.running_jobs += std::mem::take(&mut context.jobs_started);
+        if let Err(error) = outcome {
             tracing::error!(log = %group.id(), %error, "the log has stopped");
-            let (log, is_shortage) = (group.id(), error.is_shortage());
-            self.last_word = Some(Output::Stopped { log, is_shortage });
-            let cause = Arc::<str>::from(error.to_string());
-            group.close(&Error::Failed(cause.clone()), turn);
-            self.closed = std::mem::replace(&mut self.group, Err(Error::Stopped(cause))).ok();
+            let message = error.message.clone();
+            self.close(
+                &ReplicaError::Failed(message.clone()),
+                ReplicaError::Stopped(message),
+                context,
+            );
+            self.unreported_failure = Some(error);
         }
+    }
+
+    /// Fails the requests that are under way with `cause`, and later ones with `refusal`.
+    fn close(&mut self, cause: &ReplicaError, refusal: ReplicaError, context: &mut Context) {
+        if let Ok(mut group) = std::mem::replace(&mut self.group, Err(refusal)) {
+            group.close(cause, context);
+            self.closed = Some(group);
+        }
+    }
+
+    fn take_effects(&mut self, log: LogId, effects: &mut Vec<LogEffect<M>>, context: &mut Context) {
+        if let Some(group) = self.group.as_mut().ok().or(self.closed.as_mut()) {
+            effects.extend(group.drain_effects().map(|effect| (log, effect)));
+        }
+        context.outputs.extend(self.closed.take().map(|group| Output::Drop(group)));
+    }
+
+    fn upload_progress(&self) -> u64 {
+        self.group.as_ref().map_or(0, |group| group.upload_progress())
     }
 }
 
 impl<M: Machine> Driver<M> {
-    pub fn new(seed: u64, find_queue: FindQueue) -> Self {
-        let turn = Turn {
-            now: 0,
-            rng: fastrand::Rng::with_seed(seed),
-            peers: Arc::default(),
-            outputs: Vec::new(),
-            commits: Histogram::default(),
-            find_queue,
-        };
+    pub fn new(seed: u64, limits: DriverLimits, find_queue: FindQueue) -> Self {
         Self {
-            slots: HashMap::default(),
-            touched: Vec::new(),
+            groups: HashMap::default(),
+            logs: BTreeSet::new(),
+            runnable: Vec::new(),
             timers: BTreeSet::new(),
-            turn,
+            context: Context::new(seed, limits, find_queue),
             effects: Vec::new(),
+            peer_history: PeerHistory::default(),
+            peer_sweep: None,
+            swept_peers: 0,
+            stats_scans: VecDeque::new(),
             shutdown: None,
         }
     }
 
     pub fn group(&self, log: LogId) -> Option<&Group<M>> {
-        self.slots.get(&log)?.group.as_deref().ok()
+        self.groups.get(&log)?.group.as_deref().ok()
+    }
+
+    /// The bytes of records that wait for the disk, in all logs.
+    pub fn unwritten_bytes(&self) -> u64 {
+        self.context.memory.unwritten
     }
 
     /// Takes one input. What follows from it is done by [`Self::advance`], for many at once.
     pub fn handle(&mut self, input: Input<M>, now: Millis) {
-        self.turn.now = now;
+        self.context.now = now;
         match input {
-            Input::Add(log, group) => {
-                let slot = Slot {
-                    group,
-                    closed: None,
-                    jobs: 0,
-                    is_touched: false,
-                    timer: None,
-                    on_removed: Vec::new(),
-                    last_word: None,
-                };
-                if let Some(Slot { closed: Some(mut old), .. }) = self.slots.insert(log, slot) {
-                    self.effects.extend(old.drain_effects().map(|effect| (log, effect)));
-                }
-                self.touch(log);
-                if self.shutdown.is_some() {
-                    self.begin_last_upload(log);
-                }
-            }
-            Input::Request(log, id, request) => {
-                let cause = match self.touch(log) {
-                    Some((Slot { group: Ok(group), .. }, turn)) => {
-                        return group.request(Incoming::Request(id, request), turn);
-                    }
-                    Some((Slot { group: Err(cause), .. }, _)) => cause.clone(),
-                    None => Error::NotLeader { leader: None },
-                };
-                self.effects.push((log, Effect::Reply(id, Err(cause.into()))));
-            }
+            Input::Add(log, group) => self.add(log, group),
+            Input::Request(log, id, request) => self.request(log, id, request),
             Input::Cancel(log, id) => {
-                if let Some((Slot { group: Ok(group), .. }, _)) = self.touch(log) {
+                if let Some((group, _)) = self.wake_group(log) {
                     group.cancel(id, now);
                 }
             }
             Input::Event(log, event) => {
-                if let Some((Slot { group: Ok(group), .. }, turn)) = self.touch(log) {
-                    group.request(Incoming::Event(event), turn);
+                if let Some((group, context)) = self.wake_group(log) {
+                    group.request(Incoming::Event(event), context);
                 }
             }
-            Input::Peer(log, message) => match self.touch(log) {
-                Some((slot @ Slot { group: Ok(_), .. }, turn)) => {
-                    slot.run(turn, |group, turn| group.step(message, turn))
+            Input::Peer(log, message) => match self.wake(log) {
+                Some((scheduled, context)) if scheduled.group.is_ok() => {
+                    scheduled.call(context, |group, context| group.step(message, context));
                 }
-                _ => self.turn.outputs.extend(message.bounce().map(|m| Output::Send(log, m))),
+                _ => {
+                    let answer = message.bounce().map(|absent| Output::Send(log, absent));
+                    self.context.outputs.extend(answer);
+                }
             },
             Input::Intend(log, intent) => {
-                if let Some((Slot { group: Ok(group), .. }, _)) = self.touch(log) {
-                    group.intend(*intent);
+                if let Some((group, _)) = self.wake_group(log) {
+                    group.assign(*intent);
                 }
             }
             Input::Peers(peers) => {
-                let before = std::mem::replace(&mut self.turn.peers, peers);
-                for log in self.slots.keys().copied().collect::<BTreeSet<_>>() {
-                    if let Some((Slot { group: Ok(group), .. }, turn)) = self.touch(log) {
-                        group.peers_changed(&before, turn);
-                    }
+                self.peer_history.record(&self.context.peers, &peers);
+                self.context.peers = peers;
+            }
+            Input::Done(log, result) => {
+                let Some((scheduled, context)) = self.wake(log) else { return };
+                scheduled.running_jobs -= 1;
+                if scheduled.group.is_ok() {
+                    scheduled.call(context, |group, context| group.complete(result?, context));
+                } else {
+                    context.drop_later(result);
                 }
             }
-            Input::Done(log, done) => {
-                if let Some(shutdown) = &mut self.shutdown {
-                    shutdown.note_job_done(log);
+            Input::Remove(log) => match self.wake(log) {
+                Some((scheduled, context)) => {
+                    let refusal = ReplicaError::NotLeader { leader: None };
+                    scheduled.close(&ReplicaError::Interrupted, refusal, context);
+                    scheduled.is_removed = true;
                 }
-                if let Some((slot, turn)) = self.touch(log) {
-                    slot.jobs -= 1;
-                    slot.run(turn, |group, turn| group.finish((*done.0)?, turn));
-                }
-            }
-            Input::Remove(log, on_removed) => {
-                if let Some((slot, turn)) = self.touch(log) {
-                    if let Ok(group) = &mut slot.group {
-                        group.close(&Error::Interrupted, turn);
-                    }
-                    let removed = Err(Error::NotLeader { leader: None });
-                    if let Ok(group) = std::mem::replace(&mut slot.group, removed) {
-                        slot.closed = Some(group);
-                    }
-                    slot.on_removed.push(on_removed);
-                }
-            }
-            Input::Stop(report) => {
-                let logs: BTreeSet<LogId> = self.slots.keys().copied().collect();
-                for &log in &logs {
-                    if let Some((Slot { group: Ok(group), .. }, _)) = self.touch(log) {
+                None => self.context.outputs.push(Output::Removed(log)),
+            },
+            Input::Stop => {
+                for log in self.logs.clone() {
+                    if let Some((group, _)) = self.wake_group(log) {
                         group.begin_stop(now);
                     }
                 }
-                self.shutdown = Some(Shutdown::new(logs, report));
+                self.shutdown = Some(Shutdown::new(self.logs.clone()));
             }
             Input::AbandonUploads => self.close_all(),
-            Input::Visit(visit) => visit(self),
-        }
-    }
-
-    /// The logs come in no order.
-    pub fn stats<T>(&mut self, look: impl Fn(LogStats<'_, M>) -> T) -> DriverStats<T> {
-        let mut stats =
-            DriverStats { commits: self.turn.commits.clone(), ..DriverStats::default() };
-        for group in self.slots.values_mut().filter_map(|slot| slot.group.as_mut().ok()) {
-            stats.led += u64::from(group.is_serving());
-            stats.logs.extend(group.log_stats(&self.turn).map(&look));
-        }
-        stats
-    }
-
-    fn touch(&mut self, log: LogId) -> Option<(&mut Slot<M>, &mut Turn)> {
-        let slot = self.slots.get_mut(&log)?;
-        if !std::mem::replace(&mut slot.is_touched, true) {
-            self.touched.push(log);
-        }
-        Some((slot, &mut self.turn))
-    }
-
-    /// Writes, applies and answers all that it can, and returns the work that is left to others.
-    pub fn advance(&mut self, now: Millis) -> impl Iterator<Item = Output> {
-        self.turn.now = now;
-        while let Some(&(at, log)) = self.timers.first()
-            && at <= now
-        {
-            self.timers.pop_first();
-            if let Some((slot, _)) = self.touch(log) {
-                slot.timer = None;
+            Input::Stats(visitor) => {
+                self.stats_scans.push_back(StatsScan { visitor, sweep: Sweep::default(), led: 0 });
             }
+        }
+    }
+
+    fn request(&mut self, log: LogId, id: RequestId, request: M::Request) {
+        let refusal = match self.wake(log) {
+            Some((scheduled, context)) => match &mut scheduled.group {
+                Ok(group) => return group.request(Incoming::Request(id, request), context),
+                Err(refusal) => refusal.clone(),
+            },
+            None => ReplicaError::NotLeader { leader: None },
+        };
+        self.effects.push((log, Effect::Reply(id, Err(refusal.into()))));
+    }
+
+    fn add(&mut self, log: LogId, group: Result<Box<Group<M>>, ReplicaError>) {
+        let scheduled = ScheduledGroup {
+            group,
+            closed: None,
+            running_jobs: 0,
+            is_runnable: false,
+            timer: None,
+            seen_peers: self.peer_history.version(),
+            memory: MemoryUse::default(),
+            unreported_failure: None,
+            is_removed: false,
+        };
+        self.forget(log);
+        self.groups.insert(log, scheduled);
+        self.logs.insert(log);
+        self.wake(log);
+        if self.shutdown.is_some() {
+            self.begin_last_upload(log);
+        }
+    }
+
+    fn forget(&mut self, log: LogId) {
+        let Some(mut scheduled) = self.groups.remove(&log) else { return };
+        scheduled.take_effects(log, &mut self.effects, &mut self.context);
+        self.logs.remove(&log);
+        if let Some(armed) = scheduled.timer {
+            self.timers.remove(&(armed, log));
+        }
+        self.context.memory.replace_part(scheduled.memory, MemoryUse::default());
+        self.context.elections.release(log);
+        self.context.elections.stop_waiting(log);
+    }
+
+    /// Schedules a turn for a log. Its group first learns of any change of peers, so that it sees
+    /// inputs in their order even if the sweep has not reached it.
+    fn wake(&mut self, log: LogId) -> Option<(&mut ScheduledGroup<M>, &mut Context)> {
+        let scheduled = self.groups.get_mut(&log)?;
+        if !std::mem::replace(&mut scheduled.is_runnable, true) {
+            self.runnable.push(log);
+        }
+        let version = self.peer_history.version();
+        let seen = std::mem::replace(&mut scheduled.seen_peers, version);
+        if seen != version
+            && let Ok(group) = &mut scheduled.group
+        {
+            group.peers_changed(&self.peer_history.since(seen), &self.context);
+        }
+        Some((scheduled, &mut self.context))
+    }
+
+    fn wake_group(&mut self, log: LogId) -> Option<(&mut Group<M>, &mut Context)> {
+        let (scheduled, context) = self.wake(log)?;
+        Some((scheduled.group.as_deref_mut().ok()?, context))
+    }
+
+    /// Runs one turn, and returns the work that is left to the node.
+    pub fn advance(&mut self, now: Millis) -> impl Iterator<Item = Output> {
+        self.context.now = now;
+        self.fire_timers();
+        self.sweep_peers();
+        while let Some(log) = self.context.elections.grant_next() {
+            self.wake(log);
         }
         loop {
-            for n in 0..self.touched.len() {
-                self.advance_log(self.touched[n]);
+            for n in 0..self.runnable.len() {
+                self.advance_log(self.runnable[n]);
             }
-            self.touched.clear();
+            self.runnable.clear();
             self.advance_shutdown();
-            if self.touched.is_empty() {
-                return self.turn.outputs.drain(..);
+            if self.runnable.is_empty() {
+                break;
             }
         }
+        self.scan_stats();
+        self.context.outputs.drain(..)
     }
 
     /// The machines' replies and tasks, since the last call.
     pub fn drain_effects(&mut self) -> impl Iterator<Item = LogEffect<M>> {
         self.effects.drain(..)
+    }
+
+    /// When to call [`Self::advance`] if no input comes. Idle logs set no deadline.
+    pub fn deadline(&self) -> Option<Millis> {
+        let has_work_left = self.peer_sweep.is_some()
+            || self.swept_peers != self.peer_history.version()
+            || !self.stats_scans.is_empty()
+            || self.context.elections.can_grant();
+        if has_work_left { Some(0) } else { self.timers.first().map(|&(at, _)| at) }
+    }
+
+    fn fire_timers(&mut self) {
+        for _ in 0..self.context.limits.logs_per_turn {
+            let due = self.timers.first().filter(|&&(at, _)| at <= self.context.now);
+            let Some(&(_, log)) = due else { return };
+            self.timers.pop_first();
+            if let Some((scheduled, _)) = self.wake(log) {
+                scheduled.timer = None;
+            }
+        }
+    }
+
+    /// A sweep runs to its end before the next starts, so that a flapping peer starves no log.
+    fn sweep_peers(&mut self) {
+        let version = self.peer_history.version();
+        if self.peer_sweep.is_none() && self.swept_peers != version {
+            self.peer_sweep = Some(Sweep::default());
+            self.swept_peers = version;
+        }
+        let Some(sweep) = &mut self.peer_sweep else { return };
+        let count = self.context.limits.logs_per_turn;
+        let logs = sweep.next_logs(&self.logs, count);
+        if logs.len() < count {
+            self.peer_sweep = None;
+        }
+        for log in logs {
+            self.wake(log);
+        }
+    }
+
+    fn scan_stats(&mut self) {
+        let Some(mut scan) = self.stats_scans.pop_front() else { return };
+        let count = self.context.limits.logs_per_turn;
+        let logs = scan.sweep.next_logs(&self.logs, count);
+        for log in &logs {
+            let Some(ScheduledGroup { group: Ok(group), .. }) = self.groups.get_mut(log) else {
+                continue;
+            };
+            scan.led += u64::from(group.is_serving());
+            if let Some(stats) = group.log_stats(&self.context) {
+                scan.visitor.visit(stats);
+            }
+        }
+        if logs.len() < count {
+            scan.visitor.finish(scan.led, self.context.commits.clone());
+        } else {
+            self.stats_scans.push_front(scan);
+        }
+    }
+
+    fn advance_log(&mut self, log: LogId) {
+        let Some(scheduled) = self.groups.get_mut(&log) else { return };
+        let context = &mut self.context;
+        scheduled.is_runnable = false;
+        match self.shutdown.as_mut().filter(|shutdown| !shutdown.is_queued(log)) {
+            None => scheduled.call(context, Group::advance),
+            Some(shutdown) => advance_stopping_log(log, scheduled, shutdown, context),
+        }
+        scheduled.take_effects(log, &mut self.effects, context);
+
+        let group = scheduled.group.as_deref().ok();
+        if !group.is_some_and(Group::holds_election_permit) {
+            context.elections.release(log);
+        }
+        let memory = group.map(Group::memory_use).unwrap_or_default();
+        context.memory.replace_part(std::mem::replace(&mut scheduled.memory, memory), memory);
+
+        // A timer that fires early only costs a turn, so it is only ever moved to an earlier time.
+        // One that is overdue is set to now, which puts it behind the others that are.
+        let deadline = group.and_then(Group::deadline).map(|at| at.max(context.now));
+        if let Some(at) = deadline.filter(|&at| scheduled.timer.is_none_or(|armed| at < armed)) {
+            if let Some(armed) = scheduled.timer.replace(at) {
+                self.timers.remove(&(armed, log));
+            }
+            self.timers.insert((at, log));
+        }
+
+        if scheduled.running_jobs > 0 {
+            return;
+        }
+        if scheduled.is_removed {
+            context.outputs.push(Output::Removed(log));
+            self.forget(log);
+            if let Some(shutdown) = &mut self.shutdown {
+                shutdown.forget(log);
+            }
+        } else if let Some(DiskError { is_shortage, .. }) = scheduled.unreported_failure.take() {
+            context.outputs.push(Output::Stopped { log, is_shortage });
+        }
     }
 
     fn advance_shutdown(&mut self) {
@@ -284,14 +425,14 @@ impl<M: Machine> Driver<M> {
         if self.shutdown.as_ref().is_some_and(Shutdown::is_drained) {
             self.close_all();
         }
-        if let Some(shutdown) = &mut self.shutdown {
-            shutdown.publish();
+        if let Some(status) = self.shutdown.as_mut().and_then(Shutdown::changed_status) {
+            self.context.outputs.push(Output::StopStatus(Box::new(status)));
         }
     }
 
     fn begin_last_upload(&mut self, log: LogId) {
-        if let Some((Slot { group: Ok(group), .. }, turn)) = self.touch(log) {
-            group.begin_last_upload(turn.now);
+        if let Some((group, context)) = self.wake_group(log) {
+            group.begin_last_upload(context.now);
         }
     }
 
@@ -299,81 +440,40 @@ impl<M: Machine> Driver<M> {
         let Some(mut shutdown) = self.shutdown.take_if(|shutdown| !shutdown.has_closed) else {
             return;
         };
-        let logs: BTreeSet<LogId> = self.slots.keys().copied().collect();
-        for &log in &logs {
-            let (slot, turn) = self.touch(log).expect("it has a slot");
-            match slot.group.as_mut().map(|group| group.close_for_stop(turn)) {
+        for log in self.logs.clone() {
+            let (scheduled, context) = self.wake(log).expect("every listed log has an entry");
+            match scheduled.group.as_mut().map(|group| group.close_for_stop(context)) {
                 Ok(true) => shutdown.status.unstored.push(log),
-                Err(Error::Stopped(_)) => shutdown.status.failed.push(log),
+                Err(ReplicaError::Stopped(_)) => shutdown.status.failed.push(log),
                 _ => {}
             }
         }
-        shutdown.close(logs);
+        shutdown.close(self.logs.clone());
         self.shutdown = Some(shutdown);
     }
+}
 
-    fn advance_log(&mut self, log: LogId) {
-        let Some(slot) = self.slots.get_mut(&log) else { return };
-        let turn = &mut self.turn;
-        slot.is_touched = false;
-        let before = turn.outputs.len();
-        let shutdown = self.shutdown.as_mut().filter(|shutdown| !shutdown.is_queued(log));
-        let progress = |slot: &Slot<M>| slot.group.as_ref().map_or(0, |g| g.upload_progress());
-        let progress_before =
-            shutdown.as_ref().filter(|shutdown| shutdown.is_active(log)).map(|_| progress(slot));
-        slot.run(turn, Group::advance);
-        let jobs_started = |turn: &Turn| {
-            turn.outputs[before..]
-                .iter()
-                .filter(|o| matches!(o, Output::Run(..) | Output::Archive(_)))
-                .count()
-        };
-        if let Some(shutdown) = shutdown {
-            shutdown.status.progress +=
-                u64::from(progress_before.is_some_and(|before| before < progress(slot)));
-            let has_jobs = slot.jobs + jobs_started(turn) > 0;
-            let is_finished = match &mut slot.group {
-                Ok(group) if shutdown.has_closed => group.sync_for_stop(turn),
-                Ok(group) => group.is_ready_to_close(has_jobs, turn),
-                Err(_) => true,
-            };
-            shutdown.set_finished(log, is_finished);
-        }
-        slot.jobs += jobs_started(turn);
-        if let Some(group) = slot.group.as_mut().ok().or(slot.closed.as_mut()) {
-            self.effects.extend(group.drain_effects().map(|effect| (log, effect)));
-        }
-        self.effects.extend(slot.closed.take().map(|group| (log, Effect::Drop(group))));
-
-        // A timer that fires early only costs a turn, so it is moved only to be earlier.
-        let deadline = slot.group.as_ref().ok().and_then(|group| group.deadline());
-        if let Some(at) = deadline.filter(|&at| slot.timer.is_none_or(|armed| at < armed)) {
-            if let Some(armed) = slot.timer.replace(at) {
-                self.timers.remove(&(armed, log));
-            }
-            self.timers.insert((at, log));
-        }
-        if slot.jobs > 0 {
-            return;
-        }
-        if !slot.on_removed.is_empty() {
-            if let Some(armed) = slot.timer {
-                self.timers.remove(&(armed, log));
-            }
-            for on_removed in std::mem::take(&mut slot.on_removed) {
-                let _ = on_removed.send(());
-            }
-            self.slots.remove(&log);
-            if let Some(shutdown) = &mut self.shutdown {
-                shutdown.forget(log);
-            }
+/// Gives a log its turn, and tells the shutdown how far the log has come.
+fn advance_stopping_log<M: Machine>(
+    log: LogId,
+    scheduled: &mut ScheduledGroup<M>,
+    shutdown: &mut Shutdown,
+    context: &mut Context,
+) {
+    let progress_before = scheduled.upload_progress();
+    scheduled.call(context, Group::advance);
+    if shutdown.is_active(log) && progress_before < scheduled.upload_progress() {
+        shutdown.status.progress += 1;
+    }
+    let has_jobs = scheduled.running_jobs > 0;
+    let mut is_finished = true;
+    scheduled.call(context, |group, context| {
+        is_finished = if shutdown.has_closed {
+            group.sync_for_stop(context)
         } else {
-            turn.outputs.extend(slot.last_word.take());
-        }
-    }
-
-    /// When to call [`Self::advance`] if no input comes. Idle logs set no deadline.
-    pub fn deadline(&self) -> Option<Millis> {
-        self.timers.first().map(|&(at, _)| at)
-    }
+            group.is_ready_to_close(has_jobs, context)
+        };
+        Ok(())
+    });
+    shutdown.set_finished(log, is_finished);
 }

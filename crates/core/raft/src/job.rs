@@ -1,150 +1,167 @@
-//! Disk work that may block, which a driver hands to another thread.
+//! The disk work that a group asks for, and what comes back. These are plain values: the node
+//! carries them out on other threads.
 
 use std::any::Any;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fairtail_log::{Damage, Position};
-use fairtail_storage::{Error, Flush, LogDir};
-use fairtail_tier::{
-    Archived, Checkpoint, LocalMetadata, LogView, Manifest, Members, Saved, Snapshot, Tier,
-};
+use fairtail_log::envelope::Stored;
+use fairtail_log::{Damage, Position, Record};
+use fairtail_machine::Capture;
+use fairtail_tier::{Archived, LocalMetadata, Manifest, Members, Saved};
 
-use crate::vote::Vote;
-use crate::{Capture, EncodedState};
+use crate::proto::Vote;
 
-/// A machine's state, with its type erased so that jobs are alike for all machines.
-pub(crate) type AnyState = Box<dyn Any + Send>;
-
-pub struct Job {
-    pub(crate) dir: LogDir,
-    pub(crate) work: Work,
+impl Stored for Vote {
+    const MAGIC: [u8; 4] = *b"FTVO";
 }
 
-pub(crate) enum Work {
-    /// Makes records and the vote durable. Clients wait for this one.
+/// A machine's state with its type erased, so that all machines have the same jobs.
+pub type AnyState = Box<dyn Any + Send>;
+
+pub enum Job {
+    Append(Append),
+    /// Reads about `bytes` of applied records for a follower. `term` is echoed.
+    FetchRecords {
+        first: u64,
+        bytes: u64,
+        term: u64,
+    },
+    /// Loads the snapshot for a follower. It is sent with the current members, because a replica
+    /// ignores a snapshot that does not name it.
+    FetchSnapshot(Box<Members>),
+    SaveSnapshot(Box<SaveSnapshot>),
+    InstallSnapshot(Box<InstallSnapshot>),
+    /// Makes the records up to this index durable, although no client waits for that.
     Sync {
-        flush: Option<Flush>,
-        vote: Option<Vote>,
+        through: u64,
     },
-    /// Writes a snapshot, once all that it rests on is durable. With no new capture, it gives
-    /// the last one a newer manifest.
-    Save {
-        flush: Option<Flush>,
-        checkpoint: Option<(Position, Capture)>,
-        manifest: Arc<Manifest>,
-        members: Members,
-        local_metadata: LocalMetadata,
-    },
-    /// Makes records durable that no client waits for.
-    Flush(Option<Flush>),
-    /// Replaces the log by a snapshot from the leader.
-    Install {
-        vote: Vote,
-        snapshot: Box<Snapshot>,
-        decode: fn(Bytes) -> Result<AnyState, Damage>,
-        tier: Arc<Tier>,
-        view: Arc<LogView>,
-    },
-    Tidy {
-        tier: Arc<Tier>,
-        view: Arc<LogView>,
-        saved: Saved,
-    },
-    /// Drops a value that may take long to free.
-    Discard(Box<dyn Send>),
+    /// Removes or compacts the segments that this durable snapshot does not need.
+    FreeSegments(Box<Saved>),
+    /// The log is idle, and gives up its file descriptors until the next append.
+    CloseFiles,
 }
 
-/// The outcome of a [`Job`], or of a round of archiving.
-pub struct Done(pub(crate) Box<Result<Finished, Error>>);
+/// All that Raft needs stored, in the order of the fields.
+///
+/// One log's batches must reach its file in the order in which they were put out. Their fsyncs
+/// may overlap, and may be shared with other logs.
+pub struct Append {
+    /// Echoed by [`Completion::Appended`].
+    pub id: u64,
+    pub batch: RecordBatch,
+    /// Whether to make the log durable through this batch, with all earlier ones.
+    pub sync: bool,
+    /// Saved durably, in both durability modes.
+    pub vote: Option<Vote>,
+}
 
-pub(crate) enum Finished {
-    Synced(Option<Flush>),
-    /// The end of any maintenance job.
-    Saved {
-        flush: Option<Flush>,
-        saved: Option<(Saved, u64)>,
+#[derive(Default)]
+pub struct RecordBatch {
+    /// The records after this index, if there are any, are dropped first.
+    pub truncate_after: Option<u64>,
+    pub records: Vec<Record>,
+    /// Noted in the records, so that recovery knows how far it may apply.
+    pub committed: u64,
+}
+
+pub struct SaveSnapshot {
+    /// The records up to this index are made durable first.
+    pub sync_through: u64,
+    /// The state at a seal. With none, the last snapshot only gets the newer manifest and members.
+    pub capture: Option<(Position, Capture)>,
+    pub manifest: Arc<Manifest>,
+    pub members: Members,
+    pub local_metadata: LocalMetadata,
+}
+
+/// Replaces the whole log by a snapshot from the leader.
+pub struct InstallSnapshot {
+    /// The snapshot in its envelope.
+    pub snapshot: Bytes,
+    pub vote: Vote,
+    pub local_metadata: LocalMetadata,
+    pub decode: fn(Bytes) -> Result<AnyState, Damage>,
+}
+
+pub type JobResult = Result<Completion, DiskError>;
+
+pub enum Completion {
+    Appended {
+        id: u64,
     },
-    Installed {
-        state: AnyState,
+    /// A failure counts only if the leader still needs those records: a snapshot or a truncation
+    /// may have removed them during the read.
+    RecordsFetched {
+        first: u64,
+        term: u64,
+        records: Result<Vec<Record>, DiskError>,
+    },
+    /// `snapshot` is in its envelope.
+    SnapshotFetched {
+        snapshot: Bytes,
+        end: Position,
+        members: Box<Members>,
+    },
+    SnapshotSaved {
+        synced: u64,
+        saved: Box<Saved>,
         state_bytes: u64,
-        saved: Saved,
-        members: Members,
     },
-    Discarded,
+    SnapshotInstalled {
+        state: AnyState,
+        snapshot: Box<LoadedSnapshot>,
+    },
+    Synced {
+        through: u64,
+    },
+    SegmentsFreed,
+    FilesClosed,
+    /// A round of archiving that began in `term` has ended.
     Archived {
         term: u64,
-        outcome: Archived,
+        outcome: Box<Archived>,
     },
 }
 
-impl Done {
-    pub fn archived(term: u64, outcome: Archived) -> Self {
-        Self(Box::new(Ok(Finished::Archived { term, outcome })))
-    }
+/// What a group keeps of a snapshot whose state its machine has taken.
+pub struct LoadedSnapshot {
+    pub saved: Saved,
+    pub members: Members,
+    pub state_bytes: u64,
+}
+
+/// Any such error stops the replica: after a failed fsync, the page cache may show what the disk
+/// does not hold.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct DiskError {
+    pub message: Arc<str>,
+    /// Space or descriptors ran out, so the replica can be opened again when there are some.
+    pub is_shortage: bool,
+}
+
+/// Jobs of one priority should never wait for those of a lower one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    /// Clients wait for it.
+    Append,
+    /// A follower waits for it, or it is quick.
+    Fetch,
+    Maintenance,
 }
 
 impl Job {
-    pub fn is_urgent(&self) -> bool {
-        matches!(self.work, Work::Sync { .. })
-    }
-
-    pub fn run(self) -> Done {
-        Done(Box::new(self.work.run(&self.dir)))
-    }
-}
-
-impl Work {
-    fn run(self, dir: &LogDir) -> Result<Finished, Error> {
+    pub fn priority(&self) -> Priority {
         match self {
-            Self::Sync { flush, vote } => {
-                flush.as_ref().map_or(Ok(()), Flush::run)?;
-                vote.map_or(Ok(()), |vote| vote.save(dir))?;
-                Ok(Finished::Synced(flush))
-            }
-            Self::Save { flush, checkpoint, manifest, members, local_metadata } => {
-                flush.as_ref().map_or(Ok(()), Flush::run)?;
-                let checkpoint = match checkpoint {
-                    Some((end, capture)) => {
-                        let EncodedState { bytes, needed } = capture.encode();
-                        Checkpoint::new(end, bytes, needed)
-                    }
-                    None => Snapshot::load(dir)?.checkpoint,
-                };
-                let state_bytes = checkpoint.state.len() as u64;
-                let snapshot = Snapshot {
-                    checkpoint,
-                    manifest: Manifest::clone(&manifest),
-                    members,
-                    local_metadata,
-                };
-                snapshot.save(dir)?;
-                Ok(Finished::Saved { flush, saved: Some((snapshot.summary(dir)?, state_bytes)) })
-            }
-            Self::Flush(flush) => {
-                flush.as_ref().map_or(Ok(()), Flush::run)?;
-                Ok(Finished::Saved { flush, saved: None })
-            }
-            Self::Install { vote, snapshot, decode, tier, view } => {
-                let state_bytes = snapshot.checkpoint.state.len() as u64;
-                let state = decode(snapshot.checkpoint.state.clone())
-                    .map_err(|damage| Error::damaged(dir.path(), 0, damage))?;
-                vote.save(dir)?;
-                snapshot.save(dir)?;
-                tier.forget(&view);
-                view.reset(snapshot.checkpoint.end, snapshot.manifest.clone());
-                snapshot.remove_stale_segments(dir)?;
-                let saved = snapshot.summary(dir)?;
-                Ok(Finished::Installed { state, state_bytes, saved, members: snapshot.members })
-            }
-            Self::Discard(value) => {
-                drop(value);
-                Ok(Finished::Discarded)
-            }
-            Self::Tidy { tier, view, saved } => {
-                tier.tidy(&view, &saved);
-                Ok(Finished::Saved { flush: None, saved: None })
-            }
+            Self::Append(_) => Priority::Append,
+            Self::FetchRecords { .. } | Self::CloseFiles => Priority::Fetch,
+            _ => Priority::Maintenance,
         }
+    }
+
+    /// Whether it includes an fsync that clients wait for.
+    pub fn is_commit_sync(&self) -> bool {
+        matches!(self, Self::Append(append) if append.sync || append.vote.is_some())
     }
 }

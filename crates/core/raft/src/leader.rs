@@ -5,11 +5,10 @@ use std::ops::Range;
 use fairtail_log::{Kind, LogId, Millis, Payload, Record};
 use fairtail_machine::{Leader, NodeId, Residence};
 use fairtail_tier::{LogView, Tier};
-use raft::RawNode;
-use raft::eraftpb::{Message, MessageType};
 
-use crate::storage::Storage;
-use crate::{entry, node_of};
+use crate::entry;
+use crate::peers::node_of;
+use crate::raft_node::RaftNode;
 
 /// An open segment may always hold this much besides messages.
 const MIN_SEALED_OVERHEAD: u64 = 32 * 1024;
@@ -18,8 +17,8 @@ const MIN_SEALED_OVERHEAD: u64 = 32 * 1024;
 pub type FindQueue = Box<dyn Fn(&str) -> Option<LogId> + Send>;
 
 pub(crate) struct GroupLeader<'a> {
-    pub raft: &'a mut RawNode<Storage>,
-    pub leader_state: &'a mut LeaderState,
+    pub raft: &'a mut RaftNode,
+    pub state: &'a mut LeaderState,
     pub view: &'a LogView,
     pub tier: &'a Tier,
     pub find_queue: &'a FindQueue,
@@ -31,20 +30,27 @@ pub(crate) struct GroupLeader<'a> {
 /// What a serving leader remembers between turns.
 pub(crate) struct LeaderState {
     pub term: u64,
+    pub since: Millis,
     /// The size of the open segment, with what has been proposed.
-    pub segment_fill: u64,
-    /// The index of the last seal proposed.
+    segment_fill: u64,
+    /// The index of the last seal that was proposed.
     pub last_seal: u64,
     /// Raft has refused a proposal, so indexes no longer match what the machine waits for.
-    pub is_broken: bool,
-    pub began: Millis,
-    /// The placement that it has reported as reached.
-    pub reported: Option<u64>,
+    pub has_lost_proposal: bool,
+    /// The version of the assignment that has been reported as settled.
+    pub reported_settled: Option<u64>,
 }
 
 impl LeaderState {
-    pub(crate) fn new(term: u64, segment_fill: u64, began: Millis) -> Self {
-        Self { term, segment_fill, last_seal: 0, is_broken: false, began, reported: None }
+    pub(crate) fn new(term: u64, segment_fill: u64, since: Millis) -> Self {
+        Self {
+            term,
+            since,
+            segment_fill,
+            last_seal: 0,
+            has_lost_proposal: false,
+            reported_settled: None,
+        }
     }
 }
 
@@ -54,16 +60,16 @@ impl Leader for GroupLeader<'_> {
     }
 
     fn term(&self) -> u64 {
-        self.leader_state.term
+        self.state.term
     }
 
     fn node(&self) -> NodeId {
-        node_of(self.raft.raft.id)
+        node_of(self.raft.id())
     }
 
     fn followers(&self) -> Vec<NodeId> {
-        let voters = self.raft.store().members.voters.iter();
-        voters.filter(|&&id| id != self.raft.raft.id).map(|&id| node_of(id)).collect()
+        let voters = self.raft.storage().members.voters.iter();
+        voters.filter(|&&id| id != self.raft.id()).map(|&id| node_of(id)).collect()
     }
 
     fn log(&self) -> LogId {
@@ -88,7 +94,7 @@ impl Leader for GroupLeader<'_> {
 
     fn propose(&mut self, command: &[u8], payload: Payload) -> u64 {
         let index = self.append(Kind::Command, command, payload);
-        if self.leader_state.segment_fill >= self.segment_bytes {
+        if self.state.segment_fill >= self.segment_bytes {
             self.seal();
         }
         index
@@ -97,7 +103,7 @@ impl Leader for GroupLeader<'_> {
     /// The threshold grows with the log, or a long one would end up in many small files.
     fn seal_if_mostly_overhead(&mut self) {
         let open = self.view.open_span();
-        let is_sealing = self.leader_state.last_seal >= open.first_index;
+        let is_sealing = self.state.last_seal >= open.first_index;
         if !is_sealing
             && open.overhead >= open.message_bytes().max(MIN_SEALED_OVERHEAD)
             && open.overhead >= self.view.message_bytes() / 2
@@ -109,20 +115,15 @@ impl Leader for GroupLeader<'_> {
 
 impl GroupLeader<'_> {
     pub(crate) fn seal(&mut self) {
-        self.leader_state.last_seal = self.append(Kind::Seal, &[], Payload::default());
-        self.leader_state.segment_fill = 0;
+        self.state.last_seal = self.append(Kind::Seal, &[], Payload::default());
+        self.state.segment_fill = 0;
     }
 
     pub(crate) fn append(&mut self, kind: Kind, command: &[u8], payload: Payload) -> u64 {
-        self.leader_state.segment_fill += Record::size_with(&payload, command);
-        let proposal = Message {
-            msg_type: MessageType::MsgPropose,
-            from: self.raft.raft.id,
-            entries: vec![entry::new(kind, self.now, command, payload)].into(),
-            ..Message::default()
-        };
-        self.leader_state.is_broken =
-            self.leader_state.is_broken || self.raft.step(proposal).is_err();
-        self.raft.raft.raft_log.last_index()
+        self.state.segment_fill += Record::size_with(&payload, command);
+        let entry = entry::new(kind, self.now, command, payload);
+        self.state.has_lost_proposal =
+            self.state.has_lost_proposal || self.raft.propose(entry).is_err();
+        self.raft.last_index()
     }
 }

@@ -1,4 +1,4 @@
-//! Decides when a log is sealed, archived, snapshotted and tidied.
+//! Decides when a log is sealed, archived, and snapshotted, and when its segments are freed.
 //!
 //! The order is fixed: upload, commit the manifest's edit, save the snapshot, purge the Raft
 //! log, evict. Nothing is removed, here or in the store, that the durable snapshot needs.
@@ -6,117 +6,126 @@
 use std::sync::Arc;
 
 use fairtail_log::{Kind, Millis, Position, Record};
-use fairtail_storage::Flush;
+use fairtail_machine::{Capture, Machine};
 use fairtail_tier::{
     Archive, Archived, Edit, LocalMetadata, LogView, Members, Retention, Rules, Saved,
 };
 
-use crate::job::Work;
-use crate::{Capture, Host, Machine};
+use crate::config::GroupConfig;
+use crate::job::{Job, SaveSnapshot};
 
 const FIRST_RETRY: Millis = 250;
 const MAX_BACKOFF: Millis = 5000;
 /// A state up to this size is captured at every seal.
-const SMALL_STATE: u64 = 64 * 1024;
+const SMALL_STATE_BYTES: u64 = 64 * 1024;
 /// A log's first leader has this term, and no predecessor to clean up after.
 const FIRST_TERM: u64 = 2;
 
+/// A machine's state, and the seal at which it was captured.
+type SealedCapture = (Position, Capture);
+
+/// The state of the leader's archiving, which goes in rounds.
 #[derive(Clone, Copy, PartialEq)]
 enum Round {
     Idle,
     Running,
-    /// It starts once the sealed segments are synced.
-    AwaitingFlush,
+    /// The round starts once the sealed segments are synced.
+    AwaitingSync,
     /// The edit with this version is proposed.
     Committing(u64),
 }
 
 pub(crate) struct Maintenance {
-    host: Arc<Host>,
+    config: GroupConfig,
     view: Arc<LogView>,
     rules: Rules,
     /// When a round next has work. Working that out walks the manifest, so it is kept.
-    planned: Option<Millis>,
+    next_round_at: Option<Millis>,
     round: Round,
     retry_at: Millis,
     retry_after: Millis,
     /// The term in which the store was last found free of orphans.
-    swept_in: u64,
+    swept_in_term: u64,
     /// States that wait for their segments to be uploaded: the oldest, so that a slow store
     /// still lets snapshots happen, and the newest, so that they catch up.
-    checkpoints: Vec<(Position, Capture)>,
+    captures: Vec<SealedCapture>,
     /// Captures that newer ones have replaced, to be dropped off the driver.
-    superseded: Vec<(Position, Capture)>,
+    superseded: Vec<SealedCapture>,
     state_bytes: u64,
-    bytes_since_checkpoint: u64,
-    dead_at_checkpoint: u64,
+    bytes_since_capture: u64,
+    dead_at_capture: u64,
     /// When a client first changed the open segment.
     changed_at: Option<Millis>,
-    /// The indexes of the last change by a client, and of the last seal.
+    /// The index of the last change by a client.
     last_command: u64,
     last_seal: u64,
     is_job_running: bool,
-    needs_tidying: bool,
+    may_free_segments: bool,
 }
 
 impl Maintenance {
     /// `machine` has been restored from the snapshot, whose state took `state_bytes`.
     pub(crate) fn new(
-        host: Arc<Host>,
+        config: GroupConfig,
         view: Arc<LogView>,
         saved: Saved,
         state_bytes: u64,
         machine: &impl Machine,
     ) -> Self {
-        // What the snapshot covers may not be in the store either, if that is a new one.
+        // A store that was added late may lack even what the snapshot covers.
         let snapshot_end = saved.end.index;
         let rules = Rules {
             saved,
             retention: machine.retention(),
             segment_bytes: machine.segment_bytes(),
-            upload_interval: host.upload_interval,
+            upload_interval: config.upload_interval,
             is_last: false,
         };
         Self {
-            planned: host.tier.next_round(&view, &rules),
-            host,
+            next_round_at: config.tier.next_round(&view, &rules),
+            config,
             view,
             rules,
             round: Round::Idle,
             retry_at: 0,
             retry_after: FIRST_RETRY,
-            swept_in: FIRST_TERM,
-            checkpoints: Vec::new(),
+            swept_in_term: FIRST_TERM,
+            captures: Vec::new(),
             superseded: Vec::new(),
             state_bytes,
-            bytes_since_checkpoint: 0,
-            dead_at_checkpoint: machine.dead_messages(),
+            bytes_since_capture: 0,
+            dead_at_capture: machine.dead_messages(),
             changed_at: None,
             last_command: snapshot_end,
             last_seal: snapshot_end,
             is_job_running: false,
-            needs_tidying: true,
+            may_free_segments: true,
         }
     }
 
     fn has_store(&self) -> bool {
-        self.host.tier.store().is_some()
+        self.config.has_store()
     }
 
     fn plan(&mut self) {
-        self.planned = self.host.tier.next_round(&self.view, &self.rules);
+        self.next_round_at = self.config.tier.next_round(&self.view, &self.rules);
     }
 
-    pub(crate) fn applied(&mut self, record: &Record, machine: &mut impl Machine, now: Millis) {
-        self.bytes_since_checkpoint += record.size();
+    pub(crate) fn note_applied(
+        &mut self,
+        record: &Record,
+        machine: &mut impl Machine,
+        now: Millis,
+    ) {
+        self.bytes_since_capture += record.size();
         match record.kind {
-            // Our own bookkeeping never starts the clock, so an idle log makes no requests.
+            // Only a command starts the upload interval, so an idle log makes no requests.
             Kind::Command => {
                 self.changed_at = self.changed_at.or(Some(record.time.min(now)));
                 self.last_command = record.index;
             }
             Kind::Seal => {
-                self.checkpoint(record, machine);
+                self.capture(record, machine);
                 (self.changed_at, self.last_seal) = (None, record.index);
             }
             Kind::Manifest if self.round == Round::Committing(self.view.manifest().version) => {
@@ -132,23 +141,23 @@ impl Maintenance {
 
     /// A large state is captured less often, so that the cost follows the traffic, or the
     /// space that the snapshot frees.
-    fn checkpoint(&mut self, seal: &Record, machine: &mut impl Machine) {
+    fn capture(&mut self, seal: &Record, machine: &mut impl Machine) {
         let dead = machine.dead_messages();
-        let freed = || (dead - self.dead_at_checkpoint) * self.view.bytes_a_message();
-        let is_costly = self.state_bytes > SMALL_STATE
-            && self.bytes_since_checkpoint + freed() < self.state_bytes;
+        let freed = || (dead - self.dead_at_capture) * self.view.bytes_a_message();
+        let is_costly = self.state_bytes > SMALL_STATE_BYTES
+            && self.bytes_since_capture + freed() < self.state_bytes;
         if is_costly && machine.snapshot_needed_after() <= self.last_seal {
             return;
         }
-        (self.bytes_since_checkpoint, self.dead_at_checkpoint) = (0, dead);
-        if self.checkpoints.len() > 1 {
-            self.superseded.extend(self.checkpoints.pop());
+        (self.bytes_since_capture, self.dead_at_capture) = (0, dead);
+        if self.captures.len() > 1 {
+            self.superseded.extend(self.captures.pop());
         }
-        self.checkpoints.push((seal.end(), machine.capture()));
+        self.captures.push((seal.end(), machine.capture()));
     }
 
-    pub(crate) fn take_superseded(&mut self) -> Option<Box<dyn Send>> {
-        (!self.superseded.is_empty()).then(|| Box::new(std::mem::take(&mut self.superseded)) as _)
+    pub(crate) fn take_superseded(&mut self) -> Option<Vec<SealedCapture>> {
+        (!self.superseded.is_empty()).then(|| std::mem::take(&mut self.superseded))
     }
 
     /// When to seal the open segment though it is not full: to upload it, so that it can expire,
@@ -161,33 +170,40 @@ impl Maintenance {
             return Some(0);
         }
         let frees_space =
-            || machine.dead_messages() > self.dead_at_checkpoint && self.view.has_sealed();
-        let interval = (self.has_store() || frees_space()).then_some(self.host.upload_interval);
+            || machine.dead_messages() > self.dead_at_capture && self.view.has_sealed();
+        let interval = (self.has_store() || frees_space()).then_some(self.config.upload_interval);
         let Retention { max_age, .. } = self.rules.retention;
         Some(changed_at.saturating_add(interval.into_iter().chain(max_age).min()?))
     }
 
     /// When the leader should next start a round of archiving.
     pub(crate) fn archive_at(&self) -> Option<Millis> {
-        let planned = self.planned.filter(|_| self.round == Round::Idle)?;
+        let next_round_at = self.next_round_at.filter(|_| self.round == Round::Idle)?;
         let is_saved = self.rules.saved.manifest.version >= self.view.manifest().shrunk_at();
-        is_saved.then_some(planned.max(self.retry_at))
+        is_saved.then_some(next_round_at.max(self.retry_at))
     }
 
     pub(crate) fn start_round(&mut self, term: u64, synced: u64, now: Millis) -> Option<Archive> {
         if self.has_store()
             && self.view.first_unstored().is_some_and(|span| span.last_index > synced)
         {
-            self.round = Round::AwaitingFlush;
+            self.round = Round::AwaitingSync;
             return None;
         }
         self.round = Round::Running;
         let (view, rules) = (self.view.clone(), self.rules.clone());
-        Some(Archive { view, rules, term, now, synced, suspects_orphans: self.swept_in != term })
+        Some(Archive {
+            view,
+            rules,
+            term,
+            now,
+            synced,
+            suspects_orphans: self.swept_in_term != term,
+        })
     }
 
     /// Returns the edit to propose. `term` is the round's, if this replica still leads in it.
-    pub(crate) fn round_done(
+    pub(crate) fn finish_round(
         &mut self,
         outcome: Archived,
         term: Option<u64>,
@@ -196,11 +212,11 @@ impl Maintenance {
         let edit = outcome.edit.filter(|_| term.is_some());
         self.round = edit.as_ref().map_or(Round::Idle, |edit| Round::Committing(edit.version()));
         if outcome.has_swept {
-            self.swept_in = term.unwrap_or(0);
+            self.swept_in_term = term.unwrap_or(0);
         }
         if let Some(error) = &outcome.failure {
             tracing::warn!(log = %self.view.id(), %error, "archiving failed and will be retried");
-            self.swept_in = 0;
+            self.swept_in_term = 0;
         }
         if edit.is_some() {
             self.retry_after = FIRST_RETRY;
@@ -233,7 +249,7 @@ impl Maintenance {
     }
 
     /// Seals the open segment now, if the record at `index` is in it.
-    pub(crate) fn hurry(&mut self, index: u64) {
+    pub(crate) fn seal_now_through(&mut self, index: u64) {
         if index > self.last_seal {
             self.changed_at = self.changed_at.map(|_| 0);
         }
@@ -251,7 +267,7 @@ impl Maintenance {
     }
 
     /// Whether another replica could start from the saved snapshot and the store.
-    pub(crate) fn is_snapshot_whole(&self) -> bool {
+    pub(crate) fn can_send_snapshot(&self) -> bool {
         let Saved { manifest, end, .. } = &self.rules.saved;
         manifest.end_index() >= end.index
             || (manifest.end_index() >= self.view.manifest().end_index()
@@ -262,56 +278,66 @@ impl Maintenance {
         self.rules.saved.local_metadata
     }
 
-    /// The next piece of disk work, if one is due. `flush` covers all that has been applied.
+    /// The next piece of disk work, if one is due. `applied` is the last applied index.
+    ///
+    /// These jobs run one at a time, so a snapshot that is fetched is the one that was last saved.
     pub(crate) fn start_job(
         &mut self,
         members: &Members,
-        flush: impl FnOnce() -> Option<Flush>,
-    ) -> Option<Work> {
+        applied: u64,
+        is_snapshot_wanted: bool,
+    ) -> Option<Job> {
         if self.is_job_running {
             return None;
         }
-        let saved = &self.rules.saved;
-        let work = if self.round == Round::AwaitingFlush {
-            Work::Flush(flush())
-        } else if std::mem::take(&mut self.needs_tidying) {
-            let (tier, view) = (self.host.tier.clone(), self.view.clone());
-            Work::Tidy { tier, view, saved: saved.clone() }
+        let job = if is_snapshot_wanted {
+            Job::FetchSnapshot(Box::new(members.clone()))
+        } else if self.round == Round::AwaitingSync {
+            Job::Sync { through: applied }
+        } else if std::mem::take(&mut self.may_free_segments) {
+            Job::FreeSegments(Box::new(self.rules.saved.clone()))
         } else {
-            let manifest = self.view.manifest();
-            let stored = if self.has_store() { manifest.end_index() } else { u64::MAX };
-            let ready = self.checkpoints.partition_point(|(end, _)| end.index <= stored);
-            let mut ready = self.checkpoints.drain(..ready);
-            let checkpoint = ready.next_back();
-            self.superseded.extend(ready);
-            let frees_space = saved.manifest.version < manifest.shrunk_at()
-                || saved.manifest.end_index() < manifest.end_index().min(saved.end.index);
-            if checkpoint.is_none() && !frees_space {
-                return None;
-            }
-            Work::Save {
-                flush: flush(),
-                checkpoint,
-                manifest,
-                members: members.clone(),
-                local_metadata: saved.local_metadata,
-            }
+            Job::SaveSnapshot(Box::new(self.snapshot_to_save(members, applied)?))
         };
         self.is_job_running = true;
-        Some(work)
+        Some(job)
     }
 
-    pub(crate) fn job_done(&mut self, saved: Option<(Saved, u64)>) {
+    /// A snapshot is due for a capture whose segments are uploaded, or to free space.
+    fn snapshot_to_save(&mut self, members: &Members, applied: u64) -> Option<SaveSnapshot> {
+        let manifest = self.view.manifest();
+        let stored = if self.has_store() { manifest.end_index() } else { u64::MAX };
+        let uploaded = self.captures.partition_point(|(end, _)| end.index <= stored);
+        let mut uploaded = self.captures.drain(..uploaded);
+        let capture = uploaded.next_back();
+        self.superseded.extend(uploaded);
+        let saved = &self.rules.saved;
+        let frees_space = saved.manifest.version < manifest.shrunk_at()
+            || saved.manifest.end_index() < manifest.end_index().min(saved.end.index);
+        (capture.is_some() || frees_space).then(|| SaveSnapshot {
+            sync_through: applied,
+            capture,
+            manifest,
+            members: members.clone(),
+            local_metadata: saved.local_metadata,
+        })
+    }
+
+    pub(crate) fn finish_job(&mut self) {
         self.is_job_running = false;
-        if self.round == Round::AwaitingFlush {
+        if self.round == Round::AwaitingSync {
             self.round = Round::Idle;
         }
-        if let Some((saved, state_bytes)) = saved {
-            self.state_bytes = state_bytes;
-            self.rules.saved = saved;
-            self.needs_tidying = true;
-        }
         self.plan();
+    }
+
+    /// Returns the summary of the snapshot before, which may hold a large bitmap.
+    pub(crate) fn finish_save(&mut self, saved: Saved, state_bytes: u64) -> Saved {
+        let replaced = std::mem::replace(&mut self.rules.saved, saved);
+        self.state_bytes = state_bytes;
+        self.may_free_segments = true;
+        self.finish_job();
+        replaced
     }
 
     pub(crate) fn is_job_running(&self) -> bool {
@@ -322,11 +348,11 @@ impl Maintenance {
         self.round != Round::Idle
     }
 
-    pub(crate) fn installed(&mut self, saved: Saved, state_bytes: u64, machine: &impl Machine) {
-        let fresh = Self::new(self.host.clone(), self.view.clone(), saved, state_bytes, machine);
+    /// Starts again from a snapshot that the leader sent, and returns the old state.
+    pub(crate) fn reset(&mut self, saved: Saved, state_bytes: u64, machine: &impl Machine) -> Self {
+        let fresh = Self::new(self.config.clone(), self.view.clone(), saved, state_bytes, machine);
         let rules = Rules { is_last: self.rules.is_last, ..fresh.rules };
-        self.superseded.append(&mut self.checkpoints);
-        let superseded = std::mem::take(&mut self.superseded);
-        *self = Self { round: self.round, rules, superseded, ..fresh };
+        let round = self.round;
+        std::mem::replace(self, Self { round, rules, ..fresh })
     }
 }

@@ -2,14 +2,16 @@
 //! its parser is unsafe on input from a network. What would make Raft panic is refused here.
 
 use bytes::Bytes;
-use fairtail_log::{Damage, LogId, envelope};
+use fairtail_log::{Damage, LogId, Position, envelope};
 use fairtail_tier::{Members, Snapshot};
 use prost::Message as _;
 use raft::eraftpb::{self, ConfState, Message, MessageType};
 
+use crate::entry;
+use crate::peers::{ReplicaId, node_of};
 pub use crate::proto::Wire;
 use crate::proto::WireEntry;
-use crate::{NodeId, ReplicaId, entry, node_of};
+use fairtail_machine::NodeId;
 
 /// Far above any index or term, and far from overflow.
 const MAX_NUMBER: u64 = 1 << 62;
@@ -177,7 +179,7 @@ impl Wire {
             if !(1..MAX_NUMBER).contains(&end.index) || !(1..=term).contains(&end.term) {
                 return Err(Damage::Invalid("a snapshot is from no possible moment"));
             }
-            raft.set_snapshot(raft_snapshot(&snapshot, self.snapshot));
+            raft.set_snapshot(raft_snapshot(end, &snapshot.members, self.snapshot));
         }
         Ok(raft)
     }
@@ -198,10 +200,10 @@ pub(crate) fn raft_members(members: &Members) -> ConfState {
 }
 
 /// `data` is the snapshot in its envelope.
-pub(crate) fn raft_snapshot(snapshot: &Snapshot, data: Bytes) -> eraftpb::Snapshot {
+pub(crate) fn raft_snapshot(end: Position, members: &Members, data: Bytes) -> eraftpb::Snapshot {
     let mut message = eraftpb::Snapshot { data, ..eraftpb::Snapshot::default() };
     let metadata = message.mut_metadata();
-    (metadata.index, metadata.term) = (snapshot.checkpoint.end.index, snapshot.checkpoint.end.term);
-    metadata.set_conf_state(raft_members(&snapshot.members));
+    (metadata.index, metadata.term) = (end.index, end.term);
+    metadata.set_conf_state(raft_members(members));
     message
 }

@@ -5,17 +5,14 @@
 use std::collections::BTreeSet;
 
 use fairtail_log::LogId;
-use tokio::sync::watch;
 
 /// Thousands of seals at once would queue for so long that leaders took their disks for hung.
 const MAX_CONCURRENT_UPLOADS: usize = 128;
-/// Enough for a few changes of leader. Elections that never end must not hold a stop for ever.
-const MAX_COUNTED_JOBS_PER_LOG: usize = 8;
 
 /// How a driver's stop stands.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct StopStatus {
-    /// It grows whenever a log gets closer to being stored or synced.
+    /// Grows whenever a log gets closer to being stored or synced.
     pub progress: u64,
     /// The logs that are still being uploaded or synced.
     pub remaining: usize,
@@ -27,30 +24,24 @@ pub struct StopStatus {
 }
 
 pub(crate) struct Shutdown {
-    /// Their uploads have not been started. Every node takes them in the same order.
+    /// The logs whose uploads have not started. Every node takes them in the same order.
     queued: BTreeSet<LogId>,
-    /// They are being uploaded or, once `has_closed`, synced.
+    /// The logs that are being uploaded or, once `has_closed`, synced.
     active: BTreeSet<LogId>,
-    /// How many more jobs of queued logs may count as progress.
-    countable_jobs: usize,
     pub has_closed: bool,
     pub status: StopStatus,
-    report: watch::Sender<StopStatus>,
+    /// The `progress`, `remaining` and `is_done` that were last reported.
+    reported: Option<(u64, usize, bool)>,
 }
 
 impl Shutdown {
-    pub(crate) fn new(logs: BTreeSet<LogId>, report: watch::Sender<StopStatus>) -> Self {
-        let (active, status) = (BTreeSet::new(), StopStatus::default());
-        let countable_jobs = logs.len() * MAX_COUNTED_JOBS_PER_LOG;
-        Self { queued: logs, active, countable_jobs, has_closed: false, status, report }
-    }
-
-    /// A stop begins with a change of leader for many logs. The first uploads wait behind the syncs
-    /// of those elections, so each of them that ends is progress.
-    pub(crate) fn note_job_done(&mut self, log: LogId) {
-        if self.is_queued(log) && self.countable_jobs > 0 {
-            self.countable_jobs -= 1;
-            self.status.progress += 1;
+    pub(crate) fn new(logs: BTreeSet<LogId>) -> Self {
+        Self {
+            queued: logs,
+            active: BTreeSet::new(),
+            has_closed: false,
+            status: StopStatus::default(),
+            reported: None,
         }
     }
 
@@ -91,34 +82,17 @@ impl Shutdown {
 
     /// No upload is waited for any more, and `logs` are to be synced.
     pub(crate) fn close(&mut self, logs: BTreeSet<LogId>) {
-        (self.queued, self.active, self.has_closed) = (BTreeSet::new(), logs, true);
+        self.queued.clear();
+        self.active = logs;
+        self.has_closed = true;
+        self.reported = None;
     }
 
-    pub(crate) fn publish(&mut self) {
+    /// The status, if it has changed since the last call.
+    pub(crate) fn changed_status(&mut self) -> Option<StopStatus> {
         self.status.remaining = self.queued.len() + self.active.len();
         self.status.is_done = self.has_closed && self.is_drained();
-        if *self.report.borrow() != self.status {
-            self.report.send_replace(self.status.clone());
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_so_many_jobs_of_queued_logs_count_as_progress() {
-        let logs = BTreeSet::from([LogId(1), LogId(2)]);
-        let mut shutdown = Shutdown::new(logs, watch::channel(StopStatus::default()).0);
-        assert_eq!(shutdown.next_upload(), Some(LogId(1)));
-        let before = shutdown.status.progress;
-
-        // A failed upload is a job too.
-        shutdown.note_job_done(LogId(1));
-        assert_eq!(shutdown.status.progress, before);
-
-        (0..100).for_each(|_| shutdown.note_job_done(LogId(2)));
-        assert_eq!(shutdown.status.progress, before + 2 * MAX_COUNTED_JOBS_PER_LOG as u64);
+        let summary = Some((self.status.progress, self.status.remaining, self.status.is_done));
+        (std::mem::replace(&mut self.reported, summary) != summary).then(|| self.status.clone())
     }
 }

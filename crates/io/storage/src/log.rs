@@ -27,7 +27,7 @@ pub struct Log {
     pub(crate) end: Position,
     sealed: Vec<SparseIndex>,
     pub(crate) open: SparseIndex,
-    /// The open segment's file, unless the log is resting.
+    /// The open segment's file, unless it was closed while the log was idle.
     file: Option<Arc<dyn File>>,
     /// The files of sealed segments that are not synced yet.
     unsynced_files: Vec<(Span, Arc<dyn File>)>,
@@ -48,6 +48,14 @@ pub struct Flush {
     term: u64,
     /// The log's count of truncations, and what it was when this was made.
     truncations: (Arc<AtomicU64>, u64),
+}
+
+/// Reads some records. Any thread can run it while the writer goes on.
+pub struct Read {
+    dir: LogDir,
+    segment: u64,
+    range: Range<u64>,
+    index: u64,
 }
 
 struct SegmentFlush {
@@ -78,10 +86,6 @@ impl Log {
         &self.dir
     }
 
-    pub fn base(&self) -> Position {
-        self.base
-    }
-
     pub fn end(&self) -> Position {
         self.end
     }
@@ -90,11 +94,7 @@ impl Log {
         self.synced
     }
 
-    pub fn open_segment_bytes(&self) -> u64 {
-        self.open.span.bytes
-    }
-
-    pub fn term(&self, index: u64) -> Option<u64> {
+    fn term(&self, index: u64) -> Option<u64> {
         if !(self.base.index..=self.end.index).contains(&index) {
             return None;
         }
@@ -214,20 +214,19 @@ impl Log {
         }
     }
 
-    /// The records from `index` on: about `bytes` of them, and at least one.
-    pub fn read(&self, index: u64, bytes: u64) -> Result<Vec<Record>, Error> {
+    /// Where to find the records from `index` on: about `bytes` of them, and at least one.
+    /// None if the log does not have that index.
+    pub fn locate(&self, index: u64, bytes: u64) -> Option<Read> {
         let target = Target::Index(index);
-        let sparse_index =
-            self.sparse_indexes().find(|sparse_index| sparse_index.span.reaches(target));
-        let sparse_index = sparse_index.expect("the index is in the log");
-        let segment = sparse_index.span.first_index;
-        let mut records = self.dir.read_records(segment, sparse_index.locate(target, bytes))?;
-        records.retain(|record| record.index >= index);
-        if records.first().is_none_or(|first| first.index != index) {
-            let damage = Damage::Invalid("a record is not where the index has it");
-            return Err(Error::damaged(&self.dir.segment_path(segment), 0, damage));
-        }
-        Ok(records)
+        let sparse_index = (self.sparse_indexes())
+            .find(|sparse_index| sparse_index.span.reaches(target))
+            .filter(|_| index > self.base.index)?;
+        Some(Read {
+            dir: self.dir.clone(),
+            segment: sparse_index.span.first_index,
+            range: sparse_index.locate(target, bytes),
+            index,
+        })
     }
 
     /// Drops the records after `index`, durably: if the old ones could come back after a power
@@ -237,9 +236,9 @@ impl Log {
         if index >= self.end.index {
             return Ok(());
         }
-        let last_kept = if index == self.base.index { None } else { Some(self.read(index, 1)?) };
+        let last_kept = self.locate(index, 1).map(|read| read.run()).transpose()?;
         self.truncations.fetch_add(1, Ordering::SeqCst);
-        self.rest();
+        self.close_files();
         if !self.open.is_empty() {
             self.seal();
         }
@@ -277,9 +276,21 @@ impl Log {
     }
 
     /// Gives up its file descriptors until the next append.
-    pub fn rest(&mut self) {
+    pub fn close_files(&mut self) {
         (self.file, self.unsynced_files) = (None, Vec::new());
         self.closed_through = self.end.index;
+    }
+}
+
+impl Read {
+    pub fn run(self) -> Result<Vec<Record>, Error> {
+        let mut records = self.dir.read_records(self.segment, self.range)?;
+        records.retain(|record| record.index >= self.index);
+        if records.first().is_none_or(|first| first.index != self.index) {
+            let damage = Damage::Invalid("a record is not where the index has it");
+            return Err(Error::damaged(&self.dir.segment_path(self.segment), 0, damage));
+        }
+        Ok(records)
     }
 }
 

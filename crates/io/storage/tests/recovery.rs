@@ -219,7 +219,7 @@ fn the_sparse_index_finds_every_index_offset_and_time() {
     let sparse_index = dir.read_sparse_index(1).unwrap();
     let block = |target| dir.read_records(1, sparse_index.locate(target, 1)).unwrap();
     for record in &written {
-        assert_eq!(&log.read(record.index, 1).unwrap()[0], record);
+        assert_eq!(&log.locate(record.index, 1).unwrap().run().unwrap()[0], record);
         let before = block(Target::Time(record.time));
         assert!(before.len() < 10 && before[0].index <= record.index);
         assert!(before.last().unwrap().index + 1 >= record.index);
@@ -285,7 +285,7 @@ fn a_write_back_that_failed_while_the_file_was_closed_fails_the_sync() {
         append(&mut log, 1, Kind::Command, b"synced");
         sync(&mut log);
         append(&mut log, 1, Kind::Command, b"lost");
-        log.rest();
+        log.close_files();
         lose_write_back(&dir, 1);
         later.map(|kind| append(&mut log, 1, kind, b"through a new descriptor"));
         let error = log.flush(log.end().index).unwrap().run().unwrap_err();
@@ -312,7 +312,7 @@ fn a_truncation_during_a_sync_is_not_taken_for_a_failed_write_back() {
     let mut log = Log::empty(memory_dir(), Position::default());
     append(&mut log, 1, Kind::Command, b"kept");
     append(&mut log, 1, Kind::Command, b"replaced");
-    log.rest();
+    log.close_files();
     let flush = log.flush(2).unwrap();
     log.truncate(1).unwrap();
     flush.run().unwrap();

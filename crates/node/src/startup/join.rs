@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fairtail_machine::{Failure, NodeId, ReplicaError};
-use fairtail_raft::Host;
+use fairtail_replica::Host;
 use fairtail_rpc::{HandshakeError, Network, Refusal, ask_as_stranger};
 use fairtail_tier::{Claim, Store};
 use prost::Message;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fairtail_clock::system_time;
 use fairtail_metadata::{CatalogueMachine, FOUNDER, State};
-use fairtail_raft::{Group, Host};
+use fairtail_replica::Host;
 use fairtail_rpc::is_member_at;
 use fairtail_storage::OsDisk;
 use fairtail_storage::small_file;
@@ -248,12 +248,8 @@ pub(crate) async fn restore(
     retry(None, || host.restore_log(fairtail_metadata::LOG, first_catalogue(), claim.generation))
         .await?;
     report_lost_tail(fairtail_metadata::LOG, "the catalogue");
-    let catalogue = Group::open(
-        host.clone(),
-        fairtail_metadata::LOG,
-        CatalogueMachine::default(),
-        system_time(),
-    )?;
+    let (catalogue, _) =
+        host.open(fairtail_metadata::LOG, CatalogueMachine::default(), system_time())?;
     let listings: Vec<_> = catalogue.machine().state().live_listings().cloned().collect();
     tracing::info!(logs = listings.len(), generation = claim.generation, "restoring");
     let restore = async |listing: Arc<fairtail_metadata::Listing>| {

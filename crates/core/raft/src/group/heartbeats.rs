@@ -2,173 +2,125 @@
 //! group and sends no more. Followers then rely on the liveness of its node instead.
 
 use fairtail_log::Millis;
-use raft::eraftpb::{Message, MessageType};
+use fairtail_machine::{Machine, NodeId};
 
 use super::{Group, is_due};
-use crate::driver::Turn;
+use crate::context::Context;
 use crate::message::Body;
-use crate::{Machine, NodeId, Peers, ReplicaId, node_of};
+use crate::peers::{PeerChanges, Peers, ReplicaId, node_of};
+use crate::raft_node::Progress;
+use crate::state::heartbeats::{HEARTBEAT_INTERVAL, Heartbeats};
 
-pub(super) const BEAT: Millis = 200;
-/// A leader whose sync has taken this long lets another lead.
-const LEADER_STALL: Millis = 5000;
-const BEATS_A_QUORUM_CHECK: u32 = 8;
-
-#[derive(Default)]
-pub(super) struct Heartbeats {
-    /// The term that these belong to.
-    term: u64,
-    /// None while the group is quiesced.
-    next_at: Option<Millis>,
-    count: u32,
-    /// A follower that has this much is keeping up.
-    commit_at_last: u64,
-    absent: Vec<ReplicaId>,
-}
-
-impl Heartbeats {
-    pub(super) fn deadline(&self) -> Option<Millis> {
-        self.next_at
-    }
-
-    pub(super) fn is_quiesced(&self) -> bool {
-        self.next_at.is_none()
-    }
-
-    pub(super) fn is_absent(&self, replica: ReplicaId) -> bool {
-        self.absent.contains(&replica)
-    }
-
-    pub(super) fn heard_from(&mut self, replica: ReplicaId) {
-        self.absent.retain(|&absent| absent != replica);
-    }
-}
+/// A leader whose write has taken this long lets another replica lead.
+const LEADER_STALL_TIMEOUT: Millis = 5000;
 
 impl<M: Machine> Group<M> {
-    pub(super) fn beat(&mut self, turn: &mut Turn) {
-        let (term, committed) = (self.raft.raft.term, self.raft.raft.raft_log.committed);
-        let is_stalled = !self.is_alone() && self.syncs.has_run_for(LEADER_STALL, turn.now);
-        if self.leads()
-            && (is_stalled || !self.reaches_majority(&self.members().voters, &turn.peers))
-        {
-            self.resign(turn);
+    pub(super) fn send_heartbeats(&mut self, context: &mut Context) {
+        let now = context.now;
+        let is_stalled =
+            !self.is_sole_voter() && self.writes.has_run_for(LEADER_STALL_TIMEOUT, now);
+        if self.raft.is_leader() && (is_stalled || !self.reaches_quorum(&context.peers)) {
+            self.resign(context);
         }
-        if !self.leads() {
-            if !std::mem::take(&mut self.heartbeats).is_quiesced() {
-                self.election.request_leader();
-            }
+        if !self.raft.is_leader() {
+            // A log that was busy when this replica lost the lead needs another leader.
+            self.election.wants_leader |= !std::mem::take(&mut self.heartbeats).is_quiesced();
             return;
         }
-        if self.raft.raft.prs().iter().len() == 1 {
+        if self.raft.followers().next().is_none() {
             self.heartbeats = Heartbeats::default();
             return;
         }
-        if self.heartbeats.term != term {
-            self.heartbeats = Heartbeats { term, ..Heartbeats::default() };
+        let committed = self.raft.committed();
+        self.heartbeats.enter_term(self.raft.term());
+        if self.heartbeats.is_quiesced() && !self.is_quiet(&context.peers) {
+            self.heartbeats.schedule(now + HEARTBEAT_INTERVAL, committed);
         }
-        if self.heartbeats.is_quiesced() && !self.is_quiet(turn) {
-            (self.heartbeats.next_at, self.heartbeats.commit_at_last) =
-                (Some(turn.now + BEAT), committed);
-        }
-        if !is_due(self.heartbeats.next_at, turn.now) {
+        if !is_due(self.heartbeats.deadline(), now) {
             return;
         }
-        let is_idle = self.heartbeats.commit_at_last == committed && self.is_quiet(turn);
-        self.heartbeats.next_at = (!is_idle).then_some(turn.now + BEAT);
-        self.heartbeats.commit_at_last = committed;
-        self.raft.ping();
+        let is_quiet = self.is_quiet(&context.peers);
+        let checks_quorum = self.heartbeats.note_sent(committed, is_quiet, now);
+        self.raft.send_heartbeats();
         // A follower's node can be live while its driver is stuck.
-        self.heartbeats.count = if is_idle { 0 } else { self.heartbeats.count + 1 };
-        if !is_idle && self.heartbeats.count.is_multiple_of(BEATS_A_QUORUM_CHECK) {
-            let check = Message { msg_type: MessageType::MsgCheckQuorum, ..Message::default() };
-            self.raft.raft.step(check).expect("a leader takes this message");
+        if checks_quorum {
+            self.raft.check_quorum();
             self.check_leading();
         }
     }
 
-    pub(super) fn is_quiet(&self, turn: &Turn) -> bool {
-        let raft = &self.raft.raft;
-        let last = raft.raft_log.last_index();
-        let has_all = |(&id, progress): (&ReplicaId, &raft::Progress)| {
-            id == raft.id
-                || !self.is_reachable(id, &turn.peers)
-                || progress.matched.min(progress.committed_index) == last
+    /// Whether the leader has nothing to tell its followers, and nothing to hear from them.
+    pub(super) fn is_quiet(&self, peers: &Peers) -> bool {
+        let is_done = |follower: Progress| {
+            follower.has_committed(self.applied.end.index) || !self.is_reachable(follower.id, peers)
         };
-        self.applied.end.index == last
-            && raft.prs().iter().all(has_all)
-            && !self.requests.is_confirming()
-            && !self.handover.is_under_way()
-            && self.successor(&turn.peers).is_none()
+        self.has_applied_all()
+            && self.raft.followers().all(is_done)
+            && !self.reads.is_round_running()
+            && !self.transfer.is_under_way()
+            && (self.transfer.is_waiting_for_permit || self.successor(peers).is_none())
     }
 
     pub(super) fn is_keeping_up(&self, replica: ReplicaId, peers: &Peers) -> bool {
-        self.is_reachable(replica, peers) && self.has_kept_up(replica)
+        self.is_reachable(replica, peers) && !self.is_lagging(replica)
     }
 
-    fn has_kept_up(&self, replica: ReplicaId) -> bool {
-        let committed = self.raft.raft.raft_log.committed;
-        let mark =
-            if self.heartbeats.is_quiesced() { committed } else { self.heartbeats.commit_at_last };
-        self.raft.raft.prs().get(replica).is_some_and(|progress| progress.matched >= mark.max(1))
+    fn is_lagging(&self, replica: ReplicaId) -> bool {
+        let expected = self.heartbeats.expected_match(self.raft.committed());
+        self.raft.follower(replica).is_none_or(|follower| follower.matched < expected)
     }
 
-    /// Of those that the log should have, whether or not they are members yet, or within reach.
-    pub(super) fn replicas_behind(&self) -> Vec<(NodeId, Option<u64>)> {
-        let raft = &self.raft.raft;
-        let wanted = self.current_intent().map_or(&self.members().voters, |intent| &intent.voters);
-        let lack = |&id: &ReplicaId| {
-            let matched = raft.prs().get(id).map(|progress| progress.matched).filter(|&at| at > 0);
-            (node_of(id), matched.map(|at| raft.raft_log.committed.saturating_sub(at)))
+    /// The assigned voters that lag, and by how many entries, if known. This includes those that
+    /// are unreachable, or not members yet.
+    pub(super) fn lagging_replicas(&self) -> Vec<(NodeId, Option<u64>)> {
+        let assignment = self.current_assignment();
+        let voters = assignment.map_or(&self.members().voters, |wanted| &wanted.voters);
+        let lag = |&id: &ReplicaId| {
+            let follower = self.raft.follower(id).filter(|follower| follower.matched > 0);
+            let lag = follower.map(|known| self.raft.committed().saturating_sub(known.matched));
+            (node_of(id), lag)
         };
-        wanted.iter().filter(|&&id| id != raft.id && !self.has_kept_up(id)).map(lack).collect()
+        voters.iter().filter(|&&id| id != self.replica() && self.is_lagging(id)).map(lag).collect()
     }
 
-    /// Sends the next heartbeat now, if this replica leads that one.
-    pub(super) fn beat_for(&mut self, replica: ReplicaId, now: Millis) {
-        if self.leads() && self.raft.raft.prs().get(replica).is_some() {
-            if self.heartbeats.is_quiesced() {
-                self.heartbeats.commit_at_last = self.raft.raft.raft_log.committed;
-            }
+    /// Sends the next heartbeats at once, if `replica` is a follower of this leader.
+    pub(super) fn heartbeat_now(&mut self, replica: ReplicaId, now: Millis) {
+        if self.raft.is_leader() && self.raft.follower(replica).is_some() {
             self.heartbeats.heard_from(replica);
-            self.heartbeats.next_at = Some(now);
+            self.heartbeats.schedule(now, self.raft.committed());
         }
     }
 
-    pub(super) fn answer_inquiry(&mut self, from: ReplicaId, rewinds: bool, turn: &mut Turn) {
-        self.beat_for(from, turn.now);
-        let (term, index) = (self.raft.raft.term, self.raft.raft.raft_log.last_index());
-        if rewinds && let Some(progress) = self.raft.raft.mut_prs().get_mut(from) {
-            (progress.matched, progress.committed_index) = (0, 0);
-            progress.become_probe();
-            progress.next_idx = index + 1;
-            self.tell(from, Body::Rewound { term, index }, turn);
+    pub(super) fn answer_inquiry(
+        &mut self,
+        from: ReplicaId,
+        resets_progress: bool,
+        context: &mut Context,
+    ) {
+        self.heartbeat_now(from, context.now);
+        if resets_progress && self.raft.reset_progress(from) {
+            let answer = Body::Rewound { term: self.raft.term(), index: self.raft.last_index() };
+            self.send(from, answer, context);
         }
     }
 
-    pub(super) fn note_absence(&mut self, replica: ReplicaId) {
-        if self.raft.raft.prs().get(replica).is_some() && !self.heartbeats.is_absent(replica) {
-            self.heartbeats.absent.push(replica);
+    pub(super) fn note_absent(&mut self, replica: ReplicaId) {
+        if self.raft.follower(replica).is_some() && !self.heartbeats.is_absent(replica) {
+            self.heartbeats.note_absent(replica);
             self.raft.report_unreachable(replica);
         }
     }
 
-    /// What was on its way to a node that came or went may be lost.
-    pub(super) fn greet_arrivals(&mut self, before: &Peers, turn: &Turn) {
-        for replica in self.others() {
-            match (before.is_live(node_of(replica)), turn.peers.is_live(node_of(replica))) {
-                (false, true) => self.beat_for(replica, turn.now),
-                (true, false) => self.raft.report_unreachable(replica),
-                _ => {}
+    /// Messages that were on their way to a node whose link came or went may be lost.
+    pub(super) fn probe_reconnected(&mut self, changes: &PeerChanges<'_>, context: &Context) {
+        for replica in self.other_members() {
+            let node = node_of(replica);
+            if changes.was_lost(node) {
+                self.raft.report_unreachable(replica);
             }
-        }
-    }
-
-    /// Gives up the lead with no successor. The next to have work holds an election.
-    pub(super) fn resign(&mut self, turn: &mut Turn) {
-        self.raft.raft.become_follower(self.raft.raft.term, raft::INVALID_ID);
-        self.check_leading();
-        for replica in self.others() {
-            self.tell(replica, Body::NotLeading, turn);
+            if changes.was_found(node) && context.peers.is_live(node) {
+                self.heartbeat_now(replica, context.now);
+            }
         }
     }
 }

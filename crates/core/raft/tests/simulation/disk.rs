@@ -1,5 +1,6 @@
 //! A disk whose node can die between any two changes, and whose faults can be called off.
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::path::Path;
 use std::sync::Arc;
@@ -7,6 +8,27 @@ use std::sync::Arc;
 use bytes::Bytes;
 use fairtail_storage::{Disk, File, MemoryDisk};
 use parking_lot::Mutex;
+
+thread_local! {
+    static IS_DRIVER_RUNNING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a call to a driver. Any use of a [`FrailDisk`] meanwhile fails the test.
+pub(crate) fn without_disk<T>(call: impl FnOnce() -> T) -> T {
+    struct Running;
+    impl Drop for Running {
+        fn drop(&mut self) {
+            IS_DRIVER_RUNNING.set(false);
+        }
+    }
+    IS_DRIVER_RUNNING.set(true);
+    let _running = Running;
+    call()
+}
+
+fn assert_off_driver() {
+    assert!(!IS_DRIVER_RUNNING.get(), "a driver has touched the disk");
+}
 
 pub(crate) struct FrailDisk {
     pub memory: Arc<MemoryDisk>,
@@ -24,6 +46,7 @@ struct FrailFile(Arc<dyn File>, Arc<Mutex<Health>>, Arc<MemoryDisk>);
 
 impl Health {
     fn change(&mut self) -> io::Result<()> {
+        assert_off_driver();
         if let Some(left) = &mut self.changes_before_death {
             self.has_failed |= *left == 0;
             *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the node is dead"))?;
@@ -81,6 +104,7 @@ impl Disk for FrailDisk {
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        assert_off_driver();
         self.memory.list(path)
     }
 
@@ -97,10 +121,12 @@ impl Disk for FrailDisk {
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        assert_off_driver();
         Ok(self.frail(self.memory.open(path)?))
     }
 
     fn read_resident(&self, _: &Path, _: u64, _: usize) -> Option<Bytes> {
+        assert_off_driver();
         None
     }
 
@@ -115,10 +141,12 @@ impl Disk for FrailDisk {
 
 impl File for FrailFile {
     fn size(&self) -> io::Result<u64> {
+        assert_off_driver();
         self.0.size()
     }
 
     fn read_at(&self, position: u64, length: usize) -> io::Result<Bytes> {
+        assert_off_driver();
         self.0.read_at(position, length)
     }
 

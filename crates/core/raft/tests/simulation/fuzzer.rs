@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::panic::catch_unwind;
 
 use fairtail_log::Millis;
-use fairtail_raft::{Durability, Input, Presence};
+use fairtail_raft::{DriverLimits, Durability, Input, Presence};
 use fairtail_tier::Retention;
 
 use crate::archiving::shapes;
@@ -92,6 +92,7 @@ impl Fuzzer {
         world.greatest_skew = rng.choice([0, 1000, 3_600_000]).unwrap();
         world.upload_interval = rng.choice([200, 1000]).unwrap();
         world.local_cache = rng.choice([0, 0, 200_000]).unwrap();
+        world.limits = draw_limits(&mut rng);
         (0..world.nodes.len()).for_each(|n| world.crash(n, false));
 
         let mut percent = || rng.choice([0, 0, 2, 10]).unwrap();
@@ -200,7 +201,7 @@ impl Fuzzer {
                 world.nodes[n].presence = Presence::Stopping;
                 world.connect_all();
                 self.run_for(amount as u64 % 300);
-                self.world.give(n, Input::Stop(Default::default()));
+                self.world.give(n, Input::Stop);
                 self.run_for(amount as u64 / 2);
                 self.crash(n);
             }
@@ -313,6 +314,19 @@ impl Fuzzer {
             }
         }
         panic!("no write is acknowledged");
+    }
+}
+
+/// Each is either the usual one, or low enough for these small logs to reach.
+fn draw_limits(rng: &mut fastrand::Rng) -> DriverLimits {
+    let usual = DriverLimits::default();
+    let mut either = |low, usual| if rng.bool() { low } else { usual };
+    DriverLimits {
+        unwritten_bytes_per_log: either(1500, usual.unwritten_bytes_per_log),
+        early_write_bytes: either(1, usual.early_write_bytes),
+        cached_bytes_per_log: either(500, usual.cached_bytes_per_log),
+        command_bytes_per_turn: either(1, usual.command_bytes_per_turn),
+        ..usual
     }
 }
 

@@ -194,9 +194,8 @@ fn a_stop_hands_over_with_no_write_in_doubt_and_leaves_the_tail_in_the_store() {
         };
         assert!(world.outcomes.lock().iter().all(|(_, outcome)| is_sure(outcome)));
 
-        let (report, status) = tokio::sync::watch::channel(Default::default());
-        world.nodes[old].driver.handle(Input::Stop(report), world.now);
-        while !status.borrow().is_done {
+        world.give(old, Input::Stop);
+        while !world.nodes[old].stop_status.is_done {
             world.run_for(5);
         }
         assert_eq!(world.restored(world.objects.clone()).read(0).len(), world.acknowledged());

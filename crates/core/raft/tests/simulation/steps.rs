@@ -3,15 +3,16 @@
 use std::hash::Hash;
 
 use fairtail_log::Millis;
-use fairtail_machine::{Effect, Failure, Reply, RequestId};
-use fairtail_raft::{Done, Durability, Input, Output, PeerMessage};
+use fairtail_raft::{Completion, Durability, Input, Output, PeerMessage};
 use fairtail_tier::{Archive, Archived};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::disk::without_disk;
+use crate::test_machine::collect_replies;
 use crate::world::{LOG, Slow, World};
 
 impl World {
-    /// Returns how many things the drivers put out.
+    /// Returns how much work the drivers put out.
     pub(crate) fn run_for(&mut self, time: Millis) -> usize {
         let (until, mut outputs) = (self.now + time, 0);
         while self.now < until {
@@ -35,20 +36,20 @@ impl World {
             self.happen(n, slow);
         }
         let now = self.clock(n);
-        let outputs: Vec<_> = self.nodes[n].driver.advance(now).collect();
-        for (_, effect) in self.nodes[n].driver.drain_effects() {
-            let Effect::Reply(RequestId(message), reply) = effect else { continue };
-            let outcome = reply.map(Reply::into_response).map_err(|failure| match failure {
-                Failure::Replica(error) => error,
-                Failure::Final(error) => panic!("the test machine refuses nothing: {error}"),
-            });
-            self.outcomes.lock().push((message, outcome));
-        }
-        let (count, mut settled) = (outputs.len(), None);
+        let outputs: Vec<_> = without_disk(|| self.nodes[n].driver.advance(now).collect());
+        collect_replies(&mut self.nodes[n].driver, &self.outcomes);
+        let is_work = |output: &&Output| !matches!(output, Output::LeaderChanged(..));
+        let count = outputs.iter().filter(is_work).count();
+        let mut settled = None;
         for output in outputs {
             match output {
                 Output::Send(_, message) => self.post(n, message),
-                Output::Run(_, job) => self.delay(n, 25, Slow::Job(job)),
+                Output::Run(_, job) => {
+                    let task = self.nodes[n].files.as_ref().unwrap().submit(job);
+                    self.delay(n, 25, Slow::Job(task));
+                }
+                Output::StopStatus(status) => self.nodes[n].stop_status = *status,
+                Output::Drop(_) | Output::LeaderChanged(..) | Output::Removed(_) => {}
                 Output::Archive(round) => self.delay(n, 100, Slow::Archive(round)),
                 Output::Settled(_, version) => settled = Some(version),
                 Output::Stopped { is_shortage, .. } => {
@@ -120,8 +121,8 @@ impl World {
             }
         });
         if round.is_finished() {
-            let outcome = self.runtime.block_on(round).unwrap();
-            self.give(n, Input::Done(LOG, Done::archived(term, outcome)));
+            let outcome = Box::new(self.runtime.block_on(round).unwrap());
+            self.give(n, Input::Done(LOG, Ok(Completion::Archived { term, outcome })));
         } else {
             self.nodes[n].slow.push((self.now + 20, Slow::Round(term, round)));
         }

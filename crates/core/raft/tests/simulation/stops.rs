@@ -1,15 +1,12 @@
-use fairtail_raft::{Durability, Input, Presence, StopStatus};
-use tokio::sync::watch;
+use fairtail_raft::{Durability, Input, Presence};
 
 use crate::test_machine::Shape;
 use crate::world::{LOG, World};
 
-fn stop(world: &mut World, n: usize) -> watch::Receiver<StopStatus> {
+fn stop(world: &mut World, n: usize) {
     world.nodes[n].presence = Presence::Stopping;
     world.connect_all();
-    let (report, status) = watch::channel(StopStatus::default());
-    world.give(n, Input::Stop(report));
-    status
+    world.give(n, Input::Stop);
 }
 
 #[test]
@@ -21,13 +18,12 @@ fn nodes_that_stop_in_any_order_under_load_leave_every_acknowledged_write_in_the
         world.elect();
         let spread = world.rng.choice([1, 20, 400]).unwrap();
         let stop_at = [(); 3].map(|()| 20 + world.rng.usize(..spread));
-        let mut stops = [None, None, None];
         for step in 0..2000 {
-            for n in 0..3 {
-                if stop_at[n] == step {
-                    stops[n] = Some(stop(&mut world, n));
+            for (n, &at) in stop_at.iter().enumerate() {
+                if at == step {
+                    stop(&mut world, n);
                 }
-                if stops[n].as_ref().is_some_and(|status| status.borrow().is_done) {
+                if world.nodes[n].stop_status.is_done {
                     world.cut_off.insert(n);
                 }
             }
@@ -38,8 +34,8 @@ fn nodes_that_stop_in_any_order_under_load_leave_every_acknowledged_write_in_the
             world.run_for(10);
         }
         assert_eq!(world.cut_off.len(), 3, "a stop did not end");
-        for status in stops.iter().flatten() {
-            assert_eq!(status.borrow().unstored, []);
+        for node in &world.nodes {
+            assert_eq!(node.stop_status.unstored, []);
         }
         let restored = world.restored(world.objects.clone()).read(0).len();
         assert!(world.acknowledged() > 10 && restored >= world.acknowledged());
@@ -52,10 +48,10 @@ fn a_node_that_has_lost_its_quorum_names_the_log_that_it_cannot_upload() {
     let leader = world.elect();
     world.write(leader, 1);
     world.cut_off.insert(leader);
-    let status = stop(&mut world, leader);
+    stop(&mut world, leader);
     world.run_for(500);
-    assert!(status.borrow().is_done);
-    assert_eq!(status.borrow().unstored, [LOG]);
+    assert!(world.nodes[leader].stop_status.is_done);
+    assert_eq!(world.nodes[leader].stop_status.unstored, [LOG]);
 }
 
 #[test]
@@ -64,9 +60,9 @@ fn a_leader_takes_requests_again_as_soon_as_its_stopped_quorum_is_starting() {
     world.percent_lost = 0;
     let leader = world.elect();
     world.write(leader, 1);
-    let status = stop(&mut world, 1 - leader);
+    stop(&mut world, 1 - leader);
     world.run_for(2000);
-    assert!(status.borrow().is_done);
+    assert!(world.nodes[1 - leader].stop_status.is_done);
     // Cut off meanwhile, so that the leader never sees it serving.
     world.cut_off.insert(1 - leader);
     world.crash(1 - leader, false);

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use fairtail_log::{Damage, Millis, PayloadBuilder, Record};
 use fairtail_machine::{
-    Capture, Effects, EncodedState, Leader, Machine, NodeId, Offsets, Pending, ReplicaError,
-    RequestId, Retention,
+    Capture, Effect, Effects, EncodedState, Failure, Leader, Machine, NodeId, Offsets, Pending,
+    ReplicaError, Reply, RequestId, Retention,
 };
+use fairtail_raft::Driver;
 use parking_lot::Mutex;
 
 /// Added to an offset that has been acknowledged, it asks for the log's end, which must be past it.
@@ -16,6 +17,17 @@ pub(crate) const READ: u64 = 1 << 62;
 
 /// The offset that each message was acknowledged at, or why it was not.
 pub(crate) type Outcomes = Arc<Mutex<Vec<(u64, Result<u64, ReplicaError>)>>>;
+
+pub(crate) fn collect_replies(driver: &mut Driver<TestMachine>, outcomes: &Outcomes) {
+    for (_, effect) in driver.drain_effects() {
+        let Effect::Reply(RequestId(message), reply) = effect else { continue };
+        let outcome = reply.map(Reply::into_response).map_err(|failure| match failure {
+            Failure::Replica(error) => error,
+            Failure::Final(error) => panic!("the test machine refuses nothing: {error}"),
+        });
+        outcomes.lock().push((message, outcome));
+    }
+}
 
 /// What the replicas have done, in order.
 pub(crate) type Journal = Arc<Mutex<Vec<Event>>>;

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use fairtail_log::{LogId, Millis};
 use fairtail_machine::RequestId;
 use fairtail_raft::{
-    Driver, Durability, Group, Host, Input, Intent, Job, PeerMessage, Peers, Presence,
+    Driver, DriverLimits, Durability, Group, Input, Intent, PeerMessage, Peers, Presence,
+    StopStatus,
 };
+use fairtail_replica::{DiskTask, Host, ReplicaFiles};
 use fairtail_tier::{Archive, Archived, Claim, FaultyStore, LogView, Store, Tier};
 use object_store::memory::InMemory;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::disk::FrailDisk;
+use crate::disk::{FrailDisk, without_disk};
 use crate::store_faults::StoreFaults;
 use crate::test_machine::{Journal, Outcomes, READ, Shape, TestMachine};
 
@@ -21,7 +23,7 @@ pub(crate) const LOG: LogId = LogId(1);
 pub(crate) enum Slow {
     Message(PeerMessage),
     Intent(Intent),
-    Job(Box<Job>),
+    Job(DiskTask),
     Archive(Box<Archive>),
     /// A round of archiving that has begun, in this term.
     Round(u64, AbortOnDropHandle<Archived>),
@@ -37,7 +39,9 @@ pub(crate) struct Node {
     pub is_paused: bool,
     /// Set when its replica has stopped, to whether a full disk was the cause.
     pub stopped: Option<bool>,
+    pub stop_status: StopStatus,
     /// Of the replica that it opened last.
+    pub files: Option<ReplicaFiles>,
     view: Option<Arc<LogView>>,
     /// What its driver has been told.
     pub peers: Peers,
@@ -58,7 +62,8 @@ pub(crate) struct World {
     pub percent_late: u8,
     /// A node that starts has a clock that is ahead by up to this.
     pub greatest_skew: Millis,
-    /// These two are for nodes that start from now on.
+    /// These three are for nodes that start from now on.
+    pub limits: DriverLimits,
     pub upload_interval: Millis,
     pub local_cache: u64,
     /// This node's disk work does not end.
@@ -103,6 +108,7 @@ impl World {
             wiped: None,
             journal: Journal::default(),
             trace: DefaultHasher::new(),
+            limits: DriverLimits::default(),
             upload_interval: 1000,
             local_cache: 0,
             hung: None,
@@ -183,7 +189,7 @@ impl World {
 
     fn boot(&mut self, host: Arc<Host>, disk: Arc<FrailDisk>) -> Node {
         let (driver, presence) =
-            (Driver::new(self.rng.u64(..), Box::new(|_| None)), Presence::Serving);
+            (Driver::new(self.rng.u64(..), self.limits, Box::new(|_| None)), Presence::Serving);
         let skew = if self.greatest_skew > 0 { self.rng.u64(..self.greatest_skew) } else { 0 };
         Node {
             driver,
@@ -193,6 +199,8 @@ impl World {
             skew,
             is_paused: false,
             stopped: None,
+            stop_status: StopStatus::default(),
+            files: None,
             view: None,
             peers: Peers::default(),
             slow: Vec::new(),
@@ -205,7 +213,7 @@ impl World {
 
     pub(crate) fn give(&mut self, n: usize, input: Input<TestMachine>) {
         let now = self.clock(n);
-        self.nodes[n].driver.handle(input, now);
+        without_disk(|| self.nodes[n].driver.handle(input, now));
     }
 
     pub(crate) fn open(&mut self, n: usize) {
@@ -214,8 +222,8 @@ impl World {
             self.nodes[n].host.tier.forget(&old);
         }
         let test_machine = TestMachine::new(self.shape, self.journal.clone());
-        let group =
-            Group::open(self.nodes[n].host.clone(), LOG, test_machine, self.clock(n)).unwrap();
+        let (group, files) = self.nodes[n].host.open(LOG, test_machine, self.clock(n)).unwrap();
+        self.nodes[n].files = Some(files);
         self.nodes[n].view = Some(group.view().clone());
         self.give(n, Input::Add(LOG, Ok(Box::new(group))));
         self.give(n, Input::Intend(LOG, Box::new(self.intent.clone())));

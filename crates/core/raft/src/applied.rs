@@ -1,0 +1,42 @@
+//! All that follows from a log's committed records.
+
+use std::sync::Arc;
+
+use fairtail_log::{Damage, Kind, Millis, Position, Record};
+use fairtail_machine::Machine;
+use fairtail_tier::{Edit, LogView, Members};
+use prost::Message;
+
+use crate::maintenance::Maintenance;
+use crate::message::check_members;
+
+pub(crate) struct Applied<M> {
+    pub machine: M,
+    pub view: Arc<LogView>,
+    pub maintenance: Maintenance,
+    pub members: Members,
+    pub end: Position,
+}
+
+impl<M: Machine> Applied<M> {
+    pub(crate) fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage> {
+        // Readers see a record before its writer is answered.
+        self.view.commit(record);
+        match record.kind {
+            Kind::Command => self.machine.apply(record, now)?,
+            Kind::Manifest => self.view.edit(&Edit::decode(record.command.clone())?),
+            Kind::Members => {
+                let members = Members::decode(&record.command[..])?;
+                check_members(&members)?;
+                // A snapshot can have later members than the records that follow it.
+                if members.version > self.members.version {
+                    self.members = members;
+                }
+            }
+            Kind::Empty | Kind::Seal => {}
+        }
+        self.maintenance.note_applied(record, &mut self.machine, now);
+        self.end = record.end();
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! Carries out one replica's disk jobs.
+
+use std::sync::Arc;
+
+use fairtail_log::{Record, envelope};
+use fairtail_machine::EncodedState;
+use fairtail_raft::{
+    Completion, DiskError, InstallSnapshot, Job, JobResult, LoadedSnapshot, SaveSnapshot,
+};
+use fairtail_storage::{Error, Log, LogDir};
+use fairtail_tier::{Checkpoint, LocalMetadata, LogView, Manifest, Members, Snapshot, Tier};
+
+use crate::error::disk_error;
+use crate::vote;
+use crate::writer::Writer;
+
+/// The open files of a replica. Dropping it may close descriptors, and so may block.
+pub struct ReplicaFiles(Arc<Shared>);
+
+struct Shared {
+    writer: Writer,
+    view: Arc<LogView>,
+    tier: Arc<Tier>,
+}
+
+/// A job that has been submitted, and can run on any thread.
+pub struct DiskTask {
+    files: Arc<Shared>,
+    job: Job,
+}
+
+impl ReplicaFiles {
+    pub(crate) fn new(log: Log, view: Arc<LogView>, tier: Arc<Tier>) -> Self {
+        Self(Arc::new(Shared { writer: Writer::new(log), view, tier }))
+    }
+
+    /// Call this in the order in which the driver put the jobs out. It never blocks. The tasks
+    /// may then run in any order, and at the same time.
+    pub fn submit(&self, mut job: Job) -> DiskTask {
+        if let Job::Append(append) = &mut job {
+            self.0.writer.enqueue(std::mem::take(&mut append.batch));
+        }
+        DiskTask { files: self.0.clone(), job }
+    }
+}
+
+impl DiskTask {
+    /// This blocks. The result goes back to the driver.
+    pub fn run(self) -> JobResult {
+        let files = &*self.files;
+        match self.job {
+            Job::Append(append) => {
+                files.writer.write_queued(append.sync)?;
+                if let Some(vote) = append.vote {
+                    vote::save(files.dir(), vote).map_err(disk_error)?;
+                }
+                Ok(Completion::Appended { id: append.id })
+            }
+            Job::FetchRecords { first, bytes, term } => {
+                let records = files.fetch_records(first, bytes);
+                Ok(Completion::RecordsFetched { first, term, records })
+            }
+            Job::FetchSnapshot(members) => files.fetch_snapshot(members),
+            Job::SaveSnapshot(save) => files.save_snapshot(*save),
+            Job::InstallSnapshot(install) => {
+                files.writer.with_log(|log| files.install_snapshot(*install, log))
+            }
+            Job::Sync { through } => {
+                files.writer.sync_through(through).map(|()| Completion::Synced { through })
+            }
+            Job::FreeSegments(saved) => {
+                files.tier.tidy(&files.view, &saved);
+                Ok(Completion::SegmentsFreed)
+            }
+            Job::CloseFiles => files.writer.close_files().map(|()| Completion::FilesClosed),
+        }
+    }
+}
+
+impl Shared {
+    fn dir(&self) -> &LogDir {
+        self.view.dir()
+    }
+
+    /// Finds none if a snapshot has covered them since they were asked for.
+    fn fetch_records(&self, first: u64, bytes: u64) -> Result<Vec<Record>, DiskError> {
+        let read = self.writer.with_log(|log| Ok(log.locate(first, bytes)))?;
+        read.map_or(Ok(Vec::new()), |read| read.run().map_err(disk_error))
+    }
+
+    fn fetch_snapshot(&self, members: Box<Members>) -> JobResult {
+        let loaded = Snapshot::load(self.dir()).map_err(disk_error)?;
+        let end = loaded.checkpoint.end;
+        let snapshot = envelope::wrap(&Snapshot { members: Members::clone(&members), ..loaded });
+        Ok(Completion::SnapshotFetched { snapshot, end, members })
+    }
+
+    fn save_snapshot(&self, save: SaveSnapshot) -> JobResult {
+        let SaveSnapshot { sync_through, capture, manifest, members, local_metadata } = save;
+        let checkpoint = match capture {
+            Some((end, capture)) => {
+                let EncodedState { bytes, needed } = capture.encode();
+                Checkpoint::new(end, bytes, needed)
+            }
+            None => Snapshot::load(self.dir()).map_err(disk_error)?.checkpoint,
+        };
+        let state_bytes = checkpoint.state.len() as u64;
+        let manifest = Manifest::clone(&manifest);
+        let snapshot = Snapshot { checkpoint, manifest, members, local_metadata };
+        self.writer.sync_through(sync_through)?;
+        snapshot.save(self.dir()).map_err(disk_error)?;
+        let saved = Box::new(snapshot.summary(self.dir()).map_err(disk_error)?);
+        self.writer.with_log(|log| {
+            log.purge(saved.end);
+            Ok(Completion::SnapshotSaved { synced: sync_through, saved, state_bytes })
+        })
+    }
+
+    fn install_snapshot(
+        &self,
+        install: InstallSnapshot,
+        log: &mut Log,
+    ) -> Result<Completion, Error> {
+        let dir = self.dir();
+        let damaged = |damage| Error::damaged(dir.path(), 0, damage);
+        let sent: Snapshot = envelope::open(install.snapshot).map_err(damaged)?;
+        let end = sent.checkpoint.end;
+        let local_metadata = LocalMetadata { stale_through: end.index, ..install.local_metadata };
+        let snapshot = Snapshot { local_metadata, ..sent };
+        // A snapshot that cannot be used must not replace a log that can.
+        let state = (install.decode)(snapshot.checkpoint.state.clone()).map_err(damaged)?;
+        let loaded = summarize(&snapshot, dir)?;
+
+        // The records after the snapshot conflict with it, and must not outlive it.
+        log.truncate(end.index)?;
+        vote::save(dir, install.vote)?;
+        snapshot.save(dir)?;
+        self.tier.forget(&self.view);
+        self.view.reset(end, snapshot.manifest.clone());
+        *log = Log::empty(dir.clone(), end);
+        snapshot.remove_stale_segments(dir)?;
+        Ok(Completion::SnapshotInstalled { state, snapshot: Box::new(loaded) })
+    }
+}
+
+pub(crate) fn summarize(snapshot: &Snapshot, dir: &LogDir) -> Result<LoadedSnapshot, Error> {
+    Ok(LoadedSnapshot {
+        saved: snapshot.summary(dir)?,
+        members: snapshot.members.clone(),
+        state_bytes: snapshot.checkpoint.state.len() as u64,
+    })
+}

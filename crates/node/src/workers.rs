@@ -1,0 +1,107 @@
+//! The threads that do the drivers' disk work.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use fairtail_histogram::Histogram;
+use fairtail_log::LogId;
+use fairtail_raft::{Job, JobResult, Priority};
+use fairtail_replica::ReplicaFiles;
+use fairtail_rpc::Network;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use crate::inbox::Inbox;
+
+/// How many logs append at once. File systems merge concurrent fsyncs into one journal commit.
+const APPEND_THREADS: usize = 8;
+const FETCH_THREADS: usize = 2;
+const MAINTENANCE_THREADS: usize = 2;
+
+type Task = Box<dyn FnOnce() + Send>;
+
+/// What the node must act on. A log tells of each once, until it is opened or placed again.
+pub(crate) enum Notice {
+    Stopped { log: LogId, is_shortage: bool },
+    Settled { log: LogId, placement: u64 },
+}
+
+/// Shared by all of a node's drivers. Each [`Priority`] has its own threads, so that a snapshot or
+/// a lagging follower never holds up an append that a client waits for.
+#[derive(Clone)]
+pub(crate) struct Workers {
+    appends: Arc<Inbox<Task>>,
+    fetches: Arc<Inbox<Task>>,
+    maintenance: Arc<Inbox<Task>>,
+    pub sync_times: Arc<Mutex<Histogram>>,
+    pub runtime: tokio::runtime::Handle,
+    pub network: Arc<Network>,
+    pub notices: mpsc::UnboundedSender<Notice>,
+}
+
+impl Workers {
+    pub(crate) fn start(
+        runtime: tokio::runtime::Handle,
+        network: Arc<Network>,
+        notices: mpsc::UnboundedSender<Notice>,
+    ) -> Self {
+        let start = |name, threads| {
+            let inbox = Arc::new(Inbox::<Task>::default());
+            for _ in 0..threads {
+                let inbox = inbox.clone();
+                spawn(name, move || {
+                    loop {
+                        inbox.take_one()();
+                    }
+                });
+            }
+            inbox
+        };
+        Self {
+            appends: start("sync", APPEND_THREADS),
+            fetches: start("fetch", FETCH_THREADS),
+            maintenance: start("maintenance", MAINTENANCE_THREADS),
+            sync_times: Arc::default(),
+            runtime,
+            network,
+            notices,
+        }
+    }
+
+    pub(crate) fn run(
+        &self,
+        files: &ReplicaFiles,
+        job: Job,
+        on_done: impl FnOnce(JobResult) + Send + 'static,
+    ) {
+        let threads = match job.priority() {
+            Priority::Append => &self.appends,
+            Priority::Fetch => &self.fetches,
+            Priority::Maintenance => &self.maintenance,
+        };
+        let sync_times = job.is_commit_sync().then(|| self.sync_times.clone());
+        let task = files.submit(job);
+        threads.push::<Task>(Box::new(move || {
+            let timer = sync_times.map(|times| (times, Instant::now()));
+            let result = task.run();
+            if let Some((times, began)) = timer {
+                times.lock().record(began.elapsed());
+            }
+            on_done(result);
+        }));
+    }
+
+    pub(crate) fn drop_later(&self, value: impl Send + 'static) {
+        self.maintenance.push::<Task>(Box::new(move || drop(value)));
+    }
+}
+
+/// A thread that the node cannot do without: if it panics, the process ends.
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
+    let guarded = move || {
+        if std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_err() {
+            std::process::abort();
+        }
+    };
+    std::thread::Builder::new().name(name.into()).spawn(guarded).expect("a thread can start");
+}
