@@ -19,7 +19,7 @@ from harness.logins import ADMIN, OPS, api, config_of, exchange, login, user
 from harness.process import ROOT, lasting_port, wait_for
 from harness.wire import Wire
 
-CONSOLE = ROOT / "crates" / "fairtail" / "console"
+CONSOLE = ROOT / "crates" / "protocols" / "admin" / "console"
 MARKUP = "<img/src=x/onerror=alert(1)>"
 
 

@@ -39,7 +39,7 @@ def node(tmp_path_factory):
 
 
 def source(path):
-    return (ROOT / "crates" / path).read_text()
+    return (ROOT / "crates" / "protocols" / path).read_text()
 
 
 def permitted(need):
@@ -339,7 +339,7 @@ OF_THE_CONNECTION = {
 
 
 def test_every_stream_command_has_a_row():
-    decoded = set(re.findall(r"key::(\w+)", source("stream/src/request.rs"))) - {"RESPONSE"}
+    decoded = set(re.findall(r"key::(\w+)", source("stream-codec/src/request.rs"))) - {"RESPONSE"}
     assert decoded == set(STREAMS) | OF_THE_CONNECTION
 
 

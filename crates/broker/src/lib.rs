@@ -3,15 +3,15 @@
 //! Any node serves any call. Its router takes an operation to the leader of the log.
 
 mod broker;
-mod client_memory;
 pub mod cluster;
+pub mod definition;
 mod logs;
 pub mod queue;
 pub mod stream;
 pub mod users;
+pub mod virtual_host;
 
 pub use broker::{Broker, Options};
-pub use client_memory::{Account, ClientMemory, Held, Lent, Purpose};
 pub use fairtail_clock::system_time;
 pub use fairtail_histogram::Histogram;
 pub use fairtail_machine::Error;

@@ -1,14 +1,16 @@
-//! Shares out the limit on open files, so that no port's sockets can take those that logs need.
+//! Divides the limit on open files, so that no port's sockets can take the descriptors that logs
+//! need.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const MAX_FILES: u64 = 1 << 30;
 const ADMIN_CONNECTIONS: usize = 256;
 const CLUSTER_CONNECTIONS: usize = 1024;
-/// Clients leave the node a fifth, and at least this many while that is no more than half.
+/// The node keeps a fifth of the limit from clients, and at least this many if that is no more than
+/// half.
 const MIN_NODE_DESCRIPTORS: usize = 1024;
 
-/// What is left is for the store's sockets, those to other nodes, and files open for a moment.
+/// The remainder is for the store's sockets, connections to other nodes, and short-lived files.
 #[derive(Clone, Copy)]
 pub(crate) struct Descriptors {
     pub clients: usize,
@@ -19,8 +21,8 @@ pub(crate) struct Descriptors {
 }
 
 impl Descriptors {
-    /// Raises the limit as far as it goes first.
-    pub(crate) fn share_out(max_connections: u32) -> Self {
+    /// Raises the soft limit to the hard limit, and divides it.
+    pub(crate) fn divide(max_connections: u32) -> Self {
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(1 << 20)), maximum });
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(MAX_FILES) as usize;

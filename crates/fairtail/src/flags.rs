@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, ValueEnum, value_parser};
+use fairtail_broker::definition::queue::QueueDefinition;
 use fairtail_broker::users::User;
-use fairtail_sqs::Definition;
+use fairtail_cli::flag_values::{
+    address, base_url, buffer_size, duration, host_and_port, memory_size, size, store_url,
+    virtual_host, zone,
+};
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
 use crate::config_file::Origins;
-use crate::flag_values::{
-    address, base_url, buffer_size, duration, host_and_port, memory_size, size, store_url,
-    virtual_host, zone,
-};
 use crate::tls::TlsFlags;
 
 #[derive(Args)]
@@ -92,9 +92,9 @@ pub(crate) struct Serve {
     pub tls: TlsFlags,
     #[command(flatten)]
     pub limits: Limits,
-    /// From the configuration file alone.
+    /// Only the configuration file declares queues.
     #[arg(skip)]
-    pub queues: Vec<Definition>,
+    pub queues: Vec<QueueDefinition>,
     /// None without a file, which is not the same as a file that lists none.
     #[arg(skip)]
     pub users: Option<Vec<User>>,

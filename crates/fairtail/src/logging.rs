@@ -8,7 +8,7 @@ use tracing_subscriber::prelude::*;
 use crate::flags::{LogFormat, Serve};
 
 pub(crate) fn start(flags: &Serve) {
-    // The store's client tells of each retry. What comes of them is logged where it matters.
+    // The object store's client logs each retry at info. Failures are logged by its callers.
     let store_level =
         if flags.log_level == LevelFilter::INFO { LevelFilter::WARN } else { flags.log_level };
     let filter =

@@ -1,28 +1,59 @@
-//! The `fairtail` program.
+//! The `fairtail` program: it reads the configuration, and wires the other crates together.
 
-mod admin;
-mod cli;
+mod check;
+mod command;
 mod config_file;
+mod demo;
 mod descriptors;
-mod flag_values;
 mod flags;
-mod http;
-mod listener;
 mod logging;
 mod member;
-mod metrics;
+mod parse;
 mod ports;
 mod preflight;
-mod process;
 mod serve;
 mod tls;
-mod user_fields;
 
 use std::process::ExitCode;
+
+use clap::CommandFactory;
+use fairtail_cli::failure::Outcome;
+use fairtail_cli::process::block_on;
+use fairtail_cli::{bench, cluster, output, queues, simulate, streams, tenants, users, verify};
+
+use command::Command;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    cli::run().map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+    run().map_or_else(output::report, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Outcome {
+    match parse::parse(std::env::args_os().collect())? {
+        Command::Serve(flags) => {
+            // Warnings are dropped, since the node checks the same things once its catalogue is
+            // open.
+            check::check(&flags)?;
+            logging::start(&flags);
+            Ok(serve::run(&flags)?)
+        }
+        Command::Demo(flags) => demo::run(&flags),
+        Command::Queues(flags) => block_on(queues::run(flags)),
+        Command::Tenants(flags) => block_on(tenants::run(flags)),
+        Command::Streams(flags) => streams::run(flags),
+        Command::Users(flags) => block_on(users::run(flags)),
+        Command::Cluster(flags) => block_on(cluster::run(flags)),
+        Command::Config(flags) => check::run(flags),
+        Command::Verify(flags) => verify::run(&flags),
+        Command::Simulate(flags) => simulate::run(*flags),
+        Command::Bench(flags) => block_on(bench::run(*flags)),
+        Command::Completions { shell } => {
+            // The generator panics if a write fails.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "fairtail", &mut script);
+            output::print_raw(script)
+        }
+    }
 }

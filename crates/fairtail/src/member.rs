@@ -1,15 +1,16 @@
-//! From the cluster's flags to what the broker needs, and the port that other nodes dial.
+//! Turns the cluster's flags into the broker's options, and listens on the port that other nodes
+//! dial.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use fairtail_broker::cluster::{Member, Network, Options};
-use fairtail_stream_protocol::Address;
+use fairtail_net::tcp::is_loopback;
+use fairtail_net::{ConnectionGroup, Listener};
+use fairtail_stream_protocol::AdvertisedAddress;
 use tokio::sync::Semaphore;
 
 use crate::flags::Serve;
-use crate::listener::{Connections, Listener};
-use crate::preflight::is_loopback;
 use crate::tls::{Port, Tls};
 
 const MIN_SECRET_LEN: usize = 16;
@@ -69,11 +70,12 @@ pub(crate) async fn options(
         }
     }
     let streams = stream_address(flags, streams, Some(&address)).expect("a member has one");
-    let (stream_host, stream_port) = (streams.host, streams.port.into());
+    let stream_host = streams.host;
+    let stream_port = streams.port.into();
     let zone = member.zone.clone().unwrap_or_default();
-    // It answers until the process ends.
+    // This listener is never stopped: it serves until the process ends.
     let serve = |network: Arc<Network>| {
-        listener.serve(&Connections::default(), move |socket| network.clone().serve(socket));
+        listener.serve(&ConnectionGroup::default(), move |socket| network.clone().serve(socket));
     };
     Ok(Some(Options {
         member: Member { address, stream_host, stream_port, zone, ..Member::default() },
@@ -85,26 +87,29 @@ pub(crate) async fn options(
     }))
 }
 
-/// None if each client is to be told the address that it dialled. In a cluster every node must
-/// name this one alike.
+/// The stream address to advertise, or None to tell each client the address that it dialled. In a
+/// cluster it must be fixed, so that all nodes advertise the same one.
 pub(crate) fn stream_address(
     flags: &Serve,
     listening: SocketAddr,
     cluster: Option<&str>,
-) -> Option<Address> {
+) -> Option<AdvertisedAddress> {
     let split = |text: &str| {
         let (host, port) = text.rsplit_once(':')?;
-        Some(Address { host: host.trim_matches(['[', ']']).into(), port: port.parse().ok()? })
+        Some(AdvertisedAddress {
+            host: host.trim_matches(['[', ']']).into(),
+            port: port.parse().ok()?,
+        })
     };
     match (&flags.stream_advertise, cluster) {
         (Some(advertised), _) => split(advertised),
         (None, Some(cluster)) if listening.ip().is_unspecified() => {
-            Some(Address { port: listening.port(), ..split(cluster)? })
+            Some(AdvertisedAddress { port: listening.port(), ..split(cluster)? })
         }
         (None, cluster) => cluster.map(|_| address_of(listening)),
     }
 }
 
-pub(crate) fn address_of(socket: SocketAddr) -> Address {
-    Address { host: socket.ip().to_canonical().to_string(), port: socket.port() }
+pub(crate) fn address_of(socket: SocketAddr) -> AdvertisedAddress {
+    AdvertisedAddress { host: socket.ip().to_canonical().to_string(), port: socket.port() }
 }

@@ -2,73 +2,74 @@
 
 use std::sync::Arc;
 
-use fairtail_broker::queue::Granted;
-use fairtail_broker::{Broker, ClientMemory};
-use fairtail_stream_protocol::Address;
-use tokio::net::TcpStream;
+use fairtail_admin::AdminServer;
+use fairtail_broker::Broker;
+use fairtail_net::memory::ClientMemory;
+use fairtail_net::tcp::{keep_alive, limit_unsent_bytes};
+use fairtail_net::tls::{Accepted, Acceptor, Socket};
+use fairtail_net::{ConnectionGroup, Listener, http};
+use fairtail_sqs::{SqsServer, SqsService};
+use fairtail_stream_protocol::{
+    AdvertisedAddress, DEFAULT_MAX_PUBLISH_FRAME, DEFAULT_OFFERED_FRAME, LargeFrames, StreamServer,
+};
 
-use crate::admin::Admin;
 use crate::flags::Serve;
-use crate::listener::{Connections, Listener};
-use crate::tls::{Gate, Port, Socket};
-use crate::{http, member};
-
-/// The kernel takes more only once a third of a send buffer is free, and that can be megabytes. A
-/// client that reads steadily would then look stalled, and be closed when memory is short.
-fn limit_unsent_bytes(socket: &TcpStream) {
-    #[cfg(target_os = "linux")]
-    let _ = socket2::SockRef::from(socket).set_tcp_notsent_lowat(64 * 1024);
-}
+use crate::member;
+use crate::tls::Port;
 
 pub(crate) fn serve_admin(
     listener: Listener,
-    gate: Gate,
+    acceptor: Acceptor,
     flags: &Serve,
-    admin: Arc<Admin>,
+    admin: Arc<AdminServer>,
     memory: Arc<ClientMemory>,
 ) {
-    // It answers until the process ends.
-    let connections = Connections::default();
-    let (never, head_timeout) = (connections.stopping.clone(), flags.limits.handshake_timeout);
+    // This listener is never stopped: it serves until the process ends.
+    let connections = ConnectionGroup::default();
+    let never_stopping = connections.stopping.clone();
+    let head_timeout = flags.limits.handshake_timeout;
     listener.serve(&connections, move |socket| {
-        let (admin, gate, never) = (admin.clone(), gate.clone(), never.clone());
+        let admin = admin.clone();
+        let acceptor = acceptor.clone();
+        let never_stopping = never_stopping.clone();
         let account = memory.account();
         async move {
-            let Some((socket, since)) = gate.open(socket, &never).await else { return };
+            let Some(accepted) = acceptor.accept(socket, &never_stopping).await else { return };
             let admin = &admin;
-            let respond =
-                |request| async move { (admin.handle(request).await, Granted::default()) };
-            http::serve(socket, since, head_timeout, &never, &account, respond).await;
+            let respond = |request| async move { (admin.handle(request).await, || ()) };
+            http::server::serve(accepted, head_timeout, &never_stopping, &account, respond).await;
         }
     });
 }
 
 pub(crate) fn serve_sqs(
     listener: Listener,
-    gate: Gate,
+    acceptor: Acceptor,
     flags: &Serve,
     broker: &Arc<Broker>,
     memory: &Arc<ClientMemory>,
-    clients: &Connections,
+    clients: &ConnectionGroup,
 ) {
-    let (max_body, address) = (flags.limits.max_http_body as usize, listener.address.to_string());
-    let server = Arc::new(fairtail_sqs::Server::new(
-        broker.clone(),
-        max_body,
-        memory,
-        address,
-        flags.sqs_advertise.clone(),
-        flags.tls.covers(Port::Sqs),
-    ));
-    let (stopping, head_timeout) = (clients.stopping.clone(), flags.limits.handshake_timeout);
+    let service = SqsService {
+        broker: broker.clone(),
+        memory: memory.clone(),
+        address: listener.address.to_string(),
+        advertised: flags.sqs_advertise.clone(),
+        has_tls: flags.tls.covers(Port::Sqs),
+    };
+    let server = Arc::new(SqsServer::new(service, flags.limits.max_http_body as usize));
+    let stopping = clients.stopping.clone();
+    let head_timeout = flags.limits.handshake_timeout;
     let memory = memory.clone();
     listener.serve(clients, move |socket| {
-        let (server, gate, stopping) = (server.clone(), gate.clone(), stopping.child_token());
+        let server = server.clone();
+        let acceptor = acceptor.clone();
+        let stopping = stopping.child_token();
         let account = memory.account();
         limit_unsent_bytes(&socket);
         async move {
-            let Some((socket, since)) = gate.open(socket, &stopping).await else { return };
-            http::serve(socket, since, head_timeout, &stopping, &account, |request| {
+            let Some(accepted) = acceptor.accept(socket, &stopping).await else { return };
+            http::server::serve(accepted, head_timeout, &stopping, &account, |request| {
                 server.handle(request)
             })
             .await
@@ -78,42 +79,45 @@ pub(crate) fn serve_sqs(
 
 pub(crate) fn serve_streams(
     listener: Listener,
-    gate: Gate,
-    advertised: Option<Address>,
+    acceptor: Acceptor,
+    advertised: Option<AdvertisedAddress>,
     flags: &Serve,
     broker: &Arc<Broker>,
     memory: &Arc<ClientMemory>,
-    clients: &Connections,
+    clients: &ConnectionGroup,
 ) {
     let max_frame = flags.limits.max_stream_frame;
-    let server = Arc::new(fairtail_stream_protocol::Server {
+    let server = Arc::new(StreamServer {
         broker: broker.clone(),
         memory: memory.clone(),
-        large_frames: fairtail_stream_protocol::LargeFrames::new(flags.limits.max_client_memory),
-        offered_frame: max_frame.unwrap_or(fairtail_stream_protocol::DEFAULT_OFFERED_FRAME),
-        max_publish_frame: max_frame.unwrap_or(fairtail_stream_protocol::DEFAULT_MAX_PUBLISH_FRAME),
+        large_frames: LargeFrames::new(flags.limits.max_client_memory),
+        offered_frame: max_frame.unwrap_or(DEFAULT_OFFERED_FRAME),
+        max_publish_frame: max_frame.unwrap_or(DEFAULT_MAX_PUBLISH_FRAME),
         handshake_timeout: flags.limits.handshake_timeout,
         consumer_update_timeout: flags.limits.consumer_update_timeout,
         stopping: clients.stopping.clone(),
     });
     listener.serve(clients, move |socket| {
-        let (server, gate, advertised) = (server.clone(), gate.clone(), advertised.clone());
+        let server = server.clone();
+        let acceptor = acceptor.clone();
+        let advertised = advertised.clone();
         async move {
-            // The address that this client dialled, which `0.0.0.0` is not.
+            // Advertise the address that this client dialled, since the listener's may be
+            // `0.0.0.0`.
             let (Ok(dialled), Ok(client)) = (socket.local_addr(), socket.peer_addr()) else {
                 return;
             };
             let advertised = advertised.unwrap_or_else(|| member::address_of(dialled));
-            let _ = fairtail_stream_protocol::keep_alive(&socket);
+            let _ = keep_alive(&socket);
             limit_unsent_bytes(&socket);
-            match gate.open(socket, &server.stopping).await {
-                Some((Socket::Plain(mut socket), since)) => {
+            match acceptor.accept(socket, &server.stopping).await {
+                Some(Accepted { socket: Socket::Plain(mut socket), connected_at }) => {
                     let (reader, writer) = socket.split();
-                    server.serve(reader, writer, client, advertised, since).await;
+                    server.serve(reader, writer, client, advertised, connected_at).await;
                 }
-                Some((Socket::Tls(socket), since)) => {
+                Some(Accepted { socket: Socket::Tls(socket), connected_at }) => {
                     let (reader, writer) = tokio::io::split(socket);
-                    server.serve(reader, writer, client, advertised, since).await;
+                    server.serve(reader, writer, client, advertised, connected_at).await;
                 }
                 None => {}
             }

@@ -1,24 +1,26 @@
-//! What can be known of a node's flags before it starts. No check here opens a socket or writes,
-//! and of the data directory they ask only whether it is empty.
+//! Checks a node's flags before it starts. No check here opens a socket or writes, and they ask of
+//! the data directory only whether it is empty.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::SocketAddr;
 
+use fairtail_broker::definition::queue::{QueueDefinition, is_fifo};
 use fairtail_broker::queue::SHED_TO;
 use fairtail_broker::users::SecretsKey;
 use fairtail_broker::{StartError, Store};
-use fairtail_sqs::{Definition, is_fifo};
+use fairtail_cli::process;
+use fairtail_net::tcp::is_loopback;
 
 use crate::flags::Serve;
-use crate::{member, process};
+use crate::member;
 
 const MAX_KEY_FILE_BYTES: u64 = 1 << 20;
 
-/// Returns the doubts that only the node's data or its cluster can settle.
+/// Returns warnings about what only the node's data or its cluster can decide.
 pub(crate) fn check(flags: &Serve) -> Result<Vec<String>, String> {
-    let mut doubts = Vec::new();
+    let mut warnings = Vec::new();
     if let Some(url) = &flags.object_store {
         let runtime = process::runtime("check", 0)?;
         let opened = Store::open(url, runtime.handle().clone());
@@ -29,7 +31,7 @@ pub(crate) fn check(flags: &Serve) -> Result<Vec<String>, String> {
         if !has_history(flags) {
             return Err(problem);
         }
-        doubts.push(format!("unless the node has users already, {problem}"));
+        warnings.push(format!("unless the node has users already, {problem}"));
     }
     flags.tls.check()?;
     secrets_keys(flags)?;
@@ -44,8 +46,8 @@ pub(crate) fn check(flags: &Serve) -> Result<Vec<String>, String> {
     if flags.queues.len() as u64 > flags.limits.max_logs {
         return Err(format!("{} queues are declared; raise --max-logs", flags.queues.len()));
     }
-    check_queues(flags, &mut doubts)?;
-    Ok(doubts)
+    check_queues(flags, &mut warnings)?;
+    Ok(warnings)
 }
 
 pub(crate) fn secrets_keys(flags: &Serve) -> Result<Vec<SecretsKey>, String> {
@@ -56,10 +58,6 @@ pub(crate) fn secrets_keys(flags: &Serve) -> Result<Vec<SecretsKey>, String> {
     keys.map_err(|cause| {
         format!("--secrets-key-file {path:?} cannot be used: {cause}; give a copy of a node's secrets.key, or the output of `openssl rand -hex 32`")
     })
-}
-
-pub(crate) fn is_loopback(address: SocketAddr) -> bool {
-    address.ip().to_canonical().is_loopback()
 }
 
 fn client_ports(flags: &Serve) -> [(&'static str, SocketAddr); 3] {
@@ -114,8 +112,8 @@ fn check_ports_differ(flags: &Serve) -> Result<(), String> {
     Ok(())
 }
 
-/// The queues that declared ones send dead letters to, or shed to.
-fn check_queues(flags: &Serve, doubts: &mut Vec<String>) -> Result<(), String> {
+/// Checks the queues that declared queues send dead letters to, or shed to.
+fn check_queues(flags: &Serve, warnings: &mut Vec<String>) -> Result<(), String> {
     let declared: BTreeMap<_, _> = flags.queues.iter().map(|queue| (queue.name(), queue)).collect();
     for (&name, queue) in &declared {
         let dead_letters = queue.wanted().dead_letters.as_ref().map(|to| to.target.as_str());
@@ -126,8 +124,9 @@ fn check_queues(flags: &Serve, doubts: &mut Vec<String>) -> Result<(), String> {
             let Some(target) = target else { continue };
             let problem =
                 |rest: &str| format!("the queue {name:?}: {key}: the queue {target} {rest}");
-            let refuses =
-                |target: &Definition| key != SHED_TO && !target.takes_dead_letters_of(name);
+            let refuses = |target: &QueueDefinition| {
+                key != SHED_TO && !target.accepts_dead_letters_from(name)
+            };
             if key == SHED_TO && target == name {
                 return Err(problem("is this one; name another"));
             }
@@ -140,7 +139,7 @@ fn check_queues(flags: &Serve, doubts: &mut Vec<String>) -> Result<(), String> {
                 }
                 Some(_) => {}
                 None if has_history(flags) => {
-                    doubts.push(problem("is not declared, so it must exist already"))
+                    warnings.push(problem("is not declared, so it must exist already"))
                 }
                 None => return Err(problem("does not exist; declare it too")),
             }

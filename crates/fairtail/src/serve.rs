@@ -3,52 +3,57 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
+use fairtail_admin::{AdminServer, Metrics, Phase};
+use fairtail_broker::definition::queue::QueueDefinition;
 use fairtail_broker::users::{Exposure, User};
 use fairtail_broker::{
-    Broker, ClientMemory, Durability, Limits, NodeOptions, Options, StartError, Store, cluster,
+    Broker, Durability, Limits, NodeOptions, Options, StartError, Store, cluster,
 };
-use fairtail_sqs::Definition;
+use fairtail_cli::process::{runtime, signalled};
+use fairtail_net::memory::ClientMemory;
+use fairtail_net::tcp::is_loopback;
+use fairtail_net::{ConnectionGroup, Listener};
 use rustix::fs::Mode;
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::admin::{Admin, Phase};
 use crate::descriptors::Descriptors;
 use crate::flags::{self, Serve};
-use crate::listener::{Connections, Listener};
 use crate::member;
 use crate::ports::{serve_admin, serve_sqs, serve_streams};
-use crate::preflight::{check_without_users, exposed_port, is_loopback, secrets_keys};
-use crate::process::{runtime, signalled};
+use crate::preflight::{check_without_users, exposed_port, secrets_keys};
 use crate::tls::{Port, Tls};
 
-const TIME_FOR_CLIENTS: Duration = Duration::from_secs(3);
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+const CLIENT_DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+const RETRY_FOREVER: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_secs(1)).without_max_times();
 const LOWEST_PRIORITY: i32 = 19;
 const STOPPED_EARLY: &str = "stopped before it had started, so what an earlier run did not upload is still only on its disk";
 
 /// For flags that have passed [`crate::preflight::check`].
 pub(crate) fn run(flags: &Serve) -> Result<(), String> {
-    run_beside(flags, async |_| std::future::pending().await)
+    run_with(flags, async |_| std::future::pending().await)
         .map_err(|problem| flags.origins.locate(problem))
 }
 
-/// `guest` runs while the node is ready, and its end stops the node.
-pub(crate) fn run_beside(
+/// Runs a node, and `companion` once it is ready. The node stops when `companion` returns.
+pub(crate) fn run_with(
     flags: &Serve,
-    guest: impl AsyncFnOnce(Arc<Broker>) -> Result<(), String>,
+    companion: impl AsyncFnOnce(Arc<Broker>) -> Result<(), String>,
 ) -> Result<(), String> {
     // What the node writes, in a directory store too, is for its owner alone.
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
-    let (clients, store) = (runtime("clients", 0)?, runtime("store", 0)?);
+    let clients = runtime("clients", 0)?;
+    let store = runtime("store", 0)?;
     let read_ahead = runtime("read-ahead", LOWEST_PRIORITY)?;
     let open = |url| {
         Store::open(url, store.handle().clone())?.reading_ahead_on(url, read_ahead.handle().clone())
     };
     let opened = flags.object_store.as_ref().map(open).transpose();
     let opened = opened.map_err(|error| StartError::from(error).to_string())?;
-    let outcome = clients.block_on(serve(flags, opened, guest));
+    let outcome = clients.block_on(serve(flags, opened, companion));
     // A store that hangs must not hold up the exit.
     [clients, store, read_ahead].into_iter().for_each(Runtime::shutdown_background);
     outcome
@@ -57,17 +62,17 @@ pub(crate) fn run_beside(
 async fn serve(
     flags: &Serve,
     store: Option<Store>,
-    guest: impl AsyncFnOnce(Arc<Broker>) -> Result<(), String>,
+    companion: impl AsyncFnOnce(Arc<Broker>) -> Result<(), String>,
 ) -> Result<(), String> {
     let mut signalled = std::pin::pin!(signalled()?);
-    let descriptors = Descriptors::share_out(flags.limits.max_connections);
+    let descriptors = Descriptors::divide(flags.limits.max_connections);
     let memory = ClientMemory::new(flags.limits.max_client_memory);
-    let places = Arc::new(Semaphore::new(descriptors.clients));
-    let metrics = crate::metrics::Metrics::new(places.clone());
+    let permits = Arc::new(Semaphore::new(descriptors.clients));
+    let metrics = Metrics::new(permits.clone());
     let tls = Tls::start(&flags.tls, flags.limits.handshake_timeout)?;
     let bind = Listener::bind;
-    let sqs = bind("sqs-listen", flags.sqs_listen, places.clone())?;
-    let stream = bind("stream-listen", flags.stream_listen, places)?;
+    let sqs = bind("sqs-listen", flags.sqs_listen, permits.clone())?;
+    let stream = bind("stream-listen", flags.stream_listen, permits)?;
     let admin =
         bind("admin-listen", flags.admin_listen, Arc::new(Semaphore::new(descriptors.admin)))?;
     let addresses = (sqs.address, stream.address, admin.address);
@@ -76,8 +81,9 @@ async fn serve(
     let cluster_address = cluster.as_ref().map(|cluster| cluster.member.address.clone());
     let advertised = member::stream_address(flags, stream.address, cluster_address.as_deref());
 
-    let api = Arc::new(Admin::new(is_loopback(flags.admin_listen), cluster.is_some(), metrics));
-    serve_admin(admin, tls.gate(Port::Admin), flags, api.clone(), memory.clone());
+    let starting = Phase::Starting { is_member: cluster.is_some() };
+    let api = Arc::new(AdminServer::new(starting, is_loopback(flags.admin_listen), metrics));
+    serve_admin(admin, tls.acceptor(Port::Admin), flags, api.clone(), memory.clone());
     let may_have_tails = store.is_some() && flags.data_dir.join("node").exists();
     let broker = tokio::select! {
         started = Broker::start(options(flags, store, cluster, descriptors.logs)?) => started.map_err(|error| error.to_string())?,
@@ -88,9 +94,10 @@ async fn serve(
         if !broker.auth.has_users() {
             check_without_users(flags)?;
         }
-        declare(&flags.queues, &broker).await
+        declare_queues(&flags.queues, &broker).await
     };
-    // It leads logs by now, and may have taken writes through other nodes.
+    // The node leads logs by now, and may have taken writes through other nodes, so it must stop
+    // cleanly.
     let early_end = tokio::select! {
         prepared = prepare => prepared.err().map(Err),
         () = &mut signalled => Some(Ok(())),
@@ -99,9 +106,17 @@ async fn serve(
         broker.drain();
         return outcome.and(broker.stop().await.map_err(|error| error.to_string()));
     }
-    let clients = Connections::default();
-    serve_sqs(sqs, tls.gate(Port::Sqs), flags, &broker, &memory, &clients);
-    serve_streams(stream, tls.gate(Port::Stream), advertised, flags, &broker, &memory, &clients);
+    let clients = ConnectionGroup::default();
+    serve_sqs(sqs, tls.acceptor(Port::Sqs), flags, &broker, &memory, &clients);
+    serve_streams(
+        stream,
+        tls.acceptor(Port::Stream),
+        advertised,
+        flags,
+        &broker,
+        &memory,
+        &clients,
+    );
     api.set_phase(Phase::Serving(broker.clone()));
     let version = env!("CARGO_PKG_VERSION");
     let (sqs, stream, admin) = addresses;
@@ -110,7 +125,7 @@ async fn serve(
     let mut is_removed = false;
     let outcome = tokio::select! {
         () = signalled => Ok(()),
-        outcome = guest(broker.clone()) => outcome,
+        outcome = companion(broker.clone()) => outcome,
         () = broker.removed() => {
             tracing::warn!("this node has been removed from its cluster");
             is_removed = true;
@@ -122,7 +137,7 @@ async fn serve(
     tracing::info!("stopping");
     api.set_phase(Phase::Stopping);
     broker.drain();
-    let _ = timeout(TIME_FOR_CLIENTS, clients.stop()).await;
+    let _ = timeout(CLIENT_DRAIN_TIMEOUT, clients.stop()).await;
     let stopped = broker.stop().await;
     outcome?;
     // The cluster has all that a removed node held.
@@ -134,33 +149,37 @@ async fn serve(
 }
 
 async fn declare_users(file: Option<&[User]>, broker: &Arc<Broker>) {
-    loop {
-        match broker.users.declare(file).await {
-            Ok(names) if names.is_empty() => return,
-            Ok(names) => {
-                return tracing::warn!(
-                    ?names,
-                    "these users have been changed or removed since the file listed them; see `fairtail users list`"
-                );
-            }
-            Err(error) => tracing::warn!(%error, "cannot declare the users yet"),
-        }
-        tokio::time::sleep(RETRY_AFTER).await;
+    let declare = || broker.users.declare(file);
+    let declared = declare
+        .retry(RETRY_FOREVER)
+        .notify(|error, _| tracing::warn!(%error, "cannot declare the users yet"))
+        .await;
+    if let Ok(names) = declared
+        && !names.is_empty()
+    {
+        tracing::warn!(
+            ?names,
+            "these users have been changed or removed since the file listed them; see `fairtail users list`"
+        );
     }
 }
 
-async fn declare(queues: &[Definition], broker: &Arc<Broker>) -> Result<(), String> {
-    while let Err((queue, error)) = Definition::apply_all(queues, broker).await {
-        if broker.is_fenced() {
-            break;
+async fn declare_queues(queues: &[QueueDefinition], broker: &Arc<Broker>) -> Result<(), String> {
+    let declare = || QueueDefinition::apply_all(queues, broker);
+    let declared = declare
+        .retry(RETRY_FOREVER)
+        .when(|(_, error)| error.is_retryable() && !broker.is_fenced())
+        .notify(|(queue, error), _| {
+            tracing::warn!(?queue, cause = error.to_string(), "cannot declare a queue yet");
+        })
+        .await;
+    match declared {
+        // A fenced cluster refuses all writes, but must start so that it can be read.
+        Err((queue, error)) if !broker.is_fenced() => {
+            Err(format!("cannot declare the queue {queue:?}: {error}"))
         }
-        if !error.is_worth_retrying() {
-            return Err(format!("cannot declare the queue {queue:?}: {}", error.message));
-        }
-        tracing::warn!(?queue, cause = error.message, "cannot declare a queue yet");
-        tokio::time::sleep(RETRY_AFTER).await;
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 fn options(

@@ -2,6 +2,7 @@
 //!
 //! An error names the file, the line and the likely key, and never quotes a secret.
 
+mod keys;
 mod origins;
 mod queues;
 mod users;
@@ -10,44 +11,35 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
+use fairtail_broker::definition::queue::QueueDefinition;
+use fairtail_broker::definition::user;
 use fairtail_broker::users::User;
-use fairtail_simulate::nearest;
-use fairtail_sqs::Definition;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::flag_values::one_line;
+use keys::{NodeKeys, Problem, QUEUES, TomlTable, USERS, spelt_as_flag};
+
 pub(crate) use origins::Origins;
 
-const QUEUES: &str = "queues";
-const USERS: &str = "users";
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
-pub(crate) struct File {
+pub(crate) struct ConfigFile {
     /// The value for each flag's id.
     pub defaults: BTreeMap<String, String>,
-    pub queues: Vec<Definition>,
+    pub queues: Vec<QueueDefinition>,
     pub users: Vec<User>,
 }
 
-type Fields = BTreeMap<Spanned<String>, toml::Value>;
-
-/// What is wrong, after its place in the text.
-type Problem = (usize, String);
-
-/// The same text again, for the places of the keys in its tables.
+/// A second parse of the file, which keeps the positions of the keys in its tables.
 #[derive(Deserialize)]
-struct Tables<Queue> {
+struct Tables<QueueTable> {
     #[serde(default = "Vec::new")]
-    queues: Vec<Spanned<Queue>>,
+    queues: Vec<Spanned<QueueTable>>,
     #[serde(default)]
-    users: Vec<Spanned<Fields>>,
+    users: Vec<Spanned<TomlTable>>,
 }
 
-/// The keys at the top of the file.
-struct Flags<'a>(&'a clap::Command);
-
-pub(crate) fn read(path: &Path, flags: &clap::Command) -> Result<(File, Origins), String> {
+pub(crate) fn read(path: &Path, flags: &clap::Command) -> Result<(ConfigFile, Origins), String> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
@@ -65,16 +57,17 @@ pub(crate) fn read(path: &Path, flags: &clap::Command) -> Result<(File, Origins)
         .map_err(|error| {
             (error.valid_up_to(), "this is not UTF-8; save the file as UTF-8 text".into())
         })
-        .and_then(|text| parse(text, &Flags(flags), &mut origins));
+        .and_then(|text| parse(text, &NodeKeys(flags), &mut origins));
     let file = parsed.map_err(|(position, problem)| origins.at(position, &problem))?;
     Ok((file, origins))
 }
 
-fn parse(text: &str, flags: &Flags<'_>, origins: &mut Origins) -> Result<File, Problem> {
+fn parse(text: &str, flags: &NodeKeys<'_>, origins: &mut Origins) -> Result<ConfigFile, Problem> {
     let malformed = |error| malformed(&error, text, flags);
     let mut defaults = BTreeMap::new();
-    for (key, value) in toml::from_str::<Fields>(text).map_err(malformed)? {
-        let (start, key) = (key.span().start, key.into_inner());
+    for (key, value) in toml::from_str::<TomlTable>(text).map_err(malformed)? {
+        let start = key.span().start;
+        let key = key.into_inner();
         if key == QUEUES || key == USERS {
             // Checked here, since the parser's message would quote what it found instead.
             if !value.as_array().is_some_and(|all| all.iter().all(toml::Value::is_table)) {
@@ -89,20 +82,16 @@ fn parse(text: &str, flags: &Flags<'_>, origins: &mut Origins) -> Result<File, P
             return Err((start, format!("{key:?} is set twice; remove one")));
         }
     }
-    let tables = toml::from_str::<Tables<Fields>>(text).map_err(malformed)?;
+    let tables = toml::from_str::<Tables<TomlTable>>(text).map_err(malformed)?;
     tables.queues.iter().try_for_each(|queue| queues::check_keys(queue, flags))?;
-    let declared = toml::from_str::<Tables<queues::Queue>>(text).map_err(malformed)?.queues;
+    let declared = toml::from_str::<Tables<queues::QueueTable>>(text).map_err(malformed)?.queues;
     let queues = queues::read(declared, origins)?;
-    Ok(File { defaults, queues, users: users::read(tables.users, flags)? })
+    Ok(ConfigFile { defaults, queues, users: users::read(tables.users, flags)? })
 }
 
-/// Keys may have any case, and `_` for `-`.
-fn spelt_as_flag(key: &str) -> String {
-    key.to_lowercase().replace('_', "-")
-}
-
-fn malformed(error: &toml::de::Error, text: &str, flags: &Flags<'_>) -> Problem {
-    let (message, position) = (error.message(), error.span().map_or(0, |span| span.start));
+fn malformed(error: &toml::de::Error, text: &str, flags: &NodeKeys<'_>) -> Problem {
+    let message = error.message();
+    let position = error.span().map_or(0, |span| span.start);
     let start = text.get(..position).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);
     let line = text[start..].lines().next().unwrap_or_default();
     // The parser quotes some values, such as a number that is too large.
@@ -114,58 +103,9 @@ fn malformed(error: &toml::de::Error, text: &str, flags: &Flags<'_>) -> Problem 
     let first_word = spelt_as_flag(
         line.split(['=', ':']).next().unwrap_or_default().trim_start_matches('\u{feff}').trim(),
     );
-    let mut known = flags.names().chain(queues::known_keys()).chain(crate::user_fields::KEYS);
+    let mut known = flags.names().chain(queues::known_keys()).chain(user::KEYS);
     match known.find(|key| key.eq_ignore_ascii_case(&first_word)) {
         Some(key) => (position, format!("at {key:?}: {message}")),
         None => (position, message.into()),
-    }
-}
-
-impl Flags<'_> {
-    fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.get_arguments().filter_map(clap::Arg::get_long).filter(|&long| long != "config")
-    }
-
-    /// In TOML, all that follows a table's heading belongs to that table.
-    fn misplaced(&self, key: &str) -> Option<String> {
-        let flag = self.names().find(|&flag| flag == spelt_as_flag(key))?;
-        Some(format!("{flag:?} is a key of the node; move it above the first table"))
-    }
-
-    fn unknown(&self, key: &str, value: &toml::Value) -> String {
-        let known = || self.names().chain([QUEUES, USERS]);
-        let likely = nearest(&spelt_as_flag(key), known());
-        let inner = value.as_table().and_then(|table| table.keys().next());
-        let Some(inner) = inner.filter(|_| likely != QUEUES && likely != USERS) else {
-            return format!("unknown key {key:?}; the nearest known one is {likely:?}");
-        };
-        // As in `[limits]` with `max-logs`, or `[tls]` with `cert`.
-        let likely = (self.names().find(|&flag| flag == spelt_as_flag(inner)))
-            .unwrap_or_else(|| nearest(&spelt_as_flag(&format!("{key}-{inner}")), known()));
-        format!("unknown table {key:?}; write its keys above the first table, such as {likely:?}")
-    }
-
-    /// Returns the flag, and its value as the command line would have it.
-    fn check(&self, key: &str, value: toml::Value) -> Result<(String, String), String> {
-        let flag = spelt_as_flag(key);
-        if flag == QUEUES || flag == USERS {
-            return Err(format!("write {flag:?} in lower case"));
-        }
-        if !self.names().any(|long| long == flag) {
-            return Err(self.unknown(key, &value));
-        }
-        let is_list = (self.0.get_arguments())
-            .any(|arg| arg.get_long() == Some(&flag) && arg.get_value_delimiter().is_some());
-        let value = match value {
-            toml::Value::String(text) => text,
-            toml::Value::Integer(_) | toml::Value::Boolean(_) => value.to_string(),
-            toml::Value::Array(items) if is_list && items.iter().all(toml::Value::is_str) => {
-                items.iter().filter_map(toml::Value::as_str).collect::<Vec<_>>().join(",")
-            }
-            other => return Err(format!("{key:?} takes a string, not this {}", other.type_str())),
-        };
-        let checked = self.0.clone().try_get_matches_from(["serve", &format!("--{flag}={value}")]);
-        checked.map_err(|error| one_line(&error))?;
-        Ok((flag, value))
     }
 }

@@ -1,4 +1,4 @@
-//! Leads a later error back to the line of the configuration file that caused it.
+//! Traces a later error back to the line of the configuration file that caused it.
 //!
 //! Such an error comes from anywhere in the node, and names a flag or a queue in its text.
 
@@ -22,12 +22,12 @@ impl Origins {
         self.mentions.push((format!("--{flag}"), position));
     }
 
-    /// With no key, it stands for the queue as a whole.
+    /// With no key, the position is that of the queue as a whole.
     pub(super) fn add_queue(&mut self, name: &str, key: Option<&str>, position: usize) {
         self.mentions.push((format!("the queue {name:?}: {}", key.unwrap_or_default()), position));
     }
 
-    /// For a flag whose value in the file is overridden.
+    /// Forgets a flag whose value in the file is overridden.
     pub(crate) fn forget(&mut self, flag: &str) {
         self.mentions.retain(|(mention, _)| mention.strip_prefix("--") != Some(flag));
     }

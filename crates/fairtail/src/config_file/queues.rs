@@ -2,50 +2,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fairtail_broker::definition::queue::QueueDefinition;
+use fairtail_broker::definition::queue::attribute_names::ALL as ATTRIBUTES;
 use fairtail_broker::queue::POLICY_PREFIX;
 use fairtail_simulate::{Tags, nearest};
-use fairtail_sqs::Definition;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Fields, Flags, Origins, Problem};
+use super::keys::{NodeKeys, Problem, TomlTable};
+use super::origins::Origins;
 
 const KEYS: [&str; 3] = ["name", "attributes", "tags"];
-/// Only for a hint after a typo: the queue decides what is valid.
-const ATTRIBUTES: [&str; 15] = [
-    "ContentBasedDeduplication",
-    "DeduplicationScope",
-    "DelaySeconds",
-    "FifoQueue",
-    "FifoThroughputLimit",
-    "KmsDataKeyReusePeriodSeconds",
-    "KmsMasterKeyId",
-    "MaximumMessageSize",
-    "MessageRetentionPeriod",
-    "Policy",
-    "ReceiveMessageWaitTimeSeconds",
-    "RedriveAllowPolicy",
-    "RedrivePolicy",
-    "SqsManagedSseEnabled",
-    "VisibilityTimeout",
-];
 
 #[derive(Deserialize)]
-pub(super) struct Queue {
+pub(super) struct QueueTable {
     name: String,
     #[serde(default)]
-    attributes: Fields,
+    attributes: TomlTable,
     #[serde(default)]
-    tags: Fields,
+    tags: TomlTable,
 }
 
 pub(super) fn known_keys<'a>() -> impl Iterator<Item = &'a str> {
     KEYS.into_iter().chain(ATTRIBUTES)
 }
 
-pub(super) fn check_keys(queue: &Spanned<Fields>, flags: &Flags<'_>) -> Result<(), Problem> {
+pub(super) fn check_keys(queue: &Spanned<TomlTable>, flags: &NodeKeys<'_>) -> Result<(), Problem> {
     for (key, value) in queue.get_ref() {
-        let (start, key) = (key.span().start, key.get_ref().as_str());
+        let start = key.span().start;
+        let key = key.get_ref().as_str();
         let problem = match key {
             "name" if !value.is_str() => "name is a string".into(),
             "attributes" | "tags" if !value.is_table() => format!("{key} is a table"),
@@ -65,19 +50,21 @@ pub(super) fn check_keys(queue: &Spanned<Fields>, flags: &Flags<'_>) -> Result<(
 }
 
 pub(super) fn read(
-    tables: Vec<Spanned<Queue>>,
+    tables: Vec<Spanned<QueueTable>>,
     origins: &mut Origins,
-) -> Result<Vec<Definition>, Problem> {
-    let (mut names, mut queues) = (BTreeSet::new(), Vec::new());
+) -> Result<Vec<QueueDefinition>, Problem> {
+    let mut names = BTreeSet::new();
+    let mut queues = Vec::new();
     for table in &tables {
-        let (start, queue) = (table.span().start, table.get_ref());
+        let start = table.span().start;
+        let queue = table.get_ref();
         let name = &queue.name;
         let here = |(start, problem): Problem| (start, format!("the queue {name:?}: {problem}"));
         if !names.insert(name) {
             return Err(here((start, "it is declared twice; remove one".into())));
         }
-        let defined = Definition::new(name, &texts(&queue.attributes), texts(&queue.tags));
-        queues.push(defined.map_err(|error| here(queue.blame(error.message, start)))?);
+        let defined = QueueDefinition::new(name, &texts(&queue.attributes), texts(&queue.tags));
+        queues.push(defined.map_err(|error| here(queue.blame(error.to_string(), start)))?);
         origins.add_queue(name, None, start);
         for key in queue.keys() {
             origins.add_queue(name, Some(key.get_ref()), key.span().start);
@@ -86,12 +73,12 @@ pub(super) fn read(
     Ok(queues)
 }
 
-impl Queue {
+impl QueueTable {
     fn keys(&self) -> impl Iterator<Item = &Spanned<String>> {
         self.attributes.keys().chain(self.tags.keys())
     }
 
-    /// Finds the key that a refusal is about.
+    /// Finds the key that an error is about, or else blames the table's heading.
     fn blame(&self, refusal: String, heading: usize) -> Problem {
         let named = self.keys().filter_map(|key| {
             let at = refusal.find(key.get_ref()).filter(|_| self.is_refusable(key))?;
@@ -101,7 +88,8 @@ impl Queue {
         (key.span().start, self.misspelt(key).unwrap_or(refusal))
     }
 
-    /// Other tags are the user's own words, which any text may have by chance.
+    /// Whether an error can be about this key. Other tags are free text, which an error may contain
+    /// by chance.
     fn is_refusable(&self, key: &Spanned<String>) -> bool {
         self.attributes.contains_key(key) || key.get_ref().starts_with(POLICY_PREFIX)
     }
@@ -122,11 +110,11 @@ impl Queue {
     }
 }
 
-/// SQS has only strings, so a number is its digits and a table its JSON.
+/// Attributes and tags are strings, so a number becomes its digits and a table its JSON.
 fn text(value: &toml::Value) -> String {
     value.as_str().map_or_else(|| serde_json::to_string(value).unwrap_or_default(), String::from)
 }
 
-fn texts(fields: &Fields) -> BTreeMap<String, String> {
+fn texts(fields: &TomlTable) -> BTreeMap<String, String> {
     fields.iter().map(|(key, value)| (key.get_ref().clone(), text(value))).collect()
 }

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use fairtail_broker::definition::user::{self as user_fields, KEYS};
 use fairtail_broker::users::{MAX_USERS, User, UserEdit};
 use fairtail_simulate::nearest;
 use toml::Spanned;
 
-use super::{Fields, Flags, Problem, spelt_as_flag};
-use crate::user_fields::{self, KEYS};
+use super::keys::{NodeKeys, Problem, TomlTable, spelt_as_flag};
 
-pub(super) fn read(tables: Vec<Spanned<Fields>>, flags: &Flags<'_>) -> Result<Vec<User>, Problem> {
+pub(super) fn read(
+    tables: Vec<Spanned<TomlTable>>,
+    flags: &NodeKeys<'_>,
+) -> Result<Vec<User>, Problem> {
     let mut users = BTreeMap::new();
     for table in tables {
-        let (start, mut edit) = (table.span().start, UserEdit::default());
+        let start = table.span().start;
+        let mut edit = UserEdit::default();
         let here = |start, problem: &str| (start, format!("in [[users]], {problem}"));
         for (key, value) in table.into_inner() {
             let name = spelt_as_flag(key.get_ref());
@@ -22,12 +26,13 @@ pub(super) fn read(tables: Vec<Spanned<Fields>>, flags: &Flags<'_>) -> Result<Ve
                     &flags.misplaced(&name).unwrap_or_else(|| unknown(&name)),
                 ));
             }
-            // Null would mean that there is none, and is what JSON makes of `nan`.
+            // Null would mean "no value", and JSON turns `nan` into null. So replace it by a value
+            // that is refused.
             let value = serde_json::to_value(value).ok().filter(|value| !value.is_null());
             user_fields::set(&mut edit, &name, &value.unwrap_or(false.into()))
                 .map_err(|problem| here(key.span().start, &problem))?;
         }
-        let user = user_fields::whole(edit).map_err(|problem| here(start, problem))?;
+        let user = user_fields::new_user(edit).map_err(|problem| here(start, problem))?;
         if users.insert(user.name.clone(), user).is_some() {
             return Err(here(start, "this name is declared twice; remove one"));
         }
@@ -38,7 +43,7 @@ pub(super) fn read(tables: Vec<Spanned<Fields>>, flags: &Flags<'_>) -> Result<Ve
     Ok(users.into_values().collect())
 }
 
-/// It does not quote the key, which may be a secret in the wrong place.
+/// The error does not quote the key, which may be a misplaced secret.
 fn unknown(key: &str) -> String {
     let likely = match key {
         "password" => "secret",

@@ -1,4 +1,4 @@
-//! Each action, by its name. One takes a request shape and returns a result shape, whichever
+//! Dispatches an action by its name. An action takes a request and returns a result, whichever
 //! protocol carried them.
 
 use fairtail_broker::queue::Granted;
@@ -6,12 +6,12 @@ use fairtail_broker::users::Verb;
 use serde::Deserialize;
 
 use crate::caller::Caller;
-use crate::error::{Error, Kind};
-use crate::protocol::Encoder;
+use crate::error::{Error, ErrorKind};
+use crate::protocol::ResultEncoder;
 use crate::{leases, move_tasks, permissions, queues, receive, send};
 
-/// What an action needs on the queue that it names. One that is not here cannot run.
-pub(crate) fn need(action: &str) -> Result<Verb, Error> {
+/// The permission that an action needs on its queue. An action that is not listed cannot run.
+pub(crate) fn required_verb(action: &str) -> Result<Verb, Error> {
     Ok(match action {
         "SendMessage" | "SendMessageBatch" => Verb::Send,
         "ReceiveMessage"
@@ -40,13 +40,13 @@ pub(crate) fn need(action: &str) -> Result<Verb, Error> {
 }
 
 fn unknown(action: &str) -> Error {
-    Kind::InvalidAction.with(format!("The action {action:?} is not one of SQS."))
+    ErrorKind::InvalidAction.with(format!("The action {action:?} is not one of SQS."))
 }
 
 /// `granted` gets the leases of the messages in the result.
 pub(crate) async fn run(
     caller: &Caller<'_>,
-    out: Encoder<'_>,
+    out: ResultEncoder<'_>,
     granted: &mut Granted,
 ) -> Result<Vec<u8>, Error> {
     let body = caller.body;
@@ -54,7 +54,8 @@ pub(crate) async fn run(
         "SendMessage" => out.result(&send::one(caller, decode(body)?).await?),
         "SendMessageBatch" => out.result(&send::batch(caller, decode(body)?).await?),
         "ReceiveMessage" => {
-            let (request, deliveries) = (decode(body)?, &mut Vec::new());
+            let request = decode(body)?;
+            let deliveries = &mut Vec::new();
             (*deliveries, *granted) = receive::poll(caller, &request).await?;
             let bytes = deliveries.iter().map(|delivery| delivery.message.size() + 512).sum();
             out.sized(&receive::result(caller, &request, deliveries, out.protocol), bytes)
@@ -67,12 +68,12 @@ pub(crate) async fn run(
         "ChangeMessageVisibilityBatch" => {
             out.result(&leases::change_batch(caller, decode(body)?).await?)
         }
-        // Every request moves this future about, so the rare and large ones stay out of it.
+        // Boxed, so that the rare actions do not enlarge the future of every request.
         _ => Box::pin(run_on_queues(caller, out)).await,
     }
 }
 
-async fn run_on_queues(caller: &Caller<'_>, out: Encoder<'_>) -> Result<Vec<u8>, Error> {
+async fn run_on_queues(caller: &Caller<'_>, out: ResultEncoder<'_>) -> Result<Vec<u8>, Error> {
     let body = caller.body;
     match out.action {
         "CreateQueue" => out.result(&queues::create(caller, decode(body)?).await?),
@@ -103,7 +104,7 @@ async fn run_on_queues(caller: &Caller<'_>, out: Encoder<'_>) -> Result<Vec<u8>,
 
 fn decode<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> {
     let malformed =
-        |cause| Kind::Serialization.with(format!("The request's body is malformed: {cause}."));
+        |cause| ErrorKind::Serialization.with(format!("The request's body is malformed: {cause}."));
     match body.trim_ascii_start() {
         [] => serde_json::from_slice(b"{}").map_err(|error| malformed(error.to_string())),
         // Serde would also take an array of a structure's fields.

@@ -1,10 +1,11 @@
 //! What the three batch actions share. A malformed batch is refused whole; a bad entry fails alone.
 
+use fairtail_broker::definition::queue::is_name;
 use fairtail_broker::queue::Refusal;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Kind, required};
-use crate::fields::{List, Text, is_name};
+use crate::error::{Error, ErrorKind, required};
+use crate::fields::{List, Text};
 
 const MAX_ENTRIES: usize = 10;
 
@@ -20,14 +21,14 @@ pub(crate) struct BatchRequest<'a, E> {
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct BatchResult<'a, T> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    successful: Vec<Success<'a, T>>,
+    successful: Vec<SuccessfulEntry<'a, T>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    failed: Vec<Failure<'a>>,
+    failed: Vec<FailedEntry<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Success<'a, T> {
+struct SuccessfulEntry<'a, T> {
     id: Text<'a>,
     #[serde(flatten)]
     result: T,
@@ -35,7 +36,7 @@ struct Success<'a, T> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Failure<'a> {
+struct FailedEntry<'a> {
     id: Text<'a>,
     code: &'static str,
     message: String,
@@ -46,20 +47,24 @@ pub(crate) fn check_ids<'a>(
     ids: impl ExactSizeIterator<Item = Option<Text<'a>>>,
 ) -> Result<Vec<Text<'a>>, Error> {
     match ids.len() {
-        0 => return Err(Kind::EmptyBatchRequest.with("A batch needs at least one entry.")),
+        0 => return Err(ErrorKind::EmptyBatchRequest.with("A batch needs at least one entry.")),
         1..=MAX_ENTRIES => {}
-        _ => return Err(Kind::TooManyEntriesInBatchRequest.with("A batch has at most 10 entries.")),
+        _ => {
+            return Err(
+                ErrorKind::TooManyEntriesInBatchRequest.with("A batch has at most 10 entries.")
+            );
+        }
     }
     let mut checked = Vec::with_capacity(ids.len());
     for id in ids {
         let id = required(id, "Id")?;
         if !is_name(&id) {
-            return Err(Kind::InvalidBatchEntryId
+            return Err(ErrorKind::InvalidBatchEntryId
                 .with("An entry's id is 1 to 80 letters, digits, hyphens or underscores."));
         }
         if checked.contains(&id) {
             return Err(
-                Kind::BatchEntryIdsNotDistinct.with(format!("The id {} is repeated.", &*id))
+                ErrorKind::BatchEntryIdsNotDistinct.with(format!("The id {} is repeated.", &*id))
             );
         }
         checked.push(id);
@@ -67,7 +72,7 @@ pub(crate) fn check_ids<'a>(
     Ok(checked)
 }
 
-/// Splits checked entries into what goes to the broker, and an outcome for each so far.
+/// Returns the valid entries, for the broker, and a provisional outcome for every entry.
 pub(crate) fn split<A, T>(
     entries: impl Iterator<Item = Result<(A, T), Error>>,
 ) -> (Vec<A>, Vec<Result<T, Error>>) {
@@ -80,7 +85,8 @@ pub(crate) fn split<A, T>(
     (accepted, outcomes)
 }
 
-/// Fails the entries that the broker refused, which it numbers among those it was given.
+/// Fails the entries that the broker refused. Its positions count only the entries that it was
+/// given.
 pub(crate) fn refuse<T>(outcomes: &mut [Result<T, Error>], refused: Vec<Refusal>) {
     for refusal in refused.into_iter().rev() {
         let mut given = outcomes.iter_mut().filter(|outcome| outcome.is_ok());
@@ -100,10 +106,15 @@ impl<'a, T> BatchResult<'a, T> {
         let mut batch = Self { successful: Vec::with_capacity(ids.len()), failed: Vec::new() };
         for (id, outcome) in ids.into_iter().zip(outcomes) {
             match outcome {
-                Ok(result) => batch.successful.push(Success { id, result }),
+                Ok(result) => batch.successful.push(SuccessfulEntry { id, result }),
                 Err(Error { kind, message }) => {
                     let (_, code, status) = kind.names();
-                    batch.failed.push(Failure { id, code, message, sender_fault: status < 500 });
+                    batch.failed.push(FailedEntry {
+                        id,
+                        code,
+                        message,
+                        sender_fault: status < 500,
+                    });
                 }
             }
         }

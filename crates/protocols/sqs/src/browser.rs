@@ -5,36 +5,15 @@
 //! points its own name at the node, and its pages may then set that header and read the answers.
 //! Only `Host` gives them away.
 
-use std::net::IpAddr;
-
-use hyper::header::{ACCEPT_LANGUAGE, AUTHORIZATION, HOST, ORIGIN, USER_AGENT};
+use fairtail_net::http::browser::{has_browser_agent, is_private_host};
+use hyper::header::{AUTHORIZATION, HOST, ORIGIN};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Method, Uri};
 
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 
 const FETCH_SITE: &str = "sec-fetch-site";
-
-/// Whether no site can own the name in this `Host` header: it is an IP address, or is kept out of
-/// the public DNS. Containers know their host and each other by such names.
-pub fn is_private_host(host: &str) -> bool {
-    host.parse::<Authority>().is_ok_and(|authority| {
-        let name = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
-        matches!(name.rsplit('.').next(), Some("localhost" | "internal" | "local"))
-            || !name.contains('.')
-            || name.parse::<IpAddr>().is_ok()
-    })
-}
-
-/// Browsers add `Accept-Language` to every request. A page can set its value, but not remove it.
-pub fn is_from_browser(headers: &HeaderMap) -> bool {
-    headers.contains_key(ACCEPT_LANGUAGE) || has_browser_agent(headers)
-}
-
-fn has_browser_agent(headers: &HeaderMap) -> bool {
-    headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"Mozilla/"))
-}
 
 /// Refuses what a page of some site may have sent. `advertised` is the URL in `--sqs-advertise`.
 pub(crate) fn check(head: &Parts, advertised: Option<&str>) -> Result<(), Error> {
@@ -47,13 +26,13 @@ pub(crate) fn check(head: &Parts, advertised: Option<&str>) -> Result<(), Error>
             None => is_get && has_browser_agent(headers),
         };
     if (is_from_page || is_get) && !is_trusted_host(headers, advertised) {
-        return Err(Kind::AccessDenied.with(
+        return Err(ErrorKind::AccessDenied.with(
             "A node with no users takes a GET, or a web page's request, only as localhost, by its \
              IP address or under the name in --sqs-advertise.",
         ));
     }
     if is_from_page && !headers.contains_key(AUTHORIZATION) {
-        return Err(Kind::AccessDenied.with("A web page must sign its requests."));
+        return Err(ErrorKind::AccessDenied.with("A web page must sign its requests."));
     }
     Ok(())
 }

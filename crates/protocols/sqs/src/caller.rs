@@ -1,8 +1,9 @@
-//! How one caller names queues: by URL and by ARN. It gets only those that it may use.
+//! The caller of an action, and the URLs and ARNs by which it names queues.
 
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use fairtail_broker::definition::queue::is_name;
 use fairtail_broker::queue::{Lane, Queue};
 use fairtail_broker::users::{Access, Verb};
 use hyper::header::{AUTHORIZATION, FORWARDED, HOST};
@@ -10,30 +11,31 @@ use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 
 use crate::error::{Error, required};
-use crate::fields::{Text, is_name};
-use crate::{Server, lane_url};
+use crate::fields::Text;
+use crate::lane_url;
+use crate::service::SqsService;
 
 pub(crate) const ACCOUNT: &str = "000000000000";
 
 pub(crate) struct Caller<'a> {
-    pub server: &'a Server,
+    pub service: &'a SqsService,
     pub head: &'a Parts,
     pub body: &'a Bytes,
     pub access: Access,
-    /// What its action needs on the queue that it names.
-    pub need: Verb,
+    /// The permission that the action needs on its queue.
+    pub verb: Verb,
 }
 
 impl Caller<'_> {
-    /// Where the caller dialled, which is a place that it can reach. What a proxy says of that is
-    /// taken on trust: it shapes only this caller's own answer.
+    /// A URL with the address that the caller dialled, since it can reach that one. Proxy headers
+    /// are trusted, because they affect only this caller's own response.
     pub(crate) fn queue_url(&self, name: &str) -> String {
-        if let Some(advertised) = &self.server.advertised {
+        if let Some(advertised) = &self.service.advertised {
             return format!("{advertised}/{ACCOUNT}/{name}");
         }
         let is_https = self
             .forwarded("proto")
-            .map_or(self.server.has_tls, |scheme| scheme.eq_ignore_ascii_case("https"));
+            .map_or(self.service.has_tls, |scheme| scheme.eq_ignore_ascii_case("https"));
         let (scheme, usual_port) = if is_https { ("https", 443) } else { ("http", 80) };
         let hosts = [self.forwarded("host"), self.first(HOST.as_str())].into_iter().flatten();
         let host = hosts.filter_map(|host| host.parse::<Authority>().ok()).next();
@@ -41,12 +43,12 @@ impl Caller<'_> {
         let host = match (host, port.filter(|&port| port != usual_port)) {
             (Some(host), Some(port)) if host.port().is_none() => format!("{host}:{port}"),
             (Some(host), _) => host.to_string(),
-            (None, _) => self.server.address.clone(),
+            (None, _) => self.service.address.clone(),
         };
         format!("{scheme}://{host}/{ACCOUNT}/{name}")
     }
 
-    /// Of a chain of proxies, the first is the nearest to the caller.
+    /// A header's first value, which is from the proxy that is nearest to the caller.
     fn first(&self, header: &str) -> Option<&str> {
         Some(self.head.headers.get(header)?.to_str().ok()?.split(',').next()?.trim())
     }
@@ -62,7 +64,7 @@ impl Caller<'_> {
             .or_else(|| self.first(&format!("x-forwarded-{key}")))
     }
 
-    /// In the region that the caller signs for.
+    /// An ARN in the region that the caller signed its request for.
     pub(crate) fn queue_arn(&self, name: &str) -> String {
         let signature = self.head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
         let signature = signature
@@ -74,7 +76,7 @@ impl Caller<'_> {
         format!("arn:aws:sqs:{}:{ACCOUNT}:{name}", region.unwrap_or("us-east-1"))
     }
 
-    /// The last part of the queue's URL, or else of the request's path.
+    /// The authorized queue name and lane, from the queue's URL or else the request's path.
     fn locate<'a>(&'a self, url: Option<&'a Text<'_>>) -> Result<(&'a str, Option<Lane>), Error> {
         let (url, lane) = lane_url::split(url.map_or(self.head.uri.path(), |url| url));
         let name = url.trim_end_matches('/').rsplit('/').next();
@@ -86,7 +88,7 @@ impl Caller<'_> {
         self.locate(url).map(|(name, _)| name)
     }
 
-    /// As the URL's lane shows it to the caller's tenant.
+    /// The queue, narrowed to the URL's lane and to the caller's tenant.
     pub(crate) async fn queue(&self, url: Option<&Text<'_>>) -> Result<Queue, Error> {
         self.named_queue(url).await.map(|(_, queue)| queue)
     }
@@ -96,6 +98,6 @@ impl Caller<'_> {
         url: Option<&'a Text<'_>>,
     ) -> Result<(&'a str, Queue), Error> {
         let (name, lane) = self.locate(url)?;
-        Ok((name, self.server.broker.queues.get(name).await?.narrowed(lane, self.access.tenant())))
+        Ok((name, self.service.broker.queues.get(name).await?.narrowed(lane, self.access.tenant())))
     }
 }

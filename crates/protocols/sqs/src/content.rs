@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use fairtail_broker::definition::queue::is_allowed_text;
 use fairtail_broker::queue::Attribute;
 use md5::{Digest as _, Md5};
 use serde::{Deserialize, Serialize, Serializer};
@@ -31,11 +32,11 @@ pub(crate) struct AttributeValue<'a> {
 pub(crate) struct ReturnedValue<'a> {
     data_type: &'a str,
     #[serde(flatten)]
-    value: Value<'a>,
+    value: TypedValue<'a>,
 }
 
 #[derive(Serialize)]
-enum Value<'a> {
+enum TypedValue<'a> {
     StringValue(Cow<'a, str>),
     BinaryValue(String),
 }
@@ -43,27 +44,15 @@ enum Value<'a> {
 impl<'a> From<&'a Attribute> for ReturnedValue<'a> {
     fn from(attribute: &'a Attribute) -> Self {
         let value = if attribute.is_binary() {
-            Value::BinaryValue(STANDARD.encode(&attribute.value))
+            TypedValue::BinaryValue(STANDARD.encode(&attribute.value))
         } else {
-            Value::StringValue(String::from_utf8_lossy(&attribute.value))
+            TypedValue::StringValue(String::from_utf8_lossy(&attribute.value))
         };
         Self { data_type: &attribute.data_type, value }
     }
 }
 
-/// Whether it is UTF-8 of the characters that XML allows.
-pub(crate) fn is_allowed_text(bytes: &[u8]) -> bool {
-    // With no early exit the compiler checks many bytes at a time.
-    let is_plain = |byte: u8| (0x20..0x80).contains(&byte) | matches!(byte, b'\t' | b'\n' | b'\r');
-    bytes.iter().fold(true, |all, &byte| all & is_plain(byte))
-        || str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_allowed_char))
-}
-
-pub(crate) fn is_allowed_char(c: char) -> bool {
-    matches!(c, '\t' | '\n' | '\r' | ' '..='\u{FFFD}' | '\u{10000}'..)
-}
-
-/// Sorted by name.
+/// Validates a message's attributes, and returns them sorted by name.
 pub(crate) fn check_attributes(attributes: &Attributes<'_>) -> Result<Vec<Attribute>, Error> {
     if attributes.0.len() > MAX_ATTRIBUTES {
         return Err(invalid("MessageAttributes", "a message has at most 10"));
@@ -144,7 +133,7 @@ fn is_number(text: &[u8]) -> bool {
     str::from_utf8(text).is_ok_and(|text| text.parse().is_ok_and(f64::is_finite))
 }
 
-/// Written as lower-case hex.
+/// An MD5 digest, which is serialized as lower-case hex.
 #[derive(Clone, Copy)]
 pub(crate) struct Digest(pub [u8; 16]);
 
@@ -159,7 +148,8 @@ impl Digest {
         Self(Md5::digest(body).into())
     }
 
-    /// Of attributes sorted by name. With none there is no digest: some SDKs throw on that of nothing.
+    /// The attributes must be sorted by name. No attributes give no digest, since some SDKs throw
+    /// on that of an empty list.
     pub(crate) fn of_attributes<'a>(
         attributes: impl IntoIterator<Item = &'a Attribute>,
     ) -> Option<Self> {

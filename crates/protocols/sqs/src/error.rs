@@ -1,15 +1,16 @@
-//! SQS's errors. A client picks its exception by the name, and shows the legacy code.
+//! SQS's errors. An SDK picks its exception by the error's name, and shows the legacy code.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use fairtail_broker::definition::queue::DefinitionError;
 use fairtail_broker::queue::{Reason, Refusal};
 
-/// Messages can quote a request, which must not make them as large.
+/// A message may quote its request, and must not grow with it.
 const MAX_MESSAGE_LEN: usize = 500;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum ErrorKind {
     AccessDenied,
     BatchEntryIdsNotDistinct,
     BatchRequestTooLong,
@@ -41,18 +42,12 @@ pub(crate) enum Kind {
 }
 
 #[derive(Debug)]
-pub struct Error {
-    pub(crate) kind: Kind,
+pub(crate) struct Error {
+    pub kind: ErrorKind,
     pub message: String,
 }
 
-impl Error {
-    pub fn is_worth_retrying(&self) -> bool {
-        self.kind == Kind::Unavailable
-    }
-}
-
-impl Kind {
+impl ErrorKind {
     pub(crate) fn with(self, message: impl Into<String>) -> Error {
         let mut message = message.into();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_LEN));
@@ -110,36 +105,37 @@ impl From<fairtail_broker::Error> for Error {
     fn from(error: fairtail_broker::Error) -> Self {
         use fairtail_broker::Error::{Invalid, NotFound, OverLimit, Unavailable};
         match error {
-            NotFound => Kind::QueueDoesNotExist.with("The specified queue does not exist."),
-            OverLimit(cause) => Kind::OverLimit.with(cause),
-            Invalid(cause) => Kind::InvalidParameterValue.with(cause),
-            Unavailable(cause) => Kind::Unavailable.with(cause),
+            NotFound => ErrorKind::QueueDoesNotExist.with("The specified queue does not exist."),
+            OverLimit(cause) => ErrorKind::OverLimit.with(cause),
+            Invalid(cause) => ErrorKind::InvalidParameterValue.with(cause),
+            Unavailable(cause) => ErrorKind::Unavailable.with(cause),
         }
     }
 }
 
-/// For a caller that does not speak SQS.
-impl From<Error> for fairtail_broker::Error {
-    fn from(Error { kind, message }: Error) -> Self {
-        match kind {
-            Kind::QueueDoesNotExist => Self::NotFound,
-            Kind::OverLimit => Self::OverLimit(message),
-            Kind::Unavailable => Self::Unavailable(message),
-            _ => Self::Invalid(message),
-        }
+impl From<DefinitionError> for Error {
+    fn from(error: DefinitionError) -> Self {
+        let kind = match error {
+            DefinitionError::AttributeName(_) => ErrorKind::InvalidAttributeName,
+            DefinitionError::AttributeValue(_) => ErrorKind::InvalidAttributeValue,
+            DefinitionError::Conflict => ErrorKind::QueueNameExists,
+            DefinitionError::Broker(error) => return error.into(),
+        };
+        kind.with(error.to_string())
     }
 }
 
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
-        let (reason, cause) = (refusal.reason(), refusal.cause);
+        let reason = refusal.reason();
+        let cause = refusal.cause;
         match reason {
             Reason::TooLarge => invalid("MessageBody", cause),
-            Reason::TooManyTenants => Kind::OverLimit.with(cause),
+            Reason::TooManyTenants => ErrorKind::OverLimit.with(cause),
             Reason::DelayedTooLong => invalid("DelaySeconds", cause),
-            Reason::Throttled => Kind::RequestThrottled.with(cause),
+            Reason::Throttled => ErrorKind::RequestThrottled.with(cause),
             Reason::Gone => invalid("ReceiptHandle", cause),
-            Reason::Superseded => Kind::MessageNotInflight.with(cause),
+            Reason::Superseded => ErrorKind::MessageNotInflight.with(cause),
             Reason::HiddenTooLong => invalid("VisibilityTimeout", cause),
             Reason::NoDeduplicationId => Self::from(fairtail_broker::Error::Invalid(
                 "A message needs a MessageDeduplicationId, unless its queue has ContentBasedDeduplication."
@@ -151,12 +147,13 @@ impl From<Refusal> for Error {
 
 pub(crate) fn required<T>(value: Option<T>, parameter: &str) -> Result<T, Error> {
     value.ok_or_else(|| {
-        Kind::MissingParameter.with(format!("The request must contain the parameter {parameter}."))
+        ErrorKind::MissingParameter
+            .with(format!("The request must contain the parameter {parameter}."))
     })
 }
 
 pub(crate) fn invalid(parameter: &str, reason: impl Display) -> Error {
-    Kind::InvalidParameterValue.with(format!("The value of {parameter} is invalid: {reason}."))
+    ErrorKind::InvalidParameterValue.with(format!("The value of {parameter} is invalid: {reason}."))
 }
 
 pub(crate) fn in_range(
@@ -165,10 +162,10 @@ pub(crate) fn in_range(
     parameter: &str,
 ) -> Result<Option<u32>, Error> {
     let check = |value: i64| {
-        let (least, most) = (range.start(), range.end());
+        let min = range.start();
+        let max = range.end();
         let valid = u32::try_from(value).ok().filter(|value| range.contains(value));
-        valid
-            .ok_or_else(|| invalid(parameter, format!("{value} is not between {least} and {most}")))
+        valid.ok_or_else(|| invalid(parameter, format!("{value} is not between {min} and {max}")))
     };
     value.map(check).transpose()
 }

@@ -1,5 +1,5 @@
-//! Field types for requests. They borrow from the body, and keep no more of a list or a map
-//! than it takes to see that it is over its limit.
+//! Field types for requests. They borrow from the body, and keep only as much of a list or a map as
+//! it takes to see that it is over its limit.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, invalid};
 
-/// Stands for text that is not Unicode. No text in SQS may have this character, so the field's own
-/// check refuses it, and in a batch only its entry fails. A message may have the usual replacement.
+/// Replaces text that is not valid Unicode. SQS allows this character nowhere, so the field's own
+/// check refuses it, and in a batch only that entry fails. U+FFFD would not do, since a message may
+/// contain it.
 pub(crate) const NOT_TEXT: &str = "\u{FFFF}";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -25,7 +26,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(Self(match RawText::deserialize(deserializer)?.0 {
             Cow::Borrowed(bytes) => str::from_utf8(bytes).map_err(serde::de::Error::custom)?.into(),
-            // It had escapes, perhaps of half a surrogate pair.
+            // The string had escapes, which may encode half a surrogate pair.
             Cow::Owned(bytes) => String::from_utf8(bytes).map_or(NOT_TEXT.into(), Cow::Owned),
         }))
     }
@@ -150,28 +151,6 @@ where
 {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Capped::<Self>(PhantomData))
-    }
-}
-
-/// The form of a queue's name and of a batch entry's id.
-pub(crate) fn is_name(text: &str) -> bool {
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
-    (1..=80).contains(&text.len()) && text.bytes().all(is_allowed)
-}
-
-pub(crate) fn is_queue_name(text: &str) -> bool {
-    text.len() <= 80 && is_name(text.strip_suffix(".fifo").unwrap_or(text))
-}
-
-pub fn is_fifo(queue: &str) -> bool {
-    queue.ends_with(".fifo")
-}
-
-/// There is one account, and every region has the same queues.
-pub(crate) fn name_in_arn(arn: &str) -> Option<&str> {
-    match arn.splitn(6, ':').collect::<Vec<_>>()[..] {
-        ["arn", _, "sqs", _, _, name] if is_queue_name(name) => Some(name),
-        _ => None,
     }
 }
 

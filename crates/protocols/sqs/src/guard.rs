@@ -1,26 +1,28 @@
-//! What a caller may do and see. A denial comes before the queue is looked up, so it tells nothing
-//! of which queues exist.
+//! Authorization. A denial comes before the queue is looked up, so it does not reveal which queues
+//! exist.
 
 use std::collections::BTreeMap;
 
+use fairtail_broker::definition::queue::attribute_names::REDRIVE_POLICY;
+use fairtail_broker::definition::queue::parse_redrive_policy;
 use fairtail_broker::queue::{DEDICATED, Lane, SHED_TO, tenant_in_key};
 use fairtail_broker::users::Verb;
 
 use crate::caller::Caller;
-use crate::error::{Error, Kind, invalid};
-use crate::{lane_url, redrive};
+use crate::error::{Error, ErrorKind, invalid};
+use crate::lane_url;
 
 pub(crate) fn denied(what: &str) -> Error {
-    Kind::AccessDenied.with(format!("This user may not {what}."))
+    ErrorKind::AccessDenied.with(format!("This user may not {what}."))
 }
 
 impl Caller<'_> {
-    /// Whether the caller has what its action needs, on this queue.
+    /// Checks that the caller has the action's permission on this queue.
     pub(crate) fn check(&self, queue: &str) -> Result<(), Error> {
-        if self.access.allows_queue(self.need, queue) {
+        if self.access.allows_queue(self.verb, queue) {
             return Ok(());
         }
-        Err(denied(match self.need {
+        Err(denied(match self.verb {
             Verb::Send => "send to this queue",
             Verb::Receive => "receive from this queue",
             Verb::Manage => "manage this queue",
@@ -36,7 +38,7 @@ impl Caller<'_> {
     ) -> Result<Option<Lane>, Error> {
         self.check(queue)?;
         let Some(lane) = lane.map(lane_url::parse).transpose()? else { return Ok(None) };
-        if self.need == Verb::Manage {
+        if self.verb == Verb::Manage {
             return Err(invalid(
                 "QueueUrl",
                 "it names a lane, and this action takes a whole queue",
@@ -63,8 +65,8 @@ impl Caller<'_> {
         &self,
         attributes: &BTreeMap<String, String>,
     ) -> Result<(), Error> {
-        // A malformed one is refused where the others are parsed.
-        match attributes.get(redrive::POLICY).and_then(|text| redrive::parse_policy(text).ok()) {
+        // A malformed policy is refused later, when all the attributes are parsed.
+        match attributes.get(REDRIVE_POLICY).and_then(|text| parse_redrive_policy(text).ok()) {
             Some(to) if !to.target.is_empty() => self.check_destination(&to.target),
             _ => Ok(()),
         }
@@ -74,7 +76,7 @@ impl Caller<'_> {
         tags.get(SHED_TO).map_or(Ok(()), |target| self.check_destination(target.trim()))
     }
 
-    /// Leaves a key that is bound to a tenant no tag that names another.
+    /// For a user who is bound to a tenant, removes the tags that name other tenants.
     pub(crate) fn hide_other_tenants(&self, tags: &mut BTreeMap<String, String>) {
         let Some(own) = self.access.tenant() else { return };
         tags.retain(|key, value| {
@@ -87,15 +89,15 @@ impl Caller<'_> {
         });
     }
 
-    /// Returns when the caller no longer has what its action needs.
+    /// Returns once the caller has lost the action's permission.
     pub(crate) async fn revoked(&self, queue: &str) -> Error {
         let mut access = self.access.clone();
-        while let Some(next) = self.server.broker.auth.next_access(&access).await {
-            if !next.allows_queue(self.need, queue) || next.tenant() != access.tenant() {
+        while let Some(next) = self.service.broker.auth.next_access(&access).await {
+            if !next.allows_queue(self.verb, queue) || next.tenant() != access.tenant() {
                 break;
             }
             access = next;
         }
-        Kind::AccessDenied.with("The access that this request began with has been revoked.")
+        ErrorKind::AccessDenied.with("The access that this request began with has been revoked.")
     }
 }

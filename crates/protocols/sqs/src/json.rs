@@ -11,7 +11,8 @@ const BLOCK_BYTES: usize = 32;
 
 pub(crate) struct LongText<'a> {
     pub text: Cow<'a, str>,
-    /// It goes to [`write`], and to no other serializer.
+    /// Set only if [`write`] will serialize this. Other serializers would write an array of
+    /// numbers.
     pub is_for_json: bool,
 }
 
@@ -33,7 +34,7 @@ struct BytesAsText;
 
 impl Formatter for BytesAsText {
     fn write_byte_array<W: ?Sized + Write>(&mut self, to: &mut W, text: &[u8]) -> io::Result<()> {
-        // With no early exit the compiler checks a block at a time.
+        // With no early exit, the compiler can vectorize the check of a block.
         let is_plain = |block: &&[u8; BLOCK_BYTES]| {
             block
                 .iter()

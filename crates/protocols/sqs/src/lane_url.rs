@@ -3,12 +3,12 @@
 use fairtail_broker::queue::Lane;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-/// The queue's own URL or name, and the lane as it is written. That runs to the end, since a
-/// tenant's name may hold a slash. A `~` that begins a segment belongs to a proxy's prefix.
+/// Splits off the lane, still escaped. It runs to the end, since a tenant's name may contain a
+/// slash. A `~` that begins a path segment belongs to a proxy's prefix.
 pub(crate) fn split(url: &str) -> (&str, Option<&str>) {
     for (at, _) in url.match_indices(['~', '%']) {
         let (queue, rest) = url.split_at(at);
@@ -22,7 +22,7 @@ pub(crate) fn split(url: &str) -> (&str, Option<&str>) {
 
 pub(crate) fn parse(lane: &str) -> Result<Lane, Error> {
     percent_decode_str(lane).decode_utf8_lossy().parse().map_err(|cause| {
-        Kind::QueueDoesNotExist.with(format!("The specified lane does not exist: {cause}."))
+        ErrorKind::QueueDoesNotExist.with(format!("The specified lane does not exist: {cause}."))
     })
 }
 

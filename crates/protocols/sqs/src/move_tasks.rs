@@ -2,17 +2,18 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use fairtail_broker::definition::queue::{is_fifo, name_in_arn};
 use fairtail_broker::queue::{MoveError, MoveTask, Queue, TaskStatus};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::caller::Caller;
-use crate::error::{Error, Kind, in_range, invalid, required};
-use crate::fields::{Text, is_fifo, name_in_arn};
+use crate::error::{Error, ErrorKind, in_range, invalid, required};
+use crate::fields::Text;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-pub(crate) struct Request<'a> {
+pub(crate) struct MoveTaskRequest<'a> {
     #[serde(borrow)]
     source_arn: Option<Text<'a>>,
     destination_arn: Option<Text<'a>>,
@@ -21,36 +22,36 @@ pub(crate) struct Request<'a> {
     task_handle: Option<Text<'a>>,
 }
 
-/// In base64, as SQS has it.
+/// A task handle is this JSON in base64, as in SQS.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Handle {
+struct TaskHandle {
     task_id: String,
     source_arn: String,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct Started {
+pub(crate) struct StartResult {
     task_handle: String,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct Cancelled {
+pub(crate) struct CancelResult {
     approximate_number_of_messages_moved: u64,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct Listed {
+pub(crate) struct ListTasksResult {
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    results: Vec<Described>,
+    results: Vec<TaskDescription>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Described {
+struct TaskDescription {
     #[serde(skip_serializing_if = "Option::is_none")]
     task_handle: Option<String>,
     status: &'static str,
@@ -67,7 +68,7 @@ struct Described {
 }
 
 fn handle(id: Uuid, source_arn: &str) -> String {
-    let handle = Handle { task_id: id.to_string(), source_arn: source_arn.into() };
+    let handle = TaskHandle { task_id: id.to_string(), source_arn: source_arn.into() };
     STANDARD.encode(serde_json::to_vec(&handle).expect("it is two strings"))
 }
 
@@ -87,14 +88,17 @@ async fn find<'a>(
 ) -> Result<(&'a str, Queue), Error> {
     let name = name_in_arn(arn).ok_or_else(|| invalid(parameter, "it is not a queue's ARN"))?;
     check(name)?;
-    match caller.server.broker.queues.get(name).await {
-        Err(fairtail_broker::Error::NotFound) => Err(Kind::ResourceNotFound
+    match caller.service.broker.queues.get(name).await {
+        Err(fairtail_broker::Error::NotFound) => Err(ErrorKind::ResourceNotFound
             .with(format!("The queue that {parameter} names does not exist."))),
         found => Ok((name, found?)),
     }
 }
 
-pub(crate) async fn start(caller: &Caller<'_>, request: Request<'_>) -> Result<Started, Error> {
+pub(crate) async fn start(
+    caller: &Caller<'_>,
+    request: MoveTaskRequest<'_>,
+) -> Result<StartResult, Error> {
     let source_arn = required(request.source_arn.as_deref(), "SourceArn")?;
     let rate = in_range(
         request.max_number_of_messages_per_second,
@@ -102,9 +106,13 @@ pub(crate) async fn start(caller: &Caller<'_>, request: Request<'_>) -> Result<S
         "MaxNumberOfMessagesPerSecond",
     )?;
     let (source, queue) = find_source(caller, source_arn).await?;
-    let asked = if caller.access.is_admin() { 1 } else { usize::MAX };
-    let origins =
-        caller.server.broker.queues.dead_letter_sources(source, "", asked, |_| true).await?;
+    let sources_needed = if caller.access.is_admin() { 1 } else { usize::MAX };
+    let origins = caller
+        .service
+        .broker
+        .queues
+        .dead_letter_sources(source, "", sources_needed, |_| true)
+        .await?;
     if origins.is_empty() {
         return Err(invalid("SourceArn", "it is no queue's dead-letter queue"));
     }
@@ -117,21 +125,25 @@ pub(crate) async fn start(caller: &Caller<'_>, request: Request<'_>) -> Result<S
         return Err(invalid("DestinationArn", "it and the source are both FIFO, or neither"));
     }
     let id = Uuid::new_v4();
-    // A message may be from a queue that no longer names this one, and so was not checked.
+    // A message may come from a queue that no longer names this one, and so was not authorized
+    // above. The task is limited to those that were.
     let origins =
         if destination.is_some() || caller.access.is_admin() { Vec::new() } else { origins };
     queue
         .start_move_task(id.into_bytes().into(), destination.map(String::from), origins, rate)
         .await?;
-    Ok(Started { task_handle: handle(id, &caller.queue_arn(source)) })
+    Ok(StartResult { task_handle: handle(id, &caller.queue_arn(source)) })
 }
 
-pub(crate) async fn list(caller: &Caller<'_>, request: Request<'_>) -> Result<Listed, Error> {
-    let most = in_range(request.max_results, 1..=10, "MaxResults")?.unwrap_or(1);
+pub(crate) async fn list(
+    caller: &Caller<'_>,
+    request: MoveTaskRequest<'_>,
+) -> Result<ListTasksResult, Error> {
+    let max_results = in_range(request.max_results, 1..=10, "MaxResults")?.unwrap_or(1);
     let (source, queue) =
         find_source(caller, required(request.source_arn.as_deref(), "SourceArn")?).await?;
     let source_arn = caller.queue_arn(source);
-    let describe = |task: MoveTask| Described {
+    let describe = |task: MoveTask| TaskDescription {
         task_handle: (task.status() == TaskStatus::Running)
             .then(|| handle(id_of(&task), &source_arn)),
         status: match task.status() {
@@ -150,25 +162,30 @@ pub(crate) async fn list(caller: &Caller<'_>, request: Request<'_>) -> Result<Li
         started_timestamp: task.started,
     };
     let tasks = queue.describe().await?.settings.tasks;
-    Ok(Listed { results: tasks.into_iter().take(most as usize).map(describe).collect() })
+    Ok(ListTasksResult {
+        results: tasks.into_iter().take(max_results as usize).map(describe).collect(),
+    })
 }
 
-pub(crate) async fn cancel(caller: &Caller<'_>, request: Request<'_>) -> Result<Cancelled, Error> {
+pub(crate) async fn cancel(
+    caller: &Caller<'_>,
+    request: MoveTaskRequest<'_>,
+) -> Result<CancelResult, Error> {
     let decoded = STANDARD.decode(required(request.task_handle.as_deref(), "TaskHandle")?).ok();
-    let handle: Handle = (decoded.and_then(|json| serde_json::from_slice(&json).ok()))
+    let handle: TaskHandle = (decoded.and_then(|json| serde_json::from_slice(&json).ok()))
         .ok_or_else(|| invalid("TaskHandle", "it is not one that StartMessageMoveTask gave"))?;
     let (_, queue) = find_source(caller, &handle.source_arn).await?;
     let task = async || {
         let mut tasks = queue.describe().await?.settings.tasks.into_iter();
         let found = tasks.find(|task| id_of(task).to_string() == handle.task_id);
-        found.ok_or_else(|| Kind::ResourceNotFound.with("There is no such task."))
+        found.ok_or_else(|| ErrorKind::ResourceNotFound.with("There is no such task."))
     };
     let before = task().await?;
     if before.status() != TaskStatus::Running {
         return Err(invalid("TaskHandle", "its task is not running"));
     }
     queue.cancel_move_task(before.id).await?;
-    Ok(Cancelled { approximate_number_of_messages_moved: task().await?.moved })
+    Ok(CancelResult { approximate_number_of_messages_moved: task().await?.moved })
 }
 
 /// A task that was stored in format 1 already has SQS's word.

@@ -1,18 +1,21 @@
 //! AddPermission and RemovePermission. They edit the `Policy` attribute, which is not enforced.
 
+use fairtail_broker::definition::queue::access_policy::{
+    DEFAULT_VERSION, MAX_STATEMENTS, statements,
+};
+use fairtail_broker::definition::queue::attribute_names::ACCESS_POLICY;
+use fairtail_broker::definition::queue::{MAX_ATTRIBUTE_LEN, is_name};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::caller::Caller;
-use crate::error::{Error, Kind, invalid, required};
-use crate::fields::{List, Text, is_name};
-use crate::queue_attributes::{MAX_NOTE_LEN, POLICY};
+use crate::error::{Error, ErrorKind, invalid, required};
+use crate::fields::{List, Text};
 
-pub(crate) const MAX_STATEMENTS: usize = 20;
 const MAX_ACCOUNTS: usize = 50;
 const MAX_ACTIONS: usize = 7;
-const ATTEMPTS: usize = 32;
-/// The others are for a queue's owner alone.
+const MAX_EDIT_ATTEMPTS: usize = 32;
+/// The actions that AddPermission can grant. SQS keeps the others for a queue's owner.
 const GRANTABLE: [&str; 9] = [
     "*",
     "ChangeMessageVisibility",
@@ -27,7 +30,7 @@ const GRANTABLE: [&str; 9] = [
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-pub(crate) struct Request<'a> {
+pub(crate) struct PermissionRequest<'a> {
     #[serde(borrow)]
     queue_url: Option<Text<'a>>,
     label: Option<Text<'a>>,
@@ -36,26 +39,18 @@ pub(crate) struct Request<'a> {
     actions: List<Text<'a>, MAX_ACTIONS>,
 }
 
-/// A policy writes a list of one as its item.
-pub(crate) fn statements(policy: &Value) -> &[Value] {
-    match &policy["Statement"] {
-        Value::Array(all) => all,
-        Value::Null => &[],
-        one => std::slice::from_ref(one),
-    }
-}
-
 fn one_or_many(mut items: Vec<String>) -> Value {
     if items.len() == 1 { items.remove(0).into() } else { items.into() }
 }
 
-pub(crate) async fn add(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
-    let (label, url) = (required(request.label.as_deref(), "Label")?, request.queue_url.as_ref());
+pub(crate) async fn add(caller: &Caller<'_>, request: PermissionRequest<'_>) -> Result<(), Error> {
+    let label = required(request.label.as_deref(), "Label")?;
+    let url = request.queue_url.as_ref();
     let accounts =
         required(Some(&request.accounts.0).filter(|all| !all.is_empty()), "AWSAccountIds")?;
     let actions = required(Some(&request.actions.0).filter(|all| !all.is_empty()), "Actions")?;
     if accounts.len() > MAX_ACCOUNTS || actions.len() > MAX_ACTIONS {
-        return Err(Kind::OverLimit.with(format!(
+        return Err(ErrorKind::OverLimit.with(format!(
             "A permission has up to {MAX_ACCOUNTS} accounts and {MAX_ACTIONS} actions."
         )));
     }
@@ -88,7 +83,10 @@ pub(crate) async fn add(caller: &Caller<'_>, request: Request<'_>) -> Result<(),
     edit(caller, url, add).await
 }
 
-pub(crate) async fn remove(caller: &Caller<'_>, request: Request<'_>) -> Result<(), Error> {
+pub(crate) async fn remove(
+    caller: &Caller<'_>,
+    request: PermissionRequest<'_>,
+) -> Result<(), Error> {
     let label = required(request.label.as_deref(), "Label")?;
     let remove = |statements: &mut Vec<Value>| {
         let found = statements.iter().position(|statement| statement["Sid"] == label);
@@ -103,11 +101,13 @@ async fn edit(
     url: Option<&Text<'_>>,
     edit: impl Fn(&mut Vec<Value>) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let (queue, arn) = (caller.queue(url).await?, caller.queue_arn(caller.queue_name(url)?));
-    for _ in 0..ATTEMPTS {
+    let queue = caller.queue(url).await?;
+    let arn = caller.queue_arn(caller.queue_name(url)?);
+    for _ in 0..MAX_EDIT_ATTEMPTS {
         let settings = queue.describe().await?.settings;
-        let old = settings.note(POLICY);
-        let first = || json!({ "Version": "2008-10-17", "Id": format!("{arn}/SQSDefaultPolicy") });
+        let old = settings.note(ACCESS_POLICY);
+        let first =
+            || json!({ "Version": DEFAULT_VERSION, "Id": format!("{arn}/SQSDefaultPolicy") });
         let mut policy =
             serde_json::from_str(old).ok().filter(Value::is_object).unwrap_or_else(first);
         let mut all = statements(&policy).to_vec();
@@ -115,14 +115,14 @@ async fn edit(
         let count = all.len();
         policy["Statement"] = all.into();
         let new = if count == 0 { String::new() } else { policy.to_string() };
-        if count > MAX_STATEMENTS || new.len() > MAX_NOTE_LEN {
-            return Err(Kind::OverLimit.with(format!(
-                "A policy has up to {MAX_STATEMENTS} statements and {MAX_NOTE_LEN} bytes."
+        if count > MAX_STATEMENTS || new.len() > MAX_ATTRIBUTE_LEN {
+            return Err(ErrorKind::OverLimit.with(format!(
+                "A policy has up to {MAX_STATEMENTS} statements and {MAX_ATTRIBUTE_LEN} bytes."
             )));
         }
-        if queue.replace_note(POLICY, old, &new).await? {
+        if queue.replace_note(ACCESS_POLICY, old, &new).await? {
             return Ok(());
         }
     }
-    Err(Kind::Unavailable.with("Others keep changing this queue's policy."))
+    Err(ErrorKind::Unavailable.with("Others keep changing this queue's policy."))
 }

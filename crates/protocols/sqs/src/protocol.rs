@@ -10,7 +10,7 @@ use hyper::http::request::Parts;
 use hyper::{Method, Response};
 use serde::Serialize;
 
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::{json, query, xml};
 
 pub(crate) const TARGET: HeaderName = HeaderName::from_static("x-amz-target");
@@ -19,19 +19,19 @@ const QUERY_ERROR: HeaderName = HeaderName::from_static("x-amzn-query-error");
 const JSON: &str = "application/x-amz-json-1.0";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Protocol {
+pub(crate) enum WireProtocol {
     Json,
     Query,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Encoder<'a> {
-    pub protocol: Protocol,
+pub(crate) struct ResultEncoder<'a> {
+    pub protocol: WireProtocol,
     pub action: &'a str,
     pub request_id: &'a str,
 }
 
-impl Protocol {
+impl WireProtocol {
     pub(crate) fn of(head: &Parts) -> Self {
         let is_json = || {
             head.headers
@@ -41,7 +41,7 @@ impl Protocol {
         if head.headers.contains_key(TARGET) || is_json() { Self::Json } else { Self::Query }
     }
 
-    /// The action, and its request in JSON.
+    /// Returns the action's name, and its request as JSON.
     pub(crate) fn decode(self, head: &Parts, body: Bytes) -> Result<(Cow<'_, str>, Bytes), Error> {
         if self == Self::Query && matches!(head.method, Method::GET | Method::POST) {
             let (action, request) =
@@ -54,7 +54,7 @@ impl Protocol {
             "POST with X-Amz-Target: AmazonSQS.<Action>, or GET or POST with an Action parameter.";
         let action = action
             .filter(|_| head.method == Method::POST)
-            .ok_or_else(|| Kind::InvalidAction.with(advice))?;
+            .ok_or_else(|| ErrorKind::InvalidAction.with(advice))?;
         Ok((action.into(), body))
     }
 
@@ -70,8 +70,8 @@ impl Protocol {
             Ok(body) => (response, body),
             Err(Error { kind, message }) => {
                 let (name, code, status) = kind.names();
-                let (response, fault) =
-                    (response.status(status), if status < 500 { "Sender" } else { "Receiver" });
+                let response = response.status(status);
+                let fault = if status < 500 { "Sender" } else { "Receiver" };
                 if self == Self::Query {
                     (response, xml::error(fault, code, &message, request_id))
                 } else {
@@ -87,11 +87,11 @@ impl Protocol {
     }
 }
 
-impl Encoder<'_> {
+impl ResultEncoder<'_> {
     pub(crate) fn nothing(self) -> Vec<u8> {
         match self.protocol {
-            Protocol::Json => b"{}".into(),
-            Protocol::Query => xml::response(self.action, None, self.request_id),
+            WireProtocol::Json => b"{}".into(),
+            WireProtocol::Query => xml::response(self.action, None, self.request_id),
         }
     }
 
@@ -100,13 +100,13 @@ impl Encoder<'_> {
     }
 
     pub(crate) fn sized(self, result: &impl Serialize, bytes: usize) -> Result<Vec<u8>, Error> {
-        let encoded = if self.protocol == Protocol::Json {
+        let encoded = if self.protocol == WireProtocol::Json {
             let mut body = Vec::with_capacity(bytes);
             json::write(&mut body, result).map(|()| body)
         } else {
             serde_json::to_value(result)
                 .map(|result| xml::response(self.action, Some(&result), self.request_id))
         };
-        encoded.map_err(|error| Kind::Unavailable.with(error.to_string()))
+        encoded.map_err(|error| ErrorKind::Unavailable.with(error.to_string()))
     }
 }

@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 use fairtail_broker::queue::MAX_TAGS;
 use serde_json::{Map, Value};
 
-use crate::error::{Error, Kind, invalid};
+use crate::error::{Error, ErrorKind, invalid};
 use crate::fields::NOT_TEXT;
 
 const MAX_PARAMETERS: usize = 2 * MAX_TAGS + 100;
-/// Each takes about a kilobyte, however short its name.
+/// Limits the inner nodes of the parameter tree, each of which takes about a kilobyte.
 const MAX_PARENTS: usize = MAX_TAGS + 100;
 /// As in `SendMessageBatchRequestEntry.1.MessageAttribute.1.Value.StringListValue.1`.
-const DEEPEST: usize = 7;
+const MAX_DEPTH: usize = 7;
 const NUMBERS: [&str; 6] = [
     "DelaySeconds",
     "MaxNumberOfMessages",
@@ -23,7 +23,7 @@ const NUMBERS: [&str; 6] = [
     "WaitTimeSeconds",
 ];
 
-/// Each by its name here and in JSON.
+/// Each list's name in the Query protocol, and in JSON.
 const LISTS: [(&str, &str); 9] = [
     ("AWSAccountId", "AWSAccountIds"),
     ("ActionName", "Actions"),
@@ -36,7 +36,7 @@ const LISTS: [(&str, &str); 9] = [
     ("SendMessageBatchRequestEntry", "Entries"),
 ];
 
-/// The same, with the name of an entry's key.
+/// Each map's name in the Query protocol and in JSON, and the name of its entries' key.
 pub(crate) const MAPS: [(&str, &str, &str); 4] = [
     ("Attribute", "Attributes", "Name"),
     ("MessageAttribute", "MessageAttributes", "Name"),
@@ -45,23 +45,26 @@ pub(crate) const MAPS: [(&str, &str, &str); 4] = [
 ];
 
 #[derive(Default)]
-struct Node {
+struct ParameterNode {
     text: Option<String>,
-    children: BTreeMap<String, Node>,
+    children: BTreeMap<String, ParameterNode>,
 }
 
 /// Returns the action, and the request as the JSON protocol has it.
 pub(crate) fn decode(query: &[u8], body: &[u8]) -> Result<(String, Value), Error> {
-    let (mut root, mut parents) = (Node::default(), 0);
+    let mut root = ParameterNode::default();
+    let mut parents = 0;
     let pairs = [query, body].into_iter().flat_map(|form| form.split(|&byte| byte == b'&'));
     for (n, pair) in pairs.filter(|pair| !pair.is_empty()).enumerate() {
         let mut halves = pair.splitn(2, |&byte| byte == b'=').map(unescape);
-        let (name, value) = (halves.next().unwrap_or_default(), halves.next().unwrap_or_default());
-        if n == MAX_PARAMETERS || parents > MAX_PARENTS || name.split('.').nth(DEEPEST).is_some() {
+        let name = halves.next().unwrap_or_default();
+        let value = halves.next().unwrap_or_default();
+        if n == MAX_PARAMETERS || parents > MAX_PARENTS || name.split('.').nth(MAX_DEPTH).is_some()
+        {
             let cause = format!(
-                "A request has up to {MAX_PARAMETERS} parameters, in up to {MAX_PARENTS} entries, each with up to {DEEPEST} parts in its name."
+                "A request has up to {MAX_PARAMETERS} parameters, in up to {MAX_PARENTS} entries, each with up to {MAX_DEPTH} parts in its name."
             );
-            return Err(Kind::MalformedQueryString.with(cause));
+            return Err(ErrorKind::MalformedQueryString.with(cause));
         }
         name.split('.')
             .fold(&mut root, |node, part| {
@@ -72,7 +75,7 @@ pub(crate) fn decode(query: &[u8], body: &[u8]) -> Result<(String, Value), Error
     }
     let action = root.children.remove("Action").and_then(|action| action.text);
     let action =
-        action.ok_or_else(|| Kind::UnknownOperation.with("The request names no Action."))?;
+        action.ok_or_else(|| ErrorKind::UnknownOperation.with("The request names no Action."))?;
     Ok((action, root.into_structure()?))
 }
 
@@ -83,12 +86,12 @@ fn unescape(escaped: &[u8]) -> String {
     String::from_utf8(bytes).unwrap_or_else(|_| NOT_TEXT.into())
 }
 
-impl Node {
+impl ParameterNode {
     fn into_value(self) -> Result<Value, Error> {
         if self.children.is_empty() { Ok(self.text.into()) } else { self.into_structure() }
     }
 
-    /// In the order of their numbers. A lone one needs none.
+    /// A list's items, in the order of their numbers. A single item needs no number.
     fn into_items(self) -> Vec<Self> {
         let number = |name: &String| name.parse::<u64>().ok();
         if !self.children.keys().any(|name| number(name).is_some()) {
@@ -101,7 +104,8 @@ impl Node {
 
     fn into_map(self, name: &str, key: &str) -> Result<Value, Error> {
         let entry = |mut item: Self| {
-            let missing = || Kind::MissingParameter.with(format!("Each {name} must have a {key}."));
+            let missing =
+                || ErrorKind::MissingParameter.with(format!("Each {name} must have a {key}."));
             let key = item.children.remove(key).and_then(|key| key.text).ok_or_else(missing)?;
             let value = match item.children.remove("Value") {
                 Some(value) => value.into_value()?,
@@ -133,7 +137,7 @@ impl Node {
                 let number = number.ok_or_else(|| invalid(&name, "it is not a whole number"))?;
                 (name, number.into())
             } else if is_plural {
-                // That is how botocore writes an empty list.
+                // botocore writes an empty list as its plural name with no value.
                 continue;
             } else {
                 (name, node.into_value()?)
@@ -192,7 +196,8 @@ mod tests {
             "Action",
         ];
         let parts: Vec<_> = names.chain(NUMBERS).chain(odd).chain(odd).collect();
-        let (mut rng, mut read) = (fastrand::Rng::with_seed(1), 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut read = 0;
         for _ in 0..50_000 {
             let mut form = Vec::new();
             for _ in 0..rng.usize(..12) {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use fairtail_broker::definition::queue::{MAX_VISIBILITY_SECONDS, is_fifo};
 use fairtail_broker::queue::{Delivery, Granted, Poll};
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::http::request::Parts;
@@ -14,17 +15,16 @@ use uuid::Uuid;
 use crate::caller::{ACCOUNT, Caller};
 use crate::content::{Digest, ReturnedValue, TRACE_HEADER};
 use crate::error::{Error, in_range, invalid};
-use crate::fields::{List, Text, check_id, is_fifo};
+use crate::fields::{List, Text, check_id};
 use crate::json::LongText;
-use crate::protocol::Protocol;
+use crate::protocol::WireProtocol;
 use crate::send::sequence_number;
 
-pub(crate) const MAX_VISIBILITY: u32 = 12 * 3600;
 const MAX_NAMES: usize = 256;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct Receive<'a> {
+pub(crate) struct ReceiveRequest<'a> {
     #[serde(borrow)]
     queue_url: Option<Text<'a>>,
     max_number_of_messages: Option<i64>,
@@ -41,14 +41,14 @@ pub(crate) struct Receive<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct Received<'a> {
+pub(crate) struct ReceiveResult<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    messages: Vec<Message<'a>>,
+    messages: Vec<ReceivedMessage<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Message<'a> {
+struct ReceivedMessage<'a> {
     message_id: Uuid,
     receipt_handle: &'a str,
     #[serde(rename = "MD5OfBody")]
@@ -62,8 +62,8 @@ struct Message<'a> {
     message_attributes: BTreeMap<&'a str, ReturnedValue<'a>>,
 }
 
-/// Keeps only a copy of what a receive reads of its request. The original is part of the
-/// connection's read buffer, and hyper would take a second one to watch for the client's leaving.
+/// Copies what a receive needs of its request, and drops the rest. The original is part of the
+/// connection's read buffer, so during a long poll hyper would allocate a second one.
 pub(crate) fn detach(head: &mut Parts, body: Bytes) -> Bytes {
     let signature = std::mem::take(&mut head.headers).remove(AUTHORIZATION);
     let signature = signature.and_then(|value| HeaderValue::from_bytes(value.as_bytes()).ok());
@@ -75,7 +75,7 @@ pub(crate) fn detach(head: &mut Parts, body: Bytes) -> Bytes {
 
 pub(crate) async fn poll(
     caller: &Caller<'_>,
-    request: &Receive<'_>,
+    request: &ReceiveRequest<'_>,
 ) -> Result<(Vec<Delivery>, Granted), Error> {
     let (name, queue) = caller.named_queue(request.queue_url.as_ref()).await?;
     let lists = [
@@ -88,12 +88,13 @@ pub(crate) async fn poll(
     }
     let most = in_range(request.max_number_of_messages, 1..=10, "MaxNumberOfMessages")?;
     let poll = Poll {
-        request: if is_fifo(name) { attempt(request)? } else { 0 },
-        // Ten messages can be ten megabytes, which other replies would be closed for.
-        most: most.filter(|_| caller.server.memory.has_room()).unwrap_or(1),
+        request: if is_fifo(name) { attempt_id(request)? } else { 0 },
+        // Ten messages can be ten megabytes. When memory is tight, other clients would be evicted
+        // for them.
+        most: most.filter(|_| caller.service.memory.has_room()).unwrap_or(1),
         visibility_seconds: in_range(
             request.visibility_timeout,
-            0..=MAX_VISIBILITY,
+            0..=MAX_VISIBILITY_SECONDS,
             "VisibilityTimeout",
         )?,
         wait_seconds: in_range(request.wait_time_seconds, 0..=20, "WaitTimeSeconds")?,
@@ -105,8 +106,9 @@ pub(crate) async fn poll(
     }
 }
 
-/// A receive with no id is given one, so that the node can repeat it at another leader.
-fn attempt(request: &Receive<'_>) -> Result<u64, Error> {
+/// The id that makes a FIFO receive idempotent. One is made up if the client gives none, so that
+/// the node can retry at a new leader.
+fn attempt_id(request: &ReceiveRequest<'_>) -> Result<u64, Error> {
     let given = check_id(&request.receive_request_attempt_id, "ReceiveRequestAttemptId")?;
     let hash = given.map_or_else(|| Sha256::digest(Uuid::new_v4()), Sha256::digest);
     Ok(u64::from_be_bytes(*hash.first_chunk().expect("the hash is longer")).max(1))
@@ -114,11 +116,11 @@ fn attempt(request: &Receive<'_>) -> Result<u64, Error> {
 
 pub(crate) fn result<'a>(
     caller: &Caller<'_>,
-    request: &Receive<'_>,
+    request: &ReceiveRequest<'_>,
     deliveries: &'a [Delivery],
-    protocol: Protocol,
-) -> Received<'a> {
-    Received {
+    protocol: WireProtocol,
+) -> ReceiveResult<'a> {
+    ReceiveResult {
         messages: deliveries
             .iter()
             .map(|delivery| message(caller, request, delivery, protocol))
@@ -128,15 +130,15 @@ pub(crate) fn result<'a>(
 
 fn message<'a>(
     caller: &Caller<'_>,
-    request: &Receive<'_>,
+    request: &ReceiveRequest<'_>,
     delivery: &'a Delivery,
-    protocol: Protocol,
-) -> Message<'a> {
+    protocol: WireProtocol,
+) -> ReceivedMessage<'a> {
     let stored = &delivery.message;
     let patterns = &request.message_attribute_names.0;
     let wanted =
         || stored.attributes.iter().filter(|a| patterns.iter().any(|p| matches(p, &a.name)));
-    Message {
+    ReceivedMessage {
         message_id: Uuid::from_slice(&stored.id).unwrap_or_default(),
         receipt_handle: &delivery.receipt_handle,
         body_digest: Digest(stored.body_digest[..].try_into().unwrap_or_default()),
@@ -144,7 +146,7 @@ fn message<'a>(
         body: LongText {
             text: str::from_utf8(&stored.body)
                 .map_or_else(|_| String::from_utf8_lossy(&stored.body), Cow::from),
-            is_for_json: protocol == Protocol::Json,
+            is_for_json: protocol == WireProtocol::Json,
         },
         attributes: system_attributes(caller, request, delivery),
         attributes_digest: Digest::of_attributes(wanted()),
@@ -160,7 +162,7 @@ fn matches(pattern: &str, name: &str) -> bool {
 
 fn system_attributes<'a>(
     caller: &Caller<'_>,
-    request: &Receive<'_>,
+    request: &ReceiveRequest<'_>,
     delivery: &'a Delivery,
 ) -> BTreeMap<&'static str, Cow<'a, str>> {
     let names =
@@ -185,7 +187,7 @@ fn system_attributes<'a>(
         .message
         .origin
         .as_ref()
-        .map(|past| ("DeadLetterQueueSourceArn", caller.queue_arn(&past.queue)));
+        .map(|origin| ("DeadLetterQueueSourceArn", caller.queue_arn(&origin.queue)));
     let others = sequence.into_iter().chain(source).filter(|(name, _)| is_wanted(name));
     numbers
         .map(|(name, number)| (name, number.to_string().into()))

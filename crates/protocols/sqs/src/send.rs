@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use bytes::BytesMut;
+use fairtail_broker::definition::queue::{is_allowed_text, is_fifo};
 use fairtail_broker::queue::{MAX_RETENTION_SECONDS, Message, Outgoing, Queue, Reason, Sending};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -11,8 +12,8 @@ use uuid::Uuid;
 use crate::batch::{self, BatchRequest, BatchResult};
 use crate::caller::Caller;
 use crate::content::{self, Attributes, Digest};
-use crate::error::{Error, Kind, in_range, invalid, required};
-use crate::fields::{RawText, Text, check_id, is_fifo};
+use crate::error::{Error, ErrorKind, in_range, invalid, required};
+use crate::fields::{RawText, Text, check_id};
 use crate::guard::denied;
 
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -20,7 +21,7 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 /// SendMessage's request, and an entry of a batch.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct Send<'a> {
+pub(crate) struct SendRequest<'a> {
     #[serde(borrow)]
     queue_url: Option<Text<'a>>,
     id: Option<Text<'a>>,
@@ -35,7 +36,7 @@ pub(crate) struct Send<'a> {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Sent {
+pub(crate) struct SendResult {
     #[serde(rename = "MessageId")]
     id: Uuid,
     #[serde(rename = "MD5OfMessageBody")]
@@ -48,7 +49,10 @@ pub(crate) struct Sent {
     sequence_number: Option<String>,
 }
 
-pub(crate) async fn one(caller: &Caller<'_>, mut request: Send<'_>) -> Result<Sent, Error> {
+pub(crate) async fn one(
+    caller: &Caller<'_>,
+    mut request: SendRequest<'_>,
+) -> Result<SendResult, Error> {
     bind_to_tenant(caller, &mut request)?;
     let (name, queue) = caller.named_queue(request.queue_url.as_ref()).await?;
     let is_fifo = is_fifo(name);
@@ -58,23 +62,24 @@ pub(crate) async fn one(caller: &Caller<'_>, mut request: Send<'_>) -> Result<Se
 
 pub(crate) async fn batch<'a>(
     caller: &Caller<'_>,
-    mut request: BatchRequest<'a, Send<'a>>,
-) -> Result<BatchResult<'a, Sent>, Error> {
-    let (url, entries) = (request.queue_url.as_ref(), &mut request.entries.0);
+    mut request: BatchRequest<'a, SendRequest<'a>>,
+) -> Result<BatchResult<'a, SendResult>, Error> {
+    let url = request.queue_url.as_ref();
+    let entries = &mut request.entries.0;
     entries.iter_mut().try_for_each(|entry| bind_to_tenant(caller, entry))?;
     let (name, queue) = caller.named_queue(url).await?;
     let is_fifo = is_fifo(name);
     let ids = batch::check_ids(entries.iter_mut().map(|entry| entry.id.take()))?;
     if is_fifo && entries.iter().any(|entry| entry.message_group_id.is_none()) {
-        return Err(Kind::InvalidParameterValue
+        return Err(ErrorKind::InvalidParameterValue
             .with("Each message of a FIFO queue needs a MessageGroupId."));
     }
     let outcomes = send(caller, &queue, is_fifo, request.entries.0, MAX_BATCH_BYTES).await?;
     Ok(BatchResult::new(ids, outcomes))
 }
 
-/// A key that is bound to a tenant sends as that tenant.
-fn bind_to_tenant(caller: &Caller<'_>, entry: &mut Send<'_>) -> Result<(), Error> {
+/// A user who is bound to a tenant sends as that tenant.
+fn bind_to_tenant(caller: &Caller<'_>, entry: &mut SendRequest<'_>) -> Result<(), Error> {
     let Some(own) = caller.access.tenant() else { return Ok(()) };
     let named = entry.message_group_id.get_or_insert_with(|| own.to_owned().into());
     if **named == *own { Ok(()) } else { Err(denied("name another tenant in MessageGroupId")) }
@@ -84,28 +89,28 @@ async fn send(
     caller: &Caller<'_>,
     queue: &Queue,
     is_fifo: bool,
-    entries: Vec<Send<'_>>,
-    largest: usize,
-) -> Result<Vec<Result<Sent, Error>>, Error> {
+    entries: Vec<SendRequest<'_>>,
+    max_bytes: usize,
+) -> Result<Vec<Result<SendResult, Error>>, Error> {
     let mut scratch = BytesMut::with_capacity(32 * entries.len());
     let checked = entries.into_iter().map(|entry| check(entry, is_fifo, caller, &mut scratch));
     let (messages, mut outcomes) = batch::split(checked);
     let size: usize = messages.iter().map(|sending| sending.message.size()).sum();
-    if size > largest {
+    if size > max_bytes {
         let cause =
-            format!("A batch's messages have at most {largest} bytes, and these have {size}.");
-        return Err(Kind::BatchRequestTooLong.with(cause));
+            format!("A batch's messages have at most {max_bytes} bytes, and these have {size}.");
+        return Err(ErrorKind::BatchRequestTooLong.with(cause));
     }
     if !messages.is_empty() {
-        let taken = queue.send(Outgoing::new(messages)).await?;
+        let sent_batch = queue.send(Outgoing::new(messages)).await?;
         // SDKs back off and try again for a call that fails, and not for an entry that does.
-        let throttled = taken.refusals.iter().filter(|r| r.reason() == Reason::Throttled);
-        let lacks_id = taken.refusals.iter().any(|r| r.reason() == Reason::NoDeduplicationId);
+        let throttled = sent_batch.refusals.iter().filter(|r| r.reason() == Reason::Throttled);
+        let lacks_id = sent_batch.refusals.iter().any(|r| r.reason() == Reason::NoDeduplicationId);
         if lacks_id || throttled.count() == outcomes.len() {
-            return Err(taken.refusals[0].clone().into());
+            return Err(sent_batch.refusals[0].clone().into());
         }
-        batch::refuse(&mut outcomes, taken.refusals);
-        for (sent, stored) in outcomes.iter_mut().flatten().zip(taken.stored) {
+        batch::refuse(&mut outcomes, sent_batch.refusals);
+        for (sent, stored) in outcomes.iter_mut().flatten().zip(sent_batch.stored) {
             sent.id = stored.id.map_or(sent.id, |id| Uuid::from_bytes(id.into()));
             sent.sequence_number = Some(sequence_number(stored.offset));
         }
@@ -113,7 +118,7 @@ async fn send(
     Ok(outcomes)
 }
 
-/// All have twenty digits, as in SQS, so they sort alike as numbers and as text.
+/// Sequence numbers have twenty digits, as in SQS, so they sort alike as numbers and as text.
 pub(crate) fn sequence_number(offset: u64) -> String {
     (10u128.pow(19) + u128::from(offset)).to_string()
 }
@@ -125,19 +130,19 @@ fn trace_of_request<'a>(caller: &Caller<'a>) -> Option<&'a str> {
 }
 
 fn check(
-    entry: Send<'_>,
+    entry: SendRequest<'_>,
     is_fifo: bool,
     caller: &Caller<'_>,
     scratch: &mut BytesMut,
-) -> Result<(Sending, Sent), Error> {
+) -> Result<(Sending, SendResult), Error> {
     let body =
         match required(entry.message_body.filter(|body| !body.0.is_empty()), "MessageBody")?.0 {
             Cow::Borrowed(body) => caller.body.slice_ref(body),
             Cow::Owned(body) => body.into(),
         };
-    if !content::is_allowed_text(&body) {
+    if !is_allowed_text(&body) {
         let allowed = "#x9, #xA, #xD, #x20 to #xD7FF, #xE000 to #xFFFD and #x10000 to #x10FFFF";
-        return Err(Kind::InvalidMessageContents
+        return Err(ErrorKind::InvalidMessageContents
             .with(format!("A body may have only the characters {allowed}.")));
     }
     let delay = in_range(entry.delay_seconds, 0..=MAX_RETENTION_SECONDS, "DelaySeconds")?;
@@ -158,7 +163,7 @@ fn check(
     }
     let attributes = content::check_attributes(&entry.message_attributes)?;
     let trace_header = content::check_system_attributes(&entry.message_system_attributes)?;
-    let sent = Sent {
+    let sent = SendResult {
         id: Uuid::new_v4(),
         body: Digest::of_body(&body),
         attributes: Digest::of_attributes(&attributes),
@@ -181,7 +186,7 @@ fn check(
             .map(|header| String::from_utf8_lossy(&header.value).into())
             .unwrap_or_else(|| trace_of_request(caller).unwrap_or_default().into()),
     };
-    let (delay_seconds, is_id_of_content) =
-        (delay.filter(|_| !is_fifo), entry.message_deduplication_id.is_none());
+    let delay_seconds = delay.filter(|_| !is_fifo);
+    let is_id_of_content = entry.message_deduplication_id.is_none();
     Ok((Sending { message, delay_seconds, is_id_of_content, arrival: None }, sent))
 }

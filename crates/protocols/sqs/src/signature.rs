@@ -16,12 +16,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encod
 use quick_cache::sync::Cache;
 use sha2::{Digest, Sha256};
 
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::protocol::TARGET;
 
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 const SIGNATURE: &str = "X-Amz-Signature";
-const WINDOW_SECONDS: u64 = 15 * 60;
+const MAX_CLOCK_SKEW_SECONDS: u64 = 15 * 60;
 const MAX_EXPIRY_SECONDS: u64 = 7 * 24 * 3600;
 const MAX_SCOPE_LEN: usize = 128;
 const MAX_SIGNED_HEADERS: usize = 100;
@@ -29,72 +29,73 @@ const CACHED_KEYS: usize = 4096;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
 
-/// The keys that have been derived from a secret for a day and a region.
-pub(crate) struct Keys(Cache<(Bytes, String), [u8; 32]>);
+/// A cache of signing keys, by secret and by scope (the day and the region).
+pub(crate) struct SigningKeys(Cache<(Bytes, String), [u8; 32]>);
 
-/// What a request says of its signature.
-pub(crate) struct Claim<'a> {
+/// A request's signature, parsed but not yet verified.
+pub(crate) struct Signature<'a> {
     /// `KEY/DAY/REGION/sqs/aws4_request`
     credential: Cow<'a, str>,
     signed_headers: Cow<'a, str>,
     signature: Cow<'a, str>,
     time: Cow<'a, str>,
-    lasts_seconds: u64,
+    expiry_seconds: u64,
 }
 
-impl Default for Keys {
+impl Default for SigningKeys {
     fn default() -> Self {
         Self(Cache::new(CACHED_KEYS))
     }
 }
 
 pub(crate) fn missing() -> Error {
-    Kind::MissingAuthenticationToken.with("The request must be signed, with Signature Version 4.")
+    ErrorKind::MissingAuthenticationToken
+        .with("The request must be signed, with Signature Version 4.")
 }
 
 fn incomplete(need: &str) -> Error {
-    Kind::IncompleteSignature.with(format!("A signature needs {need}."))
+    ErrorKind::IncompleteSignature.with(format!("A signature needs {need}."))
 }
 
 fn unknown_key() -> Error {
-    Kind::InvalidClientTokenId.with("The access key id is not the name of a user.")
+    ErrorKind::InvalidClientTokenId.with("The access key id is not the name of a user.")
 }
 
-impl<'a> Claim<'a> {
-    /// Checks all that needs no body.
+impl<'a> Signature<'a> {
+    /// Parses the signature, and checks everything that does not need the body.
     pub(crate) fn of(head: &'a Parts, broker: &Broker) -> Result<Self, Error> {
-        let claim = match head.headers.get(AUTHORIZATION) {
+        let signature = match head.headers.get(AUTHORIZATION) {
             Some(value) => Self::in_headers(value.to_str().unwrap_or_default(), head)?,
             None => Self::in_query(head)?,
         };
-        let (key, scope) = claim.key_and_scope();
+        let (key, scope) = signature.key_and_scope();
         let is_for_sqs = match scope.splitn(5, '/').collect::<Vec<_>>()[..] {
-            [day, _, "sqs", "aws4_request"] => claim.time.get(..8) == Some(day),
+            [day, _, "sqs", "aws4_request"] => signature.time.get(..8) == Some(day),
             _ => false,
         };
         if !broker.auth.has_user(key) {
             return Err(unknown_key());
         }
-        claim.check_time(system_time() / 1000)?;
+        signature.check_time(system_time() / 1000)?;
         if !is_for_sqs || scope.len() > MAX_SCOPE_LEN {
-            return Err(Kind::SignatureDoesNotMatch
+            return Err(ErrorKind::SignatureDoesNotMatch
                 .with("The credential must be KEY/DAY/REGION/sqs/aws4_request, for its own day."));
         }
-        let names = || claim.signed_headers.split(';');
+        let names = || signature.signed_headers.split(';');
         if names().count() > MAX_SIGNED_HEADERS
             || !names().is_sorted_by(|a, b| a < b)
-            || claim.signed_headers.bytes().any(|byte| byte.is_ascii_uppercase())
+            || signature.signed_headers.bytes().any(|byte| byte.is_ascii_uppercase())
         {
             return Err(incomplete("its SignedHeaders in lower case, in order, and each once"));
         }
-        // Or a request could be sent elsewhere, or be made another action.
+        // Otherwise a captured request could be replayed to another host, or as another action.
         let is_signed = |header: &str| names().any(|name| name == header);
         if !is_signed(HOST.as_str())
             || (head.headers.contains_key(TARGET) && !is_signed(TARGET.as_str()))
         {
             return Err(incomplete("Host and X-Amz-Target among its SignedHeaders"));
         }
-        Ok(claim)
+        Ok(signature)
     }
 
     fn in_headers(authorization: &'a str, head: &'a Parts) -> Result<Self, Error> {
@@ -113,7 +114,7 @@ impl<'a> Claim<'a> {
             signed_headers: field("SignedHeaders")?,
             signature: field("Signature")?,
             time: time.ok_or_else(|| incomplete("the header X-Amz-Date"))?.into(),
-            lasts_seconds: WINDOW_SECONDS,
+            expiry_seconds: MAX_CLOCK_SKEW_SECONDS,
         })
     }
 
@@ -127,13 +128,14 @@ impl<'a> Claim<'a> {
         if field("X-Amz-Algorithm")? != ALGORITHM {
             return Err(incomplete("the algorithm AWS4-HMAC-SHA256"));
         }
-        let lasts = field("X-Amz-Expires").map_or(Some(WINDOW_SECONDS), |text| text.parse().ok());
+        let expiry =
+            field("X-Amz-Expires").map_or(Some(MAX_CLOCK_SKEW_SECONDS), |text| text.parse().ok());
         Ok(Self {
             credential: field("X-Amz-Credential")?,
             signed_headers: field("X-Amz-SignedHeaders")?,
             signature,
             time: field("X-Amz-Date")?,
-            lasts_seconds: lasts
+            expiry_seconds: expiry
                 .filter(|&seconds| seconds <= MAX_EXPIRY_SECONDS)
                 .ok_or_else(|| incomplete("an X-Amz-Expires of up to 604800 seconds"))?,
         })
@@ -146,10 +148,10 @@ impl<'a> Claim<'a> {
     fn check_time(&self, now: u64) -> Result<(), Error> {
         let signed = seconds_since_1970(&self.time)
             .ok_or_else(|| incomplete("an X-Amz-Date such as 20260131T235959Z"))?;
-        // SDKs know these words, and correct their clocks.
-        let cause = if now > signed + self.lasts_seconds {
+        // SDKs recognise these phrases, and correct for their clock's skew.
+        let cause = if now > signed + self.expiry_seconds {
             format!("Signature expired: it is {} s old by this node's clock.", now - signed)
-        } else if signed > now + WINDOW_SECONDS {
+        } else if signed > now + MAX_CLOCK_SKEW_SECONDS {
             format!(
                 "Signature not yet current: it is {} s ahead of this node's clock.",
                 signed - now
@@ -157,7 +159,7 @@ impl<'a> Claim<'a> {
         } else {
             return Ok(());
         };
-        Err(Kind::SignatureDoesNotMatch.with(cause))
+        Err(ErrorKind::SignatureDoesNotMatch.with(cause))
     }
 
     pub(crate) fn verify(
@@ -165,31 +167,32 @@ impl<'a> Claim<'a> {
         head: &Parts,
         body: &[u8],
         broker: &Broker,
-        Keys(keys): &Keys,
+        SigningKeys(keys): &SigningKeys,
     ) -> Result<Access, Error> {
-        let ((name, scope), request) = (self.key_and_scope(), self.digest(head, body));
+        let (name, scope) = self.key_and_scope();
+        let request = self.digest(head, body);
         let text = format!("{ALGORITHM}\n{}\n{scope}\n{request}", self.time);
         let given = const_hex::decode_to_array::<_, 32>(&*self.signature).ok();
-        let is_proved = |secret: &Bytes| {
+        let is_signed_with = |secret: &Bytes| {
             let id = (secret.clone(), scope.to_owned());
             let cached = keys.get(&id);
             let key = cached.unwrap_or_else(|| derive(secret, scope));
             let is_right = given.is_some_and(|given| mac(&key, &text).verify_slice(&given).is_ok());
-            // Only now, so that strangers cannot fill the cache.
+            // Cached only once verified, so that unauthenticated requests cannot fill the cache.
             if is_right && cached.is_none() {
                 keys.insert(id, key);
             }
             is_right
         };
-        broker.auth.authenticate(name, is_proved).ok_or_else(|| match broker.auth.has_user(name) {
-            true => Kind::SignatureDoesNotMatch.with(
+        broker.auth.authenticate(name, is_signed_with).ok_or_else(|| match broker.auth.has_user(name) {
+            true => ErrorKind::SignatureDoesNotMatch.with(
                 "The signature does not match. Check the secret, and that no proxy changes the Host header or the path.",
             ),
             false => unknown_key(),
         })
     }
 
-    /// Of the canonical request. The path is not normalized, since it may name the queue.
+    /// The hash of the canonical request. The path is not normalized, since it may name the queue.
     fn digest(&self, head: &Parts, body: &[u8]) -> String {
         let path = percent_encode(head.uri.path().as_bytes(), ESCAPED_IN_PATH);
         let escape = |text| percent_encode(&unescape(text), ESCAPED).to_string();
@@ -223,14 +226,16 @@ fn parameters(head: &Parts) -> impl Iterator<Item = (&str, &str)> {
     pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")))
 }
 
-/// As the Query protocol does, so that two requests with one signature mean the same.
+/// Decodes as the Query protocol does, so that two requests with the same signature mean the same.
 fn unescape(text: &str) -> Vec<u8> {
     percent_decode(text.replace('+', " ").as_bytes()).collect()
 }
 
 fn seconds_since_1970(time: &str) -> Option<u64> {
     let time = Some(time).filter(|time| time.len() == 16 && time.is_ascii())?;
-    let (year, month, day_and_hour) = (&time[..4], &time[4..6], &time[6..11]);
+    let year = &time[..4];
+    let month = &time[4..6];
+    let day_and_hour = &time[6..11];
     let spelt = format!("{year}-{month}-{day_and_hour}:{}:{}", &time[11..13], &time[13..]);
     Some(humantime::parse_rfc3339(&spelt).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs())
 }

@@ -1,8 +1,8 @@
-//! Writes the Query protocol's answers. A list's items repeat with no wrapper.
+//! Writes the Query protocol's XML responses. A list's items repeat with no wrapper.
 
+use fairtail_broker::definition::queue::is_allowed_char;
 use serde_json::Value;
 
-use crate::content::is_allowed_char;
 use crate::query::MAPS;
 
 const START: &str = r#"<?xml version="1.0"?>"#;
@@ -42,7 +42,7 @@ fn text(xml: &mut String, text: &str) {
     );
 }
 
-/// `name` is never a user's text: that is only ever a map's key, which becomes content.
+/// `name` needs no escaping: user input appears only in map keys, which are written as content.
 fn element(xml: &mut String, action: &str, name: &str, value: &Value) {
     match (value, MAPS.iter().find(|map| map.1 == name)) {
         (Value::Object(entries), Some(&(entry, _, key_name))) => {

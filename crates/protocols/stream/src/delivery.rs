@@ -5,36 +5,35 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use fairtail_broker::Purpose;
 use fairtail_broker::stream::{
     CHUNK_HEADER_BYTES, ReadError, Reader, Record, Registration, Stream,
 };
+use fairtail_net::memory::LoanPurpose;
+use fairtail_stream_codec::{Code, Fault, Frame, key};
 use futures_util::FutureExt;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::code::{Code, Fault, key};
 use crate::outbox::Outbox;
-use crate::session::close_frame;
 
-const STALLED_AFTER: Duration = Duration::from_secs(5);
-pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// A smaller delivery waits for no other connection.
-const LARGE_BYTES: usize = 64 * 1024;
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// Deliveries of this size wait for room when memory is tight. Smaller ones never do.
+const LARGE_DELIVERY_BYTES: usize = 64 * 1024;
 
-pub(crate) struct Delivery {
+pub(crate) struct DeliveryTask {
     pub subscription: u8,
     pub stream: Stream,
     pub registration: Registration,
     pub credit: Arc<Semaphore>,
     pub outbox: Outbox,
-    /// Of Deliver. The second says which chunk is the stream's newest.
+    /// The version of Deliver. Version 2 adds the offset of the stream's newest chunk.
     pub version: u16,
     /// What the client agreed to in Tune.
     pub max_frame: usize,
 }
 
-impl Delivery {
+impl DeliveryTask {
     /// Returns when the stream is deleted, which the session tells the client, or cannot be read.
     pub(crate) async fn run(&self, mut reader: Reader) {
         reader.read_for(&self.registration);
@@ -45,14 +44,14 @@ impl Delivery {
             // The protocol has no error for one subscription, and skipping would hide a gap.
             tracing::error!(%error, "closing a consumer whose stream cannot be read");
             let fault =
-                Fault(Code::InternalError, "the stream cannot be read: see the server's log");
-            self.outbox.close_with(close_frame(fault));
+                Fault::new(Code::InternalError, "the stream cannot be read: see the server's log");
+            self.outbox.close_with(Frame::close(fault).finish());
         }
     }
 
     async fn deliver(&self, mut reader: Reader) -> ReadError {
         let Self { credit, outbox, .. } = self;
-        let mut room = None;
+        let mut held = None;
         loop {
             // Nothing is read until there is credit for it.
             drop(self.wait(&mut reader, credit.acquire()).await);
@@ -61,47 +60,48 @@ impl Delivery {
             if is_tight {
                 self.wait(&mut reader, outbox.reserve_delivery(usize::MAX)).await;
             }
-            let most = if is_tight { 1 } else { credit.available_permits() };
-            let bytes = match reader.fill(most).await {
+            let max_chunks = if is_tight { 1 } else { credit.available_permits() };
+            let bytes = match reader.fill(max_chunks).await {
                 Ok(bytes) => bytes as usize,
                 Err(ReadError::Passing(error)) => {
                     tracing::warn!(%error, "a consumer waits for the object store or another node");
-                    tokio::time::sleep(RETRY_AFTER).await;
+                    tokio::time::sleep(RETRY_DELAY).await;
                     continue;
                 }
                 Err(error) => return error,
             };
             let reserved = self.wait(&mut reader, outbox.reserve_delivery(bytes)).await;
-            let is_large = bytes >= LARGE_BYTES;
-            if is_large && room.is_none() && outbox.account.is_tight() {
-                // It is kept if the reader rests meanwhile, and has to read again.
-                room = Some(self.wait(&mut reader, outbox.account.hold_in_turn(bytes)).await);
+            let is_large = bytes >= LARGE_DELIVERY_BYTES;
+            if is_large && held.is_none() && outbox.account.is_tight() {
+                // This hold is kept even if the reader drops its buffers meanwhile and must read
+                // again.
+                held = Some(self.wait(&mut reader, outbox.account.hold_when_free(bytes)).await);
             }
-            let mut records = reader.take(most);
+            let mut records = reader.take(max_chunks);
             if is_tight || !is_large {
-                // Or the chunk would keep in memory all that was read with it.
+                // Copied, or the chunk would keep alive the whole buffer that it was read in.
                 for Record { payload, .. } in &mut records {
                     payload.data = Bytes::copy_from_slice(&payload.data);
                 }
             }
             if !records.is_empty() {
-                room = None;
+                held = None;
                 credit.forget_permits(records.len());
                 reserved.send_parts(self.frames(records));
             }
         }
     }
 
-    /// Waits for the client. The reader keeps what it has read only for a while, and only if the
-    /// node can spare the memory.
+    /// Waits for the client to grant credit or to read. Meanwhile the reader keeps its read-ahead
+    /// only for a limited time, and only if the node can lend the memory.
     async fn wait<T>(&self, reader: &mut Reader, client: impl Future<Output = T>) -> T {
         let mut client = std::pin::pin!(client);
         if let Some(ready) = client.as_mut().now_or_never() {
             return ready;
         }
         if let Some(_lent) =
-            self.outbox.account.borrow(Purpose::ReadingAhead, reader.kept_bytes() as usize)
-            && let Ok(ready) = timeout(STALLED_AFTER, &mut client).await
+            self.outbox.account.borrow(LoanPurpose::ReadAhead, reader.kept_bytes() as usize)
+            && let Ok(ready) = timeout(STALL_TIMEOUT, &mut client).await
         {
             return ready;
         }
@@ -110,12 +110,12 @@ impl Delivery {
     }
 
     fn frames(&self, records: Vec<Record>) -> Vec<Bytes> {
-        let (mut headers, last_chunk) =
-            (Vec::with_capacity(72 * records.len()), self.stream.last_chunk());
+        let mut headers = Vec::with_capacity(72 * records.len());
+        let last_chunk = self.stream.last_chunk();
         for record in &records {
             let newest = last_chunk.unwrap_or(0).max(record.first_offset).to_be_bytes();
-            let (newest, chunk_header) =
-                (&newest[..if self.version == 2 { 8 } else { 0 }], record.chunk_header());
+            let newest = &newest[..if self.version == 2 { 8 } else { 0 }];
+            let chunk_header = record.chunk_header();
             headers.put_u32(
                 (5 + newest.len() + chunk_header.len() + record.payload.data.len()) as u32,
             );

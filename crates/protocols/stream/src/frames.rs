@@ -6,41 +6,42 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::Buf;
-use fairtail_broker::{Account, Held, Lent, Purpose};
+use fairtail_net::memory::{HeldMemory, LoanPurpose, MemoryAccount, MemoryLoan};
+use fairtail_stream_codec::{Fault, split_frame};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
-use crate::code::{Code, Fault};
 use crate::large_frames::{Admission, LargeFrames};
 
 const MIN_BUFFER_BYTES: usize = 4 * 1024;
 /// A busy connection's buffer grows to this, for fewer and larger reads.
-const BUSY_BUFFER: usize = 512 * 1024;
-/// A longer frame waits to be admitted.
-const LARGE_FRAME: u32 = 1 << 20;
+const BUSY_BUFFER_BYTES: usize = 512 * 1024;
+/// A longer frame must be admitted by [`LargeFrames`] before it is read.
+const LARGE_FRAME_BYTES: u32 = 1 << 20;
 
-/// How a server's connection pays for its buffer.
-struct Budget {
-    account: Account,
+/// Where the buffer's memory is charged, once the handshake is over.
+struct BufferBudget {
+    account: MemoryAccount,
     large_frames: Arc<LargeFrames>,
     too_slow: CancellationToken,
 }
 
-pub(crate) struct Frames<R> {
+pub(crate) struct FrameReader<R> {
     reader: R,
     buffer: Vec<u8>,
     /// Where the frames that have not been taken start.
     start: usize,
-    budget: Option<Budget>,
-    /// One of these covers a buffer that has grown.
-    lent: Option<Lent>,
-    held: Option<Held>,
+    budget: Option<BufferBudget>,
+    /// A buffer that has grown is covered by one of these three.
+    lent: Option<MemoryLoan>,
+    held: Option<HeldMemory>,
     admitted: Option<Admission>,
-    /// Kept here so that a read that is cancelled does not lose its place in line.
+    /// A pending admission, kept here so that a cancelled read does not lose its place in the
+    /// queue.
     waiting: Option<Pin<Box<dyn Future<Output = Admission> + Send + Sync>>>,
 }
 
-impl<R: AsyncRead + Unpin> Frames<R> {
+impl<R: AsyncRead + Unpin> FrameReader<R> {
     pub(crate) fn new(reader: R) -> Self {
         Self {
             reader,
@@ -57,29 +58,21 @@ impl<R: AsyncRead + Unpin> Frames<R> {
     /// `too_slow` is cancelled if a large frame keeps others waiting for too long.
     pub(crate) fn charge_to(
         &mut self,
-        account: Account,
+        account: MemoryAccount,
         large_frames: Arc<LargeFrames>,
         too_slow: CancellationToken,
     ) {
-        self.budget = Some(Budget { account, large_frames, too_slow });
+        self.budget = Some(BufferBudget { account, large_frames, too_slow });
     }
 
     /// Whether the node, and not the client, is why nothing is being read.
-    pub(crate) fn is_held_back(&self) -> bool {
+    pub(crate) fn is_backpressured(&self) -> bool {
         self.waiting.is_some()
     }
 
     /// The next frame without its length, if all of it has arrived.
     pub(crate) fn next(&mut self, limit: u32) -> Result<Option<&[u8]>, Fault> {
-        let mut rest = &self.buffer[self.start..];
-        let Ok(length) = rest.try_get_u32() else { return Ok(None) };
-        if length > limit {
-            return Err(Fault(
-                Code::FrameTooLarge,
-                "the frame is larger than the server's --max-stream-frame",
-            ));
-        }
-        let frame = rest.get(..length as usize);
+        let frame = split_frame(&self.buffer[self.start..], limit)?;
         self.start += frame.map_or(0, |frame| 4 + frame.len());
         Ok(frame)
     }
@@ -93,17 +86,17 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         self.buffer.len() - self.start
     }
 
-    /// Waits for more input, after [`Self::next`] has run out. It can be cancelled.
+    /// Waits for more input, after [`Self::next`] has returned None. Cancel safe.
     pub(crate) async fn fill(&mut self) -> io::Result<()> {
         if self.start > 0 && self.admitted.is_some() {
             // The buffer held that one frame and no more.
-            self.rest();
+            self.shrink();
         }
         let capacity = self.buffer.capacity();
         let was_full = self.buffer.len() == capacity;
         let taken = self.buffer.drain(..std::mem::take(&mut self.start)).len();
         if !self.admit_large_frame().await {
-            if was_full && (capacity < BUSY_BUFFER || self.buffer.len() > capacity / 2) {
+            if was_full && (capacity < BUSY_BUFFER_BYTES || self.buffer.len() > capacity / 2) {
                 self.resize(2 * capacity);
             } else if taken > 0 && self.held.is_some() {
                 self.resize(capacity);
@@ -121,14 +114,15 @@ impl<R: AsyncRead + Unpin> Frames<R> {
 
     /// Returns whether a large frame is arriving, once there is room for all of it.
     async fn admit_large_frame(&mut self) -> bool {
-        let length = (&self.buffer[..]).try_get_u32().ok().filter(|&length| length > LARGE_FRAME);
+        let length =
+            (&self.buffer[..]).try_get_u32().ok().filter(|&length| length > LARGE_FRAME_BYTES);
         let Some((length, budget)) = length.zip(self.budget.as_ref()) else { return false };
         if self.admitted.is_some() {
             return true;
         }
         let bytes = 4 + length as usize;
         if self.waiting.is_none() {
-            let Budget { account, large_frames, too_slow } = budget;
+            let BufferBudget { account, large_frames, too_slow } = budget;
             let admission = large_frames.clone().admit(bytes, account.clone(), too_slow.clone());
             self.waiting = Some(Box::pin(admission));
         }
@@ -144,9 +138,9 @@ impl<R: AsyncRead + Unpin> Frames<R> {
 
     /// On a node with no memory to spare, the buffer gets only what its one frame needs.
     fn resize(&mut self, mut capacity: usize) {
-        if let Some(Budget { account, .. }) = &self.budget {
+        if let Some(BufferBudget { account, .. }) = &self.budget {
             (self.lent, self.held) = (None, None);
-            self.lent = account.borrow(Purpose::Input, capacity);
+            self.lent = account.borrow(LoanPurpose::Input, capacity);
             if self.lent.is_none() {
                 capacity = capacity.min(2 * self.buffer.len()).max(MIN_BUFFER_BYTES);
                 self.held = (capacity > MIN_BUFFER_BYTES).then(|| account.hold(capacity));
@@ -159,13 +153,14 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         self.buffer.reserve_exact(capacity - self.buffer.len());
     }
 
-    /// Gives back the memory of a connection that has gone quiet.
-    pub(crate) fn rest(&mut self) {
+    /// Shrinks the buffer of a connection that has gone idle.
+    pub(crate) fn shrink(&mut self) {
         if self.unread_bytes() == 0 {
             (self.buffer, self.start) = (Vec::with_capacity(MIN_BUFFER_BYTES), 0);
             (self.lent, self.held, self.admitted) = (None, None, None);
         } else if self.lent.take().is_some() {
-            // A loan is never called in, and a frame that has stalled may never end.
+            // Loans cannot be reclaimed, and a stalled frame may never end. So turn the loan into a
+            // hold, which can be evicted.
             self.held = self.budget.as_ref().map(|b| b.account.hold(self.buffer.capacity()));
         }
     }

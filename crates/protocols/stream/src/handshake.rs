@@ -4,19 +4,19 @@ use std::time::Duration;
 
 use fairtail_broker::Broker;
 use fairtail_broker::users::Access;
+use fairtail_broker::virtual_host::VirtualHost;
+use fairtail_stream_codec::request::{Command, Request};
+use fairtail_stream_codec::{Code, Frame, key};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
-use crate::code::{Code, key};
-use crate::frames::Frames;
-use crate::request::{Call, Request};
-use crate::response::Frame;
-use crate::{Address, Server, VirtualHost};
+use crate::config::{AdvertisedAddress, StreamServer};
+use crate::frames::FrameReader;
 
-/// Before Open a client is a stranger, and gets a small buffer.
+/// Until Open, a client may be unauthenticated, so its frames must be small.
 const MAX_FRAME_BYTES: u32 = 8192;
 const HEARTBEAT_SECONDS: u32 = 60;
-/// Slows guessing, and clients that retry at once.
-const PAUSE_BEFORE_REFUSAL: Duration = Duration::from_secs(3);
+/// Slows down password guessing, and clients that retry at once.
+const REFUSAL_DELAY: Duration = Duration::from_secs(3);
 
 /// Clients switch features on by `version`, so it names the RabbitMQ release that is followed.
 const PROPERTIES: [(&str, &str); 4] = [
@@ -34,21 +34,22 @@ pub(crate) struct Tuning {
 }
 
 #[derive(Clone, Copy)]
-enum Stage {
-    Stranger,
+enum HandshakeStage {
+    Unauthenticated,
     Authenticated,
     Tuned(Tuning),
 }
 
 /// Returns what was agreed, or None if the connection is to be closed.
-pub(crate) async fn greet<'a>(
-    frames: &mut Frames<impl AsyncRead + Unpin>,
+pub(crate) async fn handshake<'a>(
+    frames: &mut FrameReader<impl AsyncRead + Unpin>,
     writer: &mut (impl AsyncWrite + Unpin),
-    server: &'a Server,
-    advertised: &Address,
+    server: &'a StreamServer,
+    advertised: &AdvertisedAddress,
 ) -> Option<(Tuning, VirtualHost<'a>, Access)> {
     let offered_frame = server.offered_frame;
-    let (mut stage, mut access) = (Stage::Stranger, None);
+    let mut stage = HandshakeStage::Unauthenticated;
+    let mut access: Option<Access> = None;
     let mut send = async |frame: Frame| {
         writer.write_all(&frame.finish()).await.ok()?;
         writer.flush().await.ok()
@@ -59,37 +60,39 @@ pub(crate) async fn greet<'a>(
             continue;
         };
         let (key, correlation, call) = match (Request::decode(frame).ok()?, stage) {
-            (Request::Call(key, correlation, call), _) => (key, correlation, call),
-            (Request::Tune { max_frame, heartbeat }, Stage::Authenticated) => {
-                stage = Stage::Tuned(Tuning {
+            (Request::Command(key, correlation, call), _) => (key, correlation, call),
+            (Request::Tune { max_frame, heartbeat }, HandshakeStage::Authenticated) => {
+                stage = HandshakeStage::Tuned(Tuning {
                     heartbeat: (heartbeat > 0).then(|| Duration::from_secs(heartbeat.into())),
                     max_frame: if max_frame == 0 { usize::MAX } else { max_frame as usize },
                 });
                 continue;
             }
-            (Request::Heartbeat, Stage::Authenticated | Stage::Tuned(_)) => continue,
+            (Request::Heartbeat, HandshakeStage::Authenticated | HandshakeStage::Tuned(_)) => {
+                continue;
+            }
             _ => return None,
         };
         let response = |code| Frame::response(key, correlation, code);
         match (call, stage) {
-            (Call::PeerProperties, Stage::Stranger) => {
+            (Command::PeerProperties, HandshakeStage::Unauthenticated) => {
                 send(response(Code::Ok).properties(&PROPERTIES)).await?
             }
-            (Call::SaslHandshake, Stage::Stranger) => {
+            (Command::SaslHandshake, HandshakeStage::Unauthenticated) => {
                 send(response(Code::Ok).u32(1).string("PLAIN")).await?
             }
-            (Call::SaslAuthenticate { mechanism, data }, Stage::Stranger) => {
+            (Command::SaslAuthenticate { mechanism, data }, HandshakeStage::Unauthenticated) => {
                 let login = authenticate(&server.broker, mechanism, data).await;
                 send(response(login.as_ref().err().copied().unwrap_or(Code::Ok))).await?;
                 access = Some(login.ok()?);
                 send(Frame::new(key::TUNE).u32(offered_frame).u32(HEARTBEAT_SECONDS)).await?;
-                stage = Stage::Authenticated;
+                stage = HandshakeStage::Authenticated;
             }
-            (Call::Open { virtual_host }, Stage::Tuned(tuning)) => {
+            (Command::Open { virtual_host }, HandshakeStage::Tuned(tuning)) => {
                 let Some(name) =
                     server.broker.streams.virtual_hosts().iter().find(|name| *name == virtual_host)
                 else {
-                    let code = after_a_pause(Code::NoSuchVirtualHost).await;
+                    let code = after_delay(Code::NoSuchVirtualHost).await;
                     return send(response(code).properties(&[])).await.and(None);
                 };
                 let port = advertised.port.to_string();
@@ -117,11 +120,11 @@ pub(crate) async fn authenticate(
         || broker.auth.open_access().filter(|_| name == b"guest" && password == b"guest");
     match broker.auth.log_in(name, password).or_else(as_guest) {
         Some(access) => Ok(access),
-        None => Err(after_a_pause(Code::AuthenticationFailed).await),
+        None => Err(after_delay(Code::AuthenticationFailed).await),
     }
 }
 
-async fn after_a_pause(code: Code) -> Code {
-    tokio::time::sleep(PAUSE_BEFORE_REFUSAL).await;
+async fn after_delay(code: Code) -> Code {
+    tokio::time::sleep(REFUSAL_DELAY).await;
     code
 }

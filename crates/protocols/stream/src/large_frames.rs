@@ -1,71 +1,71 @@
 //! Admits frames of over 1 MiB, so that many publishers who send them at once wait their turn.
 //!
-//! Without it they would fill the clients' memory, and the node would close some of them as slow.
-//! A frame that keeps others waiting must keep arriving, or its connection is closed.
+//! Otherwise they would fill the client memory, and the node would evict some of them as slow. A
+//! frame that keeps others waiting must keep arriving, or its connection is closed.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use fairtail_broker::{Account, Held};
+use fairtail_net::memory::{HeldMemory, MemoryAccount};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-/// Both apply only while another frame waits.
+/// These timeouts apply only while another frame waits for admission.
 const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 const FRAME_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// One for a node.
+/// The node's budget for large frames.
 pub struct LargeFrames {
-    room: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     capacity: usize,
     waiting: AtomicUsize,
 }
 
 /// Room for one frame, from its first bytes until it has been handled.
 pub(crate) struct Admission {
-    progress: Arc<Progress>,
-    _room: (OwnedSemaphorePermit, Held),
+    progress: Arc<FrameProgress>,
+    _room: (OwnedSemaphorePermit, HeldMemory),
     _watchdog: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
-struct Progress {
+struct FrameProgress {
     has_read: AtomicBool,
     is_complete: AtomicBool,
 }
 
-struct Waiting<'a>(&'a AtomicUsize);
+struct WaitingGuard<'a>(&'a AtomicUsize);
 
-impl Drop for Waiting<'_> {
+impl Drop for WaitingGuard<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }
 }
 
 impl LargeFrames {
-    /// They get a fifth of the clients' memory, which stays below where it counts as tight.
+    /// Large frames get a fifth of the client memory, so that they alone never make it tight.
     pub fn new(client_memory: usize) -> Arc<Self> {
         let capacity = client_memory / 5;
-        Arc::new(Self { room: Arc::new(Semaphore::new(capacity)), capacity, waiting: 0.into() })
+        Arc::new(Self { permits: Arc::new(Semaphore::new(capacity)), capacity, waiting: 0.into() })
     }
 
     /// A frame that is larger than the whole budget is admitted alone.
     pub(crate) async fn admit(
         self: Arc<Self>,
         bytes: usize,
-        account: Account,
+        account: MemoryAccount,
         too_slow: CancellationToken,
     ) -> Admission {
         let bytes = bytes.min(self.capacity);
         self.waiting.fetch_add(1, Relaxed);
-        let waiting = Waiting(&self.waiting);
-        let permit = self.room.clone().acquire_many_owned(bytes as u32).await;
+        let waiting = WaitingGuard(&self.waiting);
+        let permit = self.permits.clone().acquire_many_owned(bytes as u32).await;
         drop(waiting);
-        let progress = Arc::new(Progress::default());
+        let progress = Arc::new(FrameProgress::default());
         Admission {
             _room: (permit.expect("the semaphore is never closed"), account.hold(bytes)),
             _watchdog: AbortOnDropHandle::new(tokio::spawn(self.watch(progress.clone(), too_slow))),
@@ -73,12 +73,12 @@ impl LargeFrames {
         }
     }
 
-    async fn watch(self: Arc<Self>, progress: Arc<Progress>, too_slow: CancellationToken) {
+    async fn watch(self: Arc<Self>, progress: Arc<FrameProgress>, too_slow: CancellationToken) {
         let admitted_at = Instant::now();
         let mut read_at = admitted_at;
         loop {
             sleep(STALL_TIMEOUT / 10).await;
-            // From here on it is the node that takes its time.
+            // The frame has arrived, so any further delay is the node's.
             if progress.is_complete.load(Relaxed) {
                 return;
             }

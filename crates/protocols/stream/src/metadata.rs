@@ -2,30 +2,32 @@
 
 use fairtail_broker::cluster::NodeId;
 use fairtail_broker::stream::Location;
+use fairtail_broker::virtual_host::VirtualHost;
+use fairtail_stream_codec::fields::List;
+use fairtail_stream_codec::{Code, CorrelationId, Frame, key};
 use futures_util::StreamExt;
 
-use crate::code::{Code, key};
-use crate::fields::List;
-use crate::request::Correlation;
-use crate::response::Frame;
-use crate::{Address, VirtualHost};
+use crate::config::AdvertisedAddress;
+use crate::convert::to_code;
 
 const NO_LEADER: u16 = 0xFFFF;
-const STREAMS_AT_ONCE: usize = 256;
+const MAX_CONCURRENT_LOOKUPS: usize = 256;
 
-/// `here` is this node's address as Open gave it, which clients compare with these.
+/// `here` must be the address that Open returned, since clients compare it with those in this
+/// response.
 pub(crate) async fn answer(
     host: VirtualHost<'_>,
-    here: &Address,
-    correlation: Correlation,
+    here: &AdvertisedAddress,
+    correlation: CorrelationId,
     streams: &List<'_, &str>,
     check: impl Fn(&str) -> Result<(), Code>,
 ) -> Frame {
     let names: Vec<_> = streams.iter().collect();
     let mut locations = futures_util::stream::iter(0..names.len())
         .map(|n| locate(host, names[n], check(names[n])))
-        .buffered(STREAMS_AT_ONCE);
-    let (mut nodes, mut found) = (vec![host.broker.node()], Vec::new());
+        .buffered(MAX_CONCURRENT_LOOKUPS);
+    let mut nodes = vec![host.broker.node()];
+    let mut found = Vec::new();
     let mut reference = |node: NodeId| {
         let known = nodes.iter().position(|&known| known == node);
         known.unwrap_or_else(|| {
@@ -65,8 +67,8 @@ pub(crate) async fn answer(
 async fn locate(
     host: VirtualHost<'_>,
     stream: &str,
-    leave: Result<(), Code>,
+    authorized: Result<(), Code>,
 ) -> Result<Location, Code> {
-    leave?;
-    Ok(host.stream(stream).await?.locate().await?)
+    authorized?;
+    host.stream(stream).await.map_err(to_code)?.locate().await.map_err(to_code)
 }

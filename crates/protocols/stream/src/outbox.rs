@@ -1,30 +1,28 @@
 //! The frames on their way to one client, written many at a time and without a copy.
 //!
-//! Each holds a permit until the socket has taken it, which bounds the channel. A client that
-//! stops reading therefore stalls its own deliveries and requests, and nobody else's. What all
-//! outboxes hold together is bounded through their accounts.
+//! Each frame holds a permit until it has been written, which bounds the channel. So a client that
+//! stops reading stalls only its own deliveries and requests. The total over all connections is
+//! bounded by their memory accounts.
 
 use std::io::{self, IoSlice};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_broker::{Account, Held};
+use fairtail_net::memory::{HeldMemory, MemoryAccount};
+use fairtail_stream_codec::{Frame, key};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-
-use crate::code::key;
-use crate::response::Frame;
 
 /// For responses, and for messages from their arrival until their confirm is written.
 const REQUEST_WINDOW: usize = 8 << 20;
 const DELIVERY_WINDOW: usize = 1 << 20;
 const MIN_CHARGE: usize = 256;
-const ITEMS_A_WRITE: usize = 128;
+const MAX_ITEMS_PER_WRITE: usize = 128;
 
 struct Item {
     parts: Parts,
-    _room: Option<(OwnedSemaphorePermit, Held)>,
+    _room: Option<(OwnedSemaphorePermit, HeldMemory)>,
 }
 
 enum Parts {
@@ -39,28 +37,28 @@ pub(crate) struct Outbox {
     sender: mpsc::UnboundedSender<Item>,
     requests: Arc<Semaphore>,
     deliveries: Arc<Semaphore>,
-    pub account: Account,
+    pub account: MemoryAccount,
 }
 
-/// A place in the outbox, for a frame that will be ready later.
-pub(crate) struct Reserved {
+/// Reserved space in the outbox, for a frame that will be ready later.
+pub(crate) struct OutboxSlot {
     sender: mpsc::UnboundedSender<Item>,
     permit: OwnedSemaphorePermit,
-    account: Account,
+    account: MemoryAccount,
 }
 
-pub(crate) struct Outgoing {
+pub(crate) struct OutboxWriter {
     receiver: mpsc::UnboundedReceiver<Item>,
-    account: Account,
+    account: MemoryAccount,
 }
 
-pub(crate) fn new(account: Account) -> (Outbox, Outgoing) {
+pub(crate) fn new(account: MemoryAccount) -> (Outbox, OutboxWriter) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let [requests, deliveries] =
         [REQUEST_WINDOW, DELIVERY_WINDOW].map(Semaphore::new).map(Arc::new);
     (
         Outbox { sender, requests, deliveries, account: account.clone() },
-        Outgoing { receiver, account },
+        OutboxWriter { receiver, account },
     )
 }
 
@@ -70,9 +68,9 @@ async fn acquire(window: &Arc<Semaphore>, bytes: usize, size: usize) -> OwnedSem
 }
 
 impl Outbox {
-    pub(crate) async fn reserve(&self, bytes: usize) -> Reserved {
+    pub(crate) async fn reserve(&self, bytes: usize) -> OutboxSlot {
         let permit = acquire(&self.requests, bytes, REQUEST_WINDOW).await;
-        Reserved { sender: self.sender.clone(), permit, account: self.account.clone() }
+        OutboxSlot { sender: self.sender.clone(), permit, account: self.account.clone() }
     }
 
     pub(crate) async fn send(&self, frame: Frame) {
@@ -80,9 +78,9 @@ impl Outbox {
         self.reserve(frame.len()).await.send(frame);
     }
 
-    pub(crate) async fn reserve_delivery(&self, bytes: usize) -> Reserved {
+    pub(crate) async fn reserve_delivery(&self, bytes: usize) -> OutboxSlot {
         let permit = acquire(&self.deliveries, bytes, DELIVERY_WINDOW).await;
-        Reserved { sender: self.sender.clone(), permit, account: self.account.clone() }
+        OutboxSlot { sender: self.sender.clone(), permit, account: self.account.clone() }
     }
 
     /// Returns when every response and confirm that is owed has been written.
@@ -95,7 +93,7 @@ impl Outbox {
     }
 }
 
-impl Reserved {
+impl OutboxSlot {
     pub(crate) fn send(self, frame: Bytes) {
         self.put(frame.len(), Parts::One(frame));
     }
@@ -110,7 +108,7 @@ impl Reserved {
     }
 }
 
-impl Outgoing {
+impl OutboxWriter {
     /// Writes until the last frame, and sends a heartbeat whenever there has been nothing else.
     pub(crate) async fn write_to(
         mut self,
@@ -119,7 +117,7 @@ impl Outgoing {
     ) -> io::Result<()> {
         let mut items = Vec::new();
         loop {
-            let arrival = self.receiver.recv_many(&mut items, ITEMS_A_WRITE);
+            let arrival = self.receiver.recv_many(&mut items, MAX_ITEMS_PER_WRITE);
             match tokio::time::timeout(heartbeat.unwrap_or(Duration::MAX), arrival).await {
                 Ok(0) => return writer.shutdown().await,
                 Ok(_) => {}
@@ -132,7 +130,8 @@ impl Outgoing {
                 return writer.shutdown().await;
             }
             if items.drain(..).any(|item| matches!(item.parts, Parts::Many(_))) {
-                // A replay is always ready to go on, and would keep other connections waiting.
+                // A replay always has more to write, and would starve other connections on this
+                // thread.
                 tokio::task::yield_now().await;
             }
         }
@@ -142,7 +141,7 @@ impl Outgoing {
 async fn write_items(
     writer: &mut (impl AsyncWrite + Unpin),
     items: &[Item],
-    account: &Account,
+    account: &MemoryAccount,
 ) -> io::Result<()> {
     let parts = items.iter().flat_map(|item| match &item.parts {
         Parts::One(frame) | Parts::Last(frame) => std::slice::from_ref(frame),
@@ -164,7 +163,7 @@ async fn write_items(
 
 #[cfg(test)]
 mod tests {
-    use fairtail_broker::ClientMemory;
+    use fairtail_net::memory::ClientMemory;
     use futures_util::FutureExt;
     use tokio::io::BufWriter;
 
@@ -172,10 +171,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_writer_that_buffers_holds_nothing_back() {
-        let ((outbox, outgoing), mut writer) =
-            (new(ClientMemory::new(1 << 20).account()), BufWriter::new(Vec::new()));
+        let (outbox, outbox_writer) = new(ClientMemory::new(1 << 20).account());
+        let mut writer = BufWriter::new(Vec::new());
         outbox.reserve(5).await.send(Bytes::from("frame"));
-        assert!(outgoing.write_to(&mut writer, None).now_or_never().is_none());
+        assert!(outbox_writer.write_to(&mut writer, None).now_or_never().is_none());
         assert_eq!(writer.get_ref(), b"frame");
     }
 }

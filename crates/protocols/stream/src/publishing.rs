@@ -5,24 +5,24 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use fairtail_broker::stream::{Batch, FilterBuilder, Payload, PayloadBuilder, Writer};
+use fairtail_stream_codec::request::PublishEntry;
+use fairtail_stream_codec::{Code, Frame, key};
 
-use crate::code::{Code, key};
+use crate::convert::to_code;
 use crate::outbox::Outbox;
-use crate::request::Entry;
-use crate::response::Frame;
 
 /// A chunk grows to this, or to the size of its one message.
 const CHUNK_BYTES: usize = 256 * 1024;
 /// Keeps the frame that confirms a batch small.
-const IDS_A_BATCH: usize = 8192;
-/// What a PublishError takes for each id, and beside those.
+const MAX_IDS_PER_BATCH: usize = 8192;
+/// The size of a PublishError: for each id, and for its header.
 const REPORT_ID_BYTES: usize = 10;
 const REPORT_HEADER_BYTES: usize = 13;
 
 pub(crate) struct Publisher {
     writer: Writer,
     filter_bytes: u8,
-    /// One that is not empty turns deduplication on.
+    /// A non-empty name turns deduplication on.
     name: String,
 }
 
@@ -41,7 +41,7 @@ pub(crate) struct Publishers {
     by_id: HashMap<u8, Publisher>,
     outbox: Outbox,
     max_ids: usize,
-    /// Whose messages `payload` and `ids` hold.
+    /// The publisher whose messages are in `payload` and `ids`.
     current: u8,
     payload: PayloadBuilder,
     filter: FilterBuilder,
@@ -51,7 +51,7 @@ pub(crate) struct Publishers {
 impl Publishers {
     pub(crate) fn new(outbox: Outbox, max_frame: usize) -> Self {
         let max_ids = max_frame.saturating_sub(REPORT_HEADER_BYTES) / REPORT_ID_BYTES;
-        let max_ids = max_ids.clamp(1, IDS_A_BATCH);
+        let max_ids = max_ids.clamp(1, MAX_IDS_PER_BATCH);
         Self {
             by_id: HashMap::default(),
             outbox,
@@ -75,23 +75,25 @@ impl Publishers {
         Ok(())
     }
 
-    /// Waits until all of its messages are answered. A confirm names only the publisher's id, so
-    /// a later one would be taken for that of the next publisher with this id.
+    /// Waits until all of the publisher's messages are confirmed or refused. A confirm names only
+    /// the publisher's id, so a late one would be taken for that of the next publisher with this
+    /// id.
     pub(crate) async fn delete(&mut self, id: u8) -> Result<(), Code> {
         self.by_id.remove(&id).ok_or(Code::NoSuchPublisher)?.writer.settled().await;
         Ok(())
     }
 
-    /// Returns whether the stream had any.
+    /// Deletes the stream's publishers, and returns whether there were any.
     pub(crate) fn delete_all_of(&mut self, stream: u64) -> bool {
         self.by_id.extract_if(|_, publisher| publisher.stream() == stream).count() > 0
     }
 
-    /// `unread_bytes` is how much input is at hand, this frame included.
+    /// Adds entries to the current batch. `unread_bytes` is the buffered input, this frame
+    /// included, and sizes the chunk's allocation.
     pub(crate) async fn gather(
         &mut self,
         publisher: u8,
-        entries: impl Iterator<Item = Entry<'_>>,
+        entries: impl Iterator<Item = PublishEntry<'_>>,
         mut unread_bytes: usize,
     ) {
         if publisher != self.current {
@@ -120,12 +122,13 @@ impl Publishers {
         }
     }
 
-    /// Hands what has been gathered to its stream. Waits while too much is unconfirmed.
+    /// Publishes the current batch. Waits while too much is unconfirmed.
     pub(crate) async fn flush(&mut self) {
         if self.ids.is_empty() {
             return;
         }
-        let (id, ids) = (self.current, self.ids.to_vec());
+        let id = self.current;
+        let ids = self.ids.to_vec();
         self.ids.clear();
         let filter = std::mem::take(&mut self.filter).finish();
         let payload = Payload { filter, ..std::mem::take(&mut self.payload).finish() };
@@ -134,9 +137,8 @@ impl Publishers {
             return reserved.send(report(id, &ids, Err(Code::NoSuchPublisher)));
         };
         let batch = Batch::new(payload, &publisher.name, &ids);
-        let on_done = move |outcome: Result<(), _>| {
-            reserved.send(report(id, &ids, outcome.map_err(Code::from)))
-        };
+        let on_done =
+            move |outcome: Result<(), _>| reserved.send(report(id, &ids, outcome.map_err(to_code)));
         publisher.writer.publish(batch, on_done).await;
     }
 }

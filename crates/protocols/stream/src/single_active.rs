@@ -1,132 +1,137 @@
-//! A member of a group of which one consumer is active: tells the client of each change of role,
-//! and delivers only between its answer to one and the next.
+//! A member of a single-active-consumer group. It tells the client of each change of role, and
+//! delivers only after the client has acknowledged that it is active.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use fairtail_broker::stream::{FilterQuery, Membership, Start};
+use fairtail_stream_codec::request::ConsumerUpdateResponse;
+use fairtail_stream_codec::{CorrelationId, Frame, key};
 use tokio::sync::mpsc::Receiver;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use crate::code::key;
-use crate::delivery::{Delivery, RETRY_AFTER};
-use crate::request::Correlation;
-use crate::response::Frame;
+use crate::convert::to_start;
+use crate::delivery::{DeliveryTask, RETRY_DELAY};
 
-/// The answer to a ConsumerUpdate, whose correlation id ends in the subscription's.
-pub(crate) struct Updated {
-    pub correlation: Correlation,
-    pub start: Option<Start>,
-}
+const RETRY_FOREVER: ConstantBuilder =
+    ConstantBuilder::new().with_delay(RETRY_DELAY).without_max_times();
 
-/// A connection's correlation ids for ConsumerUpdate. They go on from one subscription to the next,
-/// so that a late answer is not taken for that of another member with the same id.
+/// A connection's correlation ids for ConsumerUpdate. The low byte is the subscription's id. The
+/// rest counts across subscriptions, so that a late response is not taken for that of a new member
+/// with the same id.
 #[derive(Clone, Default)]
 pub(crate) struct UpdateIds(Arc<AtomicU32>);
 
 impl UpdateIds {
     /// The .NET client looks these up among its own, which count from zero, and refuses 2^32 - 1.
-    fn next(&self, subscription: u8) -> Correlation {
+    fn next(&self, subscription: u8) -> CorrelationId {
         let count = self.0.fetch_add(1, Relaxed) % (1 << 22);
         (1 << 31) | (count << 8) | u32::from(subscription)
     }
 }
 
-pub(crate) struct GroupSlot {
+pub(crate) struct GroupMember {
     pub update_ids: UpdateIds,
-    pub delivery: Delivery,
+    pub delivery: DeliveryTask,
     pub start: Start,
     pub filter_query: Option<FilterQuery>,
     pub group: String,
     pub partition: u32,
-    /// None while it is out of the group.
+    /// None while this consumer is out of the group.
     pub membership: Option<Membership>,
     /// How long the client has to answer.
     pub time_limit: Duration,
 }
 
-struct Client<'a> {
-    delivery: &'a Delivery,
-    answers: Receiver<Updated>,
+struct ConsumerUpdates<'a> {
+    delivery: &'a DeliveryTask,
+    responses: Receiver<ConsumerUpdateResponse>,
     update_ids: &'a UpdateIds,
-    asked: Correlation,
+    pending: CorrelationId,
 }
 
-impl Client<'_> {
-    async fn tell(&mut self, is_active: bool) {
-        self.asked = self.update_ids.next(self.delivery.subscription);
+impl ConsumerUpdates<'_> {
+    async fn send(&mut self, is_active: bool) {
+        self.pending = self.update_ids.next(self.delivery.subscription);
         let update =
-            Frame::new(key::CONSUMER_UPDATE).u32(self.asked).u8(self.delivery.subscription);
+            Frame::new(key::CONSUMER_UPDATE).u32(self.pending).u8(self.delivery.subscription);
         self.delivery.outbox.send(update.u8(is_active.into())).await;
     }
 
-    /// To what it was told last.
-    async fn answer(&mut self) -> Option<Start> {
-        while let Some(answer) = self.answers.recv().await {
-            if answer.correlation == self.asked {
-                return answer.start;
+    /// Waits for the response to the latest ConsumerUpdate.
+    async fn response(&mut self) -> Option<Start> {
+        while let Some(response) = self.responses.recv().await {
+            if response.correlation == self.pending {
+                return response.start.map(to_start);
             }
         }
         std::future::pending().await
     }
 
     async fn update(&mut self, is_active: bool) -> Option<Start> {
-        self.tell(is_active).await;
-        self.answer().await
+        self.send(is_active).await;
+        self.response().await
     }
 }
 
-impl GroupSlot {
-    pub(crate) async fn run(mut self, answers: Receiver<Updated>) {
+impl GroupMember {
+    pub(crate) async fn run(mut self, responses: Receiver<ConsumerUpdateResponse>) {
         let mut membership = self.membership.take();
-        let mut client =
-            Client { delivery: &self.delivery, answers, update_ids: &self.update_ids, asked: 0 };
+        let mut updates = ConsumerUpdates {
+            delivery: &self.delivery,
+            responses,
+            update_ids: &self.update_ids,
+            pending: 0,
+        };
         loop {
             if let Some(membership) = membership.take() {
-                while self.take_turn(&membership, &mut client).await {}
+                while self.serve_while_active(&membership, &mut updates).await {}
             }
             tracing::warn!(group = ?self.group, "a consumer leaves its group until it answers");
-            client.update(false).await;
-            while membership.is_none() {
-                membership = self.delivery.stream.join(&self.group, self.partition).await.ok();
-                sleep(RETRY_AFTER * u32::from(membership.is_none())).await;
-            }
+            updates.update(false).await;
+            let join = || self.delivery.stream.join(&self.group, self.partition);
+            membership = join.retry(RETRY_FOREVER).await.ok();
         }
     }
 
-    /// Returns false if the client failed to answer.
-    async fn take_turn(&self, membership: &Membership, client: &mut Client<'_>) -> bool {
+    /// Waits to become active, and delivers until deactivated. Returns false if the client failed
+    /// to respond.
+    async fn serve_while_active(
+        &self,
+        membership: &Membership,
+        updates: &mut ConsumerUpdates<'_>,
+    ) -> bool {
         membership.turn().await;
         let mut end_of_turn = std::pin::pin!(membership.end_of_turn());
         let mut has_ended = false;
-        // The client is asked one thing at a time, so a turn that ends early waits for its answer.
-        let answered = {
-            let attend = async {
+        // Only one ConsumerUpdate is outstanding at a time, so an early deactivation still waits
+        // for this response.
+        let responded = {
+            let heartbeat = async {
                 end_of_turn.as_mut().await;
                 has_ended = true;
                 membership.yielding().await
             };
-            tokio::select! { answered = timeout(self.time_limit, client.update(true)) => answered, never = attend => match never {} }
+            tokio::select! { responded = timeout(self.time_limit, updates.update(true)) => responded, never = heartbeat => match never {} }
         };
-        let Ok(start) = answered else { return false };
+        let Ok(start) = responded else { return false };
         if !has_ended {
             tokio::select! { biased; () = end_of_turn => {}, () = self.consume(start.unwrap_or(self.start)) => {} }
         }
         tokio::select! {
-            answered = timeout(self.time_limit, client.update(false)) => answered.is_ok(),
+            responded = timeout(self.time_limit, updates.update(false)) => responded.is_ok(),
             never = membership.yielding() => match never {},
         }
     }
 
     /// Never returns. If the stream is deleted or cannot be read, the session ends this task.
     async fn consume(&self, start: Start) {
-        loop {
-            match self.delivery.stream.subscribe(start, self.filter_query.clone()).await {
-                Ok(reader) => break self.delivery.run(reader).await,
-                Err(_) => sleep(RETRY_AFTER).await,
-            }
+        let subscribe = || self.delivery.stream.subscribe(start, self.filter_query.clone());
+        if let Ok(reader) = subscribe.retry(RETRY_FOREVER).await {
+            self.delivery.run(reader).await;
         }
         std::future::pending().await
     }

@@ -1,32 +1,32 @@
-//! A subscription, as its session holds it. It runs in a task of its own.
+//! A session's handle to a subscription, which runs in a task of its own.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use fairtail_broker::stream::{FilterQuery, MAX_REFERENCE_LEN, Start};
+use fairtail_stream_codec::request::{ConsumerUpdateResponse, Properties};
+use fairtail_stream_codec::{Code, CorrelationId, Frame, key};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::code::{Code, key};
-use crate::delivery::Delivery;
+use crate::convert::to_code;
+use crate::delivery::DeliveryTask;
 use crate::outbox::Outbox;
-use crate::request::{Correlation, Properties};
-use crate::response::Frame;
-use crate::single_active::{GroupSlot, Updated};
+use crate::single_active::GroupMember;
 
 const MAX_CREDIT: usize = 1 << 28;
 const MAX_FILTERS: usize = 10_000;
 /// The JavaScript client calls a handler before `declareConsumer` has returned if the response and
 /// the first chunk come in one read.
-const TIME_TO_SEE_THE_RESPONSE: Duration = Duration::from_millis(1);
+const FIRST_DELIVERY_DELAY: Duration = Duration::from_millis(1);
 const SEEK_TIMEOUT: Duration = Duration::from_millis(2);
 
 /// What a Subscribe's properties ask for.
 pub(crate) struct SubscribeOptions<'a> {
     pub filter_query: Option<FilterQuery>,
     pub name: Option<&'a str>,
-    /// Its name, if it is a single active consumer.
+    /// The group's name, for a single active consumer.
     pub group: Option<&'a str>,
     pub super_stream: Option<&'a str>,
 }
@@ -55,21 +55,22 @@ pub(crate) struct Subscription {
     pub stream: u64,
     credit: Arc<Semaphore>,
     task: JoinHandle<()>,
-    updates: Option<mpsc::Sender<Updated>>,
-    /// Its Subscribe, if the response was not out when the session went on.
-    unanswered: Option<(Correlation, oneshot::Receiver<()>)>,
+    updates: Option<mpsc::Sender<ConsumerUpdateResponse>>,
+    /// Set if the session moved on before the response to Subscribe was sent.
+    unanswered: Option<(CorrelationId, oneshot::Receiver<()>)>,
 }
 
 impl Subscription {
     /// Finds the start and sends the response. A search by time may wait for the store while the
     /// connection has other work, so its response can come after those to later requests.
     pub(crate) async fn start(
-        delivery: Delivery,
+        delivery: DeliveryTask,
         start: Start,
         filter_query: Option<FilterQuery>,
-        correlation: Correlation,
+        correlation: CorrelationId,
     ) -> Self {
-        let (stream, credit) = (delivery.stream.id(), delivery.credit.clone());
+        let stream = delivery.stream.id();
+        let credit = delivery.credit.clone();
         let (answered, mut is_answered) = oneshot::channel::<()>();
         let task = tokio::spawn(async move {
             let reader =
@@ -77,11 +78,11 @@ impl Subscription {
                     tracing::warn!(%error, "cannot find where a subscription starts");
                     delivery.credit.close();
                 });
-            let code = reader.as_ref().map_or_else(|error| error.clone().into(), |_| Code::Ok);
+            let code = reader.as_ref().map_or_else(|error| to_code(error.clone()), |_| Code::Ok);
             delivery.outbox.send(Frame::response(key::SUBSCRIBE, correlation, code)).await;
             let _ = answered.send(());
             if let Ok(reader) = reader {
-                tokio::time::sleep(TIME_TO_SEE_THE_RESPONSE).await;
+                tokio::time::sleep(FIRST_DELIVERY_DELAY).await;
                 delivery.run(reader).await;
             }
         });
@@ -91,14 +92,15 @@ impl Subscription {
         Self { stream, credit, task, updates: None, unanswered }
     }
 
-    /// Its Subscribe must have been answered.
-    pub(crate) fn in_group(slot: GroupSlot) -> Self {
-        let (stream, credit) = (slot.delivery.stream.id(), slot.delivery.credit.clone());
+    /// The response to Subscribe must have been sent already.
+    pub(crate) fn in_group(member: GroupMember) -> Self {
+        let stream = member.delivery.stream.id();
+        let credit = member.delivery.credit.clone();
         let (updates, answers) = mpsc::channel(4);
         Self {
             stream,
             credit,
-            task: tokio::spawn(slot.run(answers)),
+            task: tokio::spawn(member.run(answers)),
             updates: Some(updates),
             unanswered: None,
         }
@@ -108,18 +110,18 @@ impl Subscription {
         self.credit.is_closed()
     }
 
-    /// It counts also while a member of a group is not active.
+    /// Credit accumulates even while a member of a group is inactive.
     pub(crate) fn grant(&self, credit: u16) {
         if self.credit.available_permits() < MAX_CREDIT {
             self.credit.add_permits(credit.into());
         }
     }
 
-    pub(crate) fn updated(&self, answer: Updated) {
+    pub(crate) fn updated(&self, answer: ConsumerUpdateResponse) {
         self.updates.as_ref().inspect(|updates| drop(updates.try_send(answer)));
     }
 
-    /// Once this returns, its Subscribe is answered and nothing more is put in the outbox.
+    /// Once this returns, Subscribe has had its response, and nothing more goes to the outbox.
     pub(crate) async fn end(mut self, outbox: &Outbox) {
         self.task.abort();
         let _ = (&mut self.task).await;

@@ -1,130 +1,62 @@
-//! The commands that create, delete and describe streams and super streams in one virtual host.
+//! The commands that create streams and super streams, and list a super stream's partitions.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use fairtail_broker::stream::{Created, Stream};
-use fairtail_broker::{Broker, Error, StreamRow, Table};
+use fairtail_broker::definition::stream::{is_valid_name, settings};
+use fairtail_broker::stream::Created;
+use fairtail_broker::virtual_host::{Partition, VirtualHost};
+use fairtail_stream_codec::Code;
+use fairtail_stream_codec::fields::List;
+use fairtail_stream_codec::request::Properties;
 
-use crate::arguments;
-use crate::code::Code;
-use crate::fields::List;
-use crate::request::Properties;
+use crate::convert::to_code;
 
 const MAX_PARTITIONS: usize = 1000;
-const MAX_KEY_LEN: usize = 255;
+const MAX_BINDING_KEY_LEN: usize = 255;
 
-#[derive(Clone, Copy)]
-pub struct VirtualHost<'a> {
-    pub broker: &'a Arc<Broker>,
-    pub name: &'a str,
+pub(crate) async fn create_stream(
+    host: VirtualHost<'_>,
+    name: &str,
+    arguments: &Properties<'_>,
+) -> Result<(), Code> {
+    let settings = settings(arguments.iter()).filter(|_| is_valid_name(name));
+    let created = host.create_stream(name, settings.ok_or(Code::PreconditionFailed)?).await;
+    match created.map_err(to_code)? {
+        Created::New => Ok(()),
+        Created::ExistsAlike => Err(Code::StreamExists),
+        Created::ExistsOtherwise => Err(Code::PreconditionFailed),
+    }
 }
 
-/// The virtual host and the stream's own name, from the name that the broker has for it.
-pub fn unqualify(qualified: &str) -> (&str, &str) {
-    let split = || {
-        let (length, rest) = qualified.strip_prefix("amq.")?.split_once('/')?;
-        let (host, rest) = rest.split_at_checked(length.parse().ok()?)?;
-        Some((host, rest.strip_prefix('/')?))
-    };
-    split().unwrap_or(("/", qualified))
+pub(crate) async fn create_super_stream(
+    host: VirtualHost<'_>,
+    name: &str,
+    streams: &List<'_, &str>,
+    keys: &List<'_, &str>,
+    arguments: &Properties<'_>,
+) -> Result<(), Code> {
+    let is_valid = (1..=MAX_PARTITIONS).contains(&streams.len())
+        && streams.len() == keys.len()
+        && streams.iter().collect::<BTreeSet<_>>().len() == keys.len()
+        && streams.iter().chain([name]).all(is_valid_name)
+        && keys.iter().all(|key| key.len() <= MAX_BINDING_KEY_LEN);
+    let settings =
+        settings(arguments.iter()).filter(|_| is_valid).ok_or(Code::PreconditionFailed)?;
+    let partition =
+        |(stream, key): (&str, &str)| Partition { stream: stream.into(), binding_key: key.into() };
+    let partitions = streams.iter().zip(keys.iter()).map(partition).collect();
+    let is_new = host.create_super_stream(name, partitions, settings).await.map_err(to_code)?;
+    is_new.then_some(()).ok_or(Code::StreamExists)
 }
 
-impl VirtualHost<'_> {
-    /// The broker has one space of names. No stream's own name can start as these do.
-    fn prefix(self) -> String {
-        format!("amq.{}/{}/", self.name.len(), self.name)
-    }
-
-    fn qualify(self, name: &str) -> String {
-        if self.name == "/" && !name.starts_with("amq.") {
-            name.into()
-        } else {
-            self.prefix() + name
-        }
-    }
-
-    pub async fn stream(self, name: &str) -> Result<Stream, Error> {
-        self.broker.streams.get(&self.qualify(name)).await
-    }
-
-    /// Its own streams, which have the broker's names in the rows and their own in `next`.
-    pub async fn table(self, prefix: &str, after: &str, most: usize) -> Table<StreamRow> {
-        let is_wanted = |qualified: &str| {
-            let (host, name) = unqualify(qualified);
-            host == self.name && name.starts_with(prefix)
-        };
-        let after = if self.name == "/" { after.into() } else { self.qualify(after) };
-        let table = self.broker.streams.table(is_wanted, &after, most).await;
-        Table { next: table.next.map(|next| unqualify(&next).1.into()), ..table }
-    }
-
-    /// For an operator, who is told what is wrong, and also of an argument that is not known.
-    pub async fn declare(self, name: &str, arguments: &[(&str, &str)]) -> Result<Created, Error> {
-        let settings = arguments::strict_settings(name, arguments).map_err(Error::Invalid)?;
-        self.broker.streams.create(&self.qualify(name), settings).await
-    }
-
-    pub(crate) async fn create(self, name: &str, arguments: &Properties<'_>) -> Result<(), Code> {
-        let settings =
-            arguments::settings(arguments.iter()).filter(|_| arguments::is_valid_name(name));
-        match self
-            .broker
-            .streams
-            .create(&self.qualify(name), settings.ok_or(Code::PreconditionFailed)?)
-            .await?
-        {
-            Created::New => Ok(()),
-            Created::ExistsAlike => Err(Code::StreamExists),
-            Created::ExistsOtherwise => Err(Code::PreconditionFailed),
-        }
-    }
-
-    pub async fn delete(self, name: &str) -> Result<(), Error> {
-        self.broker.streams.delete(&self.qualify(name)).await
-    }
-
-    pub(crate) async fn create_super(
-        self,
-        name: &str,
-        partitions: &List<'_, &str>,
-        keys: &List<'_, &str>,
-        arguments: &Properties<'_>,
-    ) -> Result<(), Code> {
-        let is_valid = (1..=MAX_PARTITIONS).contains(&partitions.len())
-            && partitions.len() == keys.len()
-            && partitions.iter().collect::<BTreeSet<_>>().len() == keys.len()
-            && partitions.iter().chain([name]).all(arguments::is_valid_name)
-            && keys.iter().all(|key| key.len() <= MAX_KEY_LEN);
-        let settings = arguments::settings(arguments.iter())
-            .filter(|_| is_valid)
-            .ok_or(Code::PreconditionFailed)?;
-        let partitions: Vec<_> = partitions
-            .iter()
-            .zip(keys.iter())
-            .map(|(name, key)| (self.qualify(name), key.into()))
-            .collect();
-        let is_new = self
-            .broker
-            .streams
-            .create_super_stream(&self.qualify(name), &partitions, settings)
-            .await?;
-        is_new.then_some(()).ok_or(Code::StreamExists)
-    }
-
-    pub(crate) async fn delete_super(self, name: &str) -> Result<(), Code> {
-        Ok(self.broker.streams.delete_super_stream(&self.qualify(name)).await?)
-    }
-
-    /// All of them, or those that have a routing key.
-    pub(crate) async fn partitions(
-        self,
-        name: &str,
-        key: Option<&str>,
-    ) -> Result<Vec<String>, Code> {
-        let (all, prefix) =
-            (self.broker.streams.partitions(&self.qualify(name)).await?, self.prefix());
-        let routed = all.iter().filter(|(_, bound)| key.is_none_or(|key| key == bound));
-        Ok(routed.map(|(name, _)| name.strip_prefix(&prefix).unwrap_or(name).into()).collect())
-    }
+/// The names of all partitions, or of those that are bound with `routing_key`.
+pub(crate) async fn partitions(
+    host: VirtualHost<'_>,
+    super_stream: &str,
+    routing_key: Option<&str>,
+) -> Result<Vec<String>, Code> {
+    let all = host.partitions(super_stream).await.map_err(to_code)?;
+    let is_routed =
+        |partition: &Partition| routing_key.is_none_or(|key| key == partition.binding_key);
+    Ok(all.into_iter().filter(is_routed).map(|partition| partition.stream).collect())
 }

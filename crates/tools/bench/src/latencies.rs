@@ -1,13 +1,13 @@
-//! Keeps any number of durations to three digits, in bounded memory.
+//! Records any number of durations to three significant digits, in bounded memory.
 
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-const NANOS_IN_A_MILLI: f64 = 1e6;
+const NANOS_PER_MILLI: f64 = 1e6;
 
-/// In nanoseconds.
+/// A histogram in nanoseconds.
 pub(crate) struct Latencies(Histogram<u64>);
 
 /// In milliseconds.
@@ -37,7 +37,7 @@ impl Latencies {
 
     /// None if nothing was recorded.
     pub(crate) fn percentiles(&self) -> Option<Percentiles> {
-        let at = |quantile| self.0.value_at_quantile(quantile) as f64 / NANOS_IN_A_MILLI;
+        let at = |quantile| self.0.value_at_quantile(quantile) as f64 / NANOS_PER_MILLI;
         (!self.0.is_empty()).then(|| Percentiles {
             p50: at(0.5),
             p90: at(0.9),

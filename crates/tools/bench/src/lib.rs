@@ -1,7 +1,7 @@
 //! The work behind `fairtail bench`. It loads any server of a protocol, and touches only what it
 //! is given by name.
 //!
-//! An error's kind says whose it is: `InvalidInput`, `NotFound`, `PermissionDenied`, or
+//! An error's kind gives the exit code: `InvalidInput`, `NotFound`, `PermissionDenied`, or
 //! `NotConnected` for a server that cannot be reached or cannot answer now.
 
 mod latencies;

@@ -1,5 +1,5 @@
-//! A schedule that does not slip. Work that starts late is timed from when it was due, so a stall
-//! counts against all that it held up, and not only against the one request that met it.
+//! A fixed schedule, which avoids coordinated omission. Work that starts late is timed from when it
+//! was due, so a stall counts against every request that it held up.
 
 use std::time::{Duration, Instant};
 
@@ -9,24 +9,25 @@ const FINE_SLEEP: Duration = Duration::from_millis(3);
 #[derive(Clone, Copy)]
 pub(crate) struct Pace {
     start: Instant,
-    a_second: f64,
+    per_second: f64,
 }
 
 impl Pace {
-    pub(crate) fn new(a_second: f64) -> Self {
-        Self { start: Instant::now(), a_second }
+    pub(crate) fn new(per_second: f64) -> Self {
+        Self { start: Instant::now(), per_second }
     }
 
-    /// One of `count` that share the rate, and take turns with `step` units each.
-    pub(crate) fn shared(a_second: f64, step: u32, n: u64, count: u64) -> Self {
-        let delay = Duration::try_from_secs_f64(n as f64 * f64::from(step) / a_second).ok();
+    /// The schedule of the `n`th of `count` senders, which share the rate and take turns with
+    /// `step` units each.
+    pub(crate) fn shared(per_second: f64, step: u32, n: u64, count: u64) -> Self {
+        let delay = Duration::try_from_secs_f64(n as f64 * f64::from(step) / per_second).ok();
         let start = delay.and_then(|delay| Instant::now().checked_add(delay));
-        Self { start: start.unwrap_or_else(Instant::now), a_second: a_second / count as f64 }
+        Self { start: start.unwrap_or_else(Instant::now), per_second: per_second / count as f64 }
     }
 
-    /// Waits for the turn of the work that follows `done` units, and returns when its clock starts.
+    /// Waits until the work after `done` units is due, and returns the instant to time it from.
     pub(crate) async fn turn(&self, done: u64) -> Instant {
-        let after = Duration::try_from_secs_f64(done as f64 / self.a_second);
+        let after = Duration::try_from_secs_f64(done as f64 / self.per_second);
         let Some(due) = after.ok().and_then(|after| self.start.checked_add(after)) else {
             return std::future::pending().await;
         };
@@ -38,7 +39,7 @@ impl Pace {
             tokio::time::sleep(coarse).await;
         }
         let _ = tokio::task::spawn_blocking(move || std::thread::sleep(left())).await;
-        // Oversleeping is not the server's doing.
+        // Timed from now, since oversleeping is not the server's fault.
         Instant::now()
     }
 }
@@ -50,7 +51,7 @@ mod tests {
     #[tokio::test]
     async fn late_work_is_timed_from_when_it_was_due() {
         let start = Instant::now() - Duration::from_secs(1);
-        let pace = Pace { start, a_second: 100.0 };
+        let pace = Pace { start, per_second: 100.0 };
         assert_eq!(pace.turn(25).await, start + Duration::from_millis(250));
         assert!(pace.turn(101).await >= start + Duration::from_millis(1010));
     }

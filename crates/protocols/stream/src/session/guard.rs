@@ -1,12 +1,13 @@
-//! What each command needs of its user, and the end of a connection whose user loses anything.
+//! Authorization of commands, and detection of a revoked login.
 
 use fairtail_broker::Broker;
 use fairtail_broker::users::{Access, Verb};
+use fairtail_stream_codec::Code;
+use fairtail_stream_codec::request::Command;
 use tokio::sync::watch;
 
 use super::Session;
-use crate::code::Code;
-use crate::request::Call;
+use crate::topology;
 
 impl Session<'_> {
     pub(super) fn check(&self, verb: Verb, stream: &str) -> Result<(), Code> {
@@ -14,39 +15,39 @@ impl Session<'_> {
         is_allowed.then_some(()).ok_or(Code::AccessRefused)
     }
 
-    /// It comes before the stream is looked up, so a refusal tells nothing of which exist.
-    pub(super) async fn authorize(&self, call: &Call<'_>) -> Result<(), Code> {
+    /// Runs before the stream is looked up, so that a refusal does not reveal which streams exist.
+    pub(super) async fn authorize(&self, call: &Command<'_>) -> Result<(), Code> {
         match call {
-            Call::DeclarePublisher { stream, .. } | Call::QuerySequence { stream, .. } => {
+            Command::DeclarePublisher { stream, .. } | Command::QuerySequence { stream, .. } => {
                 self.check(Verb::Send, stream)
             }
-            Call::Subscribe(request) => self.check(Verb::Receive, request.stream),
-            Call::QueryOffset { stream, .. } => self.check(Verb::Receive, stream),
-            Call::Create { stream, .. } | Call::Delete { stream } => {
+            Command::Subscribe(request) => self.check(Verb::Receive, request.stream),
+            Command::QueryOffset { stream, .. } => self.check(Verb::Receive, stream),
+            Command::Create { stream, .. } | Command::Delete { stream } => {
                 self.check(Verb::Manage, stream)
             }
-            Call::CreateSuper { name, partitions, .. } => {
+            Command::CreateSuper { name, partitions, .. } => {
                 partitions.iter().chain([*name]).try_for_each(|name| self.check(Verb::Manage, name))
             }
-            Call::DeleteSuper { name } => {
+            Command::DeleteSuper { name } => {
                 self.check(Verb::Manage, name)?;
-                let partitions = self.host.partitions(name, None).await?;
+                let partitions = topology::partitions(self.host, name, None).await?;
                 partitions.iter().try_for_each(|name| self.check(Verb::Manage, name))
             }
-            Call::Stats { stream } | Call::Partitions { super_stream: stream, .. } => {
+            Command::Stats { stream } | Command::Partitions { super_stream: stream, .. } => {
                 self.check(Verb::Look, stream)
             }
-            // Each of its streams is answered on its own.
-            Call::Metadata { .. } => Ok(()),
+            // Metadata authorizes each of its streams separately.
+            Command::Metadata { .. } => Ok(()),
             // These concern only the connection, and what it has been allowed before.
-            Call::PeerProperties
-            | Call::SaslHandshake
-            | Call::SaslAuthenticate { .. }
-            | Call::Open { .. }
-            | Call::Close
-            | Call::ExchangeVersions(_)
-            | Call::DeletePublisher { .. }
-            | Call::Unsubscribe { .. } => Ok(()),
+            Command::PeerProperties
+            | Command::SaslHandshake
+            | Command::SaslAuthenticate { .. }
+            | Command::Open { .. }
+            | Command::Close
+            | Command::ExchangeVersions(_)
+            | Command::DeletePublisher { .. }
+            | Command::Unsubscribe { .. } => Ok(()),
         }
     }
 }

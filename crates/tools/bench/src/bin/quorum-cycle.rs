@@ -99,7 +99,8 @@ impl Client {
         client.socket.write_all(&tuning).await?;
         client.call(OPEN, &[&short("/"), &[0, 0]]).await?;
         client.call(OPEN_CHANNEL, &[&[0]]).await?;
-        let (durable, quorum) = (2, [short("x-queue-type"), b"S".into(), long(b"quorum")].concat());
+        let durable = 2;
+        let quorum = [short("x-queue-type"), b"S".into(), long(b"quorum")].concat();
         client.call(DECLARE, &[&[0, 0], &short(queue), &[durable], &long(&quorum)]).await?;
         client.call(SELECT_CONFIRMS, &[&[0]]).await?;
         client.call(QOS, &[&[0; 4], &(BATCH as u16).to_be_bytes(), &[0]]).await?;
@@ -150,7 +151,7 @@ impl Client {
                 self.next().await?;
             }
             if done == turns * BATCH {
-                // Or it would be given messages that the others wait for.
+                // Cancel first, or this consumer would be given messages that the others wait for.
                 self.call(CANCEL, &[&short(CONSUMER), &[0]]).await?;
             }
             self.socket.write_all(&method(ACK, &[&done.to_be_bytes(), &[1]])).await?;
@@ -169,7 +170,8 @@ async fn main() -> io::Result<()> {
         frame(HEADER, 1, &header),
         frame(BODY, 1, &vec![b'x'; size]),
     ];
-    let (batch, turns) = (message.concat().repeat(BATCH as usize), messages / BATCH / clients);
+    let batch = message.concat().repeat(BATCH as usize);
+    let turns = messages / BATCH / clients;
     let mut cycles = Vec::new();
     for address in addresses.iter().cycle().take(clients as usize) {
         cycles.push(Client::connect(address, &queue).await?.cycle(batch.clone(), turns));

@@ -44,7 +44,8 @@ fn main() -> io::Result<()> {
             millis => millis.parse().map_err(io::Error::other)?,
         };
         DELAY_MILLIS.store(delay, Relaxed);
-        let (requests, bytes) = (REQUESTS.load(Relaxed), RESPONSE_BYTES.load(Relaxed));
+        let requests = REQUESTS.load(Relaxed);
+        let bytes = RESPONSE_BYTES.load(Relaxed);
         println!("{}", serde_json::json!({ "requests": requests, "response_bytes": bytes }));
     }
     Ok(())

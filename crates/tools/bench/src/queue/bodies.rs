@@ -25,13 +25,13 @@ impl Bodies {
         self.0[(number % STARTS as u64) as usize..].get(..size.checked_sub(MIN_BODY_BYTES)?)
     }
 
-    /// Nothing in it needs an escape in JSON.
+    /// Appends a body, which needs no escapes in JSON.
     pub(super) fn write(&self, number: u64, size: usize, to: &mut Vec<u8>) {
         write!(to, "{number:016x}{size:08x}").expect("a vector grows");
         to.extend_from_slice(self.letters(number, size).expect("the size was checked"));
     }
 
-    /// Its number, if it is exactly as it was written.
+    /// Returns the body's number, if the body is intact.
     pub(super) fn check(&self, body: &str) -> Option<u64> {
         let number = u64::from_str_radix(body.get(..16)?, 16).ok()?;
         let size = usize::from_str_radix(body.get(16..MIN_BODY_BYTES)?, 16).ok()?;
@@ -45,7 +45,8 @@ mod tests {
 
     #[test]
     fn a_body_passes_only_whole_and_unchanged() {
-        let (bodies, mut body) = (Bodies::new(), Vec::new());
+        let bodies = Bodies::new();
+        let mut body = Vec::new();
         bodies.write(77, 100, &mut body);
         let body = String::from_utf8(body).unwrap();
         assert_eq!((body.len(), bodies.check(&body)), (100, Some(77)));

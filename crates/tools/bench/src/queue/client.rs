@@ -9,20 +9,20 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::connection::{Connection, parse};
-use super::{Run, Work};
+use super::connection::{SqsConnection, parse};
+use super::load::{QueueWork, Run};
 
 /// A queue that stays empty for this long has lost what is still expected of it.
-const MAX_EMPTY: Duration = Duration::from_secs(30);
+const EMPTY_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) struct Client<'a> {
+pub(super) struct SqsClient<'a> {
     pub run: &'a Run,
-    pub connection: Connection,
+    pub connection: SqsConnection,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Batch {
+struct BatchResponse {
     #[serde(default)]
     successful: Vec<IgnoredAny>,
     #[serde(default)]
@@ -31,7 +31,7 @@ struct Batch {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Received<'a> {
+struct ReceiveResponse<'a> {
     #[serde(borrow, default)]
     messages: Vec<Message<'a>>,
 }
@@ -49,8 +49,8 @@ fn is_fifo(queue: &str) -> bool {
     queue.ends_with(".fifo")
 }
 
-impl Client<'_> {
-    /// Returns its URL, as a JSON string.
+impl SqsClient<'_> {
+    /// Creates a queue, and returns its URL as a JSON string.
     pub(super) async fn create(&mut self, name: &str) -> io::Result<String> {
         let mut request = json!({ "QueueName": name });
         if is_fifo(name) {
@@ -68,7 +68,8 @@ impl Client<'_> {
     pub(super) async fn send(&mut self, url: &str, numbers: Range<u64>) -> io::Result<()> {
         let Run { load, bodies, .. } = self.run;
         let is_fifo = load.queues.iter().take(1).any(|name| is_fifo(name));
-        let (size, count) = (load.size, (numbers.end - numbers.start) as usize);
+        let size = load.size;
+        let count = (numbers.end - numbers.start) as usize;
         let mut request = Vec::with_capacity(url.len() + count * (size + 160));
         write!(request, r#"{{"QueueUrl":{url},"Entries":["#)?;
         for (id, number) in numbers.enumerate() {
@@ -98,26 +99,29 @@ impl Client<'_> {
         wanted: usize,
         mut due: Instant,
     ) -> io::Result<usize> {
-        let (run, mut consumed, mut fed_at) = (self.run, 0, Instant::now());
+        let run = self.run;
+        let mut consumed = 0;
+        let mut received_at = Instant::now();
         while consumed < wanted {
-            let most = wanted - consumed;
-            let request =
-                format!(r#"{{"QueueUrl":{url},"MaxNumberOfMessages":{most},"WaitTimeSeconds":1}}"#);
+            let max_messages = wanted - consumed;
+            let request = format!(
+                r#"{{"QueueUrl":{url},"MaxNumberOfMessages":{max_messages},"WaitTimeSeconds":1}}"#
+            );
             let asked_at = Instant::now();
             let answer = self.connection.call("ReceiveMessage", request.into()).await?;
-            let Received { messages } = parse(&answer)?;
+            let ReceiveResponse { messages } = parse(&answer)?;
             // In a FIFO queue, others may have held every group all the while.
-            let is_alone = run.tally.borrow().done_at < Some(asked_at);
-            if messages.len() > most {
+            let is_alone = run.totals.borrow().done_at < Some(asked_at);
+            if messages.len() > max_messages {
                 return Err(io::Error::other(format!("{url} gave more messages than asked for")));
-            } else if messages.is_empty() && run.load.work == Work::Drain && is_alone {
+            } else if messages.is_empty() && run.load.work == QueueWork::Drain && is_alone {
                 break;
-            } else if messages.is_empty() && is_alone && fed_at.elapsed() > MAX_EMPTY {
+            } else if messages.is_empty() && is_alone && received_at.elapsed() > EMPTY_TIMEOUT {
                 return Err(io::Error::other(format!("{url} lacks messages that it accepted")));
             } else if !messages.is_empty() {
-                run.tally.borrow_mut().receives.record(due.elapsed());
+                run.totals.borrow_mut().receives.record(due.elapsed());
                 consumed += self.delete(url, &messages).await?;
-                (fed_at, due) = (Instant::now(), Instant::now());
+                (received_at, due) = (Instant::now(), Instant::now());
             }
         }
         Ok(consumed)
@@ -125,14 +129,15 @@ impl Client<'_> {
 
     /// A message that is not the generator's own is never deleted. Returns how many were new.
     async fn delete(&mut self, url: &str, messages: &[Message<'_>]) -> io::Result<usize> {
-        let (mut new, mut bytes) = (0, 0);
+        let mut new = 0;
+        let mut bytes = 0;
         let mut request = Vec::with_capacity(url.len() + 200 * messages.len());
         write!(request, r#"{{"QueueUrl":{url},"Entries":["#)?;
         for (id, message) in messages.iter().enumerate() {
             let number = self.run.bodies.check(&message.body).ok_or_else(|| {
                 io::Error::other(format!("{url} has a message that is damaged, or is another's"))
             })?;
-            if self.run.tally.borrow_mut().is_first_delivery(number) {
+            if self.run.totals.borrow_mut().is_first_delivery(number) {
                 (new, bytes) = (new + 1, bytes + message.body.len());
             }
             write!(request, r#"{}{{"Id":"{id}","ReceiptHandle":"#, if id == 0 { "" } else { "," })?;
@@ -142,14 +147,15 @@ impl Client<'_> {
         request.extend(b"]}");
         let began = Instant::now();
         self.batch("DeleteMessageBatch", request, messages.len()).await?;
-        let mut tally = self.run.tally.borrow_mut();
-        tally.deletes.record(began.elapsed());
-        tally.note_done(new, bytes);
+        let mut totals = self.run.totals.borrow_mut();
+        totals.deletes.record(began.elapsed());
+        totals.note_done(new, bytes);
         Ok(new)
     }
 
     async fn batch(&mut self, action: &str, request: Vec<u8>, entries: usize) -> io::Result<()> {
-        let Batch { successful, failed } = parse(&self.connection.call(action, request).await?)?;
+        let BatchResponse { successful, failed } =
+            parse(&self.connection.call(action, request).await?)?;
         match failed.first() {
             Some(entry) => Err(io::Error::other(format!("{action} refused an entry: {entry}"))),
             None if successful.len() == entries => Ok(()),

@@ -8,14 +8,14 @@ use sha2::{Digest, Sha256};
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 
 #[derive(Clone)]
-pub struct Key {
+pub struct SigningCredentials {
     pub id: String,
     pub secret: String,
     pub token: Option<String>,
     pub region: String,
 }
 
-impl Key {
+impl SigningCredentials {
     /// The headers to add to a POST to `/`.
     pub(super) fn headers(
         &self,
@@ -38,7 +38,8 @@ impl Key {
         let scope = format!("{}/{}/sqs/aws4_request", &time[..8], self.region);
         let text = format!("{ALGORITHM}\n{time}\n{scope}\n{}", digest(request.as_bytes()));
         let key = scope.split('/').fold(format!("AWS4{}", self.secret).into_bytes(), mac);
-        let (key_id, signature) = (&self.id, const_hex::encode(mac(key, &text)));
+        let key_id = &self.id;
+        let signature = const_hex::encode(mac(key, &text));
         let authorization = format!(
             "{ALGORITHM} Credential={key_id}/{scope}, SignedHeaders={names}, Signature={signature}"
         );

@@ -4,12 +4,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::num::NonZeroU64;
 
-use fairtail_stream_protocol::client::{Frame, Start, key};
+use fairtail_stream_codec::{Chunk, Frame, OffsetSpec, key};
 use serde::Serialize;
 
-use super::batch::{Batch, confirms};
-use super::chunk::Chunk;
-use super::{Server, receive, subscribe};
+use super::batch::{PublishFrame, confirms, message_numbers};
+use super::server::{StreamEndpoint, receive, subscribe};
 use crate::latencies::{Latencies, Percentiles};
 use crate::pace::Pace;
 
@@ -31,28 +30,29 @@ pub struct Timed {
 }
 
 impl Latency {
-    pub async fn run(self, server: &Server, stream: &str) -> io::Result<Timed> {
+    pub async fn run(self, server: &StreamEndpoint, stream: &str) -> io::Result<Timed> {
         let mut publisher = server.publisher(stream).await?;
-        let mut batch = Batch::new(&publisher, 1, self.size)?;
+        let mut batch = PublishFrame::new(&publisher, 1, self.size)?;
         let mut reader = server.connect(stream).await?;
-        subscribe(&mut reader, stream, Start::Next, CREDIT).await?;
+        subscribe(&mut reader, stream, OffsetSpec::Next, CREDIT).await?;
         // Tells these messages from those of others who publish meanwhile.
         let first = RandomState::new().hash_one(stream) >> 2;
         let (mut confirmed, mut delivered) = <(Latencies, Latencies)>::default();
         let pace = Pace::new(self.rate.get() as f64);
         for done in 0..self.messages.into() {
-            let (number, since) = (first + done, pace.turn(done).await);
-            publisher.outgoing.send(batch.numbered(number, 1)).await?;
+            let number = first + done;
+            let since = pace.turn(done).await;
+            publisher.sender.send(batch.numbered(number, 1)).await?;
             let confirm = async {
-                confirms(&mut publisher.incoming, number).await?;
+                confirms(&mut publisher.receiver, number).await?;
                 confirmed.record(since.elapsed());
                 io::Result::Ok(())
             };
             let delivery = async {
                 let has_it = |deliver: &[u8]| {
-                    Some(Chunk::parse(deliver)?.numbers().any(|found| found == number))
+                    Some(message_numbers(&Chunk::parse(deliver)?).any(|found| found == number))
                 };
-                while !receive(&mut reader.incoming, key::DELIVER, has_it).await? {
+                while !receive(&mut reader.receiver, key::DELIVER, has_it).await? {
                     reader.send(credit()).await?;
                 }
                 delivered.record(since.elapsed());

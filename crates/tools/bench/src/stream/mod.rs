@@ -1,101 +1,13 @@
 //! Loads over the RabbitMQ Stream protocol.
 
 mod batch;
-mod chunk;
 mod latency;
 mod publish;
 mod replay;
-
-use std::io::{self, ErrorKind};
-use std::time::Duration;
-
-use fairtail_stream_protocol::client::{Client, Code, Frame, Incoming, Login, OK, Start, key};
-use tokio::task::JoinSet;
+mod server;
 
 pub use batch::MIN_MESSAGE_BYTES;
 pub use latency::{Latency, Timed};
 pub use publish::{Publish, Published};
 pub use replay::{Replay, Replayed};
-
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-
-pub struct Server {
-    pub login: Login,
-    /// Whether to stay at this address, instead of going to each stream's leader.
-    pub is_direct: bool,
-}
-
-impl Server {
-    async fn connect(&self, stream: &str) -> io::Result<Client> {
-        let mut client = Client::connect(&self.login).await?;
-        if !self.is_direct
-            && let Some(address) = client.leader(stream).await?
-            && address != self.login.address
-        {
-            return Client::connect(&Login { address, ..self.login.clone() }).await;
-        }
-        Ok(client)
-    }
-
-    /// Creates the stream if it is missing.
-    async fn publisher(&self, stream: &str) -> io::Result<Client> {
-        let declare = |frame: Frame| frame.u8(0).string("").string(stream);
-        let mut client = self.connect(stream).await?;
-        let mut code = client.call(key::DECLARE_PUBLISHER, declare).await?.0;
-        if code == Code::NoSuchStream as u16 {
-            code = client.call(key::CREATE, |frame| frame.string(stream).u32(0)).await?.0;
-            if code == OK || code == Code::StreamExists as u16 {
-                client = self.connect(stream).await?;
-                code = client.call(key::DECLARE_PUBLISHER, declare).await?.0;
-            }
-        }
-        if code == OK { Ok(client) } else { Err(client.refusal(stream, code)) }
-    }
-}
-
-async fn subscribe(client: &mut Client, stream: &str, from: Start, credit: u16) -> io::Result<()> {
-    match client.subscribe(stream, from, credit).await? {
-        OK => Ok(()),
-        code => Err(client.refusal(stream, code)),
-    }
-}
-
-/// Gives the content of the next frame with this key to `read`, which finds nothing in a bad one.
-async fn receive<T>(
-    incoming: &mut Incoming,
-    wanted: u16,
-    mut read: impl FnMut(&[u8]) -> Option<T>,
-) -> io::Result<T> {
-    let wait = async {
-        loop {
-            let found = incoming.next(|key, content| match key {
-                _ if key == wanted => {
-                    Some(read(content).ok_or((ErrorKind::InvalidData, "it sent a damaged frame")))
-                }
-                key::PUBLISH_ERROR => Some(Err((ErrorKind::Other, "it refused a message"))),
-                key::METADATA_UPDATE => {
-                    Some(Err((ErrorKind::NotConnected, "the stream has moved or gone")))
-                }
-                key::CLOSE => Some(Err((ErrorKind::NotConnected, "it closed the connection"))),
-                _ => None,
-            });
-            if let Some(found) = found.await? {
-                return io::Result::Ok(found);
-            }
-        }
-    };
-    let silent = Ok(Err((ErrorKind::NotConnected, "nothing has come from it for a minute")));
-    let found = tokio::time::timeout(REQUEST_TIMEOUT, wait).await.unwrap_or(silent)?;
-    found.map_err(|(kind, cause)| io::Error::new(kind, format!("{}: {cause}", incoming.address)))
-}
-
-/// Runs each on a task of its own, until one fails.
-async fn all<T: Send + 'static>(
-    works: impl IntoIterator<Item = impl Future<Output = io::Result<T>> + Send + 'static>,
-) -> io::Result<Vec<T>> {
-    let (mut tasks, mut results) = (JoinSet::from_iter(works), Vec::new());
-    while let Some(result) = tasks.join_next().await {
-        results.push(result??);
-    }
-    Ok(results)
-}
+pub use server::StreamEndpoint;

@@ -4,20 +4,20 @@ use std::io;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::time::Instant;
 
-use fairtail_stream_protocol::client::Client;
+use fairtail_stream_client::StreamClient;
 use serde::Serialize;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::batch::{Batch, confirms};
-use super::{Server, all};
+use super::batch::{PublishFrame, confirms};
+use super::server::{StreamEndpoint, run_all};
 use crate::latencies::{Latencies, Percentiles};
 use crate::pace::Pace;
 
 #[derive(Clone, Copy)]
 pub struct Publish {
-    /// For each stream.
+    /// Connections for each stream.
     pub connections: NonZeroU32,
-    /// In all, as is the rate.
+    /// The total over all connections, as is the rate.
     pub messages: u64,
     pub rate: Option<NonZeroU64>,
     pub size: u32,
@@ -33,20 +33,22 @@ pub struct Published {
     pub messages: u64,
     pub bytes: u64,
     pub seconds: f64,
-    /// Of whole frames. Without a rate nothing is ever due, so there is no honest figure.
+    /// Confirm latency of whole frames. None without a rate, where it would measure only the
+    /// window.
     pub confirm_ms: Option<Percentiles>,
 }
 
 impl Publish {
-    pub async fn run(self, server: &Server, streams: &[String]) -> io::Result<Published> {
+    pub async fn run(self, server: &StreamEndpoint, streams: &[String]) -> io::Result<Published> {
         let mut publishers = Vec::new();
         for stream in streams {
             for _ in 0..self.connections.get() {
                 let client = server.publisher(stream).await?;
-                publishers.push((Batch::new(&client, self.batch.get(), self.size)?, client));
+                publishers.push((PublishFrame::new(&client, self.batch.get(), self.size)?, client));
             }
         }
-        let (count, started) = (publishers.len() as u64, Instant::now());
+        let count = publishers.len() as u64;
+        let started = Instant::now();
         let works = publishers.into_iter().zip(0..).map(|((batch, client), n)| {
             let share = self.messages / count + u64::from(n < self.messages % count);
             let pace =
@@ -54,7 +56,7 @@ impl Publish {
             self.publish(client, batch, share, pace)
         });
         let mut latencies = Latencies::default();
-        all(works).await?.iter().for_each(|each| latencies.add(each));
+        run_all(works).await?.iter().for_each(|each| latencies.add(each));
         Ok(Published {
             messages: self.messages,
             bytes: self.messages.saturating_mul(self.size.into()),
@@ -65,14 +67,14 @@ impl Publish {
 
     async fn publish(
         self,
-        client: Client,
-        mut batch: Batch,
+        client: StreamClient,
+        mut batch: PublishFrame,
         messages: u64,
         pace: Option<Pace>,
     ) -> io::Result<Latencies> {
-        let Client { mut incoming, mut outgoing, .. } = client;
+        let StreamClient { mut receiver, mut sender, .. } = client;
         let window = Semaphore::new(self.window.get() as usize);
-        // The window bounds it.
+        // The window bounds this channel.
         let (sent, mut unconfirmed) = mpsc::unbounded_channel();
         let sending = async {
             let sent = sent;
@@ -84,15 +86,16 @@ impl Publish {
                 };
                 let count = (messages - first).min(self.batch.get().into());
                 let _ = sent.send((first + count, since));
-                outgoing.send(batch.numbered(first, count as u32)).await?;
+                sender.send(batch.numbered(first, count as u32)).await?;
             }
             Ok(())
         };
         let confirming = async {
-            let (mut confirmed, mut latencies) = (0, Latencies::default());
+            let mut confirmed = 0;
+            let mut latencies = Latencies::default();
             while let Some((end, since)) = unconfirmed.recv().await {
                 while confirmed < end {
-                    confirmed += confirms(&mut incoming, confirmed).await?;
+                    confirmed += confirms(&mut receiver, confirmed).await?;
                 }
                 since.inspect(|since| latencies.record(since.elapsed()));
                 window.add_permits(1);

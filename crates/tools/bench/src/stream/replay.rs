@@ -4,21 +4,22 @@ use std::io::{self, ErrorKind};
 use std::num::{NonZeroU32, NonZeroU64};
 use std::time::{Duration, Instant};
 
-use fairtail_stream_protocol::client::{Client, Frame, Start, key};
+use fairtail_stream_client::StreamClient;
+use fairtail_stream_codec::{Chunk, Frame, OffsetSpec, key};
 use serde::Serialize;
 
-use super::chunk::Chunk;
-use super::{Server, all, receive, subscribe};
+use super::batch::message_numbers;
+use super::server::{StreamEndpoint, receive, run_all, subscribe};
 use crate::pace::Pace;
 
 const CREDIT_STEP: u16 = 32;
 
 #[derive(Clone, Copy)]
 pub struct Replay {
-    /// For each stream. Each reads all of it.
+    /// Connections for each stream, each of which reads all of it.
     pub connections: NonZeroU32,
     pub first: u64,
-    /// For each connection. None reads what the stream holds at the start.
+    /// Messages for each connection to read. None reads what the stream holds at the start.
     pub messages: Option<NonZeroU64>,
     /// Bytes a second for each connection.
     pub rate: Option<NonZeroU64>,
@@ -32,12 +33,12 @@ pub struct Replayed {
     pub messages: u64,
     pub bytes: u64,
     pub seconds: f64,
-    /// Of the slowest connection.
+    /// The time to the first chunk, on the slowest connection.
     pub first_chunk_ms: f64,
 }
 
 impl Replay {
-    pub async fn run(self, server: &Server, streams: &[String]) -> io::Result<Replayed> {
+    pub async fn run(self, server: &StreamEndpoint, streams: &[String]) -> io::Result<Replayed> {
         let mut works = Vec::new();
         for stream in streams {
             for _ in 0..self.connections.get() {
@@ -52,8 +53,9 @@ impl Replay {
                 works.push(self.replay(client, stream.clone(), last_chunk));
             }
         }
-        let (started, mut sum) = (Instant::now(), Replayed::default());
-        for each in all(works).await? {
+        let started = Instant::now();
+        let mut sum = Replayed::default();
+        for each in run_all(works).await? {
             sum.messages = sum.messages.saturating_add(each.messages);
             sum.bytes += each.bytes;
             sum.first_chunk_ms = sum.first_chunk_ms.max(each.first_chunk_ms);
@@ -63,26 +65,31 @@ impl Replay {
 
     async fn replay(
         self,
-        mut client: Client,
+        mut client: StreamClient,
         stream: String,
         last_chunk: u64,
     ) -> io::Result<Replayed> {
-        let (started, pace) = (Instant::now(), self.rate.map(|rate| Pace::new(rate.get() as f64)));
+        let started = Instant::now();
+        let pace = self.rate.map(|rate| Pace::new(rate.get() as f64));
         // An offset past the end would wait for the next message.
-        let from = Start::Offset(self.first.min(last_chunk));
+        let from = OffsetSpec::Offset(self.first.min(last_chunk));
         subscribe(&mut client, &stream, from, 2 * CREDIT_STEP).await?;
-        let (mut read, mut next) = (Replayed::default(), self.first);
+        let mut read = Replayed::default();
+        let mut next = self.first;
         for chunks in 1_u64.. {
             let look = |deliver: &[u8]| {
                 let chunk = Chunk::parse(deliver)?;
                 let offsets = chunk.first_offset..chunk.next_offset();
                 // Delivery starts at the start of a chunk.
                 let follows = offsets.start == next || chunks == 1 && offsets.contains(&next);
-                let is_right = !self.is_numbered || follows && chunk.numbers().eq(offsets.clone());
-                Some((offsets, chunk.bytes(), is_right))
+                let is_right =
+                    !self.is_numbered || follows && message_numbers(&chunk).eq(offsets.clone());
+                // Each entry starts with four bytes of size, which are not the message's.
+                let bytes = chunk.data.len().saturating_sub(4 * usize::from(chunk.entry_count));
+                Some((offsets, bytes as u64, is_right))
             };
             let (offsets, bytes, is_right) =
-                receive(&mut client.incoming, key::DELIVER, look).await?;
+                receive(&mut client.receiver, key::DELIVER, look).await?;
             if !is_right {
                 let cause =
                     format!("the messages of {stream:?} from offset {next} are misnumbered");

@@ -1,0 +1,19 @@
+//! A queue's name, attributes and tags.
+
+pub mod access_policy;
+pub mod attribute_names;
+mod attributes;
+mod change;
+mod declaration;
+mod equivalence;
+mod error;
+mod redrive;
+mod syntax;
+
+pub use attributes::{MAX_ATTRIBUTE_LEN, MAX_VISIBILITY_SECONDS};
+pub use change::{preview_retag, retag, set_attributes};
+pub use declaration::QueueDefinition;
+pub use equivalence::exists_with;
+pub use error::DefinitionError;
+pub use redrive::parse_redrive_policy;
+pub use syntax::{is_allowed_char, is_allowed_text, is_fifo, is_name, name_in_arn};

@@ -1,0 +1,53 @@
+//! The command line. The doc comments here are the text of `--help`.
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand};
+use clap_complete::Shell;
+use fairtail_cli::{bench, cluster, demo, queues, simulate, streams, tenants, users, verify};
+
+use crate::flags::Serve;
+
+/// Fair SQS queues, and RabbitMQ streams whose history lives in an object store.
+#[derive(Parser)]
+#[command(name = "fairtail", version)]
+pub(crate) enum Command {
+    /// Run a node
+    Serve(Box<Serve>),
+    /// Run a node under sample traffic, and watch a noisy tenant in the console
+    Demo(demo::Demo),
+    /// See and change queues and their policies
+    Queues(queues::Queues),
+    /// Find a queue's noisy tenant, and limit, inspect, purge or redrive it
+    Tenants(tenants::Tenants),
+    /// See, change, read and write streams
+    Streams(streams::Streams),
+    /// See and change who may do what
+    Users(users::Users),
+    /// See and change a cluster, or start one to try
+    Cluster(cluster::Cluster),
+    /// Check a configuration without starting a node
+    #[command(subcommand)]
+    Config(Config),
+    /// Check every manifest and fragment in an object store
+    Verify(verify::Verify),
+    /// Compare the isolation modes on a scenario or your own trace, in virtual time
+    Simulate(Box<simulate::Simulate>),
+    /// Load this or any other server of the same protocols, and report rates and latencies
+    Bench(Box<bench::Bench>),
+    /// Print a shell's completions: in bash, source <(fairtail completions bash)
+    Completions { shell: Shell },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Config {
+    /// Check a node's file and its FAIRTAIL_* variables; no port is bound and nothing is written
+    Check {
+        /// The configuration file [default: the one in FAIRTAIL_CONFIG]
+        #[arg(value_hint = clap::ValueHint::FilePath)]
+        file: Option<OsString>,
+        /// The other flags that `fairtail serve` will be given
+        #[arg(last = true, value_name = "FLAGS")]
+        flags: Vec<OsString>,
+    },
+}

@@ -1,0 +1,76 @@
+// Calls the admin API, with the login's token if this tab has one.
+
+const TOKEN = "fairtail-token";
+const REQUEST_TIMEOUT_MS = 15_000;
+
+/** Fires `refused` when the node wants a login that this tab does not have. */
+export const logins = new EventTarget();
+
+export class ApiError extends Error {
+  /** @param {number} status 0 if no answer came. @param {string} cause */
+  constructor(status, cause) {
+    super(cause);
+    this.status = status;
+  }
+}
+
+/** What this tab's user may do. A monitor changes nothing, and sees no messages. */
+export const rights = { isAdmin: false };
+
+export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+export const forgetToken = () => sessionStorage.removeItem(TOKEN);
+
+/** @param {string} user @param {string} secret */
+export async function logIn(user, secret) {
+  forgetToken();
+  const { token } = await call("POST", ["session"], { body: { user, secret } });
+  sessionStorage.setItem(TOKEN, token);
+}
+
+/**
+ * @param {"GET" | "POST" | "PATCH" | "DELETE"} method
+ * @param {string[]} path Its segments under /api/v1, not yet encoded.
+ * @param {{query?: Record<string, string>, body?: object, signal?: AbortSignal}} [options]
+ * @returns {Promise<any>} One of the shapes in replies.d.ts.
+ */
+export async function call(method, path, { query, body, signal } = {}) {
+  // A browser resolves dot segments even if they are encoded, and would request another path.
+  if (path.some((segment) => segment === "." || segment === "..")) {
+    throw new ApiError(400, "a browser cannot ask for this name: use the command line");
+  }
+  const url = new URL(`api/v1/${path.map(encodeURIComponent).join("/")}`, document.baseURI);
+  url.search = new URLSearchParams(query).toString();
+  const headers = new Headers(body && { "Content-Type": "application/json" });
+  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN)}`);
+  const timeout = AbortSignal.timeout(REQUEST_TIMEOUT_MS);
+
+  let response, text;
+  try {
+    response = await fetch(url, {
+      method,
+      headers,
+      body: body && JSON.stringify(body),
+      // Otherwise a Basic login that the browser remembers would survive "Log out".
+      credentials: "omit",
+      signal: signal ? AbortSignal.any([signal, timeout]) : timeout,
+    });
+    text = await response.text();
+  } catch {
+    const caveat = method === "GET" ? "" : ", so this may or may not have happened";
+    throw new ApiError(0, `the node does not answer${caveat}`);
+  }
+  signal?.throwIfAborted();
+  const reply = parsed(text);
+  if (response.ok && reply) return reply;
+  if (response.status === 401 && path[0] !== "session") logins.dispatchEvent(new Event("refused"));
+  throw new ApiError(response.status, reply?.error ?? `the answer was HTTP ${response.status}`);
+}
+
+/** A proxy in between may answer with a page. @param {string} text */
+function parsed(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return null;
+  }
+}

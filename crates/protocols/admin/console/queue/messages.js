@@ -1,0 +1,107 @@
+// The dialogs that peek at, purge and redrive one tenant's messages.
+
+import { ApiError, call } from "../api.js";
+import { h, patch } from "../dom.js";
+import { causeOf, counted, legible, legibleLines, size } from "../format.js";
+import { closeDialogs, openDialog, openForm } from "../parts/dialog.js";
+import { Field, textInput } from "../parts/form.js";
+import { badge, button, emptyState, muted, name, tenantName } from "../parts/pieces.js";
+
+const PEEK_LIMIT = 20;
+const STATES = { visible: "waiting", "in-flight": "in flight", delayed: "delayed" };
+
+/** @param {Queue} queue @param {string} tenant */
+export function openPeek(queue, tenant) {
+  const list = h("div", { class: "content", tabindex: 0, role: "group", "aria-label": "Messages" });
+  const note = muted(`The oldest ${PEEK_LIMIT} at most. Peeking changes nothing.`);
+  const footer = h("footer", {}, note, button("Refresh", load), button("Close", closeDialogs));
+  patch(list, h("p", { class: "empty loading" }, "Loading…"));
+  openDialog(["Messages of ", tenantName(tenant)], [list, footer], "large");
+  load();
+
+  async function load() {
+    try {
+      const query = { tenant, limit: `${PEEK_LIMIT}` };
+      /** @type {{messages: Message[]}} */
+      const { messages } = await call("GET", ["queues", queue.name, "tenant", "messages"], {
+        query,
+      });
+      const none = emptyState("No messages", "This tenant has nothing in this queue.");
+      patch(list, messages.length > 0 ? messages.map(summaryOf) : none);
+    } catch (error) {
+      patch(list, emptyState("Cannot peek", causeOf(error)));
+    }
+  }
+}
+
+/** @param {Message} message */
+function summaryOf(message) {
+  const isCut = new TextEncoder().encode(message.body).length < message["body-bytes"];
+  const facts = [
+    new Date(message["sent-at-ms"]).toLocaleString(),
+    counted(message.receives, "receive"),
+    size(message["body-bytes"]) + (isCut ? ", cut short here" : ""),
+  ];
+  const state = badge(STATES[message.state], message.state === "in-flight" ? "quiet" : "plain");
+  const attributes = Object.entries(message.attributes).map(([key, { type, value }]) => [
+    h("dt", {}, legible(key), " ", muted(legible(type))),
+    h("dd", {}, legible(value)),
+  ]);
+  return h(
+    "article",
+    { class: "message", "data-key": message.id },
+    h("header", {}, state, muted(facts.join(" · ")), h("code", {}, message.id)),
+    h("pre", {}, legibleLines(message.body)),
+    attributes.length > 0 && h("dl", {}, attributes),
+  );
+}
+
+/** @param {Queue} queue @param {string} tenant */
+export function openPurge(queue, tenant) {
+  const warning = [
+    "This deletes every message of this tenant in ",
+    name(queue.name),
+    ". It cannot be undone.",
+  ];
+  openForm({
+    title: ["Purge ", tenantName(tenant)],
+    content: h("p", {}, warning, " Other tenants’ messages stay."),
+    action: "Purge",
+    style: "danger",
+    async submit() {
+      const { purged } = await call("DELETE", ["queues", queue.name, "tenant", "messages"], {
+        query: { tenant },
+      });
+      return [`Purged ${counted(purged, "message")} of `, tenantName(tenant)];
+    },
+  });
+}
+
+/** The dead-letter queue that a redrive from this queue's page empties, if any. @param {Queue} queue */
+export const deadLettersOf = (queue) =>
+  queue["dead-letter-sources"].length > 0 ? queue.name : queue["dead-letter-queue"];
+
+/** @param {string} deadLetters @param {string} tenant */
+export function openRedrive(deadLetters, tenant) {
+  const hint = "Left empty, each message goes back to the queue that it came from.";
+  const target = new Field("To queue", hint, textInput({ placeholder: "where each came from" }));
+  openForm({
+    title: ["Redrive ", tenantName(tenant)],
+    content: [
+      h("p", {}, "This moves the tenant’s dead letters out of ", name(deadLetters), "."),
+      target.element,
+    ],
+    action: "Redrive",
+    async submit() {
+      const body = { to: target.control.value.trim() || undefined };
+      const path = ["queues", deadLetters, "tenant", "redrive"];
+      try {
+        const task = await call("POST", path, { query: { tenant }, body });
+        return [`Moving ${counted(task["to-move"], "message")} of `, tenantName(tenant)];
+      } catch (error) {
+        if (!(error instanceof ApiError && error.message.includes("`to`"))) throw error;
+        target.refuse(causeOf(error).replace("`to`", "this field"));
+      }
+    },
+  });
+}

@@ -1,0 +1,148 @@
+// A queue's top tenants, or the one that was looked up, with what can be done to each.
+
+import { call, rights } from "../api.js";
+import { h, patch } from "../dom.js";
+import { UNKNOWN, count, counted, duration, legible } from "../format.js";
+import { textInput } from "../parts/form.js";
+import { refresh } from "../parts/page.js";
+import {
+  badge,
+  button,
+  card,
+  emptyState,
+  inline,
+  meter,
+  muted,
+  tenantName,
+} from "../parts/pieces.js";
+import { Table } from "../parts/table.js";
+import { deadLettersOf, openPeek, openPurge, openRedrive } from "./messages.js";
+import { openLimits, rulesOf } from "./policy.js";
+
+/** @typedef {"recent-worker-ms" | "visible" | "oldest-age-ms"} Measure */
+
+/** The node returns the top 10 by each measure, so a longer ranking would have gaps. */
+const TOP = 10;
+
+/** @param {string} queueName */
+export function tenantsCard(queueName) {
+  /** @type {Queue} */
+  let queue;
+  /** @type {Tenant[]} */
+  let rows = [];
+  let searchedTenant = "";
+  let isNewSearch = false;
+
+  /** @param {string} title @param {Measure} measure @param {(value: number) => string} format @param {string} [style] */
+  const ranked = (title, measure, format, style = "") => ({
+    title,
+    sort: measure,
+    style: `figure wide ${style}`,
+    cell: (/** @type {Tenant} */ tenant) => {
+      const largest = Math.max(...rows.map((row) => row[measure]));
+      const label =
+        measure === "oldest-age-ms" && tenant.visible === 0 ? UNKNOWN : format(tenant[measure]);
+      return meter(label, tenant[measure], largest, tenant.noisy ? "noisy" : "quiet");
+    },
+  });
+
+  /** @type {Table<Tenant>} */
+  const table = new Table(
+    [
+      { title: "Tenant", cell: (tenant) => summaryOf(queue, tenant) },
+      ranked("Worker time", "recent-worker-ms", duration),
+      ranked("Backlog", "visible", count),
+      ranked("Oldest", "oldest-age-ms", duration),
+      {
+        title: "In flight",
+        style: "figure optional",
+        cell: (tenant) => count(tenant["in-flight"]),
+      },
+      { title: "Actions", style: "actions", cell: (tenant) => actions(queue, tenant.name) },
+    ],
+    (tenant) => tenant.name,
+    refresh,
+  );
+  table.sort = "recent-worker-ms";
+
+  const input = textInput({
+    type: "search",
+    "aria-label": "Look up a tenant",
+    placeholder: "A tenant’s exact name",
+  });
+  const search = h("form", { role: "search", class: "inline" }, input, h("button", {}, "Look up"));
+  const footer = h("footer");
+
+  function startSearch() {
+    searchedTenant = input.value.trim();
+    isNewSearch = true;
+    refresh();
+  }
+  search.addEventListener("submit", (event) => {
+    event.preventDefault();
+    startSearch();
+  });
+  input.addEventListener("input", () => searchedTenant && !input.value && startSearch());
+
+  return {
+    element: card("Tenants", search, table.element, footer),
+
+    /** @param {AbortSignal} signal @returns {Promise<Tenant | null>} */
+    async lookUp(signal) {
+      return searchedTenant
+        ? call("GET", ["queues", queueName, "tenant"], { query: { tenant: searchedTenant }, signal })
+        : null;
+    },
+
+    /** @param {import("./watch.js").Observation} observation @param {Tenant | null} found */
+    update({ queue: latest, tenantStats }, found) {
+      const measure = /** @type {Measure} */ (table.sort);
+      const ranking = tenantStats.top.toSorted(
+        (a, b) => b[measure] - a[measure] || b.visible - a.visible,
+      );
+      queue = latest;
+      rows = found ? [found] : ranking.filter((tenant, at) => at < TOP || tenant.noisy);
+      if (isNewSearch) table.release();
+      isNewSearch = false;
+      table.update(
+        rows,
+        emptyState("No tenant has messages", "Look one up to set its limits beforehand."),
+      );
+      const all = `${counted(tenantStats.tenants, "tenant")} with messages.`;
+      const shown = rows.length < tenantStats.tenants ? `The top ${count(rows.length)} of ${all}` : all;
+      const note = found ? "Clear the search to see the top tenants." : shown;
+      patch(footer, muted(`${note} Worker time is that of the last 5 to 10 seconds.`));
+      footer.hidden = rows.length === 0;
+    },
+  };
+}
+
+/** @param {Queue} queue @param {Tenant} tenant */
+function summaryOf(queue, tenant) {
+  const rules = rulesOf(queue.policy, tenant.name).map(legible);
+  const summary = h(
+    "span",
+    { title: rules.join(", ") },
+    rules.length > 1 ? counted(rules.length, "limit") : rules,
+  );
+  return inline(
+    tenantName(tenant.name),
+    tenant.noisy && badge("noisy", "noisy"),
+    rules.length > 0 && badge(summary),
+  );
+}
+
+/** @param {Queue} queue @param {string} tenant */
+function actions(queue, tenant) {
+  if (!rights.isAdmin) return null;
+  const deadLetters = deadLettersOf(queue);
+  /** @param {string} verb @param {() => void} open */
+  const action = (verb, open) =>
+    button(verb, open, "small", `${verb} ${legible(tenant) || "no group id"}`);
+  return inline(
+    action("Limit", () => openLimits(queue, tenant)),
+    action("Peek", () => openPeek(queue, tenant)),
+    deadLetters !== null && action("Redrive", () => openRedrive(deadLetters, tenant)),
+    action("Purge", () => openPurge(queue, tenant)),
+  );
+}

@@ -1,0 +1,173 @@
+//! The cluster's status, and its nodes' roles.
+
+use fairtail_broker::cluster::{LaggingReplica, LogKind, Member, NodeStatus, ReplicaLoss, Role};
+use fairtail_broker::virtual_host::StreamName;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{ApiError, ApiResult};
+use crate::guard::Audience::{Admins, Monitors};
+use crate::request::{ApiRequest, Empty};
+use crate::routes::Routes;
+
+pub(super) fn routes(routes: Routes) -> Routes {
+    const NODE: &str = "/api/v1/cluster/nodes/{node}";
+    const DRAIN: &str = "/api/v1/cluster/nodes/{node}/drain";
+    routes
+        .get("/api/v1/cluster", Monitors, "Show the nodes", show)
+        .delete(NODE, Admins, "Remove a node", remove)
+        .put(DRAIN, Admins, "Drain a node", drain)
+        .delete(DRAIN, Admins, "Resume a node", resume)
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+struct Retirement {
+    /// Go ahead although queues and streams would have fewer replicas.
+    force: bool,
+    /// Only answer, and change nothing.
+    dry_run: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct Retired {
+    /// Null if other nodes can take all its replicas.
+    replica_loss: Option<Loss>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct Loss {
+    /// Active ones.
+    nodes_left: usize,
+    /// Queues and streams that lose a replica.
+    logs: usize,
+}
+
+async fn remove(request: ApiRequest<Retirement>) -> ApiResult<Retired> {
+    retire(request, Role::Leaving).await
+}
+
+async fn drain(request: ApiRequest<Retirement>) -> ApiResult<Retired> {
+    retire(request, Role::Draining).await
+}
+
+async fn retire(
+    ApiRequest { broker, name, query, .. }: ApiRequest<Retirement>,
+    role: Role,
+) -> ApiResult<Retired> {
+    let node = name.parse().unwrap_or(0);
+    let node_error = ApiError::about("node");
+    let loss = broker.cluster.replica_loss(node, role).await.map_err(node_error)?;
+    if !query.dry_run {
+        broker.cluster.assign(node, role, query.force).await.map_err(node_error)?;
+    }
+    let replica_loss = loss.map(|ReplicaLoss { nodes_left, logs }| Loss { nodes_left, logs });
+    Ok(Retired { replica_loss })
+}
+
+async fn resume(request: ApiRequest) -> ApiResult<Empty> {
+    let resumed =
+        request.broker.cluster.assign(request.name.parse().unwrap_or(0), Role::Active, false).await;
+    resumed.map(|()| Empty {}).map_err(ApiError::about("node"))
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct ClusterStatus {
+    /// The one that answers.
+    node: u64,
+    majority: bool,
+    /// A restore has taken the object store, so this cluster refuses writes.
+    fenced: bool,
+    catalogue_leader: Option<u64>,
+    /// Queues and streams together.
+    logs: usize,
+    /// Logs whose replicas are being added or removed.
+    moving: usize,
+    /// Logs with a replica out of reach, or with fewer replicas than they should have.
+    degraded: usize,
+    nodes: Vec<NodeRow>,
+    /// Up to 100 replicas that lack committed entries, furthest behind first. Their nodes may be down.
+    catching_up: Vec<ReplicaRow>,
+    catching_up_total: u64,
+    /// They did not answer, so the replicas of the logs that they lead are not among those.
+    unreached_nodes: Vec<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct NodeRow {
+    id: u64,
+    address: String,
+    zone: String,
+    #[schemars(extend("enum" = ["up", "down", "lost"]))]
+    state: &'static str,
+    #[schemars(extend("enum" = ["active", "draining", "leaving"]))]
+    role: &'static str,
+    /// It has a vote in the catalogue.
+    voter: bool,
+    replicas: usize,
+    leaders: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct ReplicaRow {
+    #[schemars(extend("enum" = ["queue", "stream"]))]
+    kind: &'static str,
+    name: String,
+    /// Null for a queue.
+    virtual_host: Option<String>,
+    node: u64,
+    /// Null until the replica has told the leader what it has.
+    behind_entries: Option<u64>,
+}
+
+impl From<NodeStatus> for NodeRow {
+    fn from(NodeStatus { member, is_live, is_voter, replicas, leaders }: NodeStatus) -> Self {
+        let role = match member.role() {
+            Role::Active => "active",
+            Role::Draining => "draining",
+            Role::Leaving => "leaving",
+        };
+        let state = match (is_live, member.is_lost) {
+            (true, _) => "up",
+            (false, true) => "lost",
+            (false, false) => "down",
+        };
+        let Member { id, address, zone, .. } = member;
+        Self { id, address, zone, state, role, voter: is_voter, replicas, leaders }
+    }
+}
+
+impl From<LaggingReplica> for ReplicaRow {
+    fn from(LaggingReplica { kind, name, node, behind_entries }: LaggingReplica) -> Self {
+        let (kind, virtual_host, name) = match kind {
+            LogKind::Queue => ("queue", None, name),
+            LogKind::Stream => {
+                let StreamName { virtual_host, name } = StreamName::from_key(&name);
+                ("stream", Some(virtual_host.into()), name.into())
+            }
+        };
+        Self { kind, name, virtual_host, node, behind_entries }
+    }
+}
+
+async fn show(request: ApiRequest) -> ApiResult<ClusterStatus> {
+    let (status, (lagging_replicas, total, unreached_nodes)) =
+        tokio::join!(request.broker.cluster.status(), request.broker.cluster.lagging_replicas());
+    Ok(ClusterStatus {
+        node: status.this_node,
+        majority: status.has_majority,
+        fenced: request.broker.is_fenced(),
+        catalogue_leader: status.catalogue_leader,
+        logs: status.logs,
+        moving: status.moving,
+        degraded: status.degraded,
+        nodes: status.nodes.into_iter().map(NodeRow::from).collect(),
+        catching_up: lagging_replicas.into_iter().map(ReplicaRow::from).collect(),
+        catching_up_total: total,
+        unreached_nodes,
+    })
+}

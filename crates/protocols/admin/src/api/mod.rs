@@ -1,0 +1,40 @@
+//! The routes under `/api/v1`. The doc comments of request and response types are published, in
+//! the OpenAPI document, and so are the types' names.
+
+mod cluster;
+mod dry_run;
+mod paging;
+mod queues;
+mod repair;
+mod session;
+mod streams;
+mod tenants;
+mod users;
+
+use aide::openapi::OpenApi;
+use axum::Router;
+use serde_json::Value;
+
+use crate::error::ApiResult;
+use crate::guard::Audience::Monitors;
+use crate::request::ApiRequest;
+use crate::routes::Routes;
+
+pub(crate) fn build() -> (Router, OpenApi) {
+    let modules = [
+        queues::routes,
+        tenants::routes,
+        streams::routes,
+        cluster::routes,
+        repair::routes,
+        users::routes,
+        session::routes,
+    ];
+    let routes = modules.into_iter().fold(Routes::new(), |routes, add_own| add_own(routes));
+    routes.get("/api/v1/openapi.json", Monitors, "Describe this API", document).finish()
+}
+
+async fn document(_: ApiRequest) -> ApiResult<Value> {
+    let (_, document) = build();
+    Ok(serde_json::json!(document))
+}

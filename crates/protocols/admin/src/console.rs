@@ -1,0 +1,58 @@
+//! The console's files, which are part of the binary.
+
+macro_rules! included {
+    ($($name:literal,)*) => {
+        &[$(($name, include_bytes!(concat!("../console/", $name))),)*]
+    };
+}
+
+const PAGE: &[u8] = include_bytes!("../console/index.html");
+
+const FILES: &[(&str, &[u8])] = included![
+    "api.js",
+    "dom.js",
+    "format.js",
+    "icon.svg",
+    "links.js",
+    "main.js",
+    "pages/cluster.js",
+    "pages/compare.js",
+    "pages/login.js",
+    "pages/queue.js",
+    "pages/queues.js",
+    "pages/stream.js",
+    "pages/streams.js",
+    "parts/chart.js",
+    "parts/dialog.js",
+    "parts/form.js",
+    "parts/history.js",
+    "parts/page.js",
+    "parts/pager.js",
+    "parts/pieces.js",
+    "parts/table.js",
+    "queue/finding.js",
+    "queue/messages.js",
+    "queue/policy.js",
+    "queue/tenants.js",
+    "queue/watch.js",
+    "style/controls.css",
+    "style/data.css",
+    "style/layout.css",
+    "style/theme.css",
+];
+
+/// Returns the content type and the bytes of the file at `path`.
+pub(crate) fn file(path: &str) -> Option<(&'static str, &'static [u8])> {
+    if path == "/" {
+        return Some(("text/html; charset=utf-8", PAGE));
+    }
+    let wanted = path.strip_prefix("/console/")?;
+    let (name, bytes) = FILES.iter().find(|(name, _)| *name == wanted)?;
+    let content_type = match name.rsplit_once('.')?.1 {
+        "js" => "text/javascript; charset=utf-8",
+        "css" => "text/css; charset=utf-8",
+        "svg" => "image/svg+xml",
+        _ => return None,
+    };
+    Some((content_type, bytes))
+}

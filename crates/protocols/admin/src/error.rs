@@ -1,0 +1,56 @@
+//! A request that has failed, which is answered with `{"error": "the cause"}`.
+
+use aide::OperationOutput;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use fairtail_broker::Error;
+use serde_json::json;
+
+use crate::response::Json;
+
+pub(crate) struct ApiError {
+    status: StatusCode,
+    cause: String,
+}
+
+pub(crate) type ApiResult<T> = Result<T, ApiError>;
+
+impl ApiError {
+    pub(crate) fn new(status: StatusCode, cause: impl Into<String>) -> Self {
+        Self { status, cause: cause.into() }
+    }
+
+    pub(crate) fn bad_request(cause: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, cause)
+    }
+
+    pub(crate) fn conflict(cause: impl Into<String>) -> Self {
+        Self::new(StatusCode::CONFLICT, cause)
+    }
+
+    pub(crate) fn unavailable(cause: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, cause)
+    }
+
+    /// Converts the errors of an operation on a `resource`, such as "queue".
+    pub(crate) fn about(resource: &str) -> impl Fn(Error) -> Self + Copy {
+        move |error| match error {
+            Error::NotFound => {
+                Self::new(StatusCode::NOT_FOUND, format!("there is no such {resource}"))
+            }
+            Error::Invalid(cause) => Self::conflict(cause),
+            other => Self::unavailable(other.to_string()),
+        }
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.status, Json(json!({ "error": self.cause }))).into_response()
+    }
+}
+
+/// The document describes errors once, as every operation's default response.
+impl OperationOutput for ApiError {
+    type Inner = Self;
+}

@@ -1,0 +1,69 @@
+//! The metrics of the node itself.
+
+use fairtail_broker::NodeMetrics;
+use fairtail_broker::cluster::NodeId;
+
+use super::exposition::Exposition;
+
+pub(super) struct ConnectionCount {
+    pub open: usize,
+    pub limit: usize,
+}
+
+pub(super) fn write_readiness(output: &mut Exposition, is_ready: bool, has_majority: Option<bool>) {
+    output.gauge("ready", "1 if /readyz answers 200.", is_ready.into());
+    if let Some(has_majority) = has_majority {
+        output.gauge("cluster_majority", "1 if this node reaches a majority.", has_majority.into());
+    }
+}
+
+pub(super) fn write(
+    output: &mut Exposition,
+    metrics: &NodeMetrics,
+    node: NodeId,
+    connections: ConnectionCount,
+) {
+    let node = node.to_string();
+    let build = [("version", env!("CARGO_PKG_VERSION")), ("node", &node)];
+    output.gauges("build_info", "The version, and the node's id.", [(build, 1.0)]);
+
+    let uploads = || {
+        let queues = metrics.queues.iter().map(|log| (log.upload_lag, log.upload_bytes));
+        queues.chain(metrics.streams.iter().map(|log| (log.upload_lag, log.upload_bytes)))
+    };
+    let lag = uploads().map(|(lag, _)| lag).max().unwrap_or_default();
+    let backlog: u64 = uploads().map(|(_, bytes)| bytes).sum();
+    write_readiness(output, !metrics.is_fenced, Some(metrics.has_majority));
+    let skew = metrics.clock_skew as f64 / 1000.0;
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    for (name, help, value) in [
+        ("connections", "Open SQS and stream connections.", connections.open as f64),
+        ("connections_limit", "The most that there may be.", connections.limit as f64),
+        ("tasks", "Tasks that serve clients and logs.", tasks as f64),
+        ("cluster_fenced", "1 if a restore has taken the store.", metrics.is_fenced.into()),
+        ("clock_skew_seconds", "This machine's clock, less the cluster's.", skew),
+        ("cluster_members", "Nodes in the cluster.", metrics.members as f64),
+        ("cluster_members_up", "Nodes in reach, with this one.", metrics.members_up as f64),
+        ("logs_led", "Queues and streams that this node leads.", metrics.logs_led as f64),
+        ("disk_free_bytes", "Free space for the data directory.", metrics.disk_free as f64),
+        ("disk_reserve_bytes", "With less free, sends are refused.", metrics.disk_reserve as f64),
+        ("upload_lag_seconds", "The longest wait of a sealed segment.", lag.as_secs_f64()),
+        ("upload_backlog_bytes", "Sealed segments that wait for the store.", backlog as f64),
+    ] {
+        output.gauge(name, help, value);
+    }
+
+    let requests = metrics.store_requests.iter();
+    output.counters(
+        "store_requests_total",
+        "Requests to the object store, each with its retries.",
+        requests.map(|r| ([("action", r.action), ("outcome", r.outcome)], r.count)),
+    );
+    output.counters(
+        "failed_offset_stores_total",
+        "StoreOffset requests that had no effect.",
+        [([], metrics.failed_offset_stores)],
+    );
+    output.histograms("fsync_seconds", "The time of a log's sync.", [([], &metrics.syncs)]);
+    output.histograms("commit_seconds", "From a proposal to its commit.", [([], &metrics.commits)]);
+}

@@ -1,0 +1,72 @@
+//! Takes one HTTP request through authentication and decoding to its action.
+
+use bytes::Bytes;
+use fairtail_broker::queue::Granted;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::{Request, Response};
+use uuid::Uuid;
+
+use crate::body::BodyBudget;
+use crate::caller::Caller;
+use crate::protocol::{ResultEncoder, WireProtocol};
+use crate::service::SqsService;
+use crate::signature::{self, Signature, SigningKeys};
+use crate::{actions, browser, receive};
+
+pub struct SqsServer {
+    service: SqsService,
+    bodies: BodyBudget,
+    signing_keys: SigningKeys,
+}
+
+impl SqsServer {
+    pub fn new(service: SqsService, max_body_bytes: usize) -> Self {
+        let bodies = BodyBudget::new(max_body_bytes, service.memory.for_bodies());
+        Self { service, bodies, signing_keys: SigningKeys::default() }
+    }
+
+    /// Returns the response, and a callback to run once it has been sent. If the callback is
+    /// dropped instead, the messages in the response become visible again at once.
+    pub async fn handle(
+        &self,
+        request: Request<Incoming>,
+    ) -> (Response<Full<Bytes>>, impl FnOnce() + use<>) {
+        let service = &self.service;
+        let broker = &service.broker;
+        let (mut head, body) = request.into_parts();
+        let protocol = WireProtocol::of(&head);
+        let mut id_buffer = Uuid::encode_buffer();
+        let request_id = &*Uuid::new_v4().hyphenated().encode_lower(&mut id_buffer);
+        let mut granted = Granted::default();
+        let run = async {
+            // An unknown user is refused before the body takes any memory.
+            let is_open = broker.auth.open_access().is_some();
+            if is_open {
+                browser::check(&head, service.advertised.as_deref())?;
+            }
+            let signature = (!is_open).then(|| Signature::of(&head, broker)).transpose()?;
+            let (body, _memory) = self.bodies.read(body).await?;
+            let access = match signature {
+                Some(signature) => signature.verify(&head, &body, broker, &self.signing_keys)?,
+                None => broker.auth.open_access().ok_or_else(signature::missing)?,
+            };
+            let (action, body) = protocol.decode(&head, body)?;
+            let verb = actions::required_verb(&action)?;
+            let (action, body) = if action == "ReceiveMessage" {
+                ("ReceiveMessage".into(), receive::detach(&mut head, body))
+            } else {
+                (action, body)
+            };
+            let caller = Caller { service, head: &head, body: &body, access, verb };
+            actions::run(
+                &caller,
+                ResultEncoder { protocol, action: &action, request_id },
+                &mut granted,
+            )
+            .await
+        };
+        let response = protocol.respond(run.await, request_id);
+        (response, move || granted.keep())
+    }
+}

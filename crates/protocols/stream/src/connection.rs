@@ -1,0 +1,50 @@
+//! One connection's life: the handshake, the session, and an orderly close.
+
+use std::net::SocketAddr;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{AdvertisedAddress, CLOSE_TIMEOUT, StreamServer};
+use crate::frames::FrameReader;
+use crate::session::Session;
+use crate::{handshake, outbox};
+
+impl StreamServer {
+    /// Serves one client to the end. `advertised` is where clients are told to find this node.
+    pub async fn serve(
+        &self,
+        reader: impl AsyncRead + Unpin,
+        mut writer: impl AsyncWrite + Unpin,
+        client: SocketAddr,
+        advertised: AdvertisedAddress,
+        connected_at: Instant,
+    ) {
+        let mut frames = FrameReader::new(reader);
+        let negotiation = handshake::handshake(&mut frames, &mut writer, self, &advertised);
+        let negotiation = self
+            .stopping
+            .run_until_cancelled(timeout_at(connected_at + self.handshake_timeout, negotiation));
+        let Some(Ok(Some((tuning, host, access)))) = negotiation.await else { return };
+
+        let account = self.memory.account();
+        let too_slow = CancellationToken::new();
+        frames.charge_to(account.clone(), self.large_frames.clone(), too_slow.clone());
+        let (outbox, outbox_writer) = outbox::new(account.clone());
+        let mut writing = std::pin::pin!(outbox_writer.write_to(writer, tuning.heartbeat));
+        let access = watch::Sender::new(access);
+        let session = Session::new(self, host, &access, outbox, client, advertised, tuning);
+        tokio::select! {
+            () = session.run(&mut frames) => {}
+            _ = &mut writing => return,
+            () = account.evicted() => return,
+            () = too_slow.cancelled() => return,
+        }
+        // Closing with input unread would reset the connection, and the client could lose
+        // the frames that say why it ended.
+        let _ =
+            timeout(CLOSE_TIMEOUT, async { tokio::join!(writing, frames.discard_rest()) }).await;
+    }
+}

@@ -1,0 +1,39 @@
+//! `fairtail bench` and its subcommands.
+
+mod queue;
+mod report;
+mod stream;
+
+use clap::{Args, Subcommand};
+
+use crate::failure::Outcome;
+use report::CommonFlags;
+
+#[derive(Args)]
+pub struct Bench {
+    #[command(flatten)]
+    common: CommonFlags,
+    #[command(subcommand)]
+    work: Work,
+}
+
+#[derive(Subcommand)]
+enum Work {
+    /// Send to queues, receive and delete, checking every body
+    Queue(queue::QueueFlags),
+    /// Publish to streams with confirms
+    Publish(stream::PublishFlags),
+    /// Read streams, checking every checksum
+    Replay(stream::ReplayFlags),
+    /// Publish one message at a time, and time its confirm and its delivery
+    Latency(stream::LatencyFlags),
+}
+
+pub async fn run(Bench { common, work }: Bench) -> Outcome {
+    match work {
+        Work::Queue(flags) => queue::run(&common, flags).await,
+        Work::Publish(flags) => stream::publish(&common, flags).await,
+        Work::Replay(flags) => stream::replay(&common, flags).await,
+        Work::Latency(flags) => stream::latency(&common, flags).await,
+    }
+}

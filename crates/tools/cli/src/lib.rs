@@ -1,0 +1,23 @@
+//! The commands of `fairtail`, and what they share: a client of the admin API, output, exit codes
+//! and the syntax of flags' values. The binary parses the command line, and calls a module's `run`.
+//!
+//! The doc comments of types that derive Clap's traits are the text of `--help`.
+
+pub mod bench;
+mod client;
+pub mod cluster;
+mod confirm;
+pub mod demo;
+pub mod failure;
+pub mod flag_values;
+mod local_cluster;
+pub mod output;
+pub mod process;
+pub mod queues;
+mod repair;
+pub mod simulate;
+mod stream_login;
+pub mod streams;
+pub mod tenants;
+pub mod users;
+pub mod verify;

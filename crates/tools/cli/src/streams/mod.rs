@@ -1,0 +1,176 @@
+//! `fairtail streams`: shows and changes streams, through any member's admin API.
+
+mod args;
+mod import;
+mod publish;
+mod tail;
+mod views;
+
+use std::collections::BTreeMap;
+
+use clap::{Args, Subcommand};
+use hyper::Method;
+use serde_json::{Value, json};
+
+use crate::client::{AdminClient, encoded};
+use crate::confirm::Confirm;
+use crate::failure::Outcome;
+use crate::flag_values::size;
+use crate::output::messages;
+use crate::process::block_on;
+use args::{STREAMS, StreamArg, pair};
+
+#[derive(Args)]
+pub struct Streams {
+    #[command(flatten)]
+    admin: AdminClient,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show each stream, and how much of it is local and in the store
+    List {
+        /// Only those whose names start so
+        #[arg(long, value_name = "TEXT")]
+        prefix: Option<String>,
+        /// Only those of this virtual host [default: all]
+        #[arg(long, value_name = "NAME")]
+        virtual_host: Option<String>,
+    },
+    /// Show a stream, with its consumers and their lag
+    Show(StreamArg),
+    /// Create a stream, unless it exists with the same arguments
+    Create {
+        #[command(flatten)]
+        name: StreamArg,
+        #[command(flatten)]
+        retention: RetentionFlags,
+        /// Any other argument, such as initial-cluster-size=5
+        #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+        argument: Vec<(String, String)>,
+    },
+    /// Delete a stream, with its history in the store
+    Delete {
+        #[command(flatten)]
+        name: StreamArg,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+    /// Show or change how much a stream keeps; what is left out stays
+    Retention {
+        #[command(flatten)]
+        name: StreamArg,
+        #[command(flatten)]
+        retention: RetentionFlags,
+        /// Keep messages of any age
+        #[arg(long, conflicts_with = "max_age")]
+        no_max_age: bool,
+        /// Let it grow to any size
+        #[arg(long, conflicts_with = "max_length_bytes")]
+        no_max_length_bytes: bool,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+    /// Print a stream's last messages
+    Tail(tail::Tail),
+    /// Publish each argument, or else each line of standard input
+    Publish(publish::Publish),
+    /// Copy a stream from a running RabbitMQ; run it again to go on where it stopped
+    Import(import::ImportFlags),
+}
+
+#[derive(Args)]
+struct RetentionFlags {
+    /// Drop messages that are older, such as 7D or 12h
+    #[arg(long, value_name = "AGE")]
+    max_age: Option<String>,
+    /// Drop the oldest messages while the stream is larger, such as 500GB
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_length_bytes: Option<u64>,
+}
+
+pub fn run(Streams { admin, action }: Streams) -> Outcome {
+    let admin = &admin;
+    match action {
+        Action::List { prefix, virtual_host } => block_on(list(admin, prefix, virtual_host)),
+        Action::Show(name) => {
+            block_on(async { admin.show(&admin.get(&name.path("")).await?, views::print_stream) })
+        }
+        Action::Create { name, retention, argument } => {
+            block_on(create(admin, &name, retention, argument))
+        }
+        Action::Delete { name, confirm } => block_on(async {
+            confirm.ask(&format!("delete {} and all its messages", name.in_full()))?;
+            let answer = admin.send(Method::DELETE, &name.path(""), None).await?;
+            admin.done(&answer, format!("deleted {}", name.stream))
+        }),
+        Action::Retention { name, retention, no_max_age, no_max_length_bytes, confirm } => {
+            let changes = [
+                ("max-age", json!(retention.max_age), no_max_age),
+                ("max-length-bytes", json!(retention.max_length_bytes), no_max_length_bytes),
+            ];
+            let given = changes.into_iter().filter(|(_, new, is_off)| *is_off || !new.is_null());
+            block_on(retain(
+                admin,
+                &name,
+                given.map(|(key, new, _)| (key, new)).collect(),
+                &confirm,
+            ))
+        }
+        Action::Tail(flags) => block_on(tail::run(admin, flags)),
+        Action::Publish(flags) => block_on(publish::run(admin, flags)),
+        Action::Import(flags) => import::run(admin, flags),
+    }
+}
+
+async fn list(admin: &AdminClient, prefix: Option<String>, host: Option<String>) -> Outcome {
+    let host = host.map(|host| format!("&virtual-host={}", encoded(&host))).unwrap_or_default();
+    let path = format!("{STREAMS}?prefix={}{host}", encoded(&prefix.unwrap_or_default()));
+    admin.show(&admin.all_pages(&path, "streams").await?, views::print_streams)
+}
+
+async fn create(
+    admin: &AdminClient,
+    StreamArg { stream, virtual_host }: &StreamArg,
+    RetentionFlags { max_age, max_length_bytes }: RetentionFlags,
+    others: Vec<(String, String)>,
+) -> Outcome {
+    let mut arguments = BTreeMap::from_iter(others);
+    arguments.extend(max_age.map(|age| ("max-age".into(), age)));
+    arguments.extend(max_length_bytes.map(|bytes| ("max-length-bytes".into(), bytes.to_string())));
+    let path = format!("{STREAMS}?virtual-host={}", encoded(virtual_host));
+    let body = json!({ "name": stream, "arguments": arguments });
+    let answer: Value = admin.send(Method::POST, &path, Some(body)).await?;
+    match answer["created"].as_bool() {
+        Some(false) => admin.done(&answer, format!("{stream} exists already")),
+        _ => admin.done(&answer, format!("created {stream}")),
+    }
+}
+
+async fn retain(
+    admin: &AdminClient,
+    name: &StreamArg,
+    changes: Vec<(&str, Value)>,
+    confirm: &Confirm,
+) -> Outcome {
+    let path = name.path("/retention");
+    let mut limits: serde_json::Map<_, _> = admin.get(&path).await?;
+    if !changes.is_empty() {
+        let sets_a_limit = changes.iter().any(|(_, new)| !new.is_null());
+        limits.extend(changes.into_iter().map(|(key, new)| (key.into(), new)));
+        if sets_a_limit {
+            let path = format!("{path}&dry-run=true");
+            let body = Some(limits.clone().into());
+            let tried: Value = admin.send(Method::PUT, &path, body).await?;
+            let dropped = messages(&tried["would-drop"]);
+            let stream = name.in_full();
+            confirm.ask(&format!(
+                "drop for good what {stream} has past that limit, which is {dropped} now"
+            ))?;
+        }
+        limits = admin.send(Method::PUT, &path, Some(limits.into())).await?;
+    }
+    admin.show(&limits.into(), views::print_retention)
+}
