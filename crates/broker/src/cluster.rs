@@ -11,7 +11,7 @@ pub use fairtail_metadata::{LogKind, Member, Role};
 pub use fairtail_node::ClusterOptions as Options;
 pub use fairtail_node::cluster::{NodeStatus, ReplicaLoss, Status};
 pub use fairtail_node::stats::LaggingReplica;
-pub use fairtail_rpc::{Encrypted, Encrypting, Encryption, Network};
+pub use fairtail_rpc::{Connecting, Network, Socket, Tcp, Transport};
 
 pub struct Cluster(Arc<Node>);
 

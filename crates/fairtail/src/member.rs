@@ -80,7 +80,7 @@ pub(crate) async fn options(
     Ok(Some(Options {
         member: Member { address, stream_host, stream_port, zone, ..Member::default() },
         secret: secret(flags).into(),
-        encryption: tls.between_nodes(),
+        transport: tls.between_nodes(),
         join,
         replace_after: member.replace_after,
         serve: Box::new(serve),

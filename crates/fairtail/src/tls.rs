@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use fairtail_broker::cluster::{Encrypted, Encrypting, Encryption};
+use fairtail_broker::cluster::{Connecting, Socket, Tcp, Transport};
 use fairtail_cli::process;
 use fairtail_net::tls::{Acceptor, CertificatePaths, Certificates};
-use tokio::net::TcpStream;
 use tokio::signal::unix::SignalKind;
 
 #[derive(Args)]
@@ -86,10 +85,11 @@ impl<'a> Tls<'a> {
         Ok(Self { flags, certificates, handshake_timeout })
     }
 
-    pub(crate) fn between_nodes(&self) -> Option<Arc<dyn Encryption>> {
-        let certificates =
-            self.certificates.clone().filter(|_| self.flags.covers(Port::Cluster))?;
-        Some(Arc::new(ClusterTls(certificates)))
+    pub(crate) fn between_nodes(&self) -> Arc<dyn Transport> {
+        match self.certificates.clone().filter(|_| self.flags.covers(Port::Cluster)) {
+            Some(certificates) => Arc::new(ClusterTls(certificates)),
+            None => Arc::new(Tcp),
+        }
     }
 
     /// For one of the ports that clients dial.
@@ -102,16 +102,15 @@ impl<'a> Tls<'a> {
 /// Mutual TLS on the connections between nodes.
 struct ClusterTls(Arc<Certificates>);
 
-impl Encryption for ClusterTls {
-    fn connect<'a>(&'a self, address: &'a str, socket: TcpStream) -> Encrypting<'a> {
+impl Transport for ClusterTls {
+    fn connect<'a>(&'a self, address: &'a str) -> Connecting<'a> {
         Box::pin(async move {
-            Ok(Box::new(self.0.connect_to_node(address, socket).await?) as Box<dyn Encrypted>)
+            let socket = Tcp.connect(address).await?;
+            Ok(Box::new(self.0.connect_to_node(address, socket).await?) as Box<dyn Socket>)
         })
     }
 
-    fn accept(&self, socket: TcpStream) -> Encrypting<'_> {
-        Box::pin(
-            async move { Ok(Box::new(self.0.accept_node(socket).await?) as Box<dyn Encrypted>) },
-        )
+    fn accept(&self, socket: Box<dyn Socket>) -> Connecting<'_> {
+        Box::pin(async move { Ok(Box::new(self.0.accept_node(socket).await?) as Box<dyn Socket>) })
     }
 }

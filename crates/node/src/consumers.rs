@@ -10,47 +10,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use fairtail_machine::NodeId;
 use fairtail_stream::api::MAX_LISTED;
 use parking_lot::Mutex;
-use prost::Message;
+
+pub(crate) use crate::proto::ListConsumers;
+pub use crate::proto::{Consumer, ConsumerList, Subscriber};
 
 const NOT_READING: u64 = u64::MAX;
-
-/// Who a subscription belongs to.
-#[derive(Clone, Message)]
-pub struct Subscriber {
-    #[prost(string, tag = "1")]
-    pub address: String,
-    #[prost(string, optional, tag = "2")]
-    pub user: Option<String>,
-    #[prost(string, optional, tag = "3")]
-    pub name: Option<String>,
-}
-
-#[derive(Message)]
-pub struct Consumer {
-    #[prost(uint64, tag = "1")]
-    pub node: u64,
-    #[prost(message, required, tag = "2")]
-    pub subscriber: Subscriber,
-    /// The first offset that it has neither been sent nor passed over. None while it is not active.
-    #[prost(uint64, optional, tag = "3")]
-    pub next_offset: Option<u64>,
-}
-
-/// The consumers that lag most, and how many there are in all.
-#[derive(Message)]
-pub struct ConsumerList {
-    #[prost(message, repeated, tag = "1")]
-    pub laggiest: Vec<Consumer>,
-    #[prost(uint64, tag = "2")]
-    pub total: u64,
-}
-
-/// Asks a node for its consumers of a stream.
-#[derive(Clone, Copy, Message)]
-pub(crate) struct ListConsumers {
-    #[prost(uint64, tag = "1")]
-    pub log: u64,
-}
 
 struct Entry {
     subscriber: Subscriber,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fairtail_clock::Clock;
 use fairtail_log::LogId;
 use fairtail_machine::{Effect, Failure, Machine, NodeId, Reply, RequestId};
-use fairtail_raft::{Completion, Driver, Group, Input, Output, StopStatus};
+use fairtail_raft::{Completion, Driver, Group, Input, Output, PeerMessage, StopStatus};
 use fairtail_replica::ReplicaFiles;
 use fairtail_tier::Tier;
 use foldhash::HashMap;
@@ -23,7 +23,14 @@ pub(crate) type ReplyResult<M> = Result<Reply<<M as Machine>::Response>, Failure
 /// An input for the driver, with whatever its outputs will need.
 pub(crate) enum Mail<M: Machine> {
     Input(Input<M>),
-    Request { log: LogId, id: RequestId, request: M::Request, caller: Caller<M> },
+    Request {
+        log: LogId,
+        id: RequestId,
+        request: M::Request,
+        caller: Caller<M>,
+    },
+    /// Counts against the driver's budget for other nodes until it is opened.
+    Peer(LogId, PeerMessage, OwnedSemaphorePermit),
     Add(Box<Group<M>>, OpenReplica),
     Remove(LogId, oneshot::Sender<()>),
     Stop(watch::Sender<StopStatus>),
@@ -105,6 +112,7 @@ impl<M: Machine> DriverThread<M> {
                 self.callers.insert(id, caller);
                 Input::Request(log, id, request)
             }
+            Mail::Peer(log, message, _permit) => Input::Peer(log, message),
             Mail::Add(group, replica) => {
                 self.replicas.insert(group.id(), replica);
                 Input::Add(group.id(), Ok(group))

@@ -1,7 +1,7 @@
 //! A channel to threads that sleep without spinning, and can take all that waits at once.
 //!
-//! It has no bound of its own: a request holds a permit of its driver's budget, a log has at
-//! most one job of each kind under way, and a leader sends no more than its window unanswered.
+//! It has no bound of its own: requests and other nodes' messages hold permits of their driver's
+//! budgets, and a log has at most one job of each kind under way.
 
 use std::collections::VecDeque;
 use std::time::Duration;

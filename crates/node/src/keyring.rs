@@ -9,14 +9,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use fairtail_machine::{Error, NodeId};
 use fairtail_metadata::{Change, Verdict};
+use fairtail_rpc::Method;
 use fairtail_tier::blocking;
 use futures_util::future::join_all;
 use parking_lot::RwLock;
 use tokio::time::{sleep, timeout};
 
 use crate::data_dir::DataDir;
+pub(crate) use crate::proto::ExchangeKeys;
+use crate::proto::MethodId;
 use crate::random::random_bytes;
-use crate::router::{Method, Router};
+use crate::router::Router;
 use crate::secrets_key::{SecretsKey, key_id_of};
 
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -32,14 +35,6 @@ pub struct Keyring {
     saving: tokio::sync::Mutex<()>,
 }
 
-/// Gives a node the caller's keys, and is answered with that node's.
-#[derive(Clone, prost::Message)]
-#[prost(skip_debug)]
-pub(crate) struct ExchangeKeys {
-    #[prost(bytes = "vec", tag = "1")]
-    keys: Vec<u8>,
-}
-
 impl ExchangeKeys {
     fn of(keyring: &Keyring) -> Self {
         Self { keys: keyring.keys.read().iter().flat_map(|key| key.0).collect() }
@@ -51,8 +46,9 @@ impl ExchangeKeys {
 }
 
 impl Method for ExchangeKeys {
-    const NUMBER: u8 = 30;
-    type Output = Self;
+    const ID: u32 = MethodId::ExchangeKeys as u32;
+    type Request = Self;
+    type Response = Self;
 }
 
 impl Keyring {

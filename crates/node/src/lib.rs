@@ -4,6 +4,7 @@
 //! Its parts, from the bottom up: a pool of drivers for each kind of log, the [`Router`], the
 //! [`ReplicaManager`], and the background services. [`Node`] starts and owns them all.
 
+mod budget;
 pub mod catalogue;
 pub mod cluster;
 pub mod consumers;
@@ -15,7 +16,9 @@ mod keyring;
 mod local;
 mod node;
 mod options;
+mod peer_budget;
 mod pool;
+mod proto;
 pub mod queue;
 mod random;
 mod rationed_disk;

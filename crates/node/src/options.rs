@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fairtail_metadata::Member;
 use fairtail_raft::Durability;
-use fairtail_rpc::{Credentials, Encryption, Network};
+use fairtail_rpc::{ClusterPort, Network, Transport};
 use fairtail_tier::Store;
 
 use crate::secrets_key::SecretsKey;
@@ -45,7 +45,7 @@ pub struct ClusterOptions {
     pub member: Member,
     /// Empty for none.
     pub secret: Vec<u8>,
-    pub encryption: Option<Arc<dyn Encryption>>,
+    pub transport: Arc<dyn Transport>,
     /// Addresses of members. If the first is this node's own, it may found the cluster.
     pub join: Vec<String>,
     pub replace_after: Duration,
@@ -54,11 +54,11 @@ pub struct ClusterOptions {
 }
 
 impl ClusterOptions {
-    pub(crate) fn credentials(&self) -> Credentials {
-        Credentials {
+    pub(crate) fn port(&self) -> ClusterPort {
+        ClusterPort {
             address: self.member.address.clone(),
             secret: self.secret.clone(),
-            encryption: self.encryption.clone(),
+            transport: self.transport.clone(),
         }
     }
 

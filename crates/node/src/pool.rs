@@ -15,21 +15,22 @@ use fairtail_raft::{
     StatsVisitor, StopStatus,
 };
 use fairtail_replica::Host;
-use fairtail_rpc::Inlet;
+use fairtail_rpc::{InboxFull, RaftHandler};
 use fairtail_tier::LogView;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 
+use crate::budget::ByteBudget;
 use crate::catalogue::Catalogue;
 use crate::driver_thread::{Caller, DriverThread, Mail, OpenReplica, ReplyResult, StartTask};
 use crate::inbox::Inbox;
+use crate::peer_budget::PeerBudget;
 use crate::random::random_u64;
 use crate::workers::spawn;
 pub(crate) use crate::workers::{Notice, Workers};
 
 /// The bytes of unanswered requests that one driver holds. Further senders wait.
 const REQUEST_BUDGET: usize = 128 << 20;
-const MIN_REQUEST_BYTES: usize = 512;
 
 /// What any thread may see of a running replica.
 #[derive(Clone)]
@@ -77,7 +78,8 @@ pub(crate) struct Pool<M: Machine> {
 
 struct Handle<M: Machine> {
     inbox: Arc<Inbox<Mail<M>>>,
-    budget: Arc<Semaphore>,
+    budget: ByteBudget,
+    peer_budget: PeerBudget,
     last_request: AtomicU64,
 }
 
@@ -129,8 +131,12 @@ impl<M: Machine> Pool<M> {
             );
             let clock = clock.clone();
             spawn(name, move || thread.run(driver, &clock));
-            let budget = Arc::new(Semaphore::new(REQUEST_BUDGET));
-            Handle { inbox, budget, last_request: AtomicU64::new(0) }
+            Handle {
+                inbox,
+                budget: ByteBudget::new(REQUEST_BUDGET),
+                peer_budget: PeerBudget::default(),
+                last_request: AtomicU64::new(0),
+            }
         };
         let pool = Arc::new(Self {
             drivers: (0..drivers).map(start_driver).collect(),
@@ -140,7 +146,7 @@ impl<M: Machine> Pool<M> {
             sync_times: workers.sync_times.clone(),
             notices: workers.notices.clone(),
         });
-        workers.network.attach(kind as u8, pool.clone());
+        workers.network.add_handler(kind as u8, pool.clone());
         pool
     }
 
@@ -178,9 +184,7 @@ impl<M: Machine> Pool<M> {
 
     /// Waits until the log's driver has room for a request of this size.
     pub(crate) async fn admit(&self, log: LogId, bytes: usize) -> OwnedSemaphorePermit {
-        let bytes = bytes.clamp(MIN_REQUEST_BYTES, REQUEST_BUDGET) as u32;
-        let permit = self.driver(log).budget.clone().acquire_many_owned(bytes).await;
-        permit.expect("the semaphore is never closed")
+        self.driver(log).budget.acquire(bytes).await
     }
 
     /// Queues a request. `permit` is from [`Self::admit`], unless something else bounds the request.
@@ -265,9 +269,12 @@ impl<M: Machine> Pool<M> {
     }
 }
 
-impl<M: Machine> Inlet for Pool<M> {
-    fn deliver(&self, log: LogId, message: PeerMessage) {
-        self.driver(log).inbox.push(Input::Peer(log, message));
+impl<M: Machine> RaftHandler for Pool<M> {
+    fn deliver(&self, log: LogId, message: PeerMessage, bytes: usize) -> Result<(), InboxFull> {
+        let driver = self.driver(log);
+        let permit = driver.peer_budget.admit(&message, bytes)?;
+        driver.inbox.push(Mail::Peer(log, message, permit));
+        Ok(())
     }
 
     fn peers_changed(&self, peers: &Arc<Peers>) {

@@ -11,9 +11,14 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::budget::ByteBudget;
 use crate::catalogue::Catalogue;
 use crate::consumers::Consumers;
 use crate::pool::{PoolKind, Replica};
+
+/// For one log's large requests that wait for a leader on another node. Further ones wait here, so
+/// a log that has stalled cannot use up what that node takes for all logs.
+const FORWARDING_BYTES: usize = 32 << 20;
 
 pub struct LogHandle {
     pub id: LogId,
@@ -24,6 +29,7 @@ pub struct LogHandle {
     pub(crate) local: watch::Sender<Option<Replica>>,
     /// The node that last answered for the log; zero for none.
     pub(crate) leader_hint: AtomicU64,
+    pub(crate) forwarding: ByteBudget,
     /// One more than [`Self::last_chunk`]; zero for none.
     last_chunk: AtomicU64,
 }
@@ -44,6 +50,7 @@ impl LogHandle {
             kind,
             local: watch::Sender::default(),
             leader_hint: AtomicU64::default(),
+            forwarding: ByteBudget::new(FORWARDING_BYTES),
             last_chunk: AtomicU64::default(),
         })
     }

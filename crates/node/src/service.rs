@@ -1,14 +1,12 @@
-//! Answers the requests of other nodes.
+//! Answers the calls of other nodes. `proto/node/methods.proto` lists them.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use fairtail_machine::{Error, Failure, NodeId};
 use fairtail_metadata::Command;
-use fairtail_rpc::Service;
+use fairtail_rpc::{CallError, IncomingCall, Method, Service};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use prost::Message;
 
 use crate::cluster::membership::{self, Join};
 use crate::cluster::shared_store::FindProbe;
@@ -17,20 +15,19 @@ use crate::consumers::ListConsumers;
 use crate::keyring::ExchangeKeys;
 use crate::node::Node;
 use crate::pool::PoolKind;
+use crate::proto::MethodId;
 use crate::registry::LogHandle;
 use crate::repair::{AskScrub, ReadSegment};
 use crate::replicas::CatchUp;
-use crate::router::codec::{decode_head, encode_answer};
-use crate::router::{Attempt, Call, Method, Output, Router, not_understood};
+use crate::router::{Attempt, Call, Forwarded, Output, Router, to_call_error};
 use crate::stats::{ListLags, ListQueues, ListStreams};
-use crate::stream;
+use crate::{queue, stream};
 
-type Answer = BoxFuture<'static, Bytes>;
+type Serving = BoxFuture<'static, Result<(), CallError>>;
 
 impl Service for Node {
-    fn admit(self: Arc<Self>, bytes: Bytes) -> BoxFuture<'static, Answer> {
-        let refuse = |failure| std::future::ready(pack(Err::<(), _>(failure))).boxed();
-        dispatch(self, bytes).map(move |admitted| admitted.unwrap_or_else(refuse)).boxed()
+    fn serve(self: Arc<Self>, call: IncomingCall) -> Serving {
+        dispatch(self, call).unwrap_or_else(|error| std::future::ready(Err(error)).boxed())
     }
 
     fn has_removed(&self, node: NodeId) -> bool {
@@ -38,93 +35,112 @@ impl Service for Node {
     }
 }
 
-fn pack(attempt: Attempt<impl Output>) -> Bytes {
-    encode_answer(attempt.map(|output| |bytes: &mut Vec<u8>| output.pack(bytes)))
-}
+fn dispatch(node: Arc<Node>, call: IncomingCall) -> Result<Serving, CallError> {
+    use PoolKind::{Catalogue, Queue, Stream};
+    use fairtail_queue::api::Request as QueueRequest;
+    use fairtail_stream::api::Request as StreamRequest;
 
-async fn dispatch(node: Arc<Node>, mut bytes: Bytes) -> Attempt<Answer> {
-    use fairtail_queue::api as queue_api;
-    use fairtail_stream::api as stream_api;
-
-    let (number, log) = decode_head(&mut bytes).ok_or_else(not_understood)?;
     let router = node.router.clone();
-    let log = router.log(log).ok_or(Failure::NOT_LEADER)?;
-    match (log.kind, number) {
-        (PoolKind::Catalogue, Command::NUMBER) => run::<Command>(router, log, bytes),
-        (PoolKind::Catalogue, _) => dispatch_method(node, number, bytes),
-        (PoolKind::Queue, queue_api::Request::NUMBER) => {
-            run::<queue_api::Request>(router, log, bytes)
+    // This node may not have heard of the log yet.
+    let log = |kind| {
+        let log = node.router.log(call.log()).filter(|log| log.kind == kind);
+        log.ok_or_else(|| to_call_error(Failure::NOT_LEADER))
+    };
+    Ok(match MethodId::try_from(call.method() as i32).unwrap_or(MethodId::Unknown) {
+        MethodId::Unknown => return Err(CallError::unknown_method(call.method())),
+
+        MethodId::CatalogueCommand => as_leader::<Command>(router, log(Catalogue)?, call),
+        MethodId::QueueRequest => as_leader::<QueueRequest>(router, log(Queue)?, call),
+        MethodId::Receive => queue::serve_receive(router, log(Queue)?, call).boxed(),
+        MethodId::StreamRequest => as_leader::<StreamRequest>(router, log(Stream)?, call),
+        MethodId::ForwardWrites => stream::serve_writes(router, log(Stream)?, call).boxed(),
+        MethodId::Seek => as_leader::<stream::Seek>(router, log(Stream)?, call),
+        MethodId::Fetch => as_leader::<stream::Fetch>(router, log(Stream)?, call),
+        MethodId::Inspect => as_leader::<stream::Inspect>(router, log(Stream)?, call),
+
+        MethodId::Join => as_node(node, call, |node, join: Join| async move {
+            Ok(membership::admit(&node.router, join.member).await?)
+        }),
+        MethodId::FindProbe => as_node(node, call, |node, find: FindProbe| async move {
+            Ok(find.answer(&node.router).await)
+        }),
+        MethodId::CatchUp => as_node(node, call, |node, catch_up: CatchUp| async move {
+            Ok(node.replicas.catch_up(catch_up).await?)
+        }),
+        MethodId::ExchangeKeys => as_node(node, call, |node, keys: ExchangeKeys| async move {
+            Ok(node.keyring.answer(keys).await?)
+        }),
+        MethodId::ReadSegment => {
+            as_node(
+                node,
+                call,
+                |node, read: ReadSegment| async move { read.answer(&node.router).await },
+            )
         }
-        (PoolKind::Queue, queue_api::Receive::NUMBER) => {
-            run::<queue_api::Receive>(router, log, bytes)
+        MethodId::AskScrub => {
+            as_node(node, call, |node, ask: AskScrub| async move { Ok(node.scrubber.answer(ask)) })
         }
-        (PoolKind::Stream, stream_api::Request::NUMBER) => {
-            run::<stream_api::Request>(router, log, bytes)
+        MethodId::CountLed => {
+            as_node(
+                node,
+                call,
+                |node, count: CountLed| async move { Ok(count.answer(&node.router)) },
+            )
         }
-        // Writes keep their order, so each is queued at the driver before the next is read.
-        (PoolKind::Stream, stream::WRITE) => {
-            let write = stream_api::Write::decode(bytes).map_err(|_| not_understood())?;
-            Ok(stream::submit_write(&router, &log, write).await.map(pack).boxed())
-        }
-        (PoolKind::Stream, stream::Seek::NUMBER) => run::<stream::Seek>(router, log, bytes),
-        (PoolKind::Stream, stream::Fetch::NUMBER) => run::<stream::Fetch>(router, log, bytes),
-        (PoolKind::Stream, stream::Inspect::NUMBER) => run::<stream::Inspect>(router, log, bytes),
-        _ => Err(not_understood()),
-    }
+        MethodId::ListQueues => as_node(node, call, |node, list: ListQueues| async move {
+            Ok(list.answer(&node.router).await)
+        }),
+        MethodId::ListStreams => as_node(node, call, |node, list: ListStreams| async move {
+            Ok(list.answer(&node.router).await)
+        }),
+        MethodId::ListConsumers => as_node(node, call, |node, list: ListConsumers| async move {
+            Ok(stream::list_consumers(&node.router, list))
+        }),
+        MethodId::ListLags => as_node(node, call, |node, list: ListLags| async move {
+            Ok(list.answer(&node.router).await)
+        }),
+    })
 }
 
-fn dispatch_method(node: Arc<Node>, number: u8, bytes: Bytes) -> Attempt<Answer> {
-    let router = node.router.clone();
-    match number {
-        CatchUp::NUMBER => {
-            serve(bytes, |m: CatchUp| async move { Ok(node.replicas.catch_up(m).await?) })
-        }
-        Join::NUMBER => {
-            serve(bytes, |m: Join| async move { Ok(membership::admit(&router, m.member).await?) })
-        }
-        CountLed::NUMBER => serve(bytes, |m: CountLed| async move { Ok(m.answer(&router)) }),
-        ListQueues::NUMBER => {
-            serve(bytes, |m: ListQueues| async move { Ok(m.answer(&router).await) })
-        }
-        ListStreams::NUMBER => {
-            serve(bytes, |m: ListStreams| async move { Ok(m.answer(&router).await) })
-        }
-        ListConsumers::NUMBER => {
-            serve(bytes, |m: ListConsumers| async move { Ok(stream::list_consumers(&router, m)) })
-        }
-        ListLags::NUMBER => serve(bytes, |m: ListLags| async move { Ok(m.answer(&router).await) }),
-        ReadSegment::NUMBER => {
-            serve(bytes, |m: ReadSegment| async move { m.answer(&router).await })
-        }
-        AskScrub::NUMBER => serve(bytes, |m: AskScrub| async move { Ok(node.scrubber.answer(m)) }),
-        ExchangeKeys::NUMBER => {
-            serve(bytes, |m: ExchangeKeys| async move { Ok(node.keyring.answer(m).await?) })
-        }
-        FindProbe::NUMBER => {
-            serve(bytes, |m: FindProbe| async move { Ok(m.answer(&router).await) })
-        }
-        _ => Err(not_understood()),
-    }
-}
-
-fn serve<M: Method, F>(bytes: Bytes, handle: impl FnOnce(M) -> F) -> Attempt<Answer>
+/// Serves a call that was forwarded to this node as the leader of `log`.
+fn as_leader<C>(router: Arc<Router>, log: Arc<LogHandle>, call: IncomingCall) -> Serving
 where
-    F: Future<Output = Attempt<M::Output>> + Send + 'static,
+    C: Call<Output: Output<Response = C::Output> + Sync>,
 {
-    let method = M::decode(bytes).map_err(|_| not_understood())?;
-    Ok(handle(method).map(pack).boxed())
-}
-
-fn run<C: Call>(router: Arc<Router>, log: Arc<LogHandle>, bytes: Bytes) -> Attempt<Answer> {
-    let call = C::decode(bytes).map_err(|_| not_understood())?;
-    if !call.is_allowed_when_fenced() {
-        router.refuse_if_fenced()?;
-    }
-    let answer = async move {
-        match call.run(&router, &log).await {
-            Err(_) if log.deleted.is_cancelled() => pack(Err::<(), _>(Error::NotFound.into())),
-            attempt => pack(attempt),
+    let serve = async move {
+        let (request, responder) = call.into_unary::<Forwarded<C>>()?;
+        if !request.is_allowed_when_fenced() {
+            router.refuse_if_fenced().map_err(|fenced| to_call_error(fenced.into()))?;
+        }
+        let explain = |failure| match log.deleted.is_cancelled() {
+            true => to_call_error(Error::NotFound.into()),
+            false => to_call_error(failure),
+        };
+        if request.is_idempotent() {
+            responder
+                .respond_with(|| request.clone().run(&router, &log).map(|r| r.map_err(explain)))
+                .await
+        } else {
+            responder.respond(&request.run(&router, &log).await.map_err(explain)?).await
         }
     };
-    Ok(answer.boxed())
+    serve.boxed()
+}
+
+/// Serves a call that is for this node itself. `answer` runs again if a large response does not fit.
+fn as_node<M, F>(
+    node: Arc<Node>,
+    call: IncomingCall,
+    answer: impl Fn(Arc<Node>, M) -> F + Send + Sync + 'static,
+) -> Serving
+where
+    M: Method<Request = M> + Clone + Send + Sync,
+    F: Future<Output = Attempt<M::Response>> + Send,
+{
+    let serve = async move {
+        let (request, responder) = call.into_unary::<M>()?;
+        let make = || answer(node.clone(), request.clone()).map(|made| made.map_err(to_call_error));
+        responder.respond_with(make).await
+    };
+    serve.boxed()
 }

@@ -2,258 +2,200 @@
 //! protocol it speaks, and proves that it knows the cluster's secret without sending it.
 //!
 //! ```text
-//! dialler: Hello      acceptor: Hello      dialler: proof      acceptor: Verdict, with its proof
+//! dialler: Hello     acceptor: Hello     dialler: proof     acceptor: HandshakeResult, with its proof
 //! ```
 
-use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
+use fairtail_raft::NodeId;
 use fairtail_tier::Claim;
 use hmac::{Hmac, KeyInit, Mac};
 use prost::Message;
 use sha2::Sha256;
 use tokio::io::AsyncWriteExt;
 
-use crate::frame::{self, invalid, kind};
-use crate::socket::{self, Encryption, Socket};
-use fairtail_raft::NodeId;
+use crate::frame::{self, encode_frame, invalid, with_timeout};
+use crate::proto::{ConnectionKind, FrameKind, HandshakeResult, Hello, RefusalReason};
+use crate::transport::{Socket, Transport};
 
-/// A later release speaks the version before its own too, so that nodes can be upgraded one by
-/// one. A node of version 1 would stop at the catalogue's records of encrypted secrets.
-const VERSIONS: RangeInclusive<u32> = 2..=2;
+/// Two nodes use the newest version that both speak. A release must also speak the version of the
+/// release before it, so that nodes can be upgraded one by one. A new method or field needs no new
+/// version. Versions 1 and 2 had no flow control.
+const VERSIONS: RangeInclusive<u32> = 3..=3;
 const MAX_FRAME_BYTES: usize = 2048;
-pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
-const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Default)]
-pub struct Credentials {
+/// How a node of a cluster reaches the others, and is reached.
+#[derive(Clone)]
+pub struct ClusterPort {
     /// Where other nodes dial this one.
     pub address: String,
     /// Empty for none.
     pub secret: Vec<u8>,
-    pub encryption: Option<Arc<dyn Encryption>>,
+    pub transport: Arc<dyn Transport>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
-pub(crate) enum Lane {
-    Control = 0,
-    Bulk = 1,
-    Calls = 2,
-}
-
-#[derive(Clone, Message)]
-pub(crate) struct Hello {
-    #[prost(uint32, tag = "1")]
-    oldest_version: u32,
-    #[prost(uint32, tag = "2")]
-    newest_version: u32,
-    #[prost(bytes = "vec", tag = "3")]
-    nonce: Vec<u8>,
-    /// Its store's claim, which is the cluster's id.
-    #[prost(message, required, tag = "4")]
-    claim: Claim,
-    /// Zero for a node that has not joined yet.
-    #[prost(uint64, tag = "5")]
-    pub node: NodeId,
-    /// The node that the dialler expects; zero for any.
-    #[prost(uint64, tag = "6")]
-    pub to: NodeId,
-    #[prost(string, tag = "7")]
-    pub address: String,
-    #[prost(enumeration = "Lane", tag = "8")]
-    lane: i32,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration, thiserror::Error)]
-pub enum Refusal {
-    #[error("it refused for a reason that this version does not know")]
-    Unknown = 0,
-    #[error("it has another cluster secret; give every node the same --cluster-secret")]
-    Secret = 1,
-    #[error("it belongs to another cluster, or uses another object store")]
-    Foreign = 2,
-    #[error(
-        "it speaks no version of the cluster protocol that this node does; see the changelog for how to upgrade"
-    )]
-    Version = 3,
-    #[error("another node has that address now")]
-    Misdialled = 4,
-    #[error("this node has been removed from the cluster")]
-    Removed = 5,
+impl fmt::Display for RefusalReason {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Unknown => "it refused for a reason that this version does not know",
+            Self::Secret => {
+                "it has another cluster secret; give every node the same --cluster-secret"
+            }
+            Self::Foreign => "it belongs to another cluster, or uses another object store",
+            Self::Version => {
+                "it speaks no version of the cluster protocol that this node does; see the changelog for how to upgrade"
+            }
+            Self::Misdialled => "another node has that address now",
+            Self::Removed => "this node has been removed from the cluster",
+        })
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum HandshakeError {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error(transparent)]
-    Refused(#[from] Refusal),
+    #[error("{0}")]
+    Refused(RefusalReason),
 }
 
 impl HandshakeError {
     /// None if the node is merely out of reach. A certificate that either side distrusts is a
     /// refusal too, though it comes before any reason can be given.
-    pub(crate) fn refusal(&self) -> Option<Refusal> {
+    pub(crate) fn refusal(&self) -> Option<RefusalReason> {
         match self {
-            Self::Refused(refusal) => Some(*refusal),
+            Self::Refused(reason) => Some(*reason),
             Self::Io(error) => {
-                (error.kind() == io::ErrorKind::InvalidData).then_some(Refusal::Unknown)
+                (error.kind() == io::ErrorKind::InvalidData).then_some(RefusalReason::Unknown)
             }
         }
     }
 }
 
-#[derive(Message)]
-struct Verdict {
-    #[prost(enumeration = "Refusal", optional, tag = "1")]
-    refusal: Option<i32>,
-    #[prost(bytes = "vec", tag = "2")]
-    proof: Vec<u8>,
+/// A connection whose handshake has succeeded.
+pub(crate) struct Established {
+    pub socket: Box<dyn Socket>,
+    /// What the other side said of itself.
+    pub peer: Hello,
+    /// The version of the protocol that both sides use.
+    pub version: u32,
 }
 
 impl Hello {
-    pub(crate) fn new(claim: Claim, node: NodeId, credentials: &Credentials) -> Self {
+    pub(crate) fn new(claim: Claim, node: NodeId, port: &ClusterPort) -> Self {
         let mut nonce = vec![0; 16];
         getrandom::fill(&mut nonce).expect("the system has a source of randomness");
-        let (oldest_version, newest_version) = VERSIONS.into_inner();
-        let address = credentials.address.clone();
-        Self { oldest_version, newest_version, nonce, claim, node, address, ..Self::default() }
+        Self {
+            oldest_version: *VERSIONS.start(),
+            newest_version: *VERSIONS.end(),
+            nonce: nonce.into(),
+            claim,
+            node,
+            address: port.address.clone(),
+            ..Self::default()
+        }
     }
 
-    pub(crate) fn dialling(self, to: NodeId, lane: Lane) -> Self {
-        Self { to, lane: lane.into(), ..self }
+    pub(crate) fn dialling(self, to: NodeId, kind: ConnectionKind) -> Self {
+        Self { to, kind: kind.into(), ..self }
     }
 
-    fn judge(&self, dialler: &Self) -> Option<Refusal> {
-        if dialler.oldest_version > self.newest_version
-            || dialler.newest_version < self.oldest_version
-        {
-            Some(Refusal::Version)
+    fn common_version(&self, other: &Self) -> Result<u32, RefusalReason> {
+        let newest = self.newest_version.min(other.newest_version);
+        let oldest = self.oldest_version.max(other.oldest_version);
+        if oldest <= newest { Ok(newest) } else { Err(RefusalReason::Version) }
+    }
+
+    /// The acceptor's check of a dialler that knows the secret. Returns the version to use.
+    fn admit(&self, dialler: &Self) -> Result<u32, RefusalReason> {
+        let version = self.common_version(dialler)?;
+        if ConnectionKind::try_from(dialler.kind).is_err() {
+            Err(RefusalReason::Version)
         } else if dialler.claim != self.claim {
-            Some(Refusal::Foreign)
+            Err(RefusalReason::Foreign)
         } else if ![0, self.node].contains(&dialler.to) || dialler.node == self.node {
-            Some(Refusal::Misdialled)
+            Err(RefusalReason::Misdialled)
         } else {
-            None
+            Ok(version)
         }
     }
 }
 
-/// Covers both nonces and which side proves, so it is of no use on another connection.
+/// A proof covers both nonces and the side that gives it, so it cannot be replayed or reflected.
 fn proof(secret: &[u8], side: &[u8], dialler: &[u8], acceptor: &[u8]) -> Hmac<Sha256> {
     let keyed = Hmac::<Sha256>::new_from_slice(secret).expect("HMAC takes a key of any length");
     let length = (dialler.len() as u64).to_be_bytes();
     [side, &length, dialler, acceptor].iter().fold(keyed, Mac::chain_update)
 }
 
-async fn send(socket: &mut Socket, kind: u8, body: &[u8]) -> io::Result<()> {
-    let mut buffer = Vec::new();
-    frame::put(&mut buffer, kind, 0, |buffer| buffer.put_slice(body));
-    socket.write_all(&buffer).await?;
+async fn send(socket: &mut Box<dyn Socket>, body: &[u8]) -> io::Result<()> {
+    socket.write_all(&encode_frame(FrameKind::Handshake as u8, 0, body)).await?;
     socket.flush().await
 }
 
-async fn receive(socket: &mut Socket) -> io::Result<Bytes> {
+async fn receive(socket: &mut Box<dyn Socket>) -> io::Result<Bytes> {
     Ok(frame::read(socket, MAX_FRAME_BYTES).await?.body)
 }
 
-pub(crate) async fn in_time<T, E: From<io::Error>>(
-    time_limit: Duration,
-    work: impl Future<Output = Result<T, E>>,
-) -> Result<T, E> {
-    let outcome = tokio::time::timeout(time_limit, work).await;
-    outcome.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()))
-}
-
-/// Returns the acceptor's hello too.
 pub(crate) async fn dial(
     address: &str,
     hello: Hello,
-    credentials: &Credentials,
-) -> Result<(Socket, Hello), HandshakeError> {
-    let secret = &credentials.secret;
-    let dial = async {
-        let mut socket = socket::connect(address, credentials).await?;
+    port: &ClusterPort,
+) -> Result<Established, HandshakeError> {
+    let handshake = async {
+        let mut socket = port.transport.connect(address).await?;
         let ours = hello.encode_to_vec();
-        send(&mut socket, kind::HANDSHAKE, &ours).await?;
+        send(&mut socket, &ours).await?;
         let theirs = receive(&mut socket).await?;
-        let proven = proof(secret, b"dialler", &ours, &theirs).finalize().into_bytes();
-        send(&mut socket, kind::HANDSHAKE, &proven).await?;
-        let verdict = Verdict::decode(receive(&mut socket).await?).map_err(invalid)?;
-        if proof(secret, b"acceptor", &ours, &theirs).verify_slice(&verdict.proof).is_err() {
-            return Err(Refusal::Secret.into());
+        let our_proof = proof(&port.secret, b"dialler", &ours, &theirs).finalize().into_bytes();
+        send(&mut socket, &our_proof).await?;
+        let result = HandshakeResult::decode(receive(&mut socket).await?).map_err(invalid)?;
+        if proof(&port.secret, b"acceptor", &ours, &theirs).verify_slice(&result.proof).is_err() {
+            return Err(HandshakeError::Refused(RefusalReason::Secret));
         }
-        match verdict.refusal {
-            Some(_) => Err(verdict.refusal().into()),
-            None => Ok((socket, Hello::decode(theirs).map_err(invalid)?)),
+        if result.refusal.is_some() {
+            return Err(HandshakeError::Refused(result.refusal()));
         }
+        let peer = Hello::decode(theirs).map_err(invalid)?;
+        let version = hello.common_version(&peer).map_err(HandshakeError::Refused)?;
+        Ok(Established { socket, peer, version })
     };
-    in_time(HANDSHAKE_TIMEOUT, dial).await
+    with_timeout(HANDSHAKE_TIMEOUT, handshake).await
 }
 
-/// Returns the dialler's hello.
 pub(crate) async fn accept(
-    socket: &mut Socket,
+    socket: Box<dyn Socket>,
     hello: Hello,
-    secret: &[u8],
+    port: &ClusterPort,
     has_removed: impl FnOnce(NodeId) -> bool,
-) -> Result<Hello, HandshakeError> {
-    let (ours, theirs) = (hello.encode_to_vec(), receive(socket).await?);
-    let dialler = Hello::decode(&theirs[..]).map_err(invalid)?;
-    send(socket, kind::HANDSHAKE, &ours).await?;
-    let (refusal, proof) =
-        match proof(secret, b"dialler", &theirs, &ours).verify_slice(&receive(socket).await?) {
-            Err(_) => (Some(Refusal::Secret), Vec::new()),
-            Ok(()) => (
-                hello.judge(&dialler).or(has_removed(dialler.node).then_some(Refusal::Removed)),
-                proof(secret, b"acceptor", &theirs, &ours).finalize().into_bytes().to_vec(),
-            ),
-        };
-    let verdict = Verdict { refusal: refusal.map(i32::from), proof };
-    send(socket, kind::HANDSHAKE, &verdict.encode_to_vec()).await?;
-    refusal.map_or(Ok(dialler), |refusal| Err(refusal.into()))
-}
+) -> Result<Established, HandshakeError> {
+    let handshake = async {
+        let mut socket = port.transport.accept(socket).await?;
+        let theirs = receive(&mut socket).await?;
+        let peer = Hello::decode(&theirs[..]).map_err(invalid)?;
+        let ours = hello.encode_to_vec();
+        send(&mut socket, &ours).await?;
+        let their_proof = receive(&mut socket).await?;
 
-/// Makes one call to whichever member has `address`, for a node that has no id yet.
-pub async fn ask_as_stranger(
-    address: &str,
-    claim: Claim,
-    credentials: &Credentials,
-    call: &[u8],
-) -> Result<Bytes, HandshakeError> {
-    let hello = Hello::new(claim, 0, credentials).dialling(0, Lane::Calls);
-    let (mut socket, _) = dial(address, hello, credentials).await?;
-    send(&mut socket, kind::CALL, call).await?;
-    Ok(in_time(JOIN_TIMEOUT, frame::read(&mut socket, frame::MAX_BODY_BYTES)).await?.body)
-}
-
-/// Whether a node runs at `address` that is, or may be, a member of the cluster with this claim.
-pub async fn is_member_at(address: &str, claim: Claim, credentials: &Credentials) -> bool {
-    let hello = Hello::new(claim, 0, credentials).dialling(0, Lane::Calls);
-    match dial(address, hello, credentials).await {
-        Ok(_) => true,
-        Err(error) => error.refusal().is_some_and(|refusal| refusal != Refusal::Foreign),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn nodes_agree_if_their_versions_overlap() {
-        let credentials = Credentials::default();
-        let speaking = |node, oldest_version, newest_version| Hello {
-            oldest_version,
-            newest_version,
-            ..Hello::new(Claim::default(), node, &credentials)
-        };
-        assert_eq!(speaking(1, 1, 1).judge(&speaking(2, 1, 2)), None);
-        assert_eq!(speaking(1, 1, 2).judge(&speaking(2, 1, 1)), None);
-        assert_eq!(speaking(1, 1, 1).judge(&speaking(2, 2, 3)), Some(Refusal::Version));
-        assert_eq!(speaking(1, 2, 3).judge(&speaking(2, 1, 1)), Some(Refusal::Version));
-    }
+        let mut result = HandshakeResult::default();
+        let mut admitted = Err(RefusalReason::Secret);
+        if proof(&port.secret, b"dialler", &theirs, &ours).verify_slice(&their_proof).is_ok() {
+            let our_proof = proof(&port.secret, b"acceptor", &theirs, &ours).finalize();
+            result.proof = Bytes::copy_from_slice(&our_proof.into_bytes());
+            admitted = hello.admit(&peer);
+        }
+        if admitted.is_ok() && has_removed(peer.node) {
+            admitted = Err(RefusalReason::Removed);
+        }
+        result.refusal = admitted.err().map(i32::from);
+        send(&mut socket, &result.encode_to_vec()).await?;
+        let version = admitted.map_err(HandshakeError::Refused)?;
+        Ok(Established { socket, peer, version })
+    };
+    with_timeout(HANDSHAKE_TIMEOUT, handshake).await
 }

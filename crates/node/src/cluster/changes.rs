@@ -8,6 +8,7 @@ use fairtail_metadata::{Change, Command, LogKind, Outcome};
 use prost::Message;
 use tokio::time::{sleep, timeout};
 
+use crate::proto::MethodId;
 use crate::random::random_u64;
 use crate::registry::LogHandle;
 use crate::router::{Attempt, Call, Router};
@@ -21,7 +22,7 @@ fn changes_logs(change: &Change) -> bool {
 }
 
 impl Call for Command {
-    const NUMBER: u8 = 1;
+    const METHOD: MethodId = MethodId::CatalogueCommand;
     type Output = Outcome;
 
     /// A configuration file's users still apply, so that an admin can get in to read what is left.

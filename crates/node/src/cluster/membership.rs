@@ -7,24 +7,21 @@ use std::time::Duration;
 
 use fairtail_machine::{Error, NodeId};
 use fairtail_metadata::{Change, Member};
+use fairtail_rpc::Method;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::router::{Method, Router};
+pub(crate) use crate::proto::Join;
+use crate::proto::MethodId;
+use crate::router::Router;
 use crate::start_error::StartError;
 
 const RETRY_AFTER: Duration = Duration::from_millis(10);
 
-/// Asks a member to add the sender to the cluster, and is answered with the new node's id.
-#[derive(Clone, prost::Message)]
-pub(crate) struct Join {
-    #[prost(message, required, tag = "1")]
-    pub member: Member,
-}
-
 impl Method for Join {
-    const NUMBER: u8 = 3;
-    type Output = NodeId;
+    const ID: u32 = MethodId::Join as u32;
+    type Request = Self;
+    type Response = NodeId;
 }
 
 pub(crate) async fn admit(router: &Arc<Router>, member: Member) -> Result<NodeId, Error> {
@@ -44,9 +41,9 @@ pub(crate) async fn admit(router: &Arc<Router>, member: Member) -> Result<NodeId
 pub(crate) fn follow_members(router: &Router) {
     let Router { catalogue, network, local, .. } = router;
     for member in catalogue.members() {
-        network.list(member.id, &member.address);
+        network.add_member(member.id, &member.address);
     }
-    network.drop_links(|node| catalogue.has_removed(node));
+    network.remove_members(|node| catalogue.has_removed(node));
     local.catalogue.intend(fairtail_metadata::LOG, catalogue.intent());
 }
 

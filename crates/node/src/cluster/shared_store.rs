@@ -7,17 +7,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fairtail_clock::Backoff;
 use fairtail_machine::NodeId;
 use fairtail_raft::{Peers, Presence};
+use fairtail_rpc::Method;
 use fairtail_tier::{Error as StoreError, Store};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use prost::Message;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::proto::MethodId;
+pub(crate) use crate::proto::{FindProbe, ProbeResult};
 use crate::random::random_u64;
-use crate::router::{Method, Router};
+use crate::router::Router;
 use crate::start_error::StartError;
 
 /// How long a start waits for the proof. Without it the node serves, and keeps trying.
@@ -25,29 +28,12 @@ const START_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long all members have to answer, before the answers of some are enough.
 const GRACE: Duration = Duration::from_secs(1);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const MAX_RETRY: Duration = Duration::from_secs(2);
-
-/// Asks a member to look for a probe in its store.
-#[derive(Clone, Copy, Message)]
-pub(crate) struct FindProbe {
-    #[prost(fixed64, tag = "1")]
-    pub nonce: u64,
-}
-
-#[derive(Clone, Copy, Message)]
-pub(crate) struct ProbeResult {
-    /// None if the member's own store is down, or not mounted.
-    #[prost(bool, optional, tag = "1")]
-    pub is_found: Option<bool>,
-    /// The member has proven that its store is the cluster's.
-    #[prost(bool, tag = "2")]
-    pub is_proven: bool,
-}
+const PROBE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
 
 impl Method for FindProbe {
-    const NUMBER: u8 = 20;
-    type Output = ProbeResult;
+    const ID: u32 = MethodId::FindProbe as u32;
+    type Request = Self;
+    type Response = ProbeResult;
 }
 
 impl FindProbe {
@@ -144,15 +130,14 @@ impl StoreProof {
 
     async fn await_conclusion(self: &Arc<Self>, store: &Store) -> Conclusion {
         let nonce = random_u64();
-        let mut pause = FIRST_RETRY;
+        let mut backoff = PROBE_BACKOFF;
         loop {
             match self.ask_members(store, nonce).await {
                 Ok(answered) if self.is_decided(&answered) => return self.conclusion(&answered),
                 Ok(_) => {}
                 Err(_) => store.stop_awaiting_proof(),
             }
-            sleep(pause).await;
-            pause = (2 * pause).min(MAX_RETRY);
+            sleep(backoff.next_delay()).await;
         }
     }
 

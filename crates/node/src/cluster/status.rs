@@ -6,9 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fairtail_machine::NodeId;
 use fairtail_metadata::Member;
+use fairtail_rpc::Method;
 
 use super::redundancy::degraded_logs;
-use crate::router::{Method, Router};
+pub(crate) use crate::proto::CountLed;
+use crate::proto::MethodId;
+use crate::router::Router;
 
 pub struct Status {
     pub this_node: NodeId,
@@ -32,13 +35,10 @@ pub struct NodeStatus {
     pub leaders: u64,
 }
 
-/// Asks a node how many queues and streams it leads.
-#[derive(Clone, prost::Message)]
-pub(crate) struct CountLed {}
-
 impl Method for CountLed {
-    const NUMBER: u8 = 4;
-    type Output = u64;
+    const ID: u32 = MethodId::CountLed as u32;
+    type Request = Self;
+    type Response = u64;
 }
 
 impl CountLed {

@@ -7,6 +7,7 @@ use fairtail_queue::api::{Operation, Outcome, Request, Response};
 use prost::Message;
 
 use super::read;
+use crate::proto::MethodId;
 use crate::registry::LogHandle;
 use crate::router::{Attempt, Call, Router, not_understood, unexpected_outcome};
 
@@ -21,7 +22,7 @@ pub async fn execute(
 }
 
 impl Call for Request {
-    const NUMBER: u8 = 1;
+    const METHOD: MethodId = MethodId::QueueRequest;
     type Output = Response;
 
     fn is_idempotent(&self) -> bool {

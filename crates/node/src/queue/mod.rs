@@ -7,5 +7,6 @@ mod receive;
 mod tasks;
 
 pub use call::execute;
+pub(crate) use receive::serve_receive;
 pub use receive::{Granted, Received, receive};
 pub(crate) use tasks::start_task;

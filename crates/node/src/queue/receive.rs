@@ -4,20 +4,22 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use fairtail_log::Millis;
 use fairtail_machine::{Error, Failure};
 use fairtail_queue::Lease;
 use fairtail_queue::api::{Deliveries, Delivery, Leased, Operation, Outcome, Receive, Release};
 use fairtail_queue::machine::QueueMachine;
+use fairtail_rpc::{CallError, IncomingCall};
 use fairtail_tier::{LogView, Tier};
-use prost::Message;
 
 use super::call::execute;
 use super::read;
 use crate::pool::Ticket;
+use crate::proto::MethodId;
 use crate::registry::LogHandle;
-use crate::router::{Attempt, Call, Output, Router, unexpected_outcome};
+use crate::router::{
+    Attempt, Call, Forwarded, Output, Router, read_failure, to_call_error, unexpected_outcome,
+};
 
 pub struct Received {
     pub deliveries: Vec<Delivery>,
@@ -44,12 +46,12 @@ impl Granted {
     }
 
     /// Call this once the messages have been sent to the consumer.
-    pub fn keep(self) {
-        self.into_leases();
+    pub fn keep(mut self) {
+        self.0 = None;
     }
 
-    fn into_leases(mut self) -> Vec<Lease> {
-        self.0.take().map(|revocable| revocable.leases).unwrap_or_default()
+    fn leases(&self) -> &[Lease] {
+        self.0.as_ref().map_or(&[], |revocable| &revocable.leases)
     }
 }
 
@@ -79,15 +81,49 @@ pub async fn receive(
 
 /// The node that has the consumer takes over the duty of releasing the leases.
 impl Output for Received {
-    fn pack(self, bytes: &mut Vec<u8>) {
-        Deliveries { deliveries: self.deliveries, revocable: self.granted.into_leases() }
-            .pack(bytes);
-    }
+    type Response = Deliveries;
 
-    fn unpack(bytes: Bytes, router: &Arc<Router>, log: &Arc<LogHandle>) -> Option<Self> {
-        let Deliveries { deliveries, revocable } = Deliveries::decode(bytes).ok()?;
-        Some(Self { deliveries, granted: Granted::new(router, log, revocable) })
+    fn adopt(response: Deliveries, router: &Arc<Router>, log: &Arc<LogHandle>) -> Self {
+        let granted = Granted::new(router, log, response.revocable);
+        Self { deliveries: response.deliveries, granted }
     }
+}
+
+/// Serves a receive that another node has forwarded.
+///
+/// If the connection has no room for the messages, only their leases wait, and the messages are
+/// read again when it has. The leases are released unless the response is sent.
+pub(crate) async fn serve_receive(
+    router: Arc<Router>,
+    log: Arc<LogHandle>,
+    call: IncomingCall,
+) -> Result<(), CallError> {
+    let (receive, responder) = call.into_unary::<Forwarded<Receive>>()?;
+    let (Received { deliveries, granted }, leases) =
+        lease_and_read(receive, &router, &log).await.map_err(to_call_error)?;
+    let mut first_read = Some(deliveries);
+    let make = || {
+        let first_read = first_read.take();
+        async {
+            let deliveries = match first_read {
+                Some(deliveries) => deliveries,
+                None => {
+                    Box::pin(read_again(&router, &log, &leases)).await.map_err(to_call_error)?
+                }
+            };
+            Ok(Deliveries { deliveries, revocable: granted.leases().to_vec() })
+        }
+    };
+    responder.respond_with(make).await?;
+    granted.keep();
+    Ok(())
+}
+
+async fn read_again(router: &Router, log: &LogHandle, leases: &[Lease]) -> Attempt<Vec<Delivery>> {
+    let view = log.replica().ok_or(Failure::NOT_LEADER)?.view;
+    let reads = leases.iter().map(|lease| deliver(router.tier(), &view, lease));
+    let reads = futures_util::future::try_join_all(reads).await.map_err(read_failure)?;
+    Ok(reads.into_iter().flatten().collect())
 }
 
 /// A receive that waits at this node's replica. Dropping it cancels the receive.
@@ -123,7 +159,7 @@ impl Drop for WaitingReceive<'_> {
 }
 
 impl Call for Receive {
-    const NUMBER: u8 = 2;
+    const METHOD: MethodId = MethodId::Receive;
     type Output = Received;
 
     fn after(&self, waited: Millis) -> Self {
@@ -131,35 +167,44 @@ impl Call for Receive {
     }
 
     async fn run(self, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<Received> {
-        let is_ordered = self.poll.request != 0;
-        let queues = &router.local.queues;
-        let permit = queues.admit(log.id, 0).await;
-        let ticket = queues.submit(log.id, Operation::Receive(self), Some(permit));
-        let Leased { leases, is_repeat } =
-            WaitingReceive { router, log, ticket: Some(ticket) }.leased().await?;
-        // The consumer may have had a repeat's messages the first time, so those are not released.
-        let grant =
-            |leases| if is_repeat { Granted::default() } else { Granted::new(router, log, leases) };
+        Ok(lease_and_read(self, router, log).await?.0)
+    }
+}
 
-        let while_reading = grant(leases.clone());
-        let view = log.replica().ok_or(Failure::NOT_LEADER)?.view;
-        let reads = leases.iter().map(|lease| deliver(router.tier(), &view, lease));
-        let reads = futures_util::future::join_all(reads).await;
-        if reads.iter().all(Result::is_ok) {
-            let deliveries = reads.into_iter().flatten().flatten().collect();
-            return Ok(Received { deliveries, granted: while_reading });
-        }
-        if view.is_closed() {
-            return Err(Failure::NOT_LEADER);
-        }
-        while_reading.keep();
-        let partial = PartialRead::sort_out(log, leases, reads, is_ordered);
-        drop(grant(partial.to_release));
-        let granted = grant(partial.delivered);
-        match partial.error.filter(|_| partial.deliveries.is_empty()) {
-            Some(error) => Err(Error::unavailable(error).into()),
-            None => Ok(Received { deliveries: partial.deliveries, granted }),
-        }
+/// Also returns the leases of the deliveries, whether or not they can be released.
+async fn lease_and_read(
+    receive: Receive,
+    router: &Arc<Router>,
+    log: &Arc<LogHandle>,
+) -> Attempt<(Received, Vec<Lease>)> {
+    let is_ordered = receive.poll.request != 0;
+    let queues = &router.local.queues;
+    let permit = queues.admit(log.id, 0).await;
+    let ticket = queues.submit(log.id, Operation::Receive(receive), Some(permit));
+    let Leased { leases, is_repeat } =
+        WaitingReceive { router, log, ticket: Some(ticket) }.leased().await?;
+    // The consumer may have had a repeat's messages the first time, so those are not released.
+    let grant =
+        |leases| if is_repeat { Granted::default() } else { Granted::new(router, log, leases) };
+
+    let while_reading = grant(leases.clone());
+    let view = log.replica().ok_or(Failure::NOT_LEADER)?.view;
+    let reads = leases.iter().map(|lease| deliver(router.tier(), &view, lease));
+    let reads = futures_util::future::join_all(reads).await;
+    if reads.iter().all(Result::is_ok) {
+        let deliveries = reads.into_iter().flatten().flatten().collect();
+        return Ok((Received { deliveries, granted: while_reading }, leases));
+    }
+    if view.is_closed() {
+        return Err(Failure::NOT_LEADER);
+    }
+    while_reading.keep();
+    let partial = PartialRead::sort_out(log, leases, reads, is_ordered);
+    drop(grant(partial.to_release));
+    let granted = grant(partial.delivered.clone());
+    match partial.error.filter(|_| partial.deliveries.is_empty()) {
+        Some(error) => Err(Error::unavailable(error).into()),
+        None => Ok((Received { deliveries: partial.deliveries, granted }, partial.delivered)),
     }
 }
 

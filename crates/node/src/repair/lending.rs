@@ -6,35 +6,25 @@ use std::time::Duration;
 use bytes::Bytes;
 use fairtail_log::LogId;
 use fairtail_machine::{Failure, NodeId};
+use fairtail_rpc::Method;
 use fairtail_tier::Neighbours;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use prost::Message;
 use tokio::time::{sleep, timeout};
 
-use crate::router::{Attempt, Method, Router, read_failure};
+use crate::proto::MethodId;
+pub(crate) use crate::proto::ReadSegment;
+use crate::router::{Attempt, Router, read_failure};
 
 const PIECE_BYTES: u64 = 1 << 20;
 /// For each piece. The lender may be a little behind.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Asks any replica for a piece of a segment. The last piece is a short one.
-#[derive(Clone, Copy, Message)]
-pub(crate) struct ReadSegment {
-    #[prost(uint64, tag = "1")]
-    log: u64,
-    #[prost(uint64, tag = "2")]
-    segment: u64,
-    #[prost(uint64, tag = "3")]
-    through: u64,
-    #[prost(uint64, tag = "4")]
-    position: u64,
-}
-
 impl Method for ReadSegment {
-    const NUMBER: u8 = 9;
-    type Output = Bytes;
+    const ID: u32 = MethodId::ReadSegment as u32;
+    type Request = Self;
+    type Response = Bytes;
 }
 
 impl ReadSegment {

@@ -3,38 +3,22 @@
 use std::sync::Arc;
 
 use fairtail_machine::NodeId;
+use fairtail_rpc::Method;
 use parking_lot::Mutex;
-use prost::Message;
 
 use crate::cluster::shared_store::StoreProof;
+pub(crate) use crate::proto::AskScrub;
+use crate::proto::MethodId;
+pub use crate::proto::Scrub;
 use crate::replicas::ReplicaManager;
-use crate::router::{Method, Router};
+use crate::router::Router;
 
 const MAX_PROBLEMS: usize = 100;
 
-/// A node's latest search for damage, since it started.
-#[derive(Clone, Message)]
-pub struct Scrub {
-    #[prost(bool, tag = "1")]
-    pub is_running: bool,
-    /// The replicas that it has been through.
-    #[prost(uint64, tag = "2")]
-    pub checked: u64,
-    /// The first problems that it could not repair. The node's log has all.
-    #[prost(string, repeated, tag = "3")]
-    pub problems: Vec<String>,
-}
-
-#[derive(Clone, Copy, Message)]
-pub(crate) struct AskScrub {
-    /// Start a scrub, unless one is running.
-    #[prost(bool, tag = "1")]
-    starts: bool,
-}
-
 impl Method for AskScrub {
-    const NUMBER: u8 = 10;
-    type Output = Scrub;
+    const ID: u32 = MethodId::AskScrub as u32;
+    type Request = Self;
+    type Response = Scrub;
 }
 
 pub struct Scrubber {

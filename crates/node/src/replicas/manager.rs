@@ -10,6 +10,7 @@ use fairtail_machine::{Error, NodeId, ReplicaError};
 use fairtail_metadata::{CatalogueMachine, Change, Listing, Mark, Placed};
 use fairtail_queue::machine::QueueMachine;
 use fairtail_raft::ReplicaId;
+use fairtail_rpc::Method;
 use fairtail_stream::StreamMachine;
 use fairtail_tier::blocking;
 use foldhash::HashMap;
@@ -21,25 +22,18 @@ use tokio_util::sync::CancellationToken;
 use crate::cluster::membership::follow_members;
 use crate::pool::PoolKind;
 use crate::pool::Replica;
+pub(crate) use crate::proto::CatchUp;
+use crate::proto::MethodId;
 use crate::registry::LogHandle;
-use crate::router::{Method, Router};
+use crate::router::Router;
 
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_REMOVAL_AFTER: Duration = Duration::from_secs(5);
 
-/// Has a node apply the catalogue up to an index, and reconcile a log. The answer says whether the
-/// node is still removing that log, and so may still be uploading for it.
-#[derive(Clone, Copy, prost::Message)]
-pub(crate) struct CatchUp {
-    #[prost(uint64, tag = "1")]
-    pub index: u64,
-    #[prost(uint64, tag = "2")]
-    pub log: u64,
-}
-
 impl Method for CatchUp {
-    const NUMBER: u8 = 2;
-    type Output = bool;
+    const ID: u32 = MethodId::CatchUp as u32;
+    type Request = Self;
+    type Response = bool;
 }
 
 /// What the state machines need to know of this node.

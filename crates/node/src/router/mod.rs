@@ -3,39 +3,40 @@
 //! A call is retried only if it surely had no effect, or is idempotent. After a few seconds with
 //! no leader the router gives up, with an error that clients retry.
 
-mod budget;
-pub(crate) mod codec;
+mod call_error;
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::Bytes;
+use fairtail_clock::Backoff;
 use fairtail_log::Millis;
 use fairtail_machine::{Error, Failure, NodeId, ReplicaError};
 use fairtail_raft::{Peers, Presence, node_of};
-use fairtail_rpc::{Line, Network};
+use fairtail_rpc::{CallErrorKind, Method, Network};
 use fairtail_tier::Tier;
 use futures_util::future::join_all;
 use prost::Message;
-use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-pub(crate) use budget::ForwardingBudgets;
+pub(crate) use call_error::{from_call_error, to_call_error};
 
+use crate::budget::ByteBudget;
 use crate::catalogue::Catalogue;
 use crate::fence::Fence;
 use crate::local::LocalLogs;
 use crate::pool::PoolKind;
+use crate::proto::MethodId;
 use crate::registry::{LogHandle, Registry};
-use codec::{decode_answer, encode_call};
 
 /// Long enough to take a silent leader for dead and elect another.
 const ROUTE_TIMEOUT: Duration = Duration::from_secs(3);
 const NO_QUORUM_TIMEOUT: Duration = Duration::from_secs(1);
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const MAX_PAUSE: Duration = Duration::from_millis(50);
+const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(50));
+/// A forwarded request of this size, such as a receive or a delete, never waits behind large ones.
+const SMALL_REQUEST_BYTES: usize = 1024;
 /// A little longer than it takes to find out that a silent node is gone.
 const GATHER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -43,8 +44,7 @@ pub(crate) type Attempt<T> = Result<T, Failure>;
 
 /// A request that the leader of a log carries out, for its own node or another.
 pub(crate) trait Call: Message + Default + Clone + 'static {
-    /// Once released, a number keeps its meaning.
-    const NUMBER: u8;
+    const METHOD: MethodId;
     type Output: Output;
 
     /// Runs on a node that is taken to lead the log.
@@ -64,12 +64,6 @@ pub(crate) trait Call: Message + Default + Clone + 'static {
         true
     }
 
-    /// False for a call that waits for as long as a subscription lasts. The limit on subscriptions
-    /// bounds those.
-    fn counts_against_budget(&self) -> bool {
-        true
-    }
-
     /// The call to make when earlier attempts have taken this long.
     fn after(&self, _waited: Millis) -> Self {
         self.clone()
@@ -78,27 +72,28 @@ pub(crate) trait Call: Message + Default + Clone + 'static {
 
 /// What a [`Call`] returns.
 pub(crate) trait Output: Send + Sized + 'static {
-    fn pack(self, bytes: &mut Vec<u8>);
+    /// The message in which it comes from another node.
+    type Response: Message + Default + 'static;
+
     /// This is called even if the caller has gone.
-    fn unpack(bytes: Bytes, router: &Arc<Router>, log: &Arc<LogHandle>) -> Option<Self>;
+    fn adopt(response: Self::Response, router: &Arc<Router>, log: &Arc<LogHandle>) -> Self;
 }
 
 impl<T: Message + Default + 'static> Output for T {
-    fn pack(self, bytes: &mut Vec<u8>) {
-        bytes.reserve(self.encoded_len());
-        self.encode(bytes).expect("a vector grows");
-    }
+    type Response = Self;
 
-    fn unpack(bytes: Bytes, _: &Arc<Router>, _: &Arc<LogHandle>) -> Option<Self> {
-        Self::decode(bytes).ok()
+    fn adopt(response: Self, _: &Arc<Router>, _: &Arc<LogHandle>) -> Self {
+        response
     }
 }
 
-/// A request to one node, whatever logs it leads. `service.rs` says who answers each.
-pub(crate) trait Method: Message + Default + Clone + 'static {
-    /// Once released, a number keeps its meaning.
-    const NUMBER: u8;
-    type Output: Message + Default + 'static;
+/// The RPC that takes a [`Call`] to another node.
+pub(crate) struct Forwarded<C>(PhantomData<C>);
+
+impl<C: Call> Method for Forwarded<C> {
+    const ID: u32 = C::METHOD as u32;
+    type Request = C;
+    type Response = <C::Output as Output>::Response;
 }
 
 /// What every node answered to one question. Both lists are in the order of the nodes.
@@ -113,7 +108,9 @@ pub struct Router {
     pub(crate) registry: Arc<Registry>,
     pub(crate) catalogue: Catalogue,
     pub(crate) fence: Arc<Fence>,
-    pub(crate) budgets: ForwardingBudgets,
+    /// For the writes of all streams that are on their way to a leader. It is apart from the
+    /// drivers' budgets, or two nodes could each fill theirs with writes that wait for the other's.
+    pub(crate) stream_writes: ByteBudget,
     /// The node reaches most of the catalogue's voters, and has caught up with them.
     pub(crate) has_quorum: AtomicBool,
     /// For tasks that are started from a driver's thread.
@@ -124,6 +121,7 @@ pub struct Router {
 struct Retries {
     since: Instant,
     failures: u32,
+    backoff: Backoff,
     cause: Option<ReplicaError>,
 }
 
@@ -229,8 +227,12 @@ impl Router {
                 Failure::Final(error) => return Err(error),
                 Failure::Replica(error) => error,
             };
-            let retries =
-                retries.get_or_insert(Retries { since: Instant::now(), failures: 0, cause: None });
+            let retries = retries.get_or_insert(Retries {
+                since: Instant::now(),
+                failures: 0,
+                backoff: RETRY_BACKOFF,
+                cause: None,
+            });
             // A long poll that has waited at a leader gets the whole timeout to find the next.
             if attempt_began.elapsed() > ROUTE_TIMEOUT {
                 retries.since = Instant::now();
@@ -302,7 +304,7 @@ impl Router {
         }
         retries.failures += 1;
         if retries.failures > 2 {
-            tokio::time::sleep((FIRST_PAUSE * (retries.failures - 2)).min(MAX_PAUSE)).await;
+            sleep(retries.backoff.next_delay()).await;
         }
         // With no leader named, the replicas are asked in turn. The one asked holds an election.
         let candidates = self.candidates(log);
@@ -319,36 +321,52 @@ impl Router {
         if node == self.node_id() {
             return call.run(self, log).await;
         }
-        let _permit = match call.counts_against_budget() {
-            true => Some(self.budgets.of_calls(log.kind).acquire(call.encoded_len()).await),
-            false => None,
+        let bytes = call.encoded_len();
+        let _permit = match bytes {
+            0..=SMALL_REQUEST_BYTES => None,
+            _ => Some(log.forwarding.acquire(bytes).await),
         };
-        let line = self.network.line(node).ok_or(Failure::NOT_LEADER)?;
-        self.send(&line, log, C::NUMBER, &call).await
+        let mut backoff = RETRY_BACKOFF;
+        let mut refused_since = None;
+        loop {
+            let channel = self.network.channel(node).ok_or(Failure::NOT_LEADER)?;
+            let adopt = {
+                let (router, log) = (self.clone(), log.clone());
+                move |response| C::Output::adopt(response, &router, &log)
+            };
+            match channel.call_and_adopt::<Forwarded<C>, _>(log.id, &call, adopt).await {
+                Err(error)
+                    if error.kind() == CallErrorKind::Overloaded
+                        && refused_since.get_or_insert_with(Instant::now).elapsed()
+                            < ROUTE_TIMEOUT =>
+                {
+                    sleep(backoff.next_delay()).await;
+                }
+                outcome => return outcome.map_err(from_call_error),
+            }
+        }
     }
 
     /// Asks another node, once.
-    pub(crate) async fn ask_peer<M: Method>(
-        self: &Arc<Self>,
+    pub(crate) async fn ask_peer<M: Method<Request = M>>(
+        &self,
         node: NodeId,
-        method: M,
-    ) -> Attempt<M::Output> {
-        let _permit =
-            self.budgets.of_calls(PoolKind::Catalogue).acquire(method.encoded_len()).await;
-        let line = self.network.line(node).ok_or(Failure::NOT_LEADER)?;
-        self.send(&line, &self.registry.catalogue, M::NUMBER, &method).await
+        request: M,
+    ) -> Attempt<M::Response> {
+        let channel = self.network.channel(node).ok_or(Failure::NOT_LEADER)?;
+        channel.call::<M>(fairtail_metadata::LOG, &request).await.map_err(from_call_error)
     }
 
     /// Asks every other member at once, while `here` works out this node's answer. A node that does
     /// not answer is named, and fails nothing.
-    pub(crate) async fn gather<M: Method>(
-        self: &Arc<Self>,
-        method: &M,
-        here: impl Future<Output = M::Output>,
-    ) -> Gathered<M::Output> {
+    pub(crate) async fn gather<M: Method<Request = M> + Clone>(
+        &self,
+        request: &M,
+        here: impl Future<Output = M::Response>,
+    ) -> Gathered<M::Response> {
         let members = self.catalogue.members().into_iter().map(|member| member.id);
         let ask = |node| async move {
-            let answer = timeout(GATHER_TIMEOUT, self.ask_peer(node, method.clone())).await;
+            let answer = timeout(GATHER_TIMEOUT, self.ask_peer(node, request.clone())).await;
             (node, answer.ok().and_then(Result::ok))
         };
         let others = join_all(members.filter(|&node| node != self.node_id()).map(ask));
@@ -363,29 +381,6 @@ impl Router {
             }
         }
         gathered
-    }
-
-    /// The request is queued on the connection when this returns, so requests keep their order.
-    pub(crate) fn send<M: Message, T: Output>(
-        self: &Arc<Self>,
-        line: &Line,
-        log: &Arc<LogHandle>,
-        number: u8,
-        request: &M,
-    ) -> impl Future<Output = Attempt<T>> + use<M, T> {
-        let (on_answer, answer) = oneshot::channel();
-        let bytes = encode_call(number, log.id, request);
-        let (router, log) = (self.clone(), log.clone());
-        let on_answer = Box::new(move |answer: Option<_>| {
-            let unpack =
-                |bytes| T::unpack(bytes, &router, &log).ok_or(ReplicaError::Interrupted.into());
-            let _ = on_answer.send(decode_answer(answer.unwrap_or_default()).and_then(unpack));
-        });
-        let sent = line.call(bytes, on_answer);
-        async move {
-            let _cancels_if_dropped = sent.ok_or(Failure::NOT_LEADER)?;
-            answer.await.map_err(|_| ReplicaError::Interrupted)?
-        }
     }
 }
 

@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_machine::{Failure, NodeId, ReplicaError};
+use fairtail_machine::{Failure, NodeId};
 use fairtail_replica::Host;
-use fairtail_rpc::{HandshakeError, Network, Refusal, ask_as_stranger};
+use fairtail_rpc::{HandshakeError, Method, Network, RefusalReason, call_as_guest};
 use fairtail_tier::{Claim, Store};
-use prost::Message;
 use tokio::time::{Instant, sleep};
 
 use super::ownership;
@@ -18,8 +17,7 @@ use crate::cluster::shared_store::{FindProbe, ProbeResult};
 use crate::data_dir::{DataDir, Identity};
 use crate::options::ClusterOptions;
 use crate::random::random_u64;
-use crate::router::codec::{decode_answer, encode_call};
-use crate::router::{Attempt, Method};
+use crate::router::{Attempt, from_call_error};
 use crate::start_error::StartError;
 
 const RETRY_AFTER: Duration = Duration::from_millis(200);
@@ -63,7 +61,7 @@ pub(crate) async fn join(
     Ok(identity)
 }
 
-fn refused(address: &str, cause: Refusal) -> StartError {
+fn refused(address: &str, cause: RefusalReason) -> StartError {
     StartError::Join { address: address.into(), cause: cause.to_string() }
 }
 
@@ -85,7 +83,7 @@ async fn await_admission(
             Ok(Admission::OtherStore) => return Err(StartError::UnsharedStore),
             Ok(Admission::NotYet(cause)) => cause,
             // It may have founded the cluster since the store was read.
-            Err(HandshakeError::Refused(Refusal::Foreign))
+            Err(HandshakeError::Refused(RefusalReason::Foreign))
                 if store.newest_claim().await? != claim =>
             {
                 continue;
@@ -129,16 +127,16 @@ async fn ask_to_join(
     })
 }
 
-async fn ask<C: Method>(
+async fn ask<M: Method<Request = M>>(
     address: &str,
     claim: Claim,
     options: &ClusterOptions,
-    call: C,
-) -> Result<Attempt<C::Output>, HandshakeError> {
-    let call = encode_call(C::NUMBER, fairtail_metadata::LOG, &call);
-    let answer = ask_as_stranger(address, claim, &options.credentials(), &call).await?;
-    let unreadable = |_| ReplicaError::Interrupted.into();
-    Ok(decode_answer(answer).and_then(|bytes| C::Output::decode(bytes).map_err(unreadable)))
+    request: M,
+) -> Result<Attempt<M::Response>, HandshakeError> {
+    let port = options.port();
+    let outcome =
+        call_as_guest::<M>(address, claim, &port, fairtail_metadata::LOG, &request).await?;
+    Ok(outcome.map_err(from_call_error))
 }
 
 /// Returns once the node has heard from enough others to know the cluster's time.
@@ -155,8 +153,8 @@ pub(crate) async fn find_majority(
             for address in &addresses {
                 if let Err(HandshakeError::Refused(cause)) = network.introduce(address).await {
                     match cause {
-                        Refusal::Removed => return StartError::Removed,
-                        Refusal::Foreign => return refused(address, cause),
+                        RefusalReason::Removed => return StartError::Removed,
+                        RefusalReason::Foreign => return refused(address, cause),
                         _ if complaint.replace(cause).is_none() => {
                             tracing::warn!(?address, %cause, "cannot connect to a node")
                         }

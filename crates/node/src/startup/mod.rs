@@ -19,6 +19,7 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
+use crate::budget::ByteBudget;
 use crate::catalogue::Catalogue;
 use crate::cluster::controller::PlacementController;
 use crate::cluster::membership;
@@ -36,7 +37,7 @@ use crate::rationed_disk::RationedDisk;
 use crate::registry::Registry;
 use crate::repair::{OtherNodes, Scrubber};
 use crate::replicas::{MachineConfig, ReplicaManager, handle_notices, start_reconciling};
-use crate::router::{ForwardingBudgets, Router};
+use crate::router::Router;
 use crate::space::Space;
 use crate::start_error::StartError;
 use crate::uptime::ClockCheckpoint;
@@ -44,6 +45,8 @@ use crate::{queue, timekeeper, watermarks};
 
 /// A restore finds only the logs that the stored catalogue names, and it changes seldom.
 const CATALOGUE_UPLOAD_INTERVAL: Millis = 1000;
+/// The stream writes that may be on their way to leaders.
+const STREAM_WRITE_BYTES: usize = 128 << 20;
 const CACHE_TRIM_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_DRIVERS_PER_POOL: usize = 8;
 
@@ -65,8 +68,8 @@ impl Node {
         let generation = identity.claim.generation;
 
         let clock = Clock::start();
-        let credentials = options.cluster.as_ref().map(ClusterOptions::credentials);
-        let network = Network::new(host.node, identity.claim, credentials, clock.clone());
+        let port = options.cluster.as_ref().map(ClusterOptions::port);
+        let network = Network::new(host.node, identity.claim, port, clock.clone());
         let (notify, mut notices) = unbounded_channel();
         let workers = Workers::start(tokio::runtime::Handle::current(), network.clone(), notify);
         let is_member = options.cluster.is_some();
@@ -118,7 +121,7 @@ impl Node {
         is_first_start: bool,
     ) -> Result<(), StartError> {
         let router = &self.router;
-        router.network.provide(self.clone());
+        router.network.set_service(self.clone());
         router.tier().repair_from(Box::new(OtherNodes(router.clone())));
         membership::follow_members(router);
         tokio::spawn(trim_caches(router.tier().clone()));
@@ -244,7 +247,7 @@ async fn connect_to_members(
     let members = catalogue.members();
     let others = cluster.others();
     (cluster.serve)(network.clone());
-    members.iter().for_each(|member| network.list(member.id, &member.address));
+    members.iter().for_each(|member| network.add_member(member.id, &member.address));
     join::find_majority(network, catalogue, others).await?;
     // A new node may have found only another new node, which knows the time no better.
     if members.is_empty() && !network.await_settled_clock().await {
@@ -298,7 +301,7 @@ fn start_router(
             registry,
             catalogue: catalogue.clone(),
             fence,
-            budgets: ForwardingBudgets::default(),
+            stream_writes: ByteBudget::new(STREAM_WRITE_BYTES),
             has_quorum: true.into(),
             runtime: tokio::runtime::Handle::current(),
         }

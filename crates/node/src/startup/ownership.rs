@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_clock::system_time;
+use fairtail_clock::{Backoff, system_time};
 use fairtail_metadata::{CatalogueMachine, FOUNDER, State};
 use fairtail_replica::Host;
 use fairtail_rpc::is_member_at;
@@ -26,8 +26,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 const LOGS_RESTORED_AT_ONCE: usize = 8;
 /// Until it has claimed the store a restore has changed nothing, and its settings may be wrong.
 const UNCLAIMED_RESTORE_TIMEOUT: Duration = Duration::from_secs(15);
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(5);
+const STORE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
 /// In the staging directory: the claim of the restore that is filling it.
 const STAGED_CLAIM: &str = "claim";
 
@@ -142,7 +141,7 @@ async fn retry<T>(
     deadline: Option<Instant>,
     step: impl AsyncFn() -> Result<T, StoreError>,
 ) -> Result<T, StoreError> {
-    let mut backoff = FIRST_BACKOFF;
+    let mut backoff = STORE_BACKOFF;
     loop {
         match step().await {
             Err(error) if error.is_passing() && deadline.is_none_or(|at| Instant::now() < at) => {
@@ -150,8 +149,7 @@ async fn retry<T>(
             }
             outcome => return outcome,
         }
-        tokio::time::sleep(backoff).await;
-        backoff = (2 * backoff).min(MAX_BACKOFF);
+        tokio::time::sleep(backoff.next_delay()).await;
     }
 }
 
@@ -175,10 +173,10 @@ async fn is_running(store: &Store, generation: u32, options: &Options) -> Result
         return Ok(true);
     }
     let Some(cluster) = &options.cluster else { return Ok(false) };
-    let (claim, credentials) =
-        (store.newest_claim().await?.unwrap_or_default(), cluster.credentials());
+    let claim = store.newest_claim().await?.unwrap_or_default();
+    let port = cluster.port();
     let addresses = cluster.others();
-    let answers = addresses.iter().map(|address| is_member_at(address, claim, &credentials));
+    let answers = addresses.iter().map(|address| is_member_at(address, claim, &port));
     Ok(futures_util::future::join_all(answers).await.contains(&true))
 }
 

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use fairtail_log::LogId;
 use fairtail_machine::{Machine, NodeId};
 use fairtail_metadata::LogKind;
-use prost::Message;
+use fairtail_rpc::Method;
 
 use crate::pool::Pool;
-use crate::router::{Gathered, Method, Router};
+use crate::proto::Lag;
+use crate::proto::MethodId;
+pub(crate) use crate::proto::{Lags, ListLags};
+use crate::router::{Gathered, Router};
 
 const MAX_LISTED: usize = 100;
 
@@ -19,24 +22,6 @@ pub struct LaggingReplica {
     pub node: NodeId,
     /// None until the replica has told this leader what it has.
     pub behind_entries: Option<u64>,
-}
-
-#[derive(Clone, Copy, Message)]
-struct Lag {
-    #[prost(uint64, tag = "1")]
-    log: u64,
-    #[prost(uint64, tag = "2")]
-    node: NodeId,
-    #[prost(uint64, optional, tag = "3")]
-    entries: Option<u64>,
-}
-
-#[derive(Message)]
-pub(crate) struct Lags {
-    #[prost(message, repeated, tag = "1")]
-    longest: Vec<Lag>,
-    #[prost(uint64, tag = "2")]
-    total: u64,
 }
 
 /// Lags that are not known come last.
@@ -54,12 +39,10 @@ async fn lags_in<M: Machine>(pool: &Pool<M>) -> impl Iterator<Item = Lag> {
     stats.await.logs.into_iter().flatten()
 }
 
-#[derive(Clone, Message)]
-pub(crate) struct ListLags {}
-
 impl Method for ListLags {
-    const NUMBER: u8 = 8;
-    type Output = Lags;
+    const ID: u32 = MethodId::ListLags as u32;
+    type Request = Self;
+    type Response = Lags;
 }
 
 impl ListLags {

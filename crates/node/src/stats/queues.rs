@@ -3,51 +3,17 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use fairtail_log::Millis;
 use fairtail_metadata::LogKind;
 use fairtail_queue::Report;
 use fairtail_queue::machine::{QueueMachine, QueueMetrics};
 use fairtail_raft::LogStats;
-use prost::Message;
+use fairtail_rpc::Method;
 
 use super::table::{RowSource, Table, by_place, cut_to_page, ids, local_rows, with_names};
-use crate::router::{Method, Router};
-
-/// Equals are in the order of their names.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
-pub enum QueueOrder {
-    Name = 0,
-    /// The most visible messages first.
-    Backlog = 1,
-    /// The oldest visible message first.
-    Age = 2,
-    /// Those with a noisy tenant first, and then by age.
-    Noisy = 3,
-}
-
-#[derive(Clone, Message)]
-pub struct QueueRow {
-    #[prost(message, required, tag = "1")]
-    source: RowSource,
-    #[prost(string, tag = "2")]
-    pub isolation: String,
-    #[prost(uint64, tag = "3")]
-    pub visible: u64,
-    #[prost(uint64, tag = "4")]
-    pub in_flight: u64,
-    #[prost(uint64, tag = "5")]
-    pub delayed: u64,
-    #[prost(uint64, tag = "6")]
-    pub oldest_age: Millis,
-    #[prost(uint64, tag = "7")]
-    pub quiet_oldest_age: Millis,
-    #[prost(uint64, tag = "8")]
-    pub tenants: u64,
-    #[prost(uint64, tag = "9")]
-    pub noisy_tenants: u64,
-    #[prost(string, optional, tag = "10")]
-    pub noisiest: Option<String>,
-}
+use crate::proto::MethodId;
+pub(crate) use crate::proto::{ListQueues, QueueRows};
+pub use crate::proto::{QueueOrder, QueueRow};
+use crate::router::Router;
 
 impl QueueRow {
     fn new(source: RowSource, log: LogStats<'_, QueueMachine>) -> Self {
@@ -82,25 +48,10 @@ impl QueueOrder {
     }
 }
 
-#[derive(Clone, Message)]
-pub(crate) struct ListQueues {
-    #[prost(uint64, repeated, tag = "1")]
-    logs: Vec<u64>,
-    #[prost(enumeration = "QueueOrder", tag = "2")]
-    order: i32,
-    #[prost(uint64, tag = "3")]
-    limit: u64,
-}
-
-#[derive(Message)]
-pub(crate) struct QueueRows {
-    #[prost(message, repeated, tag = "1")]
-    rows: Vec<QueueRow>,
-}
-
 impl Method for ListQueues {
-    const NUMBER: u8 = 5;
-    type Output = QueueRows;
+    const ID: u32 = MethodId::ListQueues as u32;
+    type Request = Self;
+    type Response = QueueRows;
 }
 
 impl ListQueues {

@@ -4,32 +4,15 @@ use std::sync::Arc;
 
 use fairtail_log::Millis;
 use fairtail_metadata::LogKind;
+use fairtail_rpc::Method;
 use fairtail_tier::Footprint;
-use prost::Message;
 
 use super::metrics::awaiting_upload;
 use super::table::{RowSource, Table, by_place, cut_to_page, ids, local_rows, with_names};
-use crate::router::{Method, Router};
-
-#[derive(Clone, Message)]
-pub struct StreamRow {
-    #[prost(message, required, tag = "1")]
-    source: RowSource,
-    #[prost(uint64, tag = "2")]
-    pub first_offset: u64,
-    #[prost(uint64, tag = "3")]
-    pub next_offset: u64,
-    /// On the leader's node. What is both local and stored counts in both.
-    #[prost(uint64, tag = "4")]
-    pub local_bytes: u64,
-    #[prost(uint64, tag = "5")]
-    pub stored_bytes: u64,
-    /// These two are about the sealed segments that wait for the store.
-    #[prost(uint64, tag = "6")]
-    pub upload_lag: Millis,
-    #[prost(uint64, tag = "7")]
-    pub upload_bytes: u64,
-}
+use crate::proto::MethodId;
+pub use crate::proto::StreamRow;
+pub(crate) use crate::proto::{ListStreams, StreamRows};
+use crate::router::Router;
 
 impl StreamRow {
     /// How many messages it holds at this offset and after it.
@@ -51,21 +34,10 @@ impl StreamRow {
     }
 }
 
-#[derive(Clone, Message)]
-pub(crate) struct ListStreams {
-    #[prost(uint64, repeated, tag = "1")]
-    logs: Vec<u64>,
-}
-
-#[derive(Message)]
-pub(crate) struct StreamRows {
-    #[prost(message, repeated, tag = "1")]
-    rows: Vec<StreamRow>,
-}
-
 impl Method for ListStreams {
-    const NUMBER: u8 = 6;
-    type Output = StreamRows;
+    const ID: u32 = MethodId::ListStreams as u32;
+    type Request = Self;
+    type Response = StreamRows;
 }
 
 impl ListStreams {

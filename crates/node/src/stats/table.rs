@@ -12,6 +12,7 @@ use fairtail_raft::LogStats;
 use foldhash::HashMap;
 
 use crate::pool::Pool;
+pub(super) use crate::proto::RowSource;
 
 pub struct Table<T> {
     /// A log has no row while most of its replicas, or its leader, are out of reach.
@@ -21,15 +22,6 @@ pub struct Table<T> {
     /// The name that the next page comes after, if there is one and the order is that of names.
     pub next: Option<String>,
     pub unreached: Vec<NodeId>,
-}
-
-/// Which log a row is of, and how far it can be trusted.
-#[derive(Clone, Copy, prost::Message)]
-pub(super) struct RowSource {
-    #[prost(uint64, tag = "1")]
-    pub place: u64,
-    #[prost(bool, tag = "2")]
-    is_leader: bool,
 }
 
 /// Keeps up to `limit` listings past `after`. Returns what the next page comes after.

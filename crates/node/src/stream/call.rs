@@ -6,11 +6,9 @@ use fairtail_log::LogId;
 use fairtail_machine::{Error, RequestId};
 use fairtail_stream::api::{Description, Operation, Outcome, Request, Response, Write};
 
+use crate::proto::MethodId;
 use crate::registry::LogHandle;
 use crate::router::{Attempt, Call, Router, not_understood, unexpected_outcome};
-
-/// The number of a forwarded write, which must keep its order and so is no ordinary call.
-pub(crate) const WRITE: u8 = 2;
 
 /// Has the stream's leader carry out an operation.
 pub async fn execute(
@@ -33,7 +31,7 @@ pub async fn describe(
 }
 
 impl Call for Request {
-    const NUMBER: u8 = 1;
+    const METHOD: MethodId = MethodId::StreamRequest;
     type Output = Response;
 
     fn is_idempotent(&self) -> bool {
@@ -42,10 +40,6 @@ impl Call for Request {
 
     fn is_allowed_when_fenced(&self) -> bool {
         self.operation.as_ref().is_none_or(Operation::is_allowed_when_fenced)
-    }
-
-    fn counts_against_budget(&self) -> bool {
-        !matches!(self.operation, Some(Operation::GroupHeartbeat(_)))
     }
 
     async fn run(self, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<Response> {

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use fairtail_log::LogId;
 use fairtail_machine::{Error, Failure, NodeId, Retention};
-use fairtail_stream::Settings;
-use fairtail_stream::api::{self, Evictions, Operation, Outcome, RetentionLimits, StoredOffset};
-use prost::Message;
+use fairtail_rpc::Method;
+use fairtail_stream::api::{self, Operation, Outcome};
 
 use crate::consumers::{ConsumerList, ListConsumers};
+pub(crate) use crate::proto::Inspect;
+pub use crate::proto::Inspection;
+use crate::proto::MethodId;
 use crate::registry::LogHandle;
-use crate::router::{Attempt, Call, Method, Router, read_failure, unexpected_outcome};
+use crate::router::{Attempt, Call, Router, read_failure, unexpected_outcome};
 use crate::stats::StreamRow;
 
 pub struct Overview {
@@ -23,35 +25,8 @@ pub struct Overview {
     pub unreached: Vec<NodeId>,
 }
 
-#[derive(Message)]
-pub struct Inspection {
-    #[prost(uint64, tag = "1")]
-    pub leader: NodeId,
-    #[prost(message, required, tag = "2")]
-    pub settings: Settings,
-    #[prost(message, required, tag = "3")]
-    pub row: StreamRow,
-    /// Lowest first.
-    #[prost(message, repeated, tag = "4")]
-    pub lowest_offsets: Vec<StoredOffset>,
-    #[prost(uint64, tag = "5")]
-    pub stored_offsets: u64,
-    #[prost(message, required, tag = "6")]
-    pub evictions: Evictions,
-    /// The messages that are past the limits in the request.
-    #[prost(uint64, tag = "7")]
-    past_limits: u64,
-}
-
-#[derive(Clone, Message)]
-pub(crate) struct Inspect {
-    /// Limits that are not set yet, to learn what they would drop.
-    #[prost(message, required, tag = "1")]
-    limits: RetentionLimits,
-}
-
 impl Call for Inspect {
-    const NUMBER: u8 = 5;
+    const METHOD: MethodId = MethodId::Inspect;
     type Output = Inspection;
 
     async fn run(self, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<Inspection> {
@@ -80,8 +55,9 @@ impl Call for Inspect {
 }
 
 impl Method for ListConsumers {
-    const NUMBER: u8 = 7;
-    type Output = ConsumerList;
+    const ID: u32 = MethodId::ListConsumers as u32;
+    type Request = Self;
+    type Response = ConsumerList;
 }
 
 pub(crate) fn list_consumers(

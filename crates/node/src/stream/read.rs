@@ -6,9 +6,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use fairtail_log::{FilterQuery, Kind, Millis, Record};
 use fairtail_machine::{Error, Failure};
-use fairtail_stream::api::{Chunk, Operation};
-use prost::Message;
+use fairtail_stream::api::Operation;
 
+use crate::proto::FetchedRecord;
+use crate::proto::MethodId;
+pub(crate) use crate::proto::{Fetch, Fetched, Seek};
 use crate::registry::LogHandle;
 use crate::router::{Attempt, Call, Router, read_failure};
 
@@ -24,19 +26,6 @@ pub enum Start {
     Next,
     Offset(u64),
     Time(Millis),
-}
-
-/// Finds the offset at which a subscription starts.
-#[derive(Clone, Copy, Message)]
-pub(crate) struct Seek {
-    /// The start is no later than this offset.
-    #[prost(uint64, tag = "1")]
-    offset: u64,
-    /// The start is no later than this many offsets before the end.
-    #[prost(uint64, tag = "2")]
-    back: u64,
-    #[prost(uint64, optional, tag = "3")]
-    time: Option<Millis>,
 }
 
 impl From<Start> for Seek {
@@ -64,7 +53,7 @@ impl Seek {
 }
 
 impl Call for Seek {
-    const NUMBER: u8 = 3;
+    const METHOD: MethodId = MethodId::Seek;
     type Output = u64;
 
     async fn run(self, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<u64> {
@@ -82,42 +71,6 @@ pub async fn seek(router: &Arc<Router>, log: &Arc<LogHandle>, start: Start) -> R
 /// Finds the offset of a start in this node's replica, which may be behind.
 pub async fn seek_here(router: &Router, log: &LogHandle, start: Start) -> Result<u64, Error> {
     Ok(Seek::from(start).in_local_replica(router, log).await?)
-}
-
-/// Reads from an offset, and waits for that to be written.
-#[derive(Clone, Message)]
-pub(crate) struct Fetch {
-    #[prost(uint64, tag = "1")]
-    offset: u64,
-    #[prost(message, optional, tag = "2")]
-    filter_query: Option<FilterQuery>,
-}
-
-#[derive(Message)]
-pub(crate) struct Fetched {
-    #[prost(message, repeated, tag = "1")]
-    records: Vec<FetchedRecord>,
-    /// Why a retry will not help.
-    #[prost(string, optional, tag = "2")]
-    damage: Option<String>,
-    /// Where the next fetch starts. A filter may have matched nothing before it.
-    #[prost(uint64, tag = "3")]
-    next_offset: u64,
-    /// The first offset of the newest chunk.
-    #[prost(uint64, optional, tag = "4")]
-    last_chunk: Option<u64>,
-}
-
-#[derive(Message)]
-struct FetchedRecord {
-    #[prost(message, required, tag = "1")]
-    chunk: Chunk,
-    #[prost(uint64, tag = "2")]
-    first_offset: u64,
-    #[prost(uint64, tag = "3")]
-    term: u64,
-    #[prost(uint64, tag = "4")]
-    time: Millis,
 }
 
 impl From<Record> for FetchedRecord {
@@ -142,7 +95,7 @@ impl From<FetchedRecord> for Record {
 }
 
 impl Call for Fetch {
-    const NUMBER: u8 = 4;
+    const METHOD: MethodId = MethodId::Fetch;
     type Output = Fetched;
 
     async fn run(self, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<Fetched> {

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fairtail_machine::{Error, Failure, ReplicaError};
-use fairtail_rpc::Line;
 use fairtail_stream::api::{Batch, StoredOffset, Write, behind_a_failure};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::call::{WRITE, describe, submit_write};
+use super::call::{describe, submit_write};
+use super::forwarding::RemoteLeader;
 use crate::registry::LogHandle;
 use crate::router::{Attempt, Router};
 
@@ -42,18 +42,21 @@ struct Item {
     _permit: OwnedSemaphorePermit,
 }
 
-struct Route {
-    term: u64,
-    /// None if this node leads.
-    line: Option<Line>,
+/// Where the outcome of an item that has been sent comes from.
+enum Awaited {
+    Here(BoxFuture<'static, Attempt<()>>),
+    FromRemoteLeader,
 }
 
 struct Pipeline {
     router: Arc<Router>,
     log: Arc<LogHandle>,
-    route: Option<Route>,
+    /// The leader's term. None while writes are held back for a search.
+    term: Option<u64>,
+    /// None if this node leads. It is replaced only when nothing that was sent is unanswered.
+    remote: Option<RemoteLeader>,
     waiting: VecDeque<Item>,
-    sent: VecDeque<(Item, BoxFuture<'static, Attempt<()>>)>,
+    sent: VecDeque<(Item, Awaited)>,
     /// Items to send again, ahead of those that wait.
     returned: Vec<Item>,
     /// For a named publisher, the first id that failed, and when. Later ids are refused until it
@@ -68,7 +71,8 @@ impl Writer {
         let pipeline = Pipeline {
             router: router.clone(),
             log,
-            route: None,
+            term: None,
+            remote: None,
             waiting: VecDeque::new(),
             sent: VecDeque::new(),
             returned: Vec::new(),
@@ -113,7 +117,7 @@ impl Writer {
 
     async fn push(&self, write: Option<Write>, on_done: OnDone) {
         let bytes = write.as_ref().map_or(0, Write::bytes);
-        let _permit = self.router.budgets.stream_writes.acquire(bytes).await;
+        let _permit = self.router.stream_writes.acquire(bytes).await;
         let _ = self.items.send(Item { write, on_done, attempts: 0, _permit });
     }
 }
@@ -122,14 +126,21 @@ impl Pipeline {
     async fn run(mut self, mut incoming: mpsc::UnboundedReceiver<Item>) {
         loop {
             self.send_waiting(&mut incoming).await;
-            let oldest = self.sent.front_mut().map(|(_, answer)| answer);
             tokio::select! {
                 biased;
-                Some(outcome) = futures_util::future::OptionFuture::from(oldest) => self.answered(outcome),
+                Some(outcome) = self.oldest_outcome() => self.answered(outcome),
                 Some(item) = incoming.recv() => self.waiting.push_back(item),
                 else => return,
             }
         }
+    }
+
+    /// None if nothing is unanswered.
+    async fn oldest_outcome(&mut self) -> Option<Attempt<()>> {
+        Some(match self.sent.front_mut()? {
+            (_, Awaited::Here(outcome)) => outcome.await,
+            (_, Awaited::FromRemoteLeader) => self.remote.as_mut()?.next_result().await,
+        })
     }
 
     fn answered(&mut self, outcome: Attempt<()>) {
@@ -145,7 +156,7 @@ impl Pipeline {
             Err(Failure::Final(error)) => return self.fail(item, error),
             Err(Failure::Replica(error)) => error,
         };
-        self.route = None;
+        self.term = None;
         item.attempts += 1;
         let is_harmless =
             matches!(error, ReplicaError::NotLeader { .. } | ReplicaError::Stopped(_))
@@ -159,16 +170,16 @@ impl Pipeline {
 
     async fn send_waiting(&mut self, incoming: &mut mpsc::UnboundedReceiver<Item>) {
         if !self.router.may_serve(&self.log) {
-            self.route = None;
+            self.term = None;
         }
-        if self.route.is_none() && self.sent.is_empty() {
+        if self.term.is_none() && self.sent.is_empty() {
             self.returned.drain(..).rev().for_each(|item| self.waiting.push_front(item));
             while let Some(barrier) = self.waiting.pop_front_if(|item| item.write.is_none()) {
                 (barrier.on_done)(Ok(()));
             }
             if !self.waiting.is_empty() {
-                match find_route(&self.router, &self.log).await {
-                    Ok(route) => self.route = Some(route),
+                match self.find_leader().await {
+                    Ok(term) => self.term = Some(term),
                     Err(error) => {
                         // Those that came during the search have waited too.
                         self.waiting.extend(std::iter::from_fn(|| incoming.try_recv().ok()));
@@ -179,7 +190,7 @@ impl Pipeline {
                 }
             }
         }
-        while self.route.is_some()
+        while self.term.is_some()
             && let Some(item) = self.waiting.pop_front()
         {
             if self.is_behind_a_failure(&item) {
@@ -191,11 +202,11 @@ impl Pipeline {
         }
     }
 
-    async fn send(&mut self, write: Option<Write>) -> BoxFuture<'static, Attempt<()>> {
-        let (Some(Route { term, line }), Some(write)) = (&self.route, write) else {
-            return std::future::ready(Ok(())).boxed();
+    async fn send(&mut self, write: Option<Write>) -> Awaited {
+        let (Some(term), Some(write)) = (self.term, write) else {
+            return Awaited::Here(std::future::ready(Ok(())).boxed());
         };
-        let mut write = Write { term: *term, ..write };
+        let mut write = Write { term, ..write };
         if let Some(batch) = write.batch.as_mut().filter(|batch| !batch.publisher.is_empty()) {
             let mut ahead = self.sent.iter().rev().filter_map(|(item, _)| item.named_batch());
             let last = ahead
@@ -203,9 +214,26 @@ impl Pipeline {
                 .and_then(|b| b.ids.iter().max());
             batch.follows = last.copied().filter(|last| batch.ids.first() > Some(last));
         }
-        match line {
-            None => submit_write(&self.router, &self.log, write).await.boxed(),
-            Some(line) => self.router.send(line, &self.log, WRITE, &write).boxed(),
+        let Some(remote) = &mut self.remote else {
+            return Awaited::Here(submit_write(&self.router, &self.log, write).await.boxed());
+        };
+        match remote.send(&write).await {
+            Ok(()) => Awaited::FromRemoteLeader,
+            unsent => Awaited::Here(std::future::ready(unsent).boxed()),
+        }
+    }
+
+    /// Connects to the leader if that is another node, and returns its term.
+    async fn find_leader(&mut self) -> Result<u64, Error> {
+        self.remote = None;
+        loop {
+            let found = describe(&self.router, &self.log).await?;
+            if let Some(channel) = self.router.network.channel(found.leader) {
+                self.remote = RemoteLeader::open(&channel, self.log.id).await.ok();
+            }
+            if self.remote.is_some() || found.leader == self.router.node_id() {
+                return Ok(found.term);
+            }
         }
     }
 
@@ -233,15 +261,5 @@ impl Pipeline {
 impl Item {
     fn named_batch(&self) -> Option<&Batch> {
         self.write.as_ref()?.batch.as_ref().filter(|batch| !batch.publisher.is_empty())
-    }
-}
-
-async fn find_route(router: &Arc<Router>, log: &Arc<LogHandle>) -> Result<Route, Error> {
-    loop {
-        let found = describe(router, log).await?;
-        let line = router.network.line(found.leader);
-        if line.is_some() || found.leader == router.node_id() {
-            return Ok(Route { term: found.term, line });
-        }
     }
 }
