@@ -10,6 +10,7 @@ import pytest
 from botocore.config import Config
 
 from harness.clients import bodies, counts, create_fifo, receive, refused, sqs_client
+from harness.node import Node
 from harness.process import wait_for
 from harness.sqs import Sqs
 
@@ -124,6 +125,19 @@ def test_a_poll_of_an_empty_lane_holds_up_no_other_and_wakes_for_its_own(node, j
         send(json_sqs, queue, "b")
         tag(json_sqs, queue, isolation="cells", cells=1)
         assert cell.result(15) == ["b 0"]
+
+
+def test_a_send_that_is_wholly_throttled_costs_no_fsync(tmp_path):
+    with Node(tmp_path) as node:
+        sqs = Sqs(node.sqs_url)
+        queue = sqs.create_queue(QueueName="jobs")["QueueUrl"]
+        tag(sqs, queue, send_rate__slow=0.001)
+        send(sqs, queue, "slow")
+        before = node.metric("fsync_seconds_count")
+        for _ in range(20):
+            with refused("RequestThrottled", 403):
+                send(sqs, queue, "slow")
+        assert node.metric("fsync_seconds_count") == before > 0
 
 
 def test_a_tenant_over_its_send_rate_is_refused_alone_and_an_sdk_backs_off(node, sqs, queue, name):
