@@ -1,18 +1,20 @@
-"""Makes the data directory and the store that test_formats.py opens, with the built binary.
+"""Makes the data directories and the stores that test_formats.py opens, with the built binary.
 
     target/test-tools/bin/python -m harness.format_sample tests/formats/N
 
-Run it once for each new version of the format. A sample that is committed never changes.
+It writes N-crashed and N-cluster. Run it once for each release that changes a format. A sample
+that is committed never changes.
 """
 
 import json
 import shutil
 import sys
 import tempfile
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 
 from harness import wire
+from harness.cluster import Cluster
 from harness.logins import OPS, cli, login
 from harness.node import Node
 from harness.process import wait_for
@@ -25,10 +27,11 @@ HOURS = 3600
 
 
 def clock_at(seconds: float) -> dict[str, str]:
-    """The environment of a node that starts so long after the sample was begun."""
+    """An environment in which it is now so long after the sample was begun."""
     library = from_conda_forge("libfaketime", "faketime", "lib/faketime/libfaketimeMT.so.1")
-    start = f"@{MADE_AT + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S}"
-    return {"LD_PRELOAD": library, "FAKETIME": start, "DONT_FAKE_MONOTONIC": "1", "TZ": "UTC"}
+    # An offset, so that nodes that start at different moments agree on the time.
+    offset = f"{(MADE_AT - datetime.now(UTC)).total_seconds() + seconds:+.0f}"
+    return {"LD_PRELOAD": library, "FAKETIME": offset, "DONT_FAKE_MONOTONIC": "1", "TZ": "UTC"}
 
 
 def add_small_fragments(node: Node, n: int) -> None:
@@ -109,32 +112,55 @@ def add_users(node: Node) -> None:
     cli(node, "users", "add", "acme", *bound, stdin=login("acme")[1])
 
 
-def make(sample: Path, scratch: Path) -> None:
-    store = scratch / "store"
-
-    def node_at(seconds: float, *flags: str) -> Node:
-        return Node(scratch, f"--object-store=file://{store}", *flags, env=clock_at(seconds))
-
+def make_small_fragments(directory: Path, store: Path) -> None:
+    """Restarts one node until it has merged the fragments of two logs."""
     for n in range(12):
-        with node_at(3 * n, "--local-cache=0") as node:
+        flags = f"--object-store=file://{store}", "--local-cache=0"
+        with Node(directory, *flags, env=clock_at(3 * n)) as node:
             add_small_fragments(node, n)
             node.stop()
     assert len({path.parent for path in store.rglob("m*.fragment")}) == 2
-    with node_at(40) as node:
-        receipt = fill_queues(Sqs(node.sqs_address))
-        fill_streams(node)
-        add_users(node)
-        node.stop()
-    # This one is killed, so its tail is neither sealed nor in the store.
-    with node_at(60) as node:
-        client = Wire(node, login=OPS).open()
-        assert client.declare("events", "writer") == 1
-        client.publish([b"in the tail"], [15])
+
+
+def fill(node: Node, sample: Path) -> None:
+    sample.mkdir()
+    (sample / "receipt").write_text(fill_queues(Sqs(node.sqs_address)))
+    fill_streams(node)
+    add_users(node)
+    client = Wire(node, login=OPS).open()
+    assert client.declare("events", "writer") == 1
+    client.publish([b"in the tail"], [15])
+
+
+def make_crashed(sample: Path, scratch: Path) -> None:
+    """One node that is killed, so that most of its data is neither sealed nor in the store."""
+    store = scratch / "store"
+    make_small_fragments(scratch, store)
+    with Node(scratch, f"--object-store=file://{store}", env=clock_at(40)) as node:
+        fill(node, sample)
     shutil.copytree(node.data, sample / "data")
     shutil.copytree(store, sample / "store")
-    (sample / "receipt").write_text(receipt)
+
+
+def make_cluster(sample: Path, scratch: Path) -> None:
+    """Three nodes that are stopped together, so that the store holds everything."""
+    store = scratch / "store"
+    make_small_fragments(scratch / "alone", store)
+    with Cluster(scratch, env=clock_at(40)) as cluster:
+        cluster.nodes.append(cluster.prepare())
+        shutil.copytree(scratch / "alone/data", cluster.nodes[0].data)
+        cluster.nodes[0].start()
+        cluster.grow(2)
+        fill(cluster.nodes[0], sample)
+        for node in cluster.nodes:
+            node.process.terminate()
+        assert [node.process.wait(60) for node in cluster.nodes] == [0, 0, 0]
+    for node in cluster.nodes:
+        shutil.copytree(node.data, sample / f"data-{node.id}")
+    shutil.copytree(store, sample / "store")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        make(Path(sys.argv[1]), Path(scratch))
+    for name, make in ("crashed", make_crashed), ("cluster", make_cluster):
+        with tempfile.TemporaryDirectory() as scratch:
+            make(Path(f"{sys.argv[1]}-{name}"), Path(scratch))

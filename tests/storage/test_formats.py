@@ -9,6 +9,7 @@ import pytest
 from harness import wire
 from harness.buckets import Directory
 from harness.clients import attributes_of, bodies, counts, receive, refused, sqs_client
+from harness.cluster import Cluster
 from harness.format_sample import MADE_AT, clock_at
 from harness.integrity import verify
 from harness.logins import OPS, api, cli, login
@@ -18,7 +19,9 @@ from harness.skips import unavailable
 from harness.stores import Unavailable
 from harness.wire import Wire, sized, string, strings
 
-SAMPLE = ROOT / "tests/formats/1"
+SAMPLES = ROOT / "tests/formats"
+# The oldest sample. The others are from the last release that wrote format 1.
+SAMPLE = SAMPLES / "1"
 # No lease, delay, retention or window of deduplication has ended by then.
 SECONDS_LATER = 90
 
@@ -121,31 +124,69 @@ def check_streams(node, has_tail):
     assert sifter.chunk().bodies == [b"green"]
 
 
-@pytest.mark.parametrize("source", ["the directory", "the store alone"])
-def test_the_first_format_opens_whole(start, tmp_path, clock, source):
-    store, has_directory = Directory(tmp_path / "store"), source == "the directory"
-    shutil.copytree(SAMPLE / "store", store.path)
+def copy_store(sample, tmp_path):
+    store = Directory(tmp_path / "store")
+    shutil.copytree(sample / "store", store.path)
     assert verify(store).returncode == 0
-    if has_directory:
-        shutil.copytree(SAMPLE / "data", tmp_path / "node/data")
-    node = start(store.flag, *[] if has_directory else ["--restore"], env=clock)
+    return store
 
+
+def check_everything(node, has_tail, receipt):
+    """A restore makes the old receipt handles invalid, so it has no `receipt`."""
     sqs = sqs_client(node, login=OPS)
     check_queues(sqs)
     check_dead_letters(sqs)
-    check_streams(node, has_tail=has_directory)
+    check_streams(node, has_tail)
     bound = sqs_client(node, login=login("acme"))
     bound.send_message(QueueUrl="jobs", MessageBody="by a bound key")
     assert take(sqs, "jobs", 1)["by a bound key"]["Attributes"]["MessageGroupId"] == "acme"
     with refused("AccessDenied", 403):
         receive(bound, "jobs")
-    if has_directory:
-        sqs.delete_message(QueueUrl="jobs", ReceiptHandle=(SAMPLE / "receipt").read_text())
+    if receipt:
+        sqs.delete_message(QueueUrl="jobs", ReceiptHandle=receipt.read_text())
         assert counts(sqs, "jobs") == (0, 4, 1)
 
-    # A repair would hide a file that can no longer be read.
-    assert [e for e in node.events() if e["level"] == "ERROR" or "repaired" in e["message"]] == []
+
+def complaints(node):
+    """Includes repairs, which would hide a file that can no longer be read."""
+    return [e for e in node.events() if e["level"] == "ERROR" or "repaired" in e["message"]]
+
+
+@pytest.mark.parametrize("sample", ["1", "1-crashed"])
+def test_the_first_format_opens_whole(start, tmp_path, clock, sample):
+    store = copy_store(SAMPLES / sample, tmp_path)
+    shutil.copytree(SAMPLES / sample / "data", tmp_path / "node/data")
+    node = start(store.flag, env=clock)
+    check_everything(node, has_tail=True, receipt=SAMPLES / sample / "receipt")
+    assert complaints(node) == []
     assert node.stop() == 0 and verify(store).returncode == 0
+
+
+@pytest.mark.parametrize(("sample", "has_tail"), [("1", False), ("1-cluster", True)])
+def test_a_store_of_the_first_format_restores_whole(start, tmp_path, clock, sample, has_tail):
+    store = copy_store(SAMPLES / sample, tmp_path)
+    node = start(store.flag, "--restore", env=clock)
+    check_everything(node, has_tail, receipt=None)
+    assert complaints(node) == []
+    assert node.stop() == 0 and verify(store).returncode == 0
+
+
+def test_a_stopped_cluster_of_the_first_format_opens_whole(tmp_path, clock):
+    sample = SAMPLES / "1-cluster"
+    store = copy_store(sample, tmp_path)
+    with Cluster(tmp_path, env=clock) as cluster:
+        for data in sorted(sample.glob("data-*")):
+            cluster.nodes.append(cluster.prepare())
+            shutil.copytree(data, cluster.nodes[-1].data)
+        for node in [node.launch() for node in cluster.nodes]:
+            node.await_ready()
+        assert [node.id for node in cluster.nodes] == [1, 2, 3]
+        check_everything(cluster.nodes[1], has_tail=True, receipt=sample / "receipt")
+        # Each node reads the stream from its own replica, and knows the users' secrets.
+        for node in cluster.nodes:
+            offset, messages = Wire(node, login=OPS).open().read_until("merged", b"merged 11")
+            assert (offset, len(messages), complaints(node)) == (0, 12, [])
+    assert verify(store).returncode == 0
 
 
 def test_a_fragment_is_rebuilt_with_the_index_that_it_had(start, tmp_path, clock):
