@@ -6,6 +6,5 @@ fn main() {
         .boxed(&["Response.outcome.tenant_report"])
         .vec(&["SavedOffsets.bitmap"])
         .derive("Eq", &["Settings", "SettingsChange"])
-        .derive("PartialOrd, Ord", &["Aged"])
         .generate();
 }

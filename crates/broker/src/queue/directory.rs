@@ -47,7 +47,7 @@ impl Queues {
     ) -> Result<bool, Error> {
         let settings = first_settings(is_fifo, wanted, self.0.node.router.now())?;
         let link = Some(settings.dead_letters.target.clone()).filter(|target| !target.is_empty());
-        let first_state = fairtail_queue::Queue::new(settings).snapshot().into();
+        let first_state = fairtail_queue::Queue::new(settings).capture().encode().into();
         let mut listing = Listing::new(LogKind::Queue, name, REPLICAS, first_state);
         listing.links.extend(link);
         let (log, is_new) = logs::create(&self.0.node, listing, 0).await?;

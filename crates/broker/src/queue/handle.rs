@@ -75,10 +75,11 @@ impl Queue {
 
     /// The messages become visible again if this future is dropped, or its grant is not kept.
     pub async fn receive(&self, mut poll: Poll) -> Result<(Vec<Delivery>, Granted), Error> {
-        if let Some(tenant) = self.scope.tenant.as_ref().filter(|_| poll.request != 0) {
+        if let Some(tenant) = self.scope.tenant.as_ref().filter(|_| poll.attempt_id != 0) {
             // Otherwise a tenant could repeat another's receive, and get that one's messages.
-            let hash = Sha256::new().chain_update(poll.request.to_be_bytes()).chain_update(tenant);
-            poll.request = u64::from_be_bytes(hash.finalize().as_chunks().0[0]).max(1);
+            let hash =
+                Sha256::new().chain_update(poll.attempt_id.to_be_bytes()).chain_update(tenant);
+            poll.attempt_id = u64::from_be_bytes(hash.finalize().as_chunks().0[0]).max(1);
         }
         let receive = Receive { poll, waited: 0, scope: self.scope.clone() };
         // Pinned here, or every waiting poll would have room for this future twice.

@@ -11,8 +11,8 @@ pub use fairtail_queue::api::{
     Refusal, Sending, Sent, Stored, VisibilityChange,
 };
 pub use fairtail_queue::{
-    Counts, DEDICATED, DeadLetters, Id, Lane, MAX_RETENTION_SECONDS, MAX_TAGS, MoveError, MoveTask,
-    POLICY_PREFIX, Receipt, SHED_TO, Settings, SettingsChange, State, TaskStatus, TenantReport,
-    TenantStats, WaitTotal, Waits, is_tenant, tenant_in_key,
+    Counts, DEDICATED, DeadLetters, Id, Lane, MAX_RETENTION_SECONDS, MAX_TAGS, MessageState,
+    MoveError, MoveTask, POLICY_PREFIX, Receipt, SHED_TO, Settings, SettingsChange, TaskStatus,
+    TenantReport, TenantStats, WaitTotal, Waits, is_tenant, tenant_in_key,
 };
 pub use handle::{Delivery, Queue};

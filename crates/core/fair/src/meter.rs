@@ -1,11 +1,11 @@
-//! Figures about the recent past: this window of five seconds, and the one before. Windows start
-//! at the same times everywhere, so one figure can be taken out of another exactly.
+//! Sliding-window meters, which cover the current window of five seconds and the one before.
+//! All windows start at the same times, so one meter can be subtracted from another exactly.
 
-use crate::Micros;
+use crate::units::Micros;
 
 pub(crate) const WINDOW: Micros = 5_000_000;
 
-/// Jobs that are running, and the worker time of recent ones.
+/// Counts running jobs, and the worker time that they have recently used.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Meter {
     pub running: u64,
@@ -35,13 +35,13 @@ impl Meter {
         self.previous + self.current
     }
 
-    /// How many workers it takes to do this at three quarters' load. Near a full load, jobs would
-    /// queue for those workers.
+    /// How many workers the recent work needs at 75% utilisation. Near 100%, jobs would queue for
+    /// those workers.
     pub(crate) fn workers(&self) -> u64 {
         (4 * self.recent()).div_ceil(3 * (WINDOW + self.at % WINDOW))
     }
 
-    /// Both have been advanced to the same time.
+    /// Both meters must have been advanced to the same time.
     pub(crate) fn add(&mut self, part: &Self) {
         self.running += part.running;
         self.current += part.current;
@@ -57,19 +57,19 @@ impl Meter {
 
 /// The highest that a level has recently been.
 #[derive(Default)]
-pub(crate) struct Peak {
+pub(crate) struct RecentPeak {
     window: u64,
     level: u64,
     current: u64,
     previous: u64,
 }
 
-impl Peak {
+impl RecentPeak {
     pub(crate) fn get(&self) -> u64 {
         self.current.max(self.previous)
     }
 
-    /// Returns whether it is a new peak.
+    /// Returns whether the level is a new peak.
     pub(crate) fn set(&mut self, level: u64, now: Micros) -> bool {
         let window = now / WINDOW;
         if window > self.window {

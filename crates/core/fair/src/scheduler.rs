@@ -1,80 +1,79 @@
-//! Start-time fair queuing. Each tenant has a virtual time: the worker time that it has used, over
-//! its weight. A job is paid for in advance at its expected cost, which keeps a tenant of slow jobs
-//! from taking every worker before the first one ends; the real cost replaces the advance as time
-//! passes. Each call takes O(log tenants), amortised.
+//! Start-time fair queuing. Each tenant has a virtual time: the worker time that it has used,
+//! divided by its weight. The runnable tenant with the lowest goes next. A tenant's debt is how far
+//! it is ahead of the virtual clock.
+//!
+//! A job is paid for in advance at its expected cost, which keeps a tenant of slow jobs from taking
+//! every worker before the first one ends. The real cost replaces the advance as time passes. Each
+//! call takes O(log tenants).
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use foldhash::HashMap;
-
 use crate::meter::Meter;
-use crate::tenant::{OVERHEAD, Tenant, Virtual, per_weight};
-use crate::{Micros, TenantId, Weight, micros, trim};
+use crate::sharded_map::ShardedMap;
+use crate::tenant::{JOB_OVERHEAD, TenantClass, TenantState};
+use crate::units::{Micros, TenantId, VirtualTime, Weight, micros, virtual_time};
 
 /// What a job is expected to cost before any has ended.
-const FIRST_GUESS: Micros = 50_000;
-/// A debt halves in this time while its tenant is out of line.
+const INITIAL_JOB_ESTIMATE: Micros = 50_000;
+/// A debt halves in this time while its tenant is not runnable.
 const DEBT_HALF_LIFE: Micros = 10_000_000;
-/// A debt is at most this much of the running jobs' time, beyond two jobs of the tenant's own.
+/// A debt is capped at this much time for each running job, plus two of the tenant's own jobs.
 const MAX_DEBT: Micros = 60_000_000;
-/// How many tenants one decision may find to have overrun their advance.
-const CORRECTIONS_A_DECISION: usize = 8;
-/// A tenant whose backlog is younger is never noisy.
+/// How many tenants one decision may requeue because they have overrun their advance.
+const MAX_CORRECTIONS: usize = 8;
+/// A tenant whose backlog is younger than this is never noisy.
 const NOISY_AFTER: Micros = 1_000_000;
+/// A tenant is noisy from half its share. If the whole share were the test, a backlogged tenant
+/// just under it would take the headroom, and weights would stop working.
+const NOISY_HALF_SHARES: u128 = 1;
+const DOMINANT_HALF_SHARES: u128 = 4;
 
-/// Both lines are in one order. A decision can leave the second out.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Line {
-    Common,
-    Apart,
-}
-
-/// Who may have a turn.
+/// Which tenants a decision may choose. By default, all.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Turn {
+pub struct TenantFilter {
     pub is_common_only: bool,
     pub is_quiet_only: bool,
 }
 
-/// What a tenant has lately had.
+/// A tenant's recent use of the workers.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Usage {
     pub worker_time: Duration,
     pub is_noisy: bool,
-    /// It is noisy, and has had twice its share or half of all recent worker time.
-    pub stands_out: bool,
+    /// The tenant is noisy, and has had twice its share or half of all recent worker time.
+    pub is_dominant: bool,
 }
 
-/// By what they have been charged, and then by arrival.
-type Places = BTreeSet<(Virtual, u64, TenantId)>;
+/// Runnable tenants, sorted by what they have been charged and then by arrival.
+type RunQueue = BTreeSet<(VirtualTime, u64, TenantId)>;
 
 #[derive(Default)]
 pub struct Scheduler {
-    /// Only those with jobs waiting or running.
-    tenants: HashMap<TenantId, Tenant>,
-    totals: Totals,
+    /// Only the tenants that have jobs waiting or running.
+    tenants: ShardedMap<TenantId, TenantState>,
+    global: GlobalState,
 }
 
-/// All that is not one tenant's.
+/// Kept apart from the tenants, so that it can be borrowed together with one of them.
 #[derive(Default)]
-struct Totals {
+struct GlobalState {
     now: Micros,
-    /// For each line: the quiet tenants, and the noisy.
-    lines: [[Places; 2]; 2],
-    line_weight: u64,
-    known_weight: u64,
+    /// For each [`TenantClass`]: the quiet tenants, then the noisy ones.
+    run_queues: [[RunQueue; 2]; 2],
+    runnable_weight: u64,
+    total_weight: u64,
     arrivals: u64,
-    /// Where a tenant that was out of line joins: level with those being served.
-    floor: Virtual,
-    typical: Option<Micros>,
+    /// The virtual time of the tenants being served. A tenant that becomes runnable starts here.
+    virtual_clock: VirtualTime,
+    mean_job_time: Option<Micros>,
     all: Meter,
-    /// A tenant's whole recent past leaves this when it is found noisy.
+    /// The quiet tenants' part of `all`. A tenant that turns noisy takes its recent use out.
     quiet: Meter,
 }
 
 impl Scheduler {
-    /// How many tenants it remembers.
+    /// How many tenants have jobs waiting or running.
     pub fn tenants(&self) -> usize {
         self.tenants.len()
     }
@@ -83,114 +82,138 @@ impl Scheduler {
         self.tenants.get(&id).map_or(0, |tenant| tenant.meter.running)
     }
 
-    pub fn all_running(&self) -> u64 {
-        self.totals.all.running
-    }
-
-    /// Judges a tenant afresh, on copies of the meters, so that asking changes no decision.
+    /// Works on copies of the meters, so that asking changes no decision.
     pub fn usage(&self, id: TenantId, now: Duration) -> Usage {
-        self.tenants.get(&id).map(|tenant| self.usage_of(tenant, now)).unwrap_or_default()
-    }
-
-    /// The tenants that have had recent worker time, in no order. It passes over the others quickly.
-    pub fn usages(&self, now: Duration) -> impl Iterator<Item = (TenantId, Usage)> {
-        let served = self.tenants.iter().filter(|(_, t)| t.meter.running + t.meter.recent() > 0);
-        let usages = served.map(move |(&id, tenant)| (id, self.usage_of(tenant, now)));
-        usages.filter(|(_, usage)| !usage.worker_time.is_zero())
-    }
-
-    fn usage_of(&self, tenant: &Tenant, now: Duration) -> Usage {
-        let now = micros(now).max(self.totals.now);
-        let [own, all] = [tenant.meter, self.totals.all].map(|mut meter| {
+        let has_worked = |tenant: &&TenantState| tenant.meter.running + tenant.meter.recent() > 0;
+        let Some(tenant) = self.tenants.get(&id).filter(has_worked) else {
+            return Usage::default();
+        };
+        let now = micros(now).max(self.global.now);
+        let [own, all] = [tenant.meter, self.global.all].map(|mut meter| {
             meter.advance(now);
             meter.recent()
         });
-        let is_noisy = self.totals.has_had_of(tenant, 1, own, all, now);
-        let stands_out =
-            is_noisy && (self.totals.has_had_of(tenant, 4, own, all, now) || 2 * own >= all);
-        Usage { worker_time: Duration::from_micros(own), is_noisy, stands_out }
+        let has_used = |half_shares| self.global.has_used(tenant, half_shares, own, all, now);
+        let is_noisy = has_used(NOISY_HALF_SHARES);
+        let is_dominant = is_noisy && (has_used(DOMINANT_HALF_SHARES) || 2 * own >= all);
+        Usage { worker_time: Duration::from_micros(own), is_noisy, is_dominant }
     }
 
-    /// How many workers quiet tenants have recently needed.
+    /// How many workers the quiet tenants have recently needed.
     pub fn quiet_workers(&mut self, now: Duration) -> u64 {
-        self.totals.advance(now);
-        self.totals.quiet.workers()
+        self.global.advance(now);
+        self.global.quiet.workers()
     }
 
-    /// Settles the tenant's account, and says whether it [stands out](Usage::stands_out).
-    pub fn stands_out(&mut self, id: TenantId, now: Duration) -> bool {
-        let settled_at = self.totals.advance(now);
+    /// Charges the tenant up to `now`, and says whether it [is dominant](Usage::is_dominant).
+    pub fn is_dominant(&mut self, id: TenantId, now: Duration) -> bool {
+        let settled_at = self.global.advance(now);
         let Some(tenant) = self.tenants.get_mut(&id) else { return false };
         tenant.settle(settled_at);
-        self.usage(id, now).stands_out
+        self.usage(id, now).is_dominant
     }
 
-    /// The tenant has jobs waiting. With no line, they cannot start now or are started elsewhere.
-    pub fn backlogged(&mut self, id: TenantId, weight: Weight, line: Option<Line>, now: Duration) {
-        let (tenant, totals) = self.enter(id, weight, now);
-        tenant.backlog_since.get_or_insert(totals.now);
+    /// The tenant has jobs waiting. With no class it is not runnable: its jobs cannot start now,
+    /// or the caller chooses them itself. `weight` counts only for a tenant that is new here.
+    pub fn backlogged(
+        &mut self,
+        id: TenantId,
+        weight: Weight,
+        class: Option<TenantClass>,
+        now: Duration,
+    ) {
+        let (tenant, global) = self.settled_tenant(id, weight, now);
+        tenant.backlog_since.get_or_insert(global.now);
         if tenant.is_noisy {
-            totals.take_place(id, tenant);
+            global.requeue(id, tenant);
         }
-        totals.change_line(id, tenant, line);
+        global.set_class(id, tenant, class);
     }
 
     /// The tenant has no more jobs waiting.
     pub fn drained(&mut self, id: TenantId, now: Duration) {
-        self.totals.advance(now);
+        self.global.advance(now);
         let Some(tenant) = self.tenants.get_mut(&id) else { return };
         tenant.backlog_since = None;
-        self.totals.change_line(id, tenant, None);
+        self.global.set_class(id, tenant, None);
         if tenant.meter.running == 0 {
             self.forget(id);
         }
     }
 
-    /// Finds the tenant that is furthest behind, and starts a job of it if that `can_start`. Says
-    /// which tenant, and whether it did. The tenant stays in line.
+    /// The tenant keeps its recent usage and its place among equals. It also owes the same worker
+    /// time as before, which it now pays off at the new weight.
+    pub fn set_weight(&mut self, id: TenantId, weight: Weight, now: Duration) {
+        let Some(tenant) = self.tenants.get_mut(&id).filter(|tenant| tenant.weight != weight)
+        else {
+            return;
+        };
+        let global = &mut self.global;
+        tenant.settle(global.advance(now));
+        global.remove_from_run_queue(id, tenant);
+        let (old, new) = (tenant.weight.thousandths(), weight.thousandths());
+        global.total_weight = global.total_weight - old + new;
+        if tenant.class.is_some() {
+            global.runnable_weight = global.runnable_weight - old + new;
+        }
+        let debt = tenant.used.saturating_sub(global.virtual_clock);
+        tenant.used = tenant.used - debt + debt * u128::from(old) / u128::from(new);
+        tenant.weight = weight;
+        global.insert_in_run_queue(id, tenant);
+    }
+
+    /// Finds the tenant that is furthest behind, and starts a job for it if `can_start` agrees.
+    /// Returns the tenant, which stays runnable, and whether a job started. If none did, the tenant
+    /// is still next.
     pub fn start_next(
         &mut self,
-        turn: Turn,
+        filter: TenantFilter,
         now: Duration,
         mut can_start: impl FnMut(TenantId) -> bool,
     ) -> Option<(TenantId, bool)> {
-        let (now, totals) = (self.totals.advance(now), &mut self.totals);
-        let lines = if turn.is_common_only { 1 } else { 2 };
-        for line in (0..lines).filter(|_| turn.is_quiet_only) {
-            // The first to have calmed is likely the one that has been charged least.
-            let Some(&(.., id)) = totals.lines[line][1].first() else { continue };
-            let tenant = self.tenants.get_mut(&id).expect("a tenant in line is known");
+        let now = self.global.advance(now);
+        let global = &mut self.global;
+        let classes = if filter.is_common_only { 1 } else { 2 };
+        for class in (0..classes).filter(|_| filter.is_quiet_only) {
+            // The noisy tenant with the lowest charge is the likeliest to have turned quiet.
+            let [_, noisy] = &global.run_queues[class];
+            let Some(&(.., id)) = noisy.first() else { continue };
+            let tenant = self.tenants.get_mut(&id).expect("a runnable tenant is known");
             tenant.settle(now);
-            totals.take_place(id, tenant);
+            global.requeue(id, tenant);
         }
-        let (kinds, mut corrections) = (if turn.is_quiet_only { 1 } else { 2 }, 0);
+        let queues_per_class = if filter.is_quiet_only { 1 } else { 2 };
+        let mut corrections = 0;
         loop {
-            let open = totals.lines[..lines].iter().flat_map(|line| &line[..kinds]);
-            let &(charged, _, id) = open.filter_map(Places::first).min()?;
-            let tenant = self.tenants.get_mut(&id).expect("a tenant in line is known");
+            let queues = global.run_queues[..classes].iter().flat_map(|of| &of[..queues_per_class]);
+            let &(charged, _, id) = queues.filter_map(RunQueue::first).min()?;
+            let tenant = self.tenants.get_mut(&id).expect("a runnable tenant is known");
             tenant.settle(now);
-            let is_barred = turn.is_quiet_only && totals.has_had(tenant, 1);
-            let is_next = !is_barred
-                && (tenant.charged() <= charged || corrections >= CORRECTIONS_A_DECISION);
+            let is_excluded = filter.is_quiet_only && global.is_noisy(tenant);
+            let is_next =
+                !is_excluded && (tenant.charged() <= charged || corrections >= MAX_CORRECTIONS);
             let starts = is_next && can_start(id);
             if starts {
-                // An overrun that was only now counted must not lift the floor above the line.
-                totals.floor = totals.floor.max(tenant.used.min(charged));
-                totals.start(tenant);
+                // An overrun that was only now charged must not move the clock past other tenants.
+                global.virtual_clock = global.virtual_clock.max(tenant.used.min(charged));
+                global.start_job(tenant);
             }
-            totals.take_place(id, tenant);
-            if is_next {
-                return Some((id, starts));
+            if is_next && !starts {
+                return Some((id, false));
+            }
+            global.requeue(id, tenant);
+            if starts {
+                return Some((id, true));
             }
             corrections += 1;
         }
     }
 
-    /// Counts a job that is running although [`Self::start_next`] did not start it.
-    pub fn resume(&mut self, id: TenantId, weight: Weight, now: Duration) {
-        let (tenant, totals) = self.enter(id, weight, now);
-        totals.start(tenant);
-        totals.take_place(id, tenant);
+    /// Counts a running job that [`Self::start_next`] did not choose.
+    pub fn start(&mut self, id: TenantId, weight: Weight, now: Duration) {
+        let (tenant, global) = self.settled_tenant(id, weight, now);
+        global.start_job(tenant);
+        global.requeue(id, tenant);
     }
 
     /// A job has ended, in whatever way, after holding a worker for `took`.
@@ -199,51 +222,60 @@ impl Scheduler {
         else {
             return;
         };
-        let (now, took, totals) = (self.totals.advance(now), micros(took), &mut self.totals);
+        let global = &mut self.global;
+        let (now, took) = (global.advance(now), micros(took));
         let blend = |mean: Option<Micros>| mean.map_or(took, |mean| (7 * mean + took) / 8);
-        let (own, overall) = (blend(tenant.typical), blend(totals.typical));
-        (tenant.typical, totals.typical) = (Some(own), Some(overall));
+        let (own_mean, global_mean) = (blend(tenant.mean_job_time), blend(global.mean_job_time));
+        tenant.mean_job_time = Some(own_mean);
+        global.mean_job_time = Some(global_mean);
         tenant.settle(now);
-        // Workers that died holding many of its jobs must not shut a tenant out for hours.
-        let most_debt = tenant.virtual_time(MAX_DEBT * totals.all.running + 2 * took);
-        tenant.used = tenant.used.min(totals.floor + most_debt);
-        totals.all.running -= 1;
-        totals.quiet.running -= u64::from(!tenant.is_noisy);
+        // Workers that died holding many of a tenant's jobs must not shut it out for hours.
+        let max_debt = tenant.virtual_time(MAX_DEBT * global.all.running + 2 * took);
+        tenant.used = tenant.used.min(global.virtual_clock + max_debt);
+        global.all.running -= 1;
+        global.quiet.running -= u64::from(!tenant.is_noisy);
         tenant.meter.running -= 1;
         tenant.progress_at = now;
-        tenant.prepaid = tenant.prepaid.min(own * tenant.meter.running);
+        tenant.prepaid = tenant.prepaid.min(own_mean * tenant.meter.running);
         if tenant.backlog_since.is_some() {
-            totals.take_place(id, tenant);
+            global.requeue(id, tenant);
         } else if tenant.meter.running == 0 {
-            // Its use is forgotten with it, so the floor moves instead. Otherwise tenants that
-            // come and go would stay ahead of a backlogged one for ever.
-            let weight = totals.line_weight + tenant.weight.thousandths();
-            let lead = tenant.used.saturating_sub(totals.floor);
-            totals.floor += per_weight(took.min(overall) + OVERHEAD, weight).min(lead);
+            // The tenant's debt is forgotten with it, so the clock advances instead. Otherwise
+            // tenants that come and go would stay ahead of a backlogged one for ever.
+            let weight = global.runnable_weight + tenant.weight.thousandths();
+            let debt = tenant.used.saturating_sub(global.virtual_clock);
+            global.virtual_clock +=
+                virtual_time(took.min(global_mean) + JOB_OVERHEAD, weight).min(debt);
             self.forget(id);
         }
     }
 
-    fn enter(&mut self, id: TenantId, weight: Weight, now: Duration) -> (&mut Tenant, &mut Totals) {
-        let (now, totals) = (self.totals.advance(now), &mut self.totals);
-        let tenant = self.tenants.entry(id).or_insert_with(|| {
-            totals.known_weight += weight.thousandths();
-            Tenant::new(weight, totals.floor, now)
+    /// Adds the tenant if it is new, and charges it up to `now`.
+    fn settled_tenant(
+        &mut self,
+        id: TenantId,
+        weight: Weight,
+        now: Duration,
+    ) -> (&mut TenantState, &mut GlobalState) {
+        let global = &mut self.global;
+        let now = global.advance(now);
+        let tenant = self.tenants.get_or_insert_with(id, || {
+            global.total_weight += weight.thousandths();
+            TenantState::new(weight, global.virtual_clock, now)
         });
         tenant.settle(now);
-        (tenant, totals)
+        (tenant, global)
     }
 
     fn forget(&mut self, id: TenantId) {
         if let Some(tenant) = self.tenants.remove(&id) {
-            self.totals.known_weight -= tenant.weight.thousandths();
-            trim(&mut self.tenants);
+            self.global.total_weight -= tenant.weight.thousandths();
         }
     }
 }
 
-impl Totals {
-    /// Returns the time, which never goes back.
+impl GlobalState {
+    /// Returns the scheduler's time, which never goes back.
     fn advance(&mut self, now: Duration) -> Micros {
         if micros(now) > self.now {
             self.now = micros(now);
@@ -253,17 +285,17 @@ impl Totals {
         self.now
     }
 
-    /// Whether a tenant has had a backlog for a while, and so many halves of its share of recent
-    /// worker time. One half makes it noisy: were the whole share the test, a backlogged tenant
-    /// just under it would take the headroom, and weights would stop working.
-    fn has_had(&self, tenant: &Tenant, halves: u128) -> bool {
-        self.has_had_of(tenant, halves, tenant.meter.recent(), self.all.recent(), self.now)
+    /// The tenant must have been settled.
+    fn is_noisy(&self, tenant: &TenantState) -> bool {
+        self.has_used(tenant, NOISY_HALF_SHARES, tenant.meter.recent(), self.all.recent(), self.now)
     }
 
-    fn has_had_of(
+    /// Whether the tenant has had a backlog for a while, and its `own` part of `all` recent worker
+    /// time is at least so many halves of its share.
+    fn has_used(
         &self,
-        tenant: &Tenant,
-        halves: u128,
+        tenant: &TenantState,
+        half_shares: u128,
         own: Micros,
         all: Micros,
         now: Micros,
@@ -271,66 +303,73 @@ impl Totals {
         let (own, all) = (u128::from(own), u128::from(all));
         tenant.backlog_since.is_some_and(|since| now - since > NOISY_AFTER)
             && own > 0
-            && 2 * own * u128::from(self.known_weight)
-                >= halves * all * u128::from(tenant.weight.thousandths())
+            && 2 * own * u128::from(self.total_weight)
+                >= half_shares * all * u128::from(tenant.weight.thousandths())
     }
 
-    fn start(&mut self, tenant: &mut Tenant) {
-        tenant.start(self.typical.unwrap_or(FIRST_GUESS), self.now);
-        self.all.start(OVERHEAD);
+    fn start_job(&mut self, tenant: &mut TenantState) {
+        tenant.start_job(self.mean_job_time.unwrap_or(INITIAL_JOB_ESTIMATE), self.now);
+        self.all.start(JOB_OVERHEAD);
         if !tenant.is_noisy {
-            self.quiet.start(OVERHEAD);
+            self.quiet.start(JOB_OVERHEAD);
         }
     }
 
-    fn change_line(&mut self, id: TenantId, tenant: &mut Tenant, line: Option<Line>) {
-        if tenant.line == line {
+    fn set_class(&mut self, id: TenantId, tenant: &mut TenantState, class: Option<TenantClass>) {
+        if tenant.class == class {
             return;
         }
-        self.leave_place(id, tenant);
-        match (std::mem::replace(&mut tenant.line, line), line) {
+        self.remove_from_run_queue(id, tenant);
+        match (std::mem::replace(&mut tenant.class, class), class) {
             (None, _) => {
                 // Time away earns no credit, and lets a debt fade.
-                let halvings = ((self.now - tenant.left_line_at) / DEBT_HALF_LIFE).min(127);
-                tenant.used = self.floor + (tenant.used.saturating_sub(self.floor) >> halvings);
-                self.line_weight += tenant.weight.thousandths();
+                let halvings = ((self.now - tenant.dequeued_at) / DEBT_HALF_LIFE).min(127);
+                let debt = tenant.used.saturating_sub(self.virtual_clock);
+                tenant.used = self.virtual_clock + (debt >> halvings);
+                self.runnable_weight += tenant.weight.thousandths();
             }
             (_, None) => {
-                tenant.left_line_at = self.now;
-                self.line_weight -= tenant.weight.thousandths();
+                tenant.dequeued_at = self.now;
+                self.runnable_weight -= tenant.weight.thousandths();
             }
             _ => {}
         }
-        self.join_line(id, tenant);
+        self.enqueue(id, tenant);
     }
 
-    /// Judges a settled tenant afresh, and moves it to where that and its charges put it.
-    fn take_place(&mut self, id: TenantId, tenant: &mut Tenant) {
-        self.leave_place(id, tenant);
-        let is_noisy = self.has_had(tenant, 1);
+    /// Classifies a settled tenant as quiet or noisy, and queues it by its current charge.
+    fn requeue(&mut self, id: TenantId, tenant: &mut TenantState) {
+        self.remove_from_run_queue(id, tenant);
+        let is_noisy = self.is_noisy(tenant);
         match (std::mem::replace(&mut tenant.is_noisy, is_noisy), is_noisy) {
             (false, true) => self.quiet.remove(&tenant.meter),
             (true, false) => self.quiet.add(&tenant.meter),
             _ => {}
         }
-        self.join_line(id, tenant);
+        self.enqueue(id, tenant);
     }
 
-    fn places(&mut self, tenant: &Tenant) -> Option<&mut Places> {
-        Some(&mut self.lines[tenant.line? as usize][usize::from(tenant.is_noisy)])
+    /// Queues a runnable tenant behind the others that have the same charge.
+    fn enqueue(&mut self, id: TenantId, tenant: &mut TenantState) {
+        self.arrivals += 1;
+        tenant.arrival = self.arrivals;
+        self.insert_in_run_queue(id, tenant);
     }
 
-    fn leave_place(&mut self, id: TenantId, tenant: &Tenant) {
-        if let Some(places) = self.places(tenant) {
-            places.remove(&(tenant.charged_then, tenant.arrival, id));
+    fn run_queue(&mut self, tenant: &TenantState) -> Option<&mut RunQueue> {
+        Some(&mut self.run_queues[tenant.class? as usize][usize::from(tenant.is_noisy)])
+    }
+
+    fn insert_in_run_queue(&mut self, id: TenantId, tenant: &mut TenantState) {
+        tenant.queued_charge = tenant.charged();
+        if let Some(queue) = self.run_queue(tenant) {
+            queue.insert((tenant.queued_charge, tenant.arrival, id));
         }
     }
 
-    fn join_line(&mut self, id: TenantId, tenant: &mut Tenant) {
-        self.arrivals += 1;
-        (tenant.charged_then, tenant.arrival) = (tenant.charged(), self.arrivals);
-        if let Some(places) = self.places(tenant) {
-            places.insert((tenant.charged_then, tenant.arrival, id));
+    fn remove_from_run_queue(&mut self, id: TenantId, tenant: &TenantState) {
+        if let Some(queue) = self.run_queue(tenant) {
+            queue.remove(&(tenant.queued_charge, tenant.arrival, id));
         }
     }
 }

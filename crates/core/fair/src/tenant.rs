@@ -1,61 +1,65 @@
-//! What one tenant has used, and has been charged in advance.
+//! What one tenant has used, and what it has been charged in advance.
 
 use crate::meter::Meter;
-use crate::{Line, Micros, Weight};
+use crate::units::{Micros, VirtualTime, Weight, virtual_time};
 
-/// Worker time over weight, in nanoseconds at a weight of one.
-pub(crate) type Virtual = u128;
+/// Added to the cost of every job, so that instant jobs are not free.
+pub(crate) const JOB_OVERHEAD: Micros = 100;
 
-/// Added to every job, so that instant ones are not free.
-pub(crate) const OVERHEAD: Micros = 100;
-
-pub(crate) fn per_weight(time: Micros, thousandths: u64) -> Virtual {
-    u128::from(time) * 1_000_000 / u128::from(thousandths)
+/// Both classes share one fair order, but a decision can leave the dedicated tenants out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TenantClass {
+    Common,
+    Dedicated,
 }
 
-pub(crate) struct Tenant {
+pub(crate) struct TenantState {
     pub weight: Weight,
-    /// Up to the meter's time. It never falls, so no refund can become a credit.
-    pub used: Virtual,
-    /// What is left of the advances for its running jobs.
+    /// Counted up to the meter's time. Unused advances are not refunded here, so they cannot
+    /// become a credit.
+    pub used: VirtualTime,
+    /// What is left of the advances for the running jobs.
     pub prepaid: Micros,
     pub meter: Meter,
-    /// A moving mean of its finished jobs.
-    pub typical: Option<Micros>,
-    /// When a job last ended, or one started with none running.
+    /// A moving average of the finished jobs.
+    pub mean_job_time: Option<Micros>,
+    /// When a job last ended, or a job started while none was running.
     pub progress_at: Micros,
     pub backlog_since: Option<Micros>,
-    /// As it was last judged.
+    /// The result of the last classification.
     pub is_noisy: bool,
-    /// While it is in a line: which, what it had been charged, and its arrival.
-    pub line: Option<Line>,
-    pub charged_then: Virtual,
+    /// Set while the tenant is runnable, which means that it is in a run queue.
+    pub class: Option<TenantClass>,
+    /// These two are the tenant's sort key in its run queue.
+    pub queued_charge: VirtualTime,
     pub arrival: u64,
-    pub left_line_at: Micros,
+    /// When the tenant last stopped being runnable.
+    pub dequeued_at: Micros,
 }
 
-impl Tenant {
-    pub(crate) fn new(weight: Weight, used: Virtual, now: Micros) -> Self {
+impl TenantState {
+    pub(crate) fn new(weight: Weight, used: VirtualTime, now: Micros) -> Self {
         Self {
             weight,
             used,
             prepaid: 0,
             meter: Meter::default(),
-            typical: None,
+            mean_job_time: None,
             progress_at: now,
             backlog_since: None,
             is_noisy: false,
-            line: None,
-            charged_then: 0,
+            class: None,
+            queued_charge: 0,
             arrival: 0,
-            left_line_at: now,
+            dequeued_at: now,
         }
     }
 
-    pub(crate) fn virtual_time(&self, time: Micros) -> Virtual {
-        per_weight(time, self.weight.thousandths())
+    pub(crate) fn virtual_time(&self, worker_time: Micros) -> VirtualTime {
+        virtual_time(worker_time, self.weight.thousandths())
     }
 
+    /// Charges the running jobs' time up to `now`.
     pub(crate) fn settle(&mut self, now: Micros) {
         let consumed = self.meter.running.saturating_mul(now - self.meter.at);
         self.meter.advance(now);
@@ -63,20 +67,22 @@ impl Tenant {
         self.prepaid = self.prepaid.saturating_sub(consumed);
     }
 
-    pub(crate) fn charged(&self) -> Virtual {
+    pub(crate) fn charged(&self) -> VirtualTime {
         self.used + self.virtual_time(self.prepaid)
     }
 
-    pub(crate) fn start(&mut self, guess: Micros, now: Micros) {
+    /// `estimate` is the expected cost of a job while none of this tenant's has ended.
+    pub(crate) fn start_job(&mut self, estimate: Micros, now: Micros) {
         if self.meter.running == 0 {
             self.progress_at = now;
         }
-        // Until one of its jobs ends, each costs more than the last: they may take any time,
-        // and a worker cannot be taken back.
-        let expected = self.typical.unwrap_or(guess.saturating_mul(self.meter.running + 1));
+        // Until a job ends, each costs more than the last: they may take any time, and a worker
+        // cannot be taken back.
+        let expected =
+            self.mean_job_time.unwrap_or(estimate.saturating_mul(self.meter.running + 1));
         // Jobs that run long raise the expectation before any of them ends.
         self.prepaid = self.prepaid.saturating_add(expected.max(now - self.progress_at));
-        self.used += self.virtual_time(OVERHEAD);
-        self.meter.start(OVERHEAD);
+        self.used += self.virtual_time(JOB_OVERHEAD);
+        self.meter.start(JOB_OVERHEAD);
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use fairtail_fair::{Line, Scheduler, Turn, Weight};
+use fairtail_fair::{Scheduler, TenantClass, TenantFilter, Weight};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -22,7 +22,7 @@ struct Tenant {
     weight: f64,
     /// The lengths of its jobs in milliseconds, over and over.
     jobs: Vec<u64>,
-    /// It sends its next job only when the last has ended. Otherwise it always has some waiting.
+    /// The tenant sends a job only when the last has ended. Otherwise it always has some waiting.
     one_at_a_time: bool,
     joins_at: u64,
     started: usize,
@@ -32,7 +32,7 @@ struct Tenant {
 }
 
 fn start_next(scheduler: &mut Scheduler, now: Duration) -> Option<u64> {
-    scheduler.start_next(Turn::default(), now, |_| true).map(|(id, _)| id)
+    scheduler.start_next(TenantFilter::default(), now, |_| true).map(|(id, _)| id)
 }
 
 fn flood(weight: f64, jobs: &[u64]) -> Tenant {
@@ -60,7 +60,7 @@ fn run(mut tenants: Vec<Tenant>, workers: usize, from: u64, until: u64) -> Vec<T
             scheduler.backlogged(
                 n as u64,
                 Weight::new(tenants[n].weight).unwrap(),
-                Some(Line::Common),
+                Some(TenantClass::Common),
                 at(now),
             );
             tenants[n].waiting_since = now;
@@ -161,12 +161,12 @@ fn jobs_that_have_not_ended_already_count() {
 fn an_old_debt_fades() {
     let at = Duration::from_secs;
     let mut scheduler = Scheduler::default();
-    scheduler.backlogged(1, Weight::ONE, Some(Line::Common), at(0));
+    scheduler.backlogged(1, Weight::ONE, Some(TenantClass::Common), at(0));
     assert_eq!(start_next(&mut scheduler, at(0)), Some(1));
     scheduler.drained(1, at(0));
-    // Its job has run for an hour, while nobody else wanted a worker.
-    scheduler.backlogged(2, Weight::ONE, Some(Line::Common), at(3600));
-    scheduler.backlogged(1, Weight::ONE, Some(Line::Common), at(3600));
+    // That job has run for an hour, while nobody else wanted a worker.
+    scheduler.backlogged(2, Weight::ONE, Some(TenantClass::Common), at(3600));
+    scheduler.backlogged(1, Weight::ONE, Some(TenantClass::Common), at(3600));
     let turns: Vec<_> = (0..2).map(|_| start_next(&mut scheduler, at(3600)).unwrap()).collect();
     assert_eq!(turns, [2, 1]);
 }
@@ -176,7 +176,7 @@ fn a_tenant_with_nothing_left_is_forgotten() {
     let now = Duration::ZERO;
     let mut scheduler = Scheduler::default();
     for id in 0..100 {
-        scheduler.backlogged(id, Weight::ONE, Some(Line::Common), now);
+        scheduler.backlogged(id, Weight::ONE, Some(TenantClass::Common), now);
     }
     while let Some(id) = start_next(&mut scheduler, now) {
         scheduler.drained(id, now);
@@ -192,9 +192,9 @@ fn a_tenant_with_nothing_left_is_forgotten() {
 fn a_fleet_that_dies_holding_jobs_does_not_shut_their_tenant_out_for_hours() {
     let at = Duration::from_secs;
     let mut scheduler = Scheduler::default();
-    scheduler.backlogged(1, Weight::ONE, Some(Line::Common), at(0));
+    scheduler.backlogged(1, Weight::ONE, Some(TenantClass::Common), at(0));
     (0..160).for_each(|_| assert_eq!(start_next(&mut scheduler, at(0)), Some(1)));
-    scheduler.backlogged(2, Weight::ONE, Some(Line::Common), at(1));
+    scheduler.backlogged(2, Weight::ONE, Some(TenantClass::Common), at(1));
     (0..160).for_each(|_| scheduler.finish(1, at(1800), at(1800)));
     // Sixteen new workers take jobs of a second, for five minutes at most.
     let is_served = (1800..2100).any(|now| {
@@ -204,4 +204,35 @@ fn a_fleet_that_dies_holding_jobs_does_not_shut_their_tenant_out_for_hours() {
         started.contains(&1)
     });
     assert!(is_served);
+}
+
+/// Tenant 1 runs a job of 10 s while tenant 2 waits. Returns how many jobs of 100 ms tenant 2 then
+/// runs before tenant 1 is served again.
+fn jobs_to_catch_up(new_weights: &[(u64, f64)]) -> u64 {
+    let at = Duration::from_millis;
+    let mut scheduler = Scheduler::default();
+    for id in [1, 2] {
+        scheduler.backlogged(id, Weight::ONE, Some(TenantClass::Common), at(0));
+    }
+    assert_eq!(start_next(&mut scheduler, at(0)), Some(1));
+    scheduler.finish(1, at(10_000), at(10_000));
+    for &(id, weight) in new_weights {
+        scheduler.set_weight(id, Weight::new(weight).unwrap(), at(10_000));
+    }
+    assert_eq!(scheduler.usage(1, at(10_000)).worker_time, at(5000));
+    let mut jobs = 0;
+    while start_next(&mut scheduler, at(10_000 + 100 * jobs)) == Some(2) {
+        jobs += 1;
+        scheduler.finish(2, at(100), at(10_000 + 100 * jobs));
+    }
+    jobs
+}
+
+#[test]
+fn a_debt_is_paid_off_at_the_new_weights() {
+    assert_eq!(jobs_to_catch_up(&[]), 100);
+    assert_eq!(jobs_to_catch_up(&[(1, 4.0)]), 25);
+    assert_eq!(jobs_to_catch_up(&[(2, 2.0)]), 200);
+    assert_eq!(jobs_to_catch_up(&[(1, 8.0), (2, 8.0)]), 100);
+    assert_eq!(jobs_to_catch_up(&[(1, 1000.0), (1, 1.0)]), 100);
 }

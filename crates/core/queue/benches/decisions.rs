@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use fairtail_fair::{Line, Scheduler, Turn, Weight};
-use fairtail_queue::{Ask, Command, Queue, Settings, Source};
+use fairtail_fair::{Scheduler, TenantClass, TenantFilter, Weight};
+use fairtail_queue::{Command, Queue, ReceiveOptions, Settings, Source};
 
 const ROUNDS: u64 = 2_000_000;
 const WORKERS: usize = 64;
@@ -18,10 +18,12 @@ fn job(tenant: u64) -> Duration {
 fn scheduler(tenants: u64) -> Duration {
     let (mut scheduler, mut running) = (Scheduler::default(), VecDeque::new());
     let mut now = Duration::ZERO;
-    (0..tenants).for_each(|id| scheduler.backlogged(id, Weight::ONE, Some(Line::Common), now));
+    (0..tenants)
+        .for_each(|id| scheduler.backlogged(id, Weight::ONE, Some(TenantClass::Common), now));
     let began = Instant::now();
     for _ in 0..ROUNDS {
-        let (id, _) = scheduler.start_next(Turn::default(), now, |_| true).expect("all have jobs");
+        let (id, _) =
+            scheduler.start_next(TenantFilter::default(), now, |_| true).expect("all have jobs");
         running.push_back(id);
         if running.len() > WORKERS {
             let id = running.pop_front().expect("some are running");
@@ -42,12 +44,15 @@ fn queue(tenants: u64, isolation: &str) -> (Duration, Duration) {
         (0..tenants).for_each(|tenant| sends.push_send(&format!("tenant-{tenant}"), 0));
         queue.apply(&sends, now, now).expect("it changes no settings");
     }
-    let (ask, all) = (Ask { most: 1, timeout: 30_000, ..Ask::default() }, Source::default());
+    let (options, all) = (
+        ReceiveOptions { max_messages: 1, visibility_timeout: 30_000, ..ReceiveOptions::default() },
+        Source::default(),
+    );
     let (mut receiving, mut deleting) = (Duration::ZERO, Duration::ZERO);
     for round in 0..ROUNDS / WORKERS as u64 {
         let (began, mut command) = (Instant::now(), Command::default());
         for _ in 0..WORKERS {
-            command.deletes.push(queue.receive(ask, &all, now, |_| true)[0].message);
+            command.deletes.push(queue.receive(options, &all, now, |_| true)[0].message);
         }
         let received = Instant::now();
         now += job(round).as_millis() as u64;

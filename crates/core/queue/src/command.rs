@@ -1,21 +1,7 @@
-//! What a queue logs. One command carries all that arrived during the previous sync.
+//! Builds and inspects the commands that a queue logs.
 
-use crate::Millis;
-use crate::proto::Receipt;
-pub use crate::proto::{Arrival, Command, Fingerprint, Id, Lease, MessageKey, Sends, TenantPurge};
-
-impl From<[u8; 16]> for Id {
-    fn from(bytes: [u8; 16]) -> Self {
-        let number = u128::from_be_bytes(bytes);
-        Self { high: (number >> 64) as u64, low: number as u64 }
-    }
-}
-
-impl From<Id> for [u8; 16] {
-    fn from(id: Id) -> Self {
-        (u128::from(id.high) << 64 | u128::from(id.low)).to_be_bytes()
-    }
-}
+use crate::ids::{Millis, Offset};
+use crate::proto::{Command, Lease, Receipt, Sends};
 
 impl Command {
     pub fn push_send(&mut self, tenant: &str, due: Millis) {
@@ -29,15 +15,22 @@ impl Command {
         }
     }
 
+    /// Drops every message, and every deduplication id, up to and including this command's own
+    /// sends. Because nothing survives, that takes constant time.
+    pub fn purge_all(&mut self) {
+        self.drop_below = Offset::MAX;
+        self.forget_below = Offset::MAX;
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
-    /// Whether it notes deliveries, and does nothing else.
+    /// Whether the command records deliveries, and does nothing else.
     pub fn only_leases(&self) -> bool {
-        let Self { purge, change, sends, leases, deletes, shed, .. } = self;
+        let Self { purge, change, sends, leases, deletes, shed, expired, .. } = self;
         (purge.is_none() && change.is_none())
-            && (sends.is_empty() && deletes.is_empty() && shed.is_empty())
+            && (sends.is_empty() && deletes.is_empty() && shed.is_empty() && expired.is_empty())
             && [self.drop_below, self.drop_sent_before, self.forget_below] == [0; 3]
             && !leases.is_empty()
             && leases.iter().all(|lease| lease.departure == 0)

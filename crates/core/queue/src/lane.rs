@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-/// Cells or shards.
+/// The limit on cells, and on shards.
 pub(crate) const MAX_LANES: u32 = 10_000;
 
-/// A lane as a queue's URL names it. One that the queue's mode does not use is empty.
+/// A lane as a queue's URL names it. A lane that the queue's mode does not use is empty.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
     Main,
@@ -37,12 +37,12 @@ impl Source {
         self.lane.as_ref()
     }
 
-    /// The one tenant whose messages it has.
+    /// Set if the source is narrowed to one tenant.
     pub fn tenant(&self) -> Option<&str> {
         self.tenant.as_deref()
     }
 
-    /// Whether its polls are of the fleet that tenants share, which is the one with headroom.
+    /// Whether its polls come from the workers that tenants share. Only those have headroom.
     pub fn is_common(&self) -> bool {
         self.tenant.is_none() && matches!(self.lane, None | Some(Lane::Main))
     }
@@ -79,13 +79,13 @@ impl std::fmt::Display for Lane {
     }
 }
 
-/// Whether it could be a `MessageGroupId`.
+/// Whether a tenant can have this name.
 pub fn is_tenant(name: &str) -> bool {
     (1..=128).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
-/// Fleets are sized by where tenants fall, so these must stay the same in every release.
-fn draws(tenant: &str) -> impl Iterator<Item = u32> {
+/// Operators size their workers by where tenants fall, so these hashes must never change.
+fn hashes(tenant: &str) -> impl Iterator<Item = u32> {
     (0u32..).flat_map(move |round| {
         let hash = Sha256::new().chain_update(tenant).chain_update(round.to_be_bytes()).finalize();
         std::array::from_fn::<_, 8, _>(|n| u32::from_be_bytes(hash.as_chunks().0[n]))
@@ -93,13 +93,13 @@ fn draws(tenant: &str) -> impl Iterator<Item = u32> {
 }
 
 pub fn cell_of(tenant: &str, cells: u32) -> u32 {
-    draws(tenant).next().unwrap_or_default() % cells
+    hashes(tenant).next().unwrap_or_default() % cells
 }
 
-/// `each` different ones, or all if there are no more.
-pub fn shards_of(tenant: &str, shards: u32, each: u32) -> Vec<u32> {
-    let (wanted, mut own) = (each.min(shards) as usize, Vec::new());
-    for shard in draws(tenant).map(|draw| draw % shards) {
+/// The tenant's `per_tenant` different shards, or all of them if there are no more.
+pub fn shards_of(tenant: &str, shards: u32, per_tenant: u32) -> Vec<u32> {
+    let (wanted, mut own) = (per_tenant.min(shards) as usize, Vec::new());
+    for shard in hashes(tenant).map(|hash| hash % shards) {
         if own.len() == wanted {
             break;
         }

@@ -1,9 +1,9 @@
-//! A task that moves a dead-letter queue's messages back, and the steps of its life.
+//! The life cycle of a move task, which redrives a dead-letter queue's messages.
 
-use crate::SettingsError;
-pub use crate::proto::{MoveTask, TaskStatus};
+use crate::proto::{MoveTask, TaskStatus};
+use crate::settings::SettingsError;
 
-const MAX_KEPT: usize = 10;
+const MAX_TASKS: usize = 10;
 
 /// Why a message cannot be moved to another queue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,20 +39,20 @@ impl MoveTask {
     }
 }
 
-/// `tasks` are newest first. A running task that is not among them starts; any other status ends
-/// or cancels the active one.
-pub(crate) fn change(tasks: &mut Vec<MoveTask>, told: MoveTask) -> Result<(), SettingsError> {
-    let is_known = tasks.iter().any(|task| task.id == told.id);
+/// `tasks` are newest first. An update with the status `Running` starts a task, unless that task is
+/// known already. Any other status cancels or ends the active task.
+pub(crate) fn change(tasks: &mut Vec<MoveTask>, update: MoveTask) -> Result<(), SettingsError> {
+    let is_known = tasks.iter().any(|task| task.id == update.id);
     let active = tasks.first_mut().filter(|task| task.is_active());
-    match (told.status(), active) {
+    match (update.status(), active) {
         (TaskStatus::Running, _) if is_known => {}
         (TaskStatus::Running, Some(_)) => return Err(SettingsError::TaskRunning),
         (TaskStatus::Running, None) => {
-            tasks.truncate(MAX_KEPT - 1);
-            tasks.insert(0, told);
+            tasks.truncate(MAX_TASKS - 1);
+            tasks.insert(0, update);
         }
-        (_, Some(task)) if task.id == told.id => {
-            (task.status, task.failure) = (told.status, told.failure)
+        (_, Some(task)) if task.id == update.id => {
+            (task.status, task.failure) = (update.status, update.failure)
         }
         _ => {}
     }

@@ -1,9 +1,10 @@
-//! Tenants that sit out of the turns until their next message has been fetched.
+//! The tenants that cannot be served until their next message has been fetched from the store.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::{MessageKey, Offset, TenantId};
+use crate::ids::{Offset, TenantId};
+use crate::proto::MessageKey;
 
 #[derive(Default)]
 pub struct Parked {

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::Millis;
+use crate::ids::Millis;
 use crate::policy::{self, Policy};
-pub use crate::proto::{DeadLetters, Settings, SettingsChange};
+use crate::proto::{Settings, SettingsChange};
 
 pub const MAX_TAGS: usize = 10_000;
 const MAX_TAG_KEY_LEN: usize = 256;
@@ -39,8 +39,8 @@ impl Settings {
         }
     }
 
-    /// Makes the whole change, or none of it.
-    pub fn change(&mut self, change: &SettingsChange, time: Millis) -> Result<(), SettingsError> {
+    /// Checks what depends on the present settings.
+    pub(crate) fn check_change(&self, change: &SettingsChange) -> Result<(), SettingsError> {
         let added = change.tags.keys().filter(|key| !self.tags.contains_key(*key)).count();
         let removed: BTreeSet<_> = change.removed_tags.iter().map(String::as_str).collect();
         let freed = removed.iter().filter(|&&key| self.tags.contains_key(key)).count();
@@ -53,7 +53,12 @@ impl Settings {
         policy::check_together(|key| {
             change.tags.get(key).or(self.tags.get(key)).filter(|_| !removed.contains(key))
         })
-        .map_err(|(key, reason)| SettingsError::Policy { key: key.into(), reason })?;
+        .map_err(|(key, reason)| SettingsError::Policy { key: key.into(), reason })
+    }
+
+    /// Makes the whole change, or none of it.
+    pub fn change(&mut self, change: &SettingsChange, time: Millis) -> Result<(), SettingsError> {
+        self.check_change(change)?;
         self.tags.extend(change.tags.clone());
         for key in &change.removed_tags {
             self.tags.remove(key);
@@ -100,7 +105,7 @@ impl Settings {
     pub fn has_policy_of(&self, tags: &BTreeMap<String, String>) -> bool {
         let mut after = self.clone();
         after.tags.extend(tags.clone());
-        Policy::of(&after.tags).is_like(&Policy::of(&self.tags))
+        Policy::of(&after.tags).is_equivalent(&Policy::of(&self.tags))
             && after.shed_to() == self.shed_to()
     }
 
@@ -108,7 +113,7 @@ impl Settings {
         notes.iter().all(|(name, value)| self.note(name) == value)
     }
 
-    /// Empty if there is none.
+    /// Empty if there is no such note.
     pub fn note(&self, name: &str) -> &str {
         self.notes.get(name).map_or("", String::as_str)
     }
@@ -120,12 +125,12 @@ impl Settings {
 
     /// How many shards there are, and how many each tenant has.
     pub fn shards(&self) -> (u32, u32) {
-        let Policy { shards, shards_each, .. } = Policy::of(&self.tags);
-        (shards, shards_each.min(shards))
+        let Policy { shards, shards_per_tenant, .. } = Policy::of(&self.tags);
+        (shards, shards_per_tenant.min(shards))
     }
 
-    pub fn longest_delay_seconds(&self) -> u32 {
-        Policy::of(&self.tags).longest_delay_seconds(self.retention_seconds)
+    pub fn max_delay_seconds(&self) -> u32 {
+        Policy::of(&self.tags).max_delay_seconds(self.retention_seconds)
     }
 }
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use fairtail_queue::{
-    Arrival, Ask, Command, Fingerprint, Lease, Queue, Sends, Settings, Source, TenantPurge,
-    VisibilityError,
+    Arrival, Command, Fingerprint, Lease, Queue, ReceiveOptions, Sends, Settings, Source,
+    TenantPurge, VisibilityError,
 };
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -21,7 +21,7 @@ enum Step {
         delay: u64,
     },
     Receive {
-        most: usize,
+        max_messages: usize,
         timeout: u64,
     },
     RepeatLast,
@@ -38,7 +38,7 @@ fn step() -> impl Strategy<Value = Step> {
     let seconds = || prop_oneof![Just(0), (1..20u64).prop_map(|s| s * 1000)];
     prop_oneof![
         14 => (0..3u8, 0..60u8, prop_oneof![5 => Just(0), 1 => seconds()]).prop_map(|(group, id, delay)| Step::Send { group, id, delay }),
-        12 => (1..6usize, seconds()).prop_map(|(most, timeout)| Step::Receive { most, timeout }),
+        12 => (1..6usize, seconds()).prop_map(|(max_messages, timeout)| Step::Receive { max_messages, timeout }),
         3 => Just(Step::RepeatLast),
         8 => any::<Index>().prop_map(Step::Delete),
         4 => (any::<Index>(), seconds()).prop_map(|(n, timeout)| Step::ChangeVisibility(n, timeout)),
@@ -80,16 +80,16 @@ impl Run {
         )
     }
 
-    fn receive(&mut self, most: usize, timeout: u64) {
+    fn receive(&mut self, max_messages: usize, timeout: u64) {
         let (now, request) = (self.now, self.repeatable.0 + 1);
         let leases = self.queue.receive(
-            Ask {
-                most,
-                timeout,
-                request,
-                most_receives: Some(MAX_RECEIVES),
-                dead_letters_to: 9,
-                ..Ask::default()
+            ReceiveOptions {
+                max_messages,
+                visibility_timeout: timeout,
+                attempt_id: request,
+                max_receives: Some(MAX_RECEIVES),
+                dead_letter_queue: 9,
+                ..ReceiveOptions::default()
             },
             &Source::default(),
             now,
@@ -110,7 +110,7 @@ impl Run {
             }
         }
         let given: Vec<_> = leases.iter().copied().filter(|lease| lease.departure == 0).collect();
-        for group in (0..3).filter(|_| given.len() < most) {
+        for group in (0..3).filter(|_| given.len() < max_messages) {
             let head = self
                 .model
                 .iter()
@@ -157,11 +157,17 @@ impl Run {
                 let original = self.queue.original([id; 16].into()).unwrap().offset;
                 assert_eq!(original == offset, self.model.contains_key(&offset));
             }
-            Step::Receive { most, timeout } => self.receive(most, timeout),
+            Step::Receive { max_messages, timeout } => self.receive(max_messages, timeout),
             Step::RepeatLast => {
                 let (request, before) = self.repeatable.clone();
-                let again =
-                    self.queue.repeat(Ask { request, timeout: 9000, ..Ask::default() }, now);
+                let again = self.queue.retry_receive(
+                    ReceiveOptions {
+                        attempt_id: request,
+                        visibility_timeout: 9000,
+                        ..ReceiveOptions::default()
+                    },
+                    now,
+                );
                 let is_whole = before.iter().all(|lease| self.holds(lease) == Some(true));
                 let expected = before.iter().filter(|_| is_whole).map(Lease::receipt);
                 assert!(again.iter().map(Lease::receipt).eq(expected));
@@ -175,7 +181,7 @@ impl Run {
                     self.holds(&lease) == Some(false)
                 );
                 if allowed.is_ok() {
-                    let released = self.queue.change_visibility(lease.receipt(), 0, now);
+                    let released = self.queue.change_visibility(lease.receipt(), 0, None, now);
                     assert!(released == Err(VisibilityError::Gone), "a delete was undone");
                     self.model.remove(&lease.message.offset);
                     self.commit(Command { deletes: vec![lease.message], ..Command::default() });
@@ -183,7 +189,7 @@ impl Run {
             }
             Step::ChangeVisibility(n, timeout) if !self.granted.is_empty() => {
                 let lease = *n.get(&self.granted[self.granted.len().saturating_sub(8)..]);
-                let changed = self.queue.change_visibility(lease.receipt(), timeout, now);
+                let changed = self.queue.change_visibility(lease.receipt(), timeout, None, now);
                 assert_eq!(changed.is_ok(), self.holds(&lease) == Some(true));
                 if let Ok(changed) = changed {
                     self.note(&[changed]);
@@ -209,11 +215,11 @@ impl Run {
             }
             Step::Wait(time) => self.now += time,
             Step::Failover => {
-                self.queue = Queue::restore(&self.queue.snapshot()).unwrap();
+                self.queue = Queue::restore(&self.queue.capture().encode()).unwrap();
                 self.queue.lead(0, now);
             }
         }
-        assert!(self.queue.offsets().iter().eq(self.model.keys().copied()));
+        assert!(self.queue.capture().offsets().iter().eq(self.model.keys().copied()));
         let departing = self.model.values().filter(|message| message.hidden_until == u64::MAX);
         assert_eq!(self.queue.departures().count(), departing.count());
     }
@@ -237,12 +243,43 @@ proptest! {
 }
 
 #[test]
+fn many_ids_expire_at_once_although_they_are_freed_later() {
+    let send = |ids: std::ops::Range<u128>| {
+        let one = |id: u128| {
+            let key = id.to_be_bytes().into();
+            let fingerprint = Some(Box::new(Fingerprint { key, message: key }));
+            Sends { count: 1, fingerprint, ..Sends::default() }
+        };
+        Command { sends: ids.map(one).collect(), ..Command::default() }
+    };
+    let mut queue = Queue::new(Settings { is_fifo: true, ..Settings::new(0) });
+    queue.apply(&send(0..3000), 1000, 0).unwrap();
+    queue.apply(&send(3000..3001), 2000, 0).unwrap();
+    let (capture, before) = (queue.capture(), queue.capture().encode());
+
+    // The id 2999 has expired, and is among the last to be freed. The id 3000 is a duplicate.
+    queue.apply(&send(2999..3001), 1000 + WINDOW, 0).unwrap();
+    let mut restored = Queue::restore(&queue.capture().encode()).unwrap();
+    for _ in 0..20 {
+        for queue in [&mut queue, &mut restored] {
+            queue.apply(&send(2999..3001), 1000 + WINDOW, 0).unwrap();
+            let first = |id: u128| queue.original(id.to_be_bytes().into()).map(|of| of.offset);
+            assert_eq!([2998, 2999, 3000].map(first), [None, Some(3001), Some(3000)]);
+            assert_eq!(queue.deduplication_ids(1000 + WINDOW), 2);
+        }
+        assert!(queue.capture().encode() == restored.capture().encode());
+    }
+    assert_eq!(queue.capture().offsets().len(), 3002);
+    assert!(capture.encode() == before);
+}
+
+#[test]
 fn a_moved_message_arrives_once_and_expires_by_its_first_send() {
     let mut queue = Queue::new(Settings { retention_seconds: 60, ..Settings::new(0) });
     let mut arrive = |source, departure, first_sent| {
         let arrival = Some(Arrival { source, departure });
         let sends = vec![Sends { count: 1, arrival, first_sent, ..Sends::default() }];
-        queue = Queue::restore(&queue.snapshot()).unwrap();
+        queue = Queue::restore(&queue.capture().encode()).unwrap();
         queue.apply(&Command { sends, ..Command::default() }, 50_000, 0).unwrap();
     };
     for (source, departure, first_sent) in
@@ -251,7 +288,10 @@ fn a_moved_message_arrives_once_and_expires_by_its_first_send() {
         arrive(source, departure, first_sent);
     }
     for (left, expiry) in [(vec![0, 1, 3], 71_000), (vec![0, 3], 101_000), (vec![3], 110_000)] {
-        assert_eq!((queue.offsets().iter().collect(), queue.next_expiry()), (left, Some(expiry)));
+        assert_eq!(
+            (queue.capture().offsets().iter().collect(), queue.next_expiry()),
+            (left, Some(expiry))
+        );
         let mut command = Command::default();
         queue.expire(&mut command, expiry);
         queue.apply(&command, expiry, 0).unwrap();

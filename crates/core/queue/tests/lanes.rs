@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fairtail_queue::{
-    Ask, Command, Lane, Lease, Queue, Settings, SettingsChange, ShedTo, Source, Throttled, cell_of,
-    shards_of,
+    Command, Lane, Lease, Queue, ReceiveOptions, Settings, SettingsChange, ShedTo, Source,
+    Throttled, cell_of, shards_of,
 };
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -63,7 +63,7 @@ fn step() -> impl Strategy<Value = Step> {
         .prop_map(|(lane, tenant)| Source::new(lane, tenant.map(Into::into)));
     prop_oneof![
         10 => (tenant(), prop_oneof![9 => 1..5u32, 1 => 50..90u32]).prop_map(|(t, n)| Step::Send(t, n)),
-        14 => (source, 1..11usize).prop_map(|(source, most)| Step::Receive(source, most)),
+        14 => (source, 1..11usize).prop_map(|(source, max_messages)| Step::Receive(source, max_messages)),
         8 => any::<Index>().prop_map(Step::Delete),
         2 => any::<Index>().prop_map(Step::Release),
         5 => (1..4u64).prop_map(|seconds| Step::Wait(1000 * seconds)),
@@ -119,10 +119,11 @@ impl Run {
     }
 
     /// Returns the tenant of each message.
-    fn receive(&mut self, source: &Source, most: usize) -> Vec<&'static str> {
-        let ask = Ask { most, timeout: 5000, ..Ask::default() };
+    fn receive(&mut self, source: &Source, max_messages: usize) -> Vec<&'static str> {
+        let options =
+            ReceiveOptions { max_messages, visibility_timeout: 5000, ..ReceiveOptions::default() };
         let visible = self.queue.counts(source, self.now).visible;
-        let leases = self.queue.receive(ask, source, self.now, |_| true);
+        let leases = self.queue.receive(options, source, self.now, |_| true);
         assert!(leases.len() as u64 <= visible || self.has("isolation", "overflow"));
         for lease in &leases {
             let (offset, tenant) = (lease.message.offset, self.tenant(lease));
@@ -150,12 +151,12 @@ impl Run {
     fn take(&mut self, step: Step) {
         match step {
             Step::Send(tenant, count) => self.send(tenant, count),
-            Step::Receive(source, most) => drop(self.receive(&source, most)),
+            Step::Receive(source, max_messages) => drop(self.receive(&source, max_messages)),
             Step::Delete(_) | Step::Release(_) if self.held.is_empty() => {}
             Step::Delete(n) => self.delete(n.index(self.held.len())),
             Step::Release(n) => {
                 let receipt = self.held.swap_remove(n.index(self.held.len())).receipt();
-                let lease = self.queue.change_visibility(receipt, 0, self.now).unwrap();
+                let lease = self.queue.change_visibility(receipt, 0, None, self.now).unwrap();
                 self.commit(Command { leases: vec![lease], ..Command::default() });
             }
             Step::Wait(time) => self.now += time,
@@ -166,7 +167,7 @@ impl Run {
                 self.commit(Command { drop_below: self.queue.next_offset(), ..Command::default() });
             }
             Step::Failover => {
-                self.queue = Queue::restore(&self.queue.snapshot()).unwrap();
+                self.queue = Queue::restore(&self.queue.capture().encode()).unwrap();
                 self.queue.lead(0, self.now);
             }
         }
@@ -225,10 +226,10 @@ proptest! {
     }
 }
 
-fn turns(tags: &[(&str, &str)], sends: &[(&'static str, u32)], most: usize) -> String {
+fn turns(tags: &[(&str, &str)], sends: &[(&'static str, u32)], max_messages: usize) -> String {
     let mut run = Run::new(false, tags);
     sends.iter().for_each(|&(tenant, count)| run.send(tenant, count));
-    run.receive(&Source::default(), most).concat()
+    run.receive(&Source::default(), max_messages).concat()
 }
 
 #[test]
@@ -278,7 +279,7 @@ fn rates_allow_one_seconds_burst_and_outlast_a_tenants_messages() {
     (0..2).for_each(|_| run.delete(0));
     run.send("a", 5);
     assert_eq!(run.receive(&Source::default(), 10).len(), 0);
-    assert_eq!(run.queue.next_reveal(), Some(run.now + 500));
+    assert_eq!(run.queue.next_deadline(), Some(run.now + 500));
     run.now += 500;
     assert_eq!((admitted(&mut run), run.receive(&Source::default(), 10).len()), (2, 1));
 }
@@ -314,8 +315,9 @@ fn fresh_messages_are_served_while_stale_ones_cannot_leave() {
     let mut departures = Command::default();
     run.queue.shed(ShedTo::Queue(7), &mut departures, run.now);
     assert!((1..5000).contains(&departures.leases.len()));
-    let ask = Ask { most: 10, timeout: 1000, ..Ask::default() };
-    let served = run.queue.receive(ask, &Source::default(), run.now, |_| true);
+    let options =
+        ReceiveOptions { max_messages: 10, visibility_timeout: 1000, ..ReceiveOptions::default() };
+    let served = run.queue.receive(options, &Source::default(), run.now, |_| true);
     assert_eq!(served.iter().map(|lease| lease.message.offset).collect::<Vec<_>>(), [5000]);
 }
 
@@ -332,18 +334,25 @@ fn a_poll_waits_for_the_store_only_for_its_own_lane() {
     let mut run = Run::new(false, &[("isolation", "shared"), ("dedicated", "vip")]);
     run.send("vip", 1);
     run.send("a", 1);
-    let (ask, all) = (Ask { most: 10, timeout: 1000, ..Ask::default() }, Source::default());
-    assert_eq!(run.queue.receive(ask, &all, run.now, |offset| offset != 0).len(), 1);
+    let (options, all) = (
+        ReceiveOptions { max_messages: 10, visibility_timeout: 1000, ..ReceiveOptions::default() },
+        Source::default(),
+    );
+    assert_eq!(run.queue.receive(options, &all, run.now, |offset| offset != 0).len(), 1);
     let sources = [all, of(Lane::Tenant("vip".into())), of(Lane::Main)];
     assert_eq!(sources.map(|s| run.queue.awaits_fetch(&s, true, run.now)), [true, true, false]);
 }
 
 /// Serves so many long polls, and returns how many are held.
 fn held_of(run: &mut Run, polls: u64) -> u64 {
-    let ask = Ask { most: 1, timeout: 600_000, ..Ask::default() };
+    let options = ReceiveOptions {
+        max_messages: 1,
+        visibility_timeout: 600_000,
+        ..ReceiveOptions::default()
+    };
     let is_held = |&waiting: &u64| {
         run.queue.polls_waiting(waiting, run.now);
-        let leases = run.queue.receive(ask, &Source::default(), run.now, |_| true);
+        let leases = run.queue.receive(options, &Source::default(), run.now, |_| true);
         run.held.extend(&leases);
         leases.is_empty()
     };

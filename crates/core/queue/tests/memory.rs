@@ -1,9 +1,9 @@
-//! It counts the whole process's memory, so this file has one test.
+//! The allocator counts the whole process's memory, so this file has only one test.
 
 use std::alloc::System;
 
 use cap::Cap;
-use fairtail_queue::{Ask, Command, Queue, Settings, Source};
+use fairtail_queue::{Command, Queue, ReceiveOptions, Settings, Source};
 
 #[global_allocator]
 static MEMORY: Cap<System> = Cap::new(System, usize::MAX);
@@ -26,15 +26,19 @@ fn tenants_that_have_drained_leave_no_memory_behind() {
             command.push_send(&tenant, 0);
         }
         queue.apply(&std::mem::take(&mut command), now, now).unwrap();
-        let ask = Ask { most: 1, timeout: 30_000, ..Ask::default() };
+        let options = ReceiveOptions {
+            max_messages: 1,
+            visibility_timeout: 30_000,
+            ..ReceiveOptions::default()
+        };
         for _ in 0..TENANTS {
-            command.leases.extend(queue.receive(ask, &Source::default(), now, |_| true));
+            command.leases.extend(queue.receive(options, &Source::default(), now, |_| true));
         }
         command.deletes = command.leases.iter().map(|lease| lease.message).collect();
         assert!(MEMORY.allocated() > before + 100 * TENANTS);
         assert_eq!(queue.report(now).tenant_stats.quiet_in_flight, TENANTS as u64);
         queue.apply(&std::mem::take(&mut command), now, now).unwrap();
-        while let Some(at) = queue.next_reveal() {
+        while let Some(at) = queue.next_deadline() {
             now = now.max(at);
             queue.counts(&Source::default(), now);
         }

@@ -1,10 +1,10 @@
-//! Holds the queue to a model that is a plain list of messages.
+//! Holds the queue to a model that is a plain list of messages, however small its turns are.
 
 use std::collections::BTreeMap;
 
 use fairtail_queue::{
-    Ask, Command, Counts, Lease, Queue, Receipt, Settings, SettingsChange, Source, State,
-    TenantPurge, VisibilityError,
+    Command, Counts, Lease, MessageState, Queue, Receipt, ReceiveOptions, Settings, SettingsChange,
+    Source, VisibilityError,
 };
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -18,7 +18,7 @@ enum Step {
         delay: u64,
     },
     Receive {
-        most: usize,
+        max_messages: usize,
         timeout: u64,
     },
     Delete(Index),
@@ -27,7 +27,7 @@ enum Step {
     /// Every `n`th offset can no longer be handed out; zero brings all back.
     Evict(u64),
     Purge,
-    /// It spares so many of the queue's last sends.
+    /// The purge spares so many of the queue's last sends.
     PurgeTenant(u8, usize),
     Wait(u64),
     SetShared(bool),
@@ -39,11 +39,11 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let seconds = |most: u64| prop_oneof![Just(0), (1..most).prop_map(|s| s * 1000)];
+    let seconds = |max: u64| prop_oneof![Just(0), (1..max).prop_map(|s| s * 1000)];
     let count = prop_oneof![9 => 1..4u32, 1 => 60..90u32];
     prop_oneof![
         12 => (0..4u8, count, seconds(20)).prop_map(|(tenant, count, delay)| Step::Send { tenant, count, delay }),
-        12 => (1..11usize, seconds(30)).prop_map(|(most, timeout)| Step::Receive { most, timeout }),
+        12 => (1..11usize, seconds(30)).prop_map(|(max_messages, timeout)| Step::Receive { max_messages, timeout }),
         12 => any::<Index>().prop_map(Step::Delete),
         6 => (any::<Index>(), seconds(30)).prop_map(|(n, timeout)| Step::ChangeVisibility(n, timeout)),
         2 => Just(Step::ReleaseLast),
@@ -80,18 +80,20 @@ struct Run {
     send_starts: Vec<u64>,
     is_shared: bool,
     evicted: u64,
+    steps_per_turn: usize,
 }
 
-fn ask(most: usize, timeout: u64) -> Ask {
-    Ask { most, timeout, ..Ask::default() }
+fn options(max_messages: usize, timeout: u64) -> ReceiveOptions {
+    ReceiveOptions { max_messages, visibility_timeout: timeout, ..ReceiveOptions::default() }
 }
 
 const RETENTION: u64 = 60_000;
 
 impl Run {
-    fn new() -> Self {
+    fn new(steps_per_turn: usize) -> Self {
         let settings = Settings { retention_seconds: 60, ..Settings::new(0) };
         let (mut leader, follower) = (Queue::new(settings.clone()), Queue::new(settings));
+        leader.limit_steps_per_turn(steps_per_turn);
         leader.lead(0, 0);
         let (now, next_offset, is_shared) = (1000, 0, false);
         Self {
@@ -106,6 +108,7 @@ impl Run {
             send_starts: Vec::new(),
             is_shared,
             evicted: 0,
+            steps_per_turn,
         }
     }
 
@@ -116,24 +119,42 @@ impl Run {
         self.committed.clone_from(&self.model);
     }
 
+    /// Takes turns until the leader has no work left.
+    fn settle(&mut self) {
+        while self.leader.next_deadline().is_some_and(|at| at <= self.now) {
+            self.leader.begin_turn(self.now);
+        }
+        while self.leader.take_garbage().is_some() {}
+    }
+
     fn visible(&self) -> impl Iterator<Item = (u64, u8)> {
         let visible = self.model.iter().filter(|(_, m)| m.due.max(m.hidden_until) <= self.now);
         visible.map(|(&offset, message)| (offset, message.tenant))
     }
 
-    fn receive(&mut self, most: usize, timeout: u64) {
+    fn receive(&mut self, max_messages: usize, timeout: u64) {
         let mut visible: Vec<_> = self.visible().collect();
-        let is_at_hand = |offset: u64| offset.checked_rem(self.evicted) != Some(0);
-        let leases =
-            self.leader.receive(ask(most, timeout), &Source::default(), self.now, is_at_hand);
-        // A message that is not at hand holds up those behind it in its line, and no others.
+        let is_readable = |offset: u64| offset.checked_rem(self.evicted) != Some(0);
+        let mut leases = Vec::new();
+        loop {
+            self.leader.begin_turn(self.now);
+            let rest = options(max_messages - leases.len(), timeout);
+            leases.extend(self.leader.receive(rest, &Source::default(), self.now, is_readable));
+            // A later turn would deliver a message with no timeout again.
+            if !self.leader.is_receive_cut_short() || (timeout == 0 && !leases.is_empty()) {
+                break;
+            }
+        }
+        let max_messages =
+            if self.leader.is_receive_cut_short() { leases.len() } else { max_messages };
+        // A message that is not readable holds up those behind it in its line, and no others.
         let mut held_up = Vec::new();
         visible.retain(|&(offset, tenant)| {
             let line = if self.is_shared { 0 } else { tenant };
-            held_up.extend((!is_at_hand(offset)).then_some(line));
+            held_up.extend((!is_readable(offset)).then_some(line));
             !held_up.contains(&line)
         });
-        assert_eq!(leases.len(), most.min(visible.len()));
+        assert_eq!(leases.len(), max_messages.min(visible.len()));
         for lease in leases {
             let message = self.model.get_mut(&lease.message.offset).unwrap();
             let next = visible.iter().position(|&(_, t)| self.is_shared || t == message.tenant);
@@ -151,7 +172,7 @@ impl Run {
     }
 
     fn change_visibility(&mut self, receipt: Receipt, timeout: u64) {
-        let changed = self.leader.change_visibility(receipt, timeout, self.now);
+        let changed = self.leader.change_visibility(receipt, timeout, None, self.now);
         match self.model.get_mut(&receipt.message.offset) {
             None => assert_eq!(changed, Err(VisibilityError::Gone)),
             Some(m)
@@ -208,7 +229,7 @@ impl Run {
                     self.next_offset += 1;
                 }
             }
-            Step::Receive { most, timeout } => self.receive(most, timeout),
+            Step::Receive { max_messages, timeout } => self.receive(max_messages, timeout),
             Step::Delete(n) if !self.granted.is_empty() => {
                 let key = n.get(&self.granted).message;
                 self.model.remove(&key.offset);
@@ -228,22 +249,30 @@ impl Run {
             }
             Step::Purge => {
                 self.model.clear();
-                command.drop_below = self.leader.next_offset();
+                command.purge_all();
             }
             Step::PurgeTenant(tenant, spared) => {
                 let spared = self.send_starts.iter().rev().take(spared);
                 let (below, before) =
                     (*spared.min().unwrap_or(&self.next_offset), self.model.len());
                 self.model.retain(|&offset, message| message.tenant != tenant || offset >= below);
-                let purge = TenantPurge { tenant: tenant.to_string(), below };
-                assert_eq!(self.leader.purged_by(&purge), (before - self.model.len()) as u64);
-                command.purge = Some(purge.into());
+                let (mut purged, mut reached) = (0, None);
+                while reached != Some(below) {
+                    let slice = self.leader.purge_slice(&tenant.to_string(), below);
+                    purged += self.leader.purged_by(&slice);
+                    reached = Some(slice.below);
+                    self.commit(Command { purge: Some(slice.into()), ..Command::default() });
+                }
+                assert_eq!(purged, (before - self.model.len()) as u64);
             }
             Step::Wait(time) => {
                 self.now += time;
                 self.model.retain(|_, message| message.sent + RETENTION > now + time);
-                if self.leader.next_expiry().is_some_and(|at| at <= self.now) {
-                    self.leader.expire(&mut command, self.now);
+                while self.leader.next_expiry().is_some_and(|at| at <= self.now) {
+                    let mut slice = Command::default();
+                    self.leader.expire(&mut slice, self.now);
+                    assert!(slice.expired.len() <= self.steps_per_turn);
+                    self.commit(slice);
                 }
             }
             Step::SetShared(is_shared) => {
@@ -261,21 +290,23 @@ impl Run {
                 self.leader.step_down();
                 std::mem::swap(&mut self.leader, &mut self.follower);
                 if by_snapshot {
-                    self.leader = Queue::restore(&self.leader.snapshot()).unwrap();
+                    self.leader = Queue::restore(&self.leader.capture().encode()).unwrap();
                 }
+                self.leader.limit_steps_per_turn(self.steps_per_turn);
                 self.leader.lead(0, now);
             }
         }
         if !command.is_empty() {
             self.commit(command);
         }
+        self.settle();
     }
 
     fn check_peek(&mut self, tenant: u8) {
         let state = |message: &Message| match (message.hidden_until, message.due) {
-            (until, _) if until > self.now => State::InFlight,
-            (_, due) if due > self.now => State::Delayed,
-            _ => State::Visible,
+            (until, _) if until > self.now => MessageState::InFlight,
+            (_, due) if due > self.now => MessageState::Delayed,
+            _ => MessageState::Visible,
         };
         let own = self.model.iter().filter(|(_, message)| message.tenant == tenant);
         let expected: Vec<_> = own.take(20).map(|(&at, m)| (at, state(m), m.attempts)).collect();
@@ -295,32 +326,47 @@ impl Run {
         };
         assert_eq!(self.leader.counts(&Source::default(), self.now), counts);
         let hidden = self.model.values().map(|message| message.due.max(message.hidden_until));
-        assert_eq!(self.leader.next_reveal(), hidden.filter(|&until| until > self.now).min());
+        assert_eq!(self.leader.next_deadline(), hidden.filter(|&until| until > self.now).min());
         let oldest = self.model.first_key_value();
-        assert_eq!(self.leader.needed_from(), oldest.map_or(self.next_offset, |(&at, _)| at));
         assert_eq!(self.leader.next_expiry(), oldest.map(|(_, message)| message.sent + RETENTION));
-        assert!(self.leader.offsets().iter().eq(self.model.keys().copied()));
+        assert!(self.leader.capture().offsets().iter().eq(self.model.keys().copied()));
         assert_eq!(self.leader.dead_messages(), self.next_offset - self.model.len() as u64);
         let tenants = (0..4).filter(|&tenant| count(&|message| message.tenant == tenant) > 0);
         assert_eq!(self.leader.tenants(), tenants.count());
-        assert_eq!(self.leader.snapshot(), self.follower.snapshot());
+        assert_eq!(self.leader.capture().encode(), self.follower.capture().encode());
     }
 }
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 200,
+        cases: 300,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
     })]
 
     #[test]
-    fn the_queue_follows_the_model_and_its_replicas_agree(steps in prop::collection::vec(step(), 1..120)) {
-        let mut run = Run::new();
+    fn the_queue_follows_the_model_and_its_replicas_agree(
+        steps in prop::collection::vec(step(), 1..120),
+        steps_per_turn in prop_oneof![Just(usize::MAX), 1..5usize],
+    ) {
+        let mut run = Run::new(steps_per_turn);
         for step in steps {
             run.take(step);
             run.check();
+        }
+    }
+
+    #[test]
+    fn a_capture_is_unaffected_by_later_changes(steps in prop::collection::vec(step(), 1..60)) {
+        let (mut run, mut captures) = (Run::new(usize::MAX), Vec::new());
+        for step in steps {
+            run.take(step);
+            let offsets: Vec<_> = run.model.keys().copied().collect();
+            captures.push((run.leader.capture(), run.follower.capture().encode(), offsets));
+        }
+        for (capture, bytes, offsets) in captures {
+            prop_assert!(capture.encode() == bytes && capture.offsets().iter().eq(offsets));
         }
     }
 }
@@ -332,7 +378,7 @@ fn a_clock_that_goes_back_brings_back_no_deleted_message() {
     (0..3).for_each(|_| send.push_send("", 5000));
     queue.apply(&send, 1000, 1000).unwrap();
     queue.lead(0, 6000);
-    let leases = queue.receive(ask(2, 30_000), &Source::default(), 6000, |_| true);
+    let leases = queue.receive(options(2, 30_000), &Source::default(), 6000, |_| true);
 
     queue.step_down();
     queue.lead(0, 2000);
@@ -340,7 +386,7 @@ fn a_clock_that_goes_back_brings_back_no_deleted_message() {
     queue.apply(&delete, 2000, 2000).unwrap();
     assert_eq!(queue.counts(&Source::default(), 2000), Counts { delayed: 2, ..Counts::default() });
     let offsets: Vec<_> = queue
-        .receive(ask(9, 1), &Source::default(), 7000, |_| true)
+        .receive(options(9, 1), &Source::default(), 7000, |_| true)
         .iter()
         .map(|l| l.message.offset)
         .collect();
@@ -348,14 +394,14 @@ fn a_clock_that_goes_back_brings_back_no_deleted_message() {
 }
 
 #[test]
-fn a_delivery_stays_hidden_for_twelve_hours_at_most() {
+fn a_delivery_stays_hidden_no_longer_than_its_limit() {
     let (mut queue, hour) = (Queue::new(Settings::new(0)), 3_600_000);
     let mut send = Command::default();
     send.push_send("", 0);
     queue.apply(&send, 0, 0).unwrap();
     queue.lead(0, 0);
-    let receipt = queue.receive(ask(1, 2 * hour), &Source::default(), 0, |_| true)[0].receipt();
-    assert!(queue.change_visibility(receipt, 11 * hour, hour).is_ok());
-    let longer = queue.change_visibility(receipt, 11 * hour + 1000, hour);
+    let receipt = queue.receive(options(1, 2 * hour), &Source::default(), 0, |_| true)[0].receipt();
+    assert!(queue.change_visibility(receipt, 11 * hour, Some(12 * hour), hour).is_ok());
+    let longer = queue.change_visibility(receipt, 11 * hour + 1000, Some(12 * hour), hour);
     assert_eq!(longer, Err(VisibilityError::TooLong));
 }

@@ -324,6 +324,7 @@ impl<M: Machine> Driver<M> {
         let has_work_left = self.peer_sweep.is_some()
             || self.swept_peers != self.peer_history.version()
             || !self.stats_scans.is_empty()
+            || !self.runnable.is_empty()
             || self.context.elections.can_grant();
         if has_work_left { Some(0) } else { self.timers.first().map(|&(at, _)| at) }
     }
@@ -368,6 +369,10 @@ impl<M: Machine> Driver<M> {
             scan.led += u64::from(group.is_serving());
             if let Some(stats) = group.log_stats(&self.context) {
                 scan.visitor.visit(stats);
+            }
+            // A machine may have begun to compute its next stats.
+            if group.deadline().is_some_and(|at| at <= self.context.now) {
+                self.wake(*log);
             }
         }
         if logs.len() < count {

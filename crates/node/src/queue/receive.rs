@@ -177,7 +177,7 @@ async fn lease_and_read(
     router: &Arc<Router>,
     log: &Arc<LogHandle>,
 ) -> Attempt<(Received, Vec<Lease>)> {
-    let is_ordered = receive.poll.request != 0;
+    let is_ordered = receive.poll.attempt_id != 0;
     let queues = &router.local.queues;
     let permit = queues.admit(log.id, 0).await;
     let ticket = queues.submit(log.id, Operation::Receive(receive), Some(permit));

@@ -136,7 +136,7 @@ impl From<Refusal> for Error {
             Reason::Throttled => ErrorKind::RequestThrottled.with(cause),
             Reason::Gone => invalid("ReceiptHandle", cause),
             Reason::Superseded => ErrorKind::MessageNotInflight.with(cause),
-            Reason::HiddenTooLong => invalid("VisibilityTimeout", cause),
+            Reason::HiddenTooLong => invalid("VisibilityTimeout", "one delivery can stay hidden for 12 hours in all"),
             Reason::NoDeduplicationId => Self::from(fairtail_broker::Error::Invalid(
                 "A message needs a MessageDeduplicationId, unless its queue has ContentBasedDeduplication."
                     .into(),

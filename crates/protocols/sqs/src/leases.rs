@@ -75,7 +75,8 @@ async fn change_all(queue: &Queue, entries: &[ReceiptEntry<'_>]) -> Result<Outco
             in_range(entry.visibility_timeout, 0..=MAX_VISIBILITY_SECONDS, "VisibilityTimeout")?;
         let receipt = receipt(queue, entry)?;
         let seconds = required(seconds, "VisibilityTimeout")?;
-        Ok((VisibilityChange { receipt, seconds }, EmptyResult {}))
+        let max_total_seconds = Some(MAX_VISIBILITY_SECONDS);
+        Ok((VisibilityChange { receipt, seconds, max_total_seconds }, EmptyResult {}))
     }));
     if !changes.is_empty() {
         batch::refuse(&mut outcomes, queue.change_visibility(changes).await?);

@@ -86,12 +86,12 @@ pub(crate) async fn poll(
     if lists.iter().any(|names| names.0.len() > MAX_NAMES) {
         return Err(invalid("a list of attribute names", format!("it has at most {MAX_NAMES}")));
     }
-    let most = in_range(request.max_number_of_messages, 1..=10, "MaxNumberOfMessages")?;
+    let wanted = in_range(request.max_number_of_messages, 1..=10, "MaxNumberOfMessages")?;
     let poll = Poll {
-        request: if is_fifo(name) { attempt_id(request)? } else { 0 },
+        attempt_id: if is_fifo(name) { attempt_id(request)? } else { 0 },
         // Ten messages can be ten megabytes. When memory is tight, other clients would be evicted
         // for them.
-        most: most.filter(|_| caller.service.memory.has_room()).unwrap_or(1),
+        max_messages: wanted.filter(|_| caller.service.memory.has_room()).unwrap_or(1),
         visibility_seconds: in_range(
             request.visibility_timeout,
             0..=MAX_VISIBILITY_SECONDS,

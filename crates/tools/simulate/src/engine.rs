@@ -4,7 +4,9 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use fairtail_queue::{Ask, Command, Lease, MessageKey, Millis, Queue, ShedTo, Source, TenantId};
+use fairtail_queue::{
+    Command, Lease, MessageKey, Millis, Queue, ReceiveOptions, ShedTo, Source, TenantId,
+};
 
 use crate::outcome::Tally;
 use crate::workload::BATCH;
@@ -80,14 +82,14 @@ impl Engine<'_> {
         self.send_jobs();
         self.shed();
         // Serving a held poll sets a timer for every few seconds, however long jobs take.
-        let reveal_if_settled = self.queue.next_reveal();
+        let deadline_if_settled = self.queue.next_deadline();
         self.serve();
         let is_settled = self.now - self.changed_at > SETTLED_AFTER;
-        let reveal = if is_settled { reveal_if_settled } else { self.queue.next_reveal() };
+        let deadline = if is_settled { deadline_if_settled } else { self.queue.next_deadline() };
         let send = self.workload.jobs.get(self.next_job).map(|job| START + job.sent);
         let finish = self.finishes.peek().map(|finish| finish.0.at);
-        let reveal = reveal.filter(|_| self.queue.tenants() > 0).map(|at| at.max(self.now + 1));
-        [send, finish, reveal, self.next_poll_end()].into_iter().flatten().min()
+        let deadline = deadline.filter(|_| self.queue.tenants() > 0).map(|at| at.max(self.now + 1));
+        [send, finish, deadline, self.next_poll_end()].into_iter().flatten().min()
     }
 
     fn apply(&mut self, command: &Command) {
@@ -174,8 +176,14 @@ impl Engine<'_> {
             let is_last_chance =
                 self.now > since && (self.now - since).is_multiple_of(self.workload.long_poll);
             let (timeout, most_receives) = (self.workload.visibility, Some(self.workload.attempts));
-            let ask = Ask { most, timeout, most_receives, is_last_chance, ..Ask::default() };
-            let mut leases = self.queue.receive(ask, &Source::default(), self.now, |_| true);
+            let options = ReceiveOptions {
+                max_messages: most,
+                visibility_timeout: timeout,
+                max_receives: most_receives,
+                is_last_chance,
+                ..ReceiveOptions::default()
+            };
+            let mut leases = self.queue.receive(options, &Source::default(), self.now, |_| true);
             if leases.is_empty() {
                 self.is_poll_end_futile |= is_last_chance;
                 return;

@@ -147,7 +147,7 @@ pub(super) fn check_consistency(settings: &Settings) -> Result<(), DefinitionErr
             format!("perMessageGroupId needs the {DEDUPLICATION_SCOPE} messageGroup"),
         ));
     }
-    let max_delay = settings.longest_delay_seconds();
+    let max_delay = settings.max_delay_seconds();
     if settings.delay_seconds > max_delay {
         return Err(DefinitionError::invalid_attribute(
             DELAY,

@@ -1,49 +1,72 @@
 //! Messages on their way to another queue. Each is hidden under a lease that does not end, until
 //! it has arrived there and is deleted here.
 
-use std::ops::RangeInclusive;
+use std::ops::Range;
 
-use super::Dispatcher;
+use super::state::Dispatcher;
+use crate::ids::{Millis, Offset, TenantId};
 use crate::ledger::Ledger;
-use crate::{Lease, Millis, Offset, TenantId};
+use crate::proto::Lease;
+
+/// Bounds the time of one step of a move task.
+const MAX_TENANTS_PER_REDRIVE: usize = 4096;
+
+/// One step of a move task.
+#[derive(Default)]
+pub struct RedriveBatch {
+    pub leases: Vec<Lease>,
+    /// The tenant at which the next step begins. None if no tenant has a message left to move.
+    pub next_tenant: Option<TenantId>,
+}
 
 impl Dispatcher {
-    /// For a message that has just been taken. `why` says which it is, and where it goes.
-    pub(super) fn depart(&mut self, why: Lease, now: Millis) -> Lease {
+    /// `lease` names a message that has just been taken, where it goes, and why.
+    pub(super) fn depart(&mut self, lease: Lease, now: Millis) -> Lease {
         self.last_departure += 1;
-        let Lease { attempt, first_received, .. } =
-            self.returned.remove(&why.message.offset).unwrap_or_default();
-        let (departure, hidden_until) = (self.last_departure, Millis::MAX);
-        self.hide(Lease { attempt, first_received, received: now, hidden_until, departure, ..why })
+        let last = self.returned.remove(&lease.message).unwrap_or_default();
+        self.in_flight.insert(Lease {
+            attempt: last.attempt,
+            first_received: last.first_received,
+            received: now,
+            hidden_until: Millis::MAX,
+            departure: self.last_departure,
+            ..lease
+        })
     }
 
-    /// Up to `most` of the visible messages below `end`, tenant by tenant.
+    /// Has up to `max_messages` of the visible messages below `end` depart, tenant by tenant.
     pub(crate) fn redrive(
         &mut self,
         ledger: &Ledger,
-        tenants: RangeInclusive<TenantId>,
+        tenants: Range<TenantId>,
         end: Offset,
-        most: usize,
+        max_messages: usize,
         to: u64,
         now: Millis,
-    ) -> Vec<Lease> {
-        let (first, last) = tenants.into_inner();
-        let (mut leases, mut next) = (Vec::new(), self.visible.first_from(first, last, end));
-        while let Some(message) = next.filter(|_| leases.len() < most) {
-            self.visible.remove(ledger, message, now);
-            leases.push(
-                self.depart(Lease { message, to, is_redriven: true, ..Lease::default() }, now),
-            );
-            let following = self.visible.following(ledger, message).filter(|key| key.offset < end);
-            next = following.or_else(|| self.visible.first_from(message.tenant + 1, last, end));
+    ) -> RedriveBatch {
+        let mut leases = Vec::<Lease>::new();
+        let mut tenants = ledger.tenants.range(tenants).map(|(tenant, _)| tenant);
+        for tenant in tenants.by_ref().take(MAX_TENANTS_PER_REDRIVE) {
+            let mut next = self.visible.head(tenant);
+            while let Some(message) = next.filter(|message| message.offset < end) {
+                self.visible.remove(ledger, message, now);
+                let lease = Lease { message, to, is_redriven: true, ..Lease::default() };
+                leases.push(self.depart(lease, now));
+                if leases.len() >= max_messages {
+                    return RedriveBatch { leases, next_tenant: Some(tenant) };
+                }
+                next = self.visible.following(ledger, message);
+            }
         }
-        leases
+        // In a FIFO queue, the last group may have more once these messages have arrived.
+        let next_tenant = tenants.next().or(leases.last().map(|lease| lease.message.tenant));
+        RedriveBatch { leases, next_tenant }
     }
 
-    /// Calls a departure off. The message is visible again at `due`.
+    /// Cancels a departure. The message is visible again at `due`.
     pub(crate) fn recall(&mut self, lease: Lease, due: Millis) -> Option<Lease> {
-        self.in_flight.get(lease.message.offset).filter(|current| *current == lease)?;
-        Some(self.hide(Lease {
+        self.in_flight.get(lease.message).filter(|current| *current == lease)?;
+        Some(self.in_flight.insert(Lease {
             hidden_until: due,
             departure: 0,
             to: 0,

@@ -1,46 +1,48 @@
-//! Chooses the messages of one receive.
+//! Leases the messages of one receive.
 
 use std::time::Duration;
 
 use fairtail_fair::Fleet;
 
-use super::Dispatcher;
+use super::state::Dispatcher;
+use crate::ids::{Millis, Offset};
+use crate::lane::Source;
 use crate::ledger::Ledger;
-use crate::order::{Choice, Taken, resolve};
-use crate::{Lease, MessageKey, Millis, Offset, Source};
+use crate::order::{Selected, Selector};
+use crate::proto::{Lease, MessageKey};
 
-const REPEATABLE_FOR: Millis = 5 * 60 * 1000;
-const MAX_DEAD_LETTERS: usize = 1000;
+const RETRYABLE_FOR: Millis = 5 * 60 * 1000;
+const MAX_DEAD_LETTERS_PER_RECEIVE: usize = 1000;
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Ask {
-    pub most: usize,
-    pub timeout: Millis,
-    /// A hash of the id under which it can be repeated; zero for none.
-    pub request: u64,
-    /// A message that has been received this often departs instead.
-    pub most_receives: Option<u32>,
-    pub dead_letters_to: u64,
-    /// Its time is up, so automatic headroom does not hold it.
+pub struct ReceiveOptions {
+    pub max_messages: usize,
+    pub visibility_timeout: Millis,
+    /// A hash of the id with which the receive can be retried; zero for none.
+    pub attempt_id: u64,
+    /// A message that has been received this often departs to the dead-letter queue instead.
+    pub max_receives: Option<u32>,
+    pub dead_letter_queue: u64,
+    /// The poll's wait time is up, so automatic headroom does not hold it.
     pub is_last_chance: bool,
 }
 
 impl Dispatcher {
-    fn choice(
+    fn selector(
         &mut self,
         ledger: &Ledger,
         source: &Source,
         is_last_chance: bool,
         now: Millis,
-    ) -> Option<Choice> {
-        let (tenant, lane) = resolve(ledger, source)?;
+    ) -> Option<Selector> {
+        let selector = Selector::resolve(ledger, source)?;
         let is_quiet_only =
             source.is_common() && self.visible.is_reserved(ledger, is_last_chance, now);
         if is_quiet_only {
-            self.review_at =
-                Some(Fleet::next_review(Duration::from_millis(now)).as_millis() as Millis);
+            let next_window = Fleet::next_window(Duration::from_millis(now));
+            self.headroom_deadline = Some(next_window.as_millis() as Millis);
         }
-        Some(Choice { tenant, lane, is_quiet_only })
+        Some(Selector { is_quiet_only, ..selector })
     }
 
     pub(crate) fn awaits_fetch(
@@ -51,103 +53,110 @@ impl Dispatcher {
         now: Millis,
     ) -> bool {
         self.visible.parked.lowest().is_some()
-            && self.choice(ledger, source, is_last_chance, now).is_some_and(|choice| {
-                !choice.is_quiet_only && self.visible.first_parked(choice).is_some()
+            && self.selector(ledger, source, is_last_chance, now).is_some_and(|selector| {
+                !selector.is_quiet_only && self.visible.first_parked(selector).is_some()
             })
     }
 
-    /// The departures come among the leases, and do not count towards `most`.
+    /// Dead letters come among the leases as departures, and do not count towards `max_messages`.
     pub(crate) fn receive(
         &mut self,
         ledger: &Ledger,
-        ask: Ask,
+        options: ReceiveOptions,
         source: &Source,
-        is_at_hand: &mut impl FnMut(Offset) -> bool,
+        is_readable: &mut impl FnMut(Offset) -> bool,
         now: Millis,
     ) -> Vec<Lease> {
-        let Some(choice) = self.choice(ledger, source, ask.is_last_chance, now) else {
+        let Some(selector) = self.selector(ledger, source, options.is_last_chance, now) else {
             return Vec::new();
         };
-        let (receive, is_dedicated_consumer) = (self.next_receive(), choice.tenant.is_some());
-        let (mut leases, mut given) = (Vec::<Lease>::new(), 0);
-        while given < ask.most && leases.len() - given < MAX_DEAD_LETTERS {
+        let receive = self.next_receive();
+        let is_dedicated_consumer = selector.tenant.is_some();
+        let mut leases = Vec::<Lease>::new();
+        let mut delivered = 0;
+        while delivered < options.max_messages
+            && leases.len() - delivered < MAX_DEAD_LETTERS_PER_RECEIVE
+        {
             // A FIFO queue gives as much of one group as it can, since the group is then locked.
-            // Only other dead letters pass one that has not left yet.
+            // Only another dead letter may follow a dead letter that has not been moved yet.
             let last = leases.last().filter(|_| ledger.settings.is_fifo);
             let following = last.and_then(|last| {
                 let next = self.visible.following(ledger, last.message)?;
-                ((last.departure == 0 || self.is_dead(next, ask)) && is_at_hand(next.offset))
-                    .then(|| self.visible.take_along(ledger, next, choice, now))?
+                let may_follow = last.departure == 0 || self.is_dead_letter(next, options);
+                (may_follow && is_readable(next.offset))
+                    .then(|| self.visible.take_following(ledger, next, selector, now))?
             });
-            let Some(Taken { message, lane, is_noisy }) =
-                following.or_else(|| self.visible.take_next(ledger, choice, now, is_at_hand))
+            let Some(Selected { message, lane, is_noisy }) =
+                following.or_else(|| self.visible.take_next(ledger, selector, now, is_readable))
             else {
                 break;
             };
-            if self.is_dead(message, ask) {
-                let lease = self
-                    .depart(Lease { message, to: ask.dead_letters_to, ..Lease::default() }, now);
-                self.visible.work_ended(ledger, &Lease { is_dedicated_consumer, ..lease }, now);
+            if self.is_dead_letter(message, options) {
+                let to = options.dead_letter_queue;
+                let lease = self.depart(Lease { message, to, ..Lease::default() }, now);
+                self.visible.job_ended(ledger, &Lease { is_dedicated_consumer, ..lease }, now);
                 leases.push(lease);
+                if self.visible.skips.next(|| Some(())).is_none() {
+                    break;
+                }
                 continue;
             }
-            let last = self.returned.remove(&message.offset);
-            self.tally.traffic.received += 1;
+            let last = self.returned.remove(&message);
+            self.stats.traffic.received += 1;
             if last.is_none() {
-                self.count_wait(ledger, message.offset, is_noisy, now);
+                let wait = now.saturating_sub(self.visible.max_age.sent_by(ledger, message.offset));
+                self.stats.count_wait(wait, is_noisy, now);
             }
             leases.push(Lease {
                 message,
                 attempt: last.map_or(1, |last| last.attempt.saturating_add(1)),
                 first_received: last.map_or(now, |last| last.first_received),
                 received: now,
-                hidden_until: now + ask.timeout,
+                hidden_until: now + options.visibility_timeout,
                 receive,
                 lane: lane.number(),
                 is_dedicated_consumer,
                 ..Lease::default()
             });
-            given += 1;
+            delivered += 1;
         }
-        for (place, lease) in (0..).zip(leases.iter_mut().filter(|lease| lease.departure == 0)) {
-            if ask.request != 0 {
-                (lease.request, lease.place, lease.places) = (ask.request, place, given as u32);
+        for (position, lease) in (0..).zip(leases.iter_mut().filter(|lease| lease.departure == 0)) {
+            if options.attempt_id != 0 {
+                lease.attempt_id = options.attempt_id;
+                lease.position = position;
+                lease.batch_size = delivered as u32;
             }
             if source.is_common() {
                 self.visible.fleet.start(receive, Duration::from_millis(now));
             }
-            self.hide(*lease);
+            self.in_flight.insert(*lease);
         }
         leases
     }
 
-    fn is_dead(&self, message: MessageKey, ask: Ask) -> bool {
-        let has_had =
-            |most| self.returned.get(&message.offset).is_some_and(|last| last.attempt >= most);
-        ask.most_receives.is_some_and(has_had)
+    fn is_dead_letter(&self, message: MessageKey, options: ReceiveOptions) -> bool {
+        let has_had = |max| self.returned.get(&message).is_some_and(|last| last.attempt >= max);
+        options.max_receives.is_some_and(has_had)
     }
 
-    /// The leases of an earlier receive with this request's id, renewed, unless one has changed.
-    pub(crate) fn repeat(&mut self, ask: Ask, now: Millis) -> Vec<Lease> {
-        let offsets = self.requests.range((ask.request, 0)..=(ask.request, Offset::MAX));
-        let mut leases: Vec<_> =
-            offsets.filter_map(|&(_, offset)| self.in_flight.get(offset)).collect();
+    /// Renews the leases of the last receive with this attempt id, unless any of them has changed.
+    pub(crate) fn retry_receive(&mut self, options: ReceiveOptions, now: Millis) -> Vec<Lease> {
+        let mut leases: Vec<_> = self.in_flight.with_attempt_id(options.attempt_id).collect();
         let latest = leases.iter().map(|lease| lease.received).max();
-        leases.retain(|lease| {
-            Some(lease.received) == latest && now < lease.received + REPEATABLE_FOR
+        leases
+            .retain(|lease| Some(lease.received) == latest && now < lease.received + RETRYABLE_FOR);
+        leases.sort_by_key(|lease| lease.position);
+        let is_whole = (0..).zip(&leases).all(|(position, lease)| {
+            lease.position == position && lease.batch_size as usize == leases.len()
         });
-        leases.sort_by_key(|lease| lease.place);
-        if !(0..)
-            .zip(&leases)
-            .all(|(n, lease)| (lease.place, lease.places as usize) == (n, leases.len()))
-        {
+        if !is_whole {
             return Vec::new();
         }
         let renew = |lease: Lease| {
-            // It must differ, so that the first receive can no longer take it back.
-            let hidden_until =
-                now + ask.timeout + u64::from(now + ask.timeout == lease.hidden_until);
-            self.hide(Lease { hidden_until, ..lease })
+            // The lease must differ, so that the first receive can no longer release it.
+            let wanted = now + options.visibility_timeout;
+            let hidden_until = wanted + u64::from(wanted == lease.hidden_until);
+            self.in_flight.insert(Lease { hidden_until, ..lease })
         };
         leases.into_iter().map(renew).collect()
     }

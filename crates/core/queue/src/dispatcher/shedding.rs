@@ -1,90 +1,113 @@
-//! Takes the messages that are past their tenant's `max-age` out of the queue.
+//! Takes the messages that are past their tenant's `max-age` out of the queue, and predicts how
+//! many a change of tags would drop.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::Dispatcher;
-use crate::ledger::{Ledger, Tenant};
-use crate::policy::Policy;
-use crate::{Command, Lease, Millis, Offset, Settings};
+use super::state::Dispatcher;
+use crate::budget::Budget;
+use crate::ids::{Millis, TenantId};
+use crate::ledger::Ledger;
+use crate::order::VisibleMessages;
+use crate::policy::{Affected, Policy, SHED_TO};
+use crate::proto::{Command, Lease, SettingsChange};
 
-/// Bounds a command, and the time of one call.
-const MAX_SHED_PER_COMMAND: usize = 2000;
+/// Bounds the size of a command, and the time of one call.
+const MAX_BEING_SHED: usize = 2000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ShedTo {
     Nowhere,
     /// The queue with this id.
     Queue(u64),
-    /// The queue that they are to go to does not exist, so they stay and are delivered.
+    /// The queue that messages should go to does not exist, so they stay and are delivered.
     Missing,
 }
 
-impl Dispatcher {
-    /// How many messages are past a `max-age` of `settings`, and would be dropped only because of
-    /// them. It counts hidden ones too, which go when they become visible.
-    pub(crate) fn dropped_by(&self, ledger: &Ledger, settings: &Settings, now: Millis) -> u64 {
-        if settings.shed_to().is_some() {
-            return 0;
-        }
-        let (policy, mut bounds) = (Policy::of(&settings.tags), BTreeMap::new());
-        let dropped_before = ledger.settings.shed_to().is_none();
-        let count = |tenant: &Tenant| {
-            let age = policy.rules(&tenant.name).max_age?;
-            let before = ledger.policy.rules(&tenant.name).max_age.filter(|_| dropped_before);
-            before.is_none_or(|before| age < before).then(|| {
-                let bound =
-                    bounds.entry(age).or_insert_with(|| self.first_within(ledger, age, now));
-                tenant.messages.count_below(*bound)
-            })
+/// Counts the messages that a change of tags would drop for their age, and that the present tags
+/// do not. That includes hidden messages, which would be dropped when they became visible.
+pub struct DropPreview {
+    new_policy: Policy,
+    /// None if the present tags move stale messages to another queue, and so drop none.
+    old_policy: Option<Policy>,
+    /// The tenants that are left to count. One of the two is empty.
+    names: Vec<String>,
+    ids: Range<TenantId>,
+    dropped: u64,
+}
+
+impl DropPreview {
+    pub(crate) fn new(ledger: &Ledger, change: &SettingsChange) -> Self {
+        let has_target = ledger.settings.shed_to().is_some();
+        let will_have_target = (has_target || change.tags.contains_key(SHED_TO))
+            && !change.removed_tags.iter().any(|key| key == SHED_TO);
+        let mut new_policy = ledger.policy.clone();
+        let (names, ids) = match new_policy.update(change) {
+            _ if will_have_target || !new_policy.sheds() => (Vec::new(), 0..0),
+            Affected::Named(names) if !has_target => (names, 0..0),
+            _ => (Vec::new(), 0..ledger.next_offset),
         };
-        // A change that names only some tenants does not walk all the others.
-        if policy.usual.max_age.is_none()
-            || dropped_before && policy.usual.max_age == ledger.policy.usual.max_age
-        {
-            let others = ledger.policy.by_tenant.keys();
-            let named = others.filter(|name| !policy.by_tenant.contains_key(*name));
-            let ids =
-                named.chain(policy.by_tenant.keys()).filter_map(|name| ledger.tenant_id(name));
-            return ids.map(|id| &ledger.tenants[&id]).filter_map(count).sum();
-        }
-        ledger.tenants.values().filter_map(count).sum()
+        let old_policy = (!has_target).then(|| ledger.policy.clone());
+        Self { new_policy, old_policy, names, ids, dropped: 0 }
     }
 
-    /// The first offset that is no older than `age`.
-    fn first_within(&self, ledger: &Ledger, age: Millis, now: Millis) -> Offset {
-        let (mut low, mut high) = (ledger.oldest().unwrap_or(0), ledger.next_offset);
-        while low < high {
-            let middle = low.midpoint(high);
-            if self.visible.ages.sent_by(ledger, middle) + age < now {
-                low = middle + 1;
-            } else {
-                high = middle;
+    /// Returns the count once it is complete.
+    pub(crate) fn advance(
+        &mut self,
+        ledger: &Ledger,
+        visible: &VisibleMessages,
+        mut budget: Budget,
+        now: Millis,
+    ) -> Option<u64> {
+        while let Some(name) = budget.next(|| self.names.pop()) {
+            if let Some(id) = ledger.tenant_id(&name) {
+                self.count(ledger, visible, id, &mut budget, now);
             }
         }
-        low
+        for (id, _) in ledger.tenants.range(self.ids.clone()) {
+            if budget.is_spent() {
+                self.ids.start = id;
+                return None;
+            }
+            budget.spend(1);
+            self.count(ledger, visible, id, &mut budget, now);
+        }
+        self.names.is_empty().then_some(self.dropped)
     }
 
-    /// What is left over goes when these have been committed and have gone.
-    pub(crate) fn shed(&mut self, ledger: &Ledger, to: ShedTo, command: &mut Command, now: Millis) {
-        let is_missing = to == ShedTo::Missing;
-        if std::mem::replace(&mut self.visible.ages.is_suspended, is_missing) != is_missing {
-            self.reorder(ledger, now);
-        }
-        while self.being_shed < MAX_SHED_PER_COMMAND
-            && let Some(message) = self.visible.ages.pop_stale()
+    fn count(
+        &mut self,
+        ledger: &Ledger,
+        visible: &VisibleMessages,
+        id: TenantId,
+        budget: &mut Budget,
+        now: Millis,
+    ) {
+        let tenant = &ledger.tenants[id];
+        let old_age = self.old_policy.as_ref().and_then(|old| old.rules(&tenant.name).max_age);
+        if let Some(age) = self.new_policy.rules(&tenant.name).max_age
+            && old_age.is_none_or(|old_age| age < old_age)
         {
+            budget.spend(tenant.messages.chunk_starts().len());
+            self.dropped +=
+                tenant.messages.count_below(visible.max_age.older_than(ledger, age, now));
+        }
+    }
+}
+
+impl Dispatcher {
+    /// Any stale messages that are left go when these have been deleted.
+    pub(crate) fn shed(&mut self, ledger: &Ledger, to: ShedTo, command: &mut Command, now: Millis) {
+        self.visible.suspend_max_age(ledger, to == ShedTo::Missing);
+        self.catch_up(ledger, now);
+        while self.in_flight.being_shed() < MAX_BEING_SHED
+            && let Some(message) = self.visible.pop_stale()
+        {
+            let lease = Lease { message, is_shed: true, ..Lease::default() };
             if let ShedTo::Queue(to) = to {
-                command.leases.push(
-                    self.depart(Lease { message, to, is_shed: true, ..Lease::default() }, now),
-                );
+                command.leases.push(self.depart(Lease { to, ..lease }, now));
             } else {
-                self.returned.remove(&message.offset);
-                self.hide(Lease {
-                    message,
-                    hidden_until: Millis::MAX,
-                    is_shed: true,
-                    ..Lease::default()
-                });
+                self.returned.remove(&message);
+                self.in_flight.insert(Lease { hidden_until: Millis::MAX, ..lease });
                 command.shed.push(message);
             }
         }

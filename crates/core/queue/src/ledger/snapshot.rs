@@ -1,63 +1,120 @@
-//! A ledger as bytes. Equal ledgers give the same ones.
+//! Captures a ledger, encodes the capture, and restores a ledger from the bytes.
 
+use std::sync::Arc;
+
+use imbl::OrdMap;
 use prost::Message;
+use roaring::RoaringTreemap;
 
-use super::Ledger;
-use crate::dedup_window::DedupWindow;
-use crate::offset_set::OffsetSet;
-use crate::proto::{SavedDelay, SavedLedger, SavedTenant};
+use super::dedup_window::{DedupHistory, DedupWindow};
+use super::delays::Delays;
+use super::send_times::SendTimes;
+use super::state::{Ledger, Tenant};
+use crate::collections::{OffsetSet, TenantMap};
+use crate::ids::{Millis, Offset};
+use crate::proto::{
+    Lease, MessageKey, SavedBackdated, SavedDelay, SavedLedger, SavedTenant, Settings,
+};
 
 #[derive(Debug, thiserror::Error)]
 #[error("a queue's snapshot cannot be decoded")]
 pub struct BadSnapshot;
 
-impl Ledger {
-    pub(crate) fn snapshot(&self) -> Vec<u8> {
-        let tenants = self.tenants.iter().map(|(&id, tenant)| SavedTenant {
+/// A queue's replicated state at one moment, which later changes to the queue do not affect.
+///
+/// Taking a capture is cheap. Its methods, and dropping it, take time in proportion to the state,
+/// so they belong on another thread than the driver.
+pub struct CapturedLedger {
+    settings: Arc<Settings>,
+    next_offset: Offset,
+    tenants: TenantMap<Tenant>,
+    delayed: Delays,
+    leases: OrdMap<MessageKey, Lease>,
+    send_times: SendTimes,
+    dedup_history: DedupHistory,
+    backdated: OrdMap<MessageKey, Millis>,
+    last_departure: u64,
+    shed: u64,
+}
+
+impl CapturedLedger {
+    /// The offset of every message.
+    pub fn offsets(&self) -> RoaringTreemap {
+        OffsetSet::union(self.tenants.iter().map(|(_, tenant)| &tenant.messages))
+    }
+
+    /// Replicas that applied the same commands give the same bytes.
+    pub fn encode(&self) -> Vec<u8> {
+        let tenants = self.tenants.iter().map(|(id, tenant)| SavedTenant {
             id,
             name: tenant.name.to_string(),
             messages: tenant.messages.save(),
         });
-        let saved = SavedLedger {
-            settings: self.settings.clone(),
+        let backdated = self.backdated.iter().map(|(message, &first_sent)| SavedBackdated {
+            first_sent,
+            offset: message.offset,
+            tenant: message.tenant,
+        });
+        let mut saved = SavedLedger {
+            settings: Settings::clone(&self.settings),
             next_offset: self.next_offset,
             tenants: tenants.collect(),
-            delayed: self.delayed.iter().map(|(due, run)| SavedDelay { due, run }).collect(),
+            delayed: self.delayed.by_due().map(|(due, run)| SavedDelay { due, run }).collect(),
             leases: self.leases.values().copied().collect(),
-            marks: self.marks.iter().copied().collect(),
-            dedup_window: self.dedup_window.save(),
-            aged: self.aged.iter().copied().collect(),
+            send_times: self.send_times.save(),
+            dedup_window: self.dedup_history.save(),
+            backdated: backdated.collect(),
             last_departure: self.last_departure,
             shed: self.shed,
         };
+        saved.delayed.sort_unstable_by_key(|delay| delay.run.start);
+        saved.leases.sort_unstable_by_key(|lease| lease.message.offset);
+        saved.backdated.sort_unstable_by_key(|message| (message.first_sent, message.offset));
         saved.encode_to_vec()
+    }
+}
+
+impl Ledger {
+    pub(crate) fn capture(&self) -> CapturedLedger {
+        CapturedLedger {
+            settings: self.settings.clone(),
+            next_offset: self.next_offset,
+            tenants: self.tenants.clone(),
+            delayed: self.delayed.clone(),
+            leases: self.leases.clone(),
+            send_times: self.send_times.clone(),
+            dedup_history: self.dedup_window.history().clone(),
+            backdated: self.backdated.by_message().clone(),
+            last_departure: self.last_departure,
+            shed: self.shed,
+        }
     }
 
     pub(crate) fn restore(snapshot: &[u8]) -> Result<Self, BadSnapshot> {
         let saved = SavedLedger::decode(snapshot).map_err(|_| BadSnapshot)?;
-        let mut ledger = Self {
-            next_offset: saved.next_offset,
-            departures: saved
-                .leases
-                .iter()
-                .filter(|lease| lease.departure > 0)
-                .map(|lease| (lease.departure, lease.message.offset))
-                .collect(),
-            leases: saved.leases.into_iter().map(|lease| (lease.message.offset, lease)).collect(),
-            marks: saved.marks.into(),
-            dedup_window: DedupWindow::restore(saved.dedup_window),
-            aged: saved.aged.into_iter().collect(),
-            last_departure: saved.last_departure,
-            shed: saved.shed,
-            ..Self::new(saved.settings)
-        };
+        let mut ledger = Self::new(saved.settings);
+        ledger.next_offset = saved.next_offset;
+        ledger.send_times = SendTimes::restore(saved.send_times);
+        ledger.dedup_window = DedupWindow::restore(saved.dedup_window);
+        ledger.last_departure = saved.last_departure;
+        ledger.shed = saved.shed;
         for SavedTenant { id, name, messages } in saved.tenants {
-            let messages = OffsetSet::restore(messages).ok_or(BadSnapshot)?;
-            ledger.messages += messages.len();
-            ledger.insert_tenant(id, &name, messages);
+            if ledger.tenants.last_id() >= Some(id) {
+                return Err(BadSnapshot);
+            }
+            ledger.insert_tenant(id, &name, OffsetSet::restore(messages).ok_or(BadSnapshot)?);
+        }
+        for lease in &saved.leases {
+            ledger.lease(lease);
         }
         for SavedDelay { due, run } in saved.delayed {
-            ledger.delayed.insert(run.start, due, run);
+            ledger.delayed.insert(run, due);
+        }
+        for SavedBackdated { first_sent, offset, tenant } in saved.backdated {
+            // The format allows entries for messages that have been deleted.
+            if ledger.contains(MessageKey { offset, tenant }) {
+                ledger.backdated.insert(MessageKey { offset, tenant }, first_sent);
+            }
         }
         Ok(ledger)
     }

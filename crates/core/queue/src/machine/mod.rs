@@ -1,5 +1,6 @@
 //! A queue's state machine. It batches requests into records, and replies once they are applied.
 
+mod long_requests;
 mod moves;
 mod prefetch;
 mod receive;
@@ -12,16 +13,18 @@ mod waiters;
 use bytes::Bytes;
 use fairtail_log::{Damage, Record};
 use fairtail_machine::{
-    Capture, Effects, EncodedState, Error, Leader, Machine, ReplicaError, RequestId,
+    Capture, Effects, EncodedState, Error, Failure, Leader, Machine, ReplicaError, RequestId,
 };
 use prost::Message;
 
-pub use state::{Config, QueueMachine, QueueMetrics};
+pub use state::{Config, QueueMachine, QueueMetrics, STEPS_PER_TURN};
 pub use task::{Event, FETCH_BYTES, Fetched, MoveBatch, MoveReport, Task};
 
 use crate::api::{Operation, Outcome};
 use crate::{Command, Millis, Queue, SettingsError};
 use state::{MoveState, OnCommit};
+
+const MAX_HELD_REQUESTS_PER_TURN: usize = 128;
 
 impl Machine for QueueMachine {
     type Request = Operation;
@@ -34,14 +37,17 @@ impl Machine for QueueMachine {
         Queue::restore(&bytes).map_err(|_| Damage::Invalid("a queue's snapshot cannot be decoded"))
     }
 
-    fn restore(&mut self, queue: Queue) -> Queue {
+    fn restore(&mut self, mut queue: Queue) -> Queue {
+        queue.limit_steps_per_turn(STEPS_PER_TURN);
         std::mem::replace(&mut self.queue, queue)
     }
 
     fn capture(&mut self) -> Capture {
-        let bytes = self.queue.snapshot().into();
-        let state = EncodedState { bytes, needed: Some(self.queue.offsets()) };
-        Capture::new(|| state)
+        let ledger = self.queue.capture();
+        Capture::new(move || EncodedState {
+            bytes: ledger.encode().into(),
+            needed: Some(ledger.offsets()),
+        })
     }
 
     fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage> {
@@ -64,7 +70,10 @@ impl Machine for QueueMachine {
                     }
                     Err(error) => self.effects.fail(id, Error::from(error.clone())),
                 },
-                OnCommit::ReplyPurged(id) => self.effects.reply(id, Outcome::Count(purged)),
+                OnCommit::ContinuePurge(purge) => {
+                    let slice = command.purge.as_ref().expect("it was drafted with the command");
+                    self.continue_purge(*purge, slice.below, purged);
+                }
                 OnCommit::EndMove => self.moves.is_busy = false,
             }
         }
@@ -72,6 +81,9 @@ impl Machine for QueueMachine {
     }
 
     fn effects(&mut self) -> &mut Effects<Outcome, Task> {
+        while let Some(garbage) = self.queue.take_garbage() {
+            self.effects.drop_later(garbage);
+        }
         &mut self.effects
     }
 
@@ -91,13 +103,17 @@ impl Machine for QueueMachine {
             match on_commit {
                 OnCommit::Reply(id, _)
                 | OnCommit::ReplySent { id, .. }
-                | OnCommit::ReplyConfigured(id)
-                | OnCommit::ReplyPurged(id) => self.effects.fail(id, cause.clone()),
+                | OnCommit::ReplyConfigured(id) => self.effects.fail(id, cause.clone()),
+                OnCommit::ContinuePurge(purge) => self.effects.fail(purge.id, cause.clone()),
                 OnCommit::ReplyReceived(waiter) => self.redirect(waiter),
                 OnCommit::EndMove => {}
             }
         }
         self.redirect_waiters();
+        self.fail_long_requests(cause);
+        for id in std::mem::take(&mut self.held).into_keys() {
+            self.effects.fail(id, Failure::NOT_LEADER);
+        }
     }
 
     fn is_read(operation: &Operation) -> bool {
@@ -105,10 +121,18 @@ impl Machine for QueueMachine {
     }
 
     fn request(&mut self, id: RequestId, operation: Operation, leader: &mut dyn Leader) {
-        self.execute(id, operation, leader);
+        if self.queue.is_loading() || !self.held.is_empty() {
+            self.held.insert(id, operation);
+        } else {
+            self.execute(id, operation, leader);
+        }
     }
 
     fn cancel(&mut self, id: RequestId, _: Millis) {
+        if self.held.get(&id).is_some_and(Operation::is_read) {
+            self.held.remove(&id);
+            self.effects.fail(id, ReplicaError::Interrupted);
+        }
         self.cancel_receive(id);
     }
 
@@ -126,6 +150,15 @@ impl Machine for QueueMachine {
     fn poll(&mut self, leader: &mut dyn Leader) {
         let now = leader.now();
         self.polled_at = now;
+        self.queue.begin_turn(now);
+        if self.queue.is_loading() {
+            return;
+        }
+        for _ in 0..MAX_HELD_REQUESTS_PER_TURN {
+            let Some((id, operation)) = self.held.pop_first() else { break };
+            self.execute(id, operation, leader);
+        }
+        self.advance_long_requests(leader);
         if !self.is_expiring && self.queue.next_expiry().is_some_and(|at| at <= now) {
             self.is_expiring = true;
             self.queue.expire(&mut self.draft.command, now);
@@ -145,12 +178,15 @@ impl Machine for QueueMachine {
     }
 
     fn deadline(&self) -> Option<Millis> {
+        if !self.held.is_empty() || !self.long_requests.is_empty() {
+            return Some(0);
+        }
         let timers = [
             self.draft.deadline.filter(|&at| at > self.polled_at),
             self.receive_deadline(),
             self.move_deadline(),
             self.find_shed_target_at,
-            self.queue.next_reveal(),
+            self.queue.next_deadline(),
             self.queue.next_expiry(),
         ];
         timers.into_iter().flatten().min().filter(|_| !self.is_expiring)

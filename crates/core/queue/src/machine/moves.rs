@@ -6,9 +6,9 @@
 
 use fairtail_machine::Leader;
 
-use super::state::{OnCommit, QueueMachine};
+use super::state::{OnCommit, QueueMachine, STEPS_PER_TURN};
 use super::task::{MoveBatch, MoveReport, Task};
-use crate::{Lease, Millis, MoveError, MoveTask, SettingsChange, TaskStatus};
+use crate::{Lease, Millis, MoveError, MoveTask, RedriveBatch, SettingsChange, TaskStatus};
 
 const MAX_BATCH_MESSAGES: usize = 32;
 /// Messages a second, for a move task that names no rate.
@@ -59,7 +59,7 @@ impl QueueMachine {
         }
         if self.moves.task != task.id {
             self.moves.task = task.id;
-            self.moves.last_tenant = 0;
+            self.moves.next_tenant = 0;
             self.moves.next_step_at = now;
         }
         // Zero sends each message back to the queue that it came from.
@@ -69,11 +69,12 @@ impl QueueMachine {
         };
         let rate = u64::from(task.rate.unwrap_or(DEFAULT_TASK_RATE).max(1));
         let max_messages = (rate as usize / 10).clamp(1, MAX_BATCH_MESSAGES);
-        let leases = self.queue.redrive(&task, self.moves.last_tenant, max_messages, to, now);
-        let Some(last) = leases.last() else {
+        let RedriveBatch { leases, next_tenant } =
+            self.queue.redrive(&task, self.moves.next_tenant, max_messages, to, now);
+        let Some(next_tenant) = next_tenant else {
             return self.end_task(TaskStatus::Completed, None, leader);
         };
-        self.moves.last_tenant = last.message.tenant;
+        self.moves.next_tenant = next_tenant;
         let is_last = task.moved + leases.len() as u64 >= task.to_move;
         self.moves.next_step_at =
             if is_last { now } else { now + (1000 * leases.len() as u64).div_ceil(rate) };
@@ -117,7 +118,10 @@ impl QueueMachine {
             lease.departure == failed.departure
                 || (lease.departure > failed.departure && goes_the_same_way(lease))
         };
-        for lease in self.queue.departures().filter(is_recalled).collect::<Vec<_>>() {
+        // A move task's departures are all among the first. Any later ones that go to the same
+        // queue will fail in their own batch.
+        let first = self.queue.departures().take(STEPS_PER_TURN);
+        for lease in first.filter(is_recalled).collect::<Vec<_>>() {
             let is_unreadable = lease == failed && error == MoveError::Unreadable;
             let delay = if is_unreadable { HIDE_UNREADABLE } else { 0 };
             self.draft.command.leases.extend(self.queue.recall(lease, delay, now));

@@ -9,7 +9,7 @@ use super::state::{AwaitingMove, OnCommit, QueueMachine, millis};
 use super::task::Task;
 use super::waiters::Waiter;
 use crate::api::{Leased, Outcome, Receive};
-use crate::{Ask, DeadLetters, Lane, Lease, Millis, ShedTo, Source};
+use crate::{DeadLetters, Lane, Lease, Millis, ReceiveOptions, ShedTo, Source};
 
 /// A poll may run this long past its wait time while its messages are fetched from the store. An
 /// empty reply would wrongly say that there are none.
@@ -34,12 +34,20 @@ impl QueueMachine {
                 format!("{} messages of this queue are in flight", self.config.max_in_flight);
             return self.effects.fail(id, Error::OverLimit(cause));
         }
-        let ask =
-            Ask { most: poll.most as usize, timeout, request: poll.request, ..Ask::default() };
-        let leases = if ask.request == 0 { Vec::new() } else { self.queue.repeat(ask, now) };
+        let options = ReceiveOptions {
+            max_messages: poll.max_messages as usize,
+            visibility_timeout: timeout,
+            attempt_id: poll.attempt_id,
+            ..ReceiveOptions::default()
+        };
+        let leases = if options.attempt_id == 0 {
+            Vec::new()
+        } else {
+            self.queue.retry_receive(options, now)
+        };
         let waiter = Waiter {
             id,
-            ask,
+            options,
             source: scope.source(),
             deadline: now + wait.saturating_sub(waited),
             extension: 0,
@@ -77,7 +85,7 @@ impl QueueMachine {
     pub(super) fn redirect(&mut self, waiter: Waiter) {
         self.effects.fail(waiter.id, Failure::NOT_LEADER);
         // With an attempt id, it gets the same messages there if their leases were committed.
-        if waiter.ask.request == 0 && !waiter.leases.is_empty() {
+        if waiter.options.attempt_id == 0 && !waiter.leases.is_empty() {
             self.effects.start(Task::Release(waiter.leases));
         }
     }
@@ -116,14 +124,14 @@ impl QueueMachine {
         let now = leader.now();
         self.resume_after_moves(now);
         self.queue.polls_waiting(self.waiters.common(), now);
-        for source in self.queue.woken(self.waiters.has_narrow(), now) {
+        for source in self.queue.take_woken(self.waiters.has_narrow(), now) {
             self.waiters.wake(&source);
         }
         let mut is_starved = false;
         // A lane's own fleet comes before the one that serves all lanes.
         while let Some(source) = self.waiters.next_awake() {
             is_starved |= self.serve(&source, leader);
-            if self.room(1, now) == 0 {
+            if self.room(1, now) == 0 || self.queue.is_receive_cut_short() {
                 break;
             }
             self.waiters.put_to_sleep(&source);
@@ -141,8 +149,8 @@ impl QueueMachine {
     /// Returns whether a receive is left that waits for the store.
     fn serve(&mut self, source: &Source, leader: &dyn Leader) -> bool {
         let now = leader.now();
-        while let Some(&Waiter { id, ask, .. }) = self.waiters.first(source) {
-            let leases = self.lease(ask, source, leader);
+        while let Some(&Waiter { id, options, .. }) = self.waiters.first(source) {
+            let leases = self.lease(options, source, leader);
             if leases.is_empty() {
                 return self.queue.awaits_fetch(source, false, now) && self.room(1, now) > 0;
             }
@@ -152,27 +160,43 @@ impl QueueMachine {
         false
     }
 
-    fn lease(&mut self, mut ask: Ask, source: &Source, leader: &dyn Leader) -> Vec<Lease> {
+    fn lease(
+        &mut self,
+        mut options: ReceiveOptions,
+        source: &Source,
+        leader: &dyn Leader,
+    ) -> Vec<Lease> {
         let now = leader.now();
-        ask.most = self.room(ask.most, now);
+        options.max_messages = self.room(options.max_messages, now);
         // While the target does not exist, or is this queue, dead letters stay and are delivered.
         let DeadLetters { target, receives } = &self.queue.settings().dead_letters;
         if !target.is_empty()
             && let Some(to) = other_queue(target, leader)
         {
-            ask.most_receives = Some(*receives);
-            ask.dead_letters_to = to;
+            options.max_receives = Some(*receives);
+            options.dead_letter_queue = to;
         }
-        self.queue.receive(ask, source, now, |offset| self.prefetcher.try_deliver(offset, leader))
+        self.queue
+            .receive(options, source, now, |offset| self.prefetcher.try_deliver(offset, leader))
     }
 
     /// Ends or extends a receive whose time is up. Returns whether it waits for the store.
     fn time_out(&mut self, mut waiter: Waiter, leader: &dyn Leader) -> bool {
         let now = leader.now();
-        let leases = self.lease(Ask { is_last_chance: true, ..waiter.ask }, &waiter.source, leader);
+        let leases = self.lease(
+            ReceiveOptions { is_last_chance: true, ..waiter.options },
+            &waiter.source,
+            leader,
+        );
         if !leases.is_empty() {
             self.grant(waiter, leases, now);
             return false;
+        }
+        if self.queue.is_receive_cut_short() && waiter.extension < MAX_EXTENSION {
+            waiter.extension += now + 1 - waiter.deadline;
+            waiter.deadline = now + 1;
+            self.wait(waiter);
+            return self.queue.parked().is_some();
         }
         let is_fetching =
             self.queue.awaits_fetch(&waiter.source, true, now) && self.room(1, now) > 0;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use fairtail_machine::{Error, Leader, RequestId};
 
-use super::state::{OnCommit, QueueMachine, millis};
+use super::state::{OnCommit, QueueMachine, RunningPurge, millis};
 use crate::api::{
     Description, MAX_PEEKED, Operation, Outcome, Peeked, PeekedMessages, Reason, Refusal, Refusals,
     VisibilityChange,
 };
-use crate::{Millis, Receipt, TenantPurge, VisibilityError};
+use crate::{Millis, Receipt, VisibilityError};
 
 impl QueueMachine {
     pub(super) fn execute(&mut self, id: RequestId, operation: Operation, leader: &mut dyn Leader) {
@@ -32,43 +32,40 @@ impl QueueMachine {
                 self.reply_on_commit(id, Outcome::Refusals(refusals));
             }
             Operation::Purge(()) => {
-                self.draft.command.drop_below = self.queue.next_offset();
-                self.draft.command.forget_below = self.queue.next_offset();
+                self.draft.command.purge_all();
                 self.reply_on_commit(id, Outcome::Done(()));
+                // Sends that come later must not be in the same command.
+                self.propose(leader);
             }
             Operation::PurgeTenant(tenant) => {
-                // A command has room for one.
-                if self.draft.command.purge.is_some() {
-                    self.propose(leader);
-                }
-                let below = self.queue.next_offset();
-                self.draft.command.purge = Some(Box::new(TenantPurge { tenant, below }));
-                self.draft.on_commit.push(OnCommit::ReplyPurged(id));
+                let end = self.queue.next_offset();
+                self.draft_purge(RunningPurge { id, tenant, end, count: 0 }, leader);
             }
             Operation::Configure(change) => {
                 self.draft_settings(change, leader);
                 self.draft.on_commit.push(OnCommit::ReplyConfigured(id));
             }
-            Operation::PreviewConfigure(change) => match self.queue.dropped_by(&change, now) {
-                Ok(dropped) => self.effects.reply(id, Outcome::Count(dropped)),
+            Operation::PreviewConfigure(change) => match self.queue.preview_drops(&change) {
+                Ok(preview) => self.long_requests.previews.push_back((id, preview)),
                 Err(error) => self.effects.fail(id, Error::from(error)),
             },
             Operation::Describe(scope) => {
+                let settings = self.queue.settings().clone();
                 let description = Description {
                     counts: self.queue.counts(&scope.source(), now),
-                    settings: self.queue.settings().clone(),
                     shed: self.queue.shed_messages(),
                     throttled: self.throttled,
                     traffic: self.queue.traffic(),
                     taken_at: now,
+                    ..Description::default()
                 };
-                self.effects.reply(id, Outcome::Description(Box::new(description)));
+                // Copying the settings takes long if they have many tags.
+                self.effects.reply_deferred(id, move || {
+                    let settings = Arc::unwrap_or_clone(settings);
+                    Outcome::Description(Box::new(Description { settings, ..description }))
+                });
             }
-            Operation::GetTenantStats(()) => {
-                let stats = self.queue.report(now).tenant_stats;
-                let copy = || Outcome::TenantStats(Box::new(Arc::unwrap_or_clone(stats)));
-                self.effects.reply_deferred(id, copy);
-            }
+            Operation::GetTenantStats(()) => self.long_requests.tenant_stats.push(id),
             Operation::DescribeTenant(tenant) => {
                 let report = self.queue.tenant_report(&tenant, now);
                 self.effects.reply(id, Outcome::TenantReport(Box::new(report)));
@@ -95,11 +92,15 @@ impl QueueMachine {
     }
 
     fn change_visibility(&mut self, changes: Vec<VisibilityChange>, now: Millis) -> Refusals {
-        refusals(changes.into_iter().map(|VisibilityChange { receipt, seconds }| {
-            let lease = self.queue.change_visibility(receipt, millis(seconds), now)?;
-            self.draft.command.leases.push(lease);
-            Ok(())
-        }))
+        refusals(changes.into_iter().map(
+            |VisibilityChange { receipt, seconds, max_total_seconds }| {
+                let max_total = max_total_seconds.map(millis);
+                let lease =
+                    self.queue.change_visibility(receipt, millis(seconds), max_total, now)?;
+                self.draft.command.leases.push(lease);
+                Ok(())
+            },
+        ))
     }
 }
 

@@ -65,7 +65,7 @@ impl QueueMachine {
             let cause = format!("a message of this queue has at most {max_bytes} bytes");
             return Err((Reason::TooLarge, cause));
         }
-        let max_delay = queue.longest_delay_seconds();
+        let max_delay = queue.max_delay_seconds();
         if let Some(delay) = header.delay_seconds.filter(|&delay| delay > max_delay) {
             return Err((
                 Reason::DelayedTooLong,

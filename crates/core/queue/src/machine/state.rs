@@ -1,6 +1,6 @@
 //! The machine's fields, and the record that it is batching.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use fairtail_log::PayloadBuilder;
 use fairtail_machine::{Effects, Leader, Pending, RequestId};
@@ -9,9 +9,12 @@ use prost::Message;
 use super::prefetch::Prefetcher;
 use super::task::Task;
 use super::waiters::{Waiter, Waiters};
-use crate::api::{Outcome, Refusal};
-use crate::{Command, Id, Millis, Queue, Report, SettingsChange, TenantId};
+use crate::api::{Operation, Outcome, Refusal};
+use crate::{Command, DropPreview, Id, Millis, Offset, Queue, Report, SettingsChange, TenantId};
 
+/// How many tenants, leases or delays each kind of long work may touch in one turn. That keeps a
+/// turn to a few milliseconds.
+pub const STEPS_PER_TURN: usize = 1024;
 const MAX_LEASE_COMMIT_DELAY: Millis = 20;
 
 /// What a queue's machine needs to know of its node.
@@ -29,6 +32,9 @@ pub struct QueueMachine {
     pub(super) effects: Effects<Outcome, Task>,
     pub(super) draft: Draft,
     pub(super) pending: Pending<Vec<OnCommit>>,
+    /// Requests that came while a new leader was loading, and those that came behind them.
+    pub(super) held: BTreeMap<RequestId, Operation>,
+    pub(super) long_requests: LongRequests,
     pub(super) waiters: Waiters,
     /// Oldest first.
     pub(super) awaiting_moves: VecDeque<AwaitingMove>,
@@ -71,9 +77,31 @@ pub(super) enum OnCommit {
     },
     ReplyReceived(Waiter),
     ReplyConfigured(RequestId),
-    ReplyPurged(RequestId),
+    ContinuePurge(Box<RunningPurge>),
     /// The last move batch is over, so the next can start.
     EndMove,
+}
+
+/// Requests that wait for their next turn, oldest first.
+#[derive(Default)]
+pub(super) struct LongRequests {
+    pub purges: VecDeque<RunningPurge>,
+    pub previews: VecDeque<(RequestId, DropPreview)>,
+    pub tenant_stats: Vec<RequestId>,
+}
+
+/// A purge of one tenant's messages below `end`, which has dropped `count` so far.
+pub(super) struct RunningPurge {
+    pub id: RequestId,
+    pub tenant: String,
+    pub end: Offset,
+    pub count: u64,
+}
+
+impl LongRequests {
+    pub(super) fn is_empty(&self) -> bool {
+        self.purges.is_empty() && self.previews.is_empty() && self.tenant_stats.is_empty()
+    }
 }
 
 /// A receive that has found dead letters waits for them to be moved, so that its caller finds them
@@ -91,7 +119,7 @@ pub(super) struct MoveState {
     pub retry_at: Millis,
     /// The move task that the next two fields are about.
     pub task: Id,
-    pub last_tenant: TenantId,
+    pub next_tenant: TenantId,
     pub next_step_at: Millis,
 }
 
@@ -113,6 +141,8 @@ impl QueueMachine {
             effects: Effects::default(),
             draft: Draft::default(),
             pending: Pending::default(),
+            held: BTreeMap::new(),
+            long_requests: LongRequests::default(),
             waiters: Waiters::default(),
             awaiting_moves: VecDeque::new(),
             prefetcher: Prefetcher::default(),

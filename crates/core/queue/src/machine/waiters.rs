@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fairtail_machine::RequestId;
 
-use crate::{Ask, Lease, Millis, Source};
+use crate::{Lease, Millis, ReceiveOptions, Source};
 
 pub(super) struct Waiter {
     pub id: RequestId,
-    pub ask: Ask,
+    pub options: ReceiveOptions,
     pub source: Source,
     pub deadline: Millis,
     /// How far the deadline has been extended, to wait for the object store.
@@ -47,10 +47,10 @@ impl Waiters {
     #[must_use]
     pub(super) fn push(&mut self, waiter: Waiter) -> Option<Waiter> {
         let mut replaced = None;
-        if waiter.ask.request != 0 {
-            let earlier = self.by_attempt.get(&waiter.ask.request).copied();
+        if waiter.options.attempt_id != 0 {
+            let earlier = self.by_attempt.get(&waiter.options.attempt_id).copied();
             replaced = earlier.and_then(|id| self.remove(id));
-            self.by_attempt.insert(waiter.ask.request, waiter.id);
+            self.by_attempt.insert(waiter.options.attempt_id, waiter.id);
         }
         if waiter.source.is_common() {
             self.common += 1;
@@ -95,7 +95,7 @@ impl Waiters {
             self.by_source.remove(&waiter.source);
             self.awake.remove(&waiter.source);
         }
-        self.by_attempt.remove(&waiter.ask.request);
+        self.by_attempt.remove(&waiter.options.attempt_id);
         self.common -= u64::from(waiter.source.is_common());
         Some(waiter)
     }

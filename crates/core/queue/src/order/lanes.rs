@@ -1,16 +1,17 @@
-//! The lanes that serve their messages in arrival order, and take turns a message at a time.
+//! The lanes that deliver in arrival order. Stride scheduling shares deliveries out between them.
 
 use std::collections::BTreeSet;
 
-use fairtail_fair::{Weight, trim};
-use foldhash::HashMap;
+use fairtail_fair::{ShardedMap, Weight};
 
-use crate::{Lane, MessageKey, Offset, TenantId};
+use crate::ids::{Offset, TenantId};
+use crate::lane::Lane;
+use crate::proto::MessageKey;
 
-/// A turn's length at a weight of a thousandth.
+/// The stride of a lane whose weight is a thousandth.
 const STRIDE: u64 = 1 << 40;
 
-/// A lane, with a tenant's own by the tenant's id.
+/// A [`Lane`] that names a tenant by its id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum LaneId {
     Main,
@@ -21,7 +22,7 @@ pub(crate) enum LaneId {
 }
 
 impl LaneId {
-    /// None for a tenant's own.
+    /// None for a tenant's own lane.
     pub(crate) fn of(lane: &Lane) -> Option<Self> {
         match *lane {
             Lane::Main => Some(Self::Main),
@@ -32,7 +33,7 @@ impl LaneId {
         }
     }
 
-    /// None for a tenant's own.
+    /// None for a tenant's own lane.
     pub(crate) fn named(self) -> Option<Lane> {
         match self {
             Self::Main => Some(Lane::Main),
@@ -43,7 +44,7 @@ impl LaneId {
         }
     }
 
-    /// As a lease records it.
+    /// The number that a lease stores.
     pub(crate) fn number(self) -> u32 {
         match self {
             Self::Main => 0,
@@ -55,60 +56,77 @@ impl LaneId {
     }
 }
 
-/// When a lane's next turn is due, and its arrival.
-type Place = (u128, u64);
+/// Decides when a lane is served next.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Ticket {
+    pass: u128,
+    arrival: u64,
+    stride: u64,
+}
 
 #[derive(Default)]
-pub(super) struct Lanes {
-    /// The next message of each tenant that may be served, in each lane that has some of its.
+pub(super) struct LaneScheduler {
+    /// The next message of each runnable tenant, in each lane that has some of its messages.
     heads: BTreeSet<(LaneId, Offset, TenantId)>,
-    /// Both have the lanes that have heads, with each one's stride.
-    rotation: BTreeSet<(Place, LaneId)>,
-    places: HashMap<LaneId, (Place, u64)>,
-    clock: u128,
+    /// Both hold the lanes that have heads.
+    by_ticket: BTreeSet<(Ticket, LaneId)>,
+    tickets: ShardedMap<LaneId, Ticket>,
+    /// The pass of the lane that was last served.
+    pass: u128,
     arrivals: u64,
 }
 
-impl Lanes {
+impl LaneScheduler {
     pub(super) fn first(&self, lane: LaneId) -> Option<MessageKey> {
         let &(found, offset, tenant) = self.heads.range((lane, 0, 0)..).next()?;
         (found == lane).then_some(MessageKey { offset, tenant })
     }
 
-    /// In the order of their turns.
-    pub(super) fn in_turn(&self) -> impl Iterator<Item = LaneId> {
-        self.rotation.iter().map(|&(_, lane)| lane)
+    /// The lanes that have heads, the next to be served first.
+    pub(super) fn in_order(&self) -> impl Iterator<Item = LaneId> {
+        self.by_ticket.iter().map(|&(_, lane)| lane)
     }
 
-    pub(super) fn enter(&mut self, lane: LaneId, head: MessageKey, weight: Weight) {
+    pub(super) fn insert(&mut self, lane: LaneId, head: MessageKey, weight: Weight) {
         self.heads.insert((lane, head.offset, head.tenant));
-        if !self.places.contains_key(&lane) {
-            self.line_up(lane, STRIDE / weight.thousandths());
+        if self.tickets.get(&lane).is_none() {
+            self.schedule(lane, STRIDE / weight.thousandths());
         }
     }
 
-    /// A lane keeps its turn if it has been entered with the next head first.
-    pub(super) fn leave(&mut self, lane: LaneId, head: MessageKey) {
+    /// A lane keeps its ticket if its next head was inserted before this call.
+    pub(super) fn remove(&mut self, lane: LaneId, head: MessageKey) {
         self.heads.remove(&(lane, head.offset, head.tenant));
         if self.first(lane).is_none()
-            && let Some((place, _)) = self.places.remove(&lane)
+            && let Some(ticket) = self.tickets.remove(&lane)
         {
-            self.rotation.remove(&(place, lane));
-            trim(&mut self.places);
+            self.by_ticket.remove(&(ticket, lane));
         }
     }
 
-    pub(super) fn end_turn(&mut self, lane: LaneId) {
-        let Some(&(place, stride)) = self.places.get(&lane) else { return };
-        self.rotation.remove(&(place, lane));
-        self.clock = self.clock.max(place.0);
-        self.line_up(lane, stride);
+    pub(super) fn served(&mut self, lane: LaneId) {
+        let Some(&ticket) = self.tickets.get(&lane) else { return };
+        self.by_ticket.remove(&(ticket, lane));
+        self.pass = self.pass.max(ticket.pass);
+        self.schedule(lane, ticket.stride);
     }
 
-    fn line_up(&mut self, lane: LaneId, stride: u64) {
+    /// The lane has the same fraction of its stride left to wait as before.
+    pub(super) fn set_weight(&mut self, lane: LaneId, weight: Weight) {
+        let Some(ticket) = self.tickets.get_mut(&lane) else { return };
+        self.by_ticket.remove(&(*ticket, lane));
+        let stride = STRIDE / weight.thousandths();
+        let wait = ticket.pass.saturating_sub(self.pass);
+        ticket.pass = ticket.pass - wait + wait * u128::from(stride) / u128::from(ticket.stride);
+        ticket.stride = stride;
+        self.by_ticket.insert((*ticket, lane));
+    }
+
+    fn schedule(&mut self, lane: LaneId, stride: u64) {
         self.arrivals += 1;
-        let place = (self.clock + u128::from(stride), self.arrivals);
-        self.places.insert(lane, (place, stride));
-        self.rotation.insert((place, lane));
+        let ticket =
+            Ticket { pass: self.pass + u128::from(stride), arrival: self.arrivals, stride };
+        self.tickets.insert(lane, ticket);
+        self.by_ticket.insert((ticket, lane));
     }
 }

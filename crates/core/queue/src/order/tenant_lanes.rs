@@ -6,18 +6,23 @@
 use foldhash::HashMap;
 
 use super::lanes::LaneId;
+use crate::ids::TenantId;
+use crate::lane::{cell_of, shards_of};
 use crate::ledger::Ledger;
 use crate::policy::Isolation;
-use crate::{TenantId, cell_of, shards_of};
 
 #[derive(Clone, PartialEq)]
 pub(super) enum TenantLanes {
     Whole(LaneId),
-    /// Each of its shards, with how many of its messages are there.
+    /// Each of the tenant's shards, with how many of its messages are there.
     Spread(Box<[(u32, u64)]>),
 }
 
 impl TenantLanes {
+    pub(super) const MAIN: Self = Self::Whole(LaneId::Main);
+    pub(super) const OVERFLOW: Self = Self::Whole(LaneId::Overflow);
+
+    /// Where the policy puts a tenant that has no visible messages yet.
     pub(super) fn of(ledger: &Ledger, tenant: TenantId) -> Self {
         let (policy, name) = (&ledger.policy, || ledger.name(tenant));
         if !policy.dedicated.is_empty() && policy.dedicated.contains(name()) {
@@ -28,13 +33,23 @@ impl TenantLanes {
             Isolation::PerTenant => Self::Whole(LaneId::Own(tenant)),
             Isolation::Cells => Self::Whole(LaneId::Cell(cell_of(name(), policy.cells))),
             Isolation::Shuffle => {
-                let shards = shards_of(name(), policy.shards, policy.shards_each);
+                let shards = shards_of(name(), policy.shards, policy.shards_per_tenant);
                 Self::Spread(shards.into_iter().map(|shard| (shard, 0)).collect())
             }
         }
     }
 
-    /// The lanes that have some of its `count` messages, and how many.
+    /// Whether both are the same lanes, whatever their counts.
+    pub(super) fn are_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Spread(these), Self::Spread(those)) => {
+                these.iter().map(|(shard, _)| shard).eq(those.iter().map(|(shard, _)| shard))
+            }
+            _ => self == other,
+        }
+    }
+
+    /// The lanes that have some of the tenant's `count` messages, and how many each has.
     pub(super) fn shares(&self, count: u64) -> impl Iterator<Item = (LaneId, u64)> {
         let (whole, shards) = match self {
             Self::Whole(lane) => (Some((*lane, count)), &[][..]),
@@ -45,7 +60,7 @@ impl TenantLanes {
     }
 }
 
-/// The visible messages of each lane that is not a tenant's own.
+/// How many visible messages each lane has, except for the tenants' own lanes.
 #[derive(Default)]
 pub(super) struct Depths(HashMap<LaneId, u64>);
 
@@ -54,7 +69,14 @@ impl Depths {
         self.0.get(&lane).copied().unwrap_or(0)
     }
 
-    pub(super) fn change(&mut self, lane: LaneId, growth: i64) {
+    /// Moves all of a tenant's `count` messages to other lanes.
+    pub(super) fn relocate(&mut self, lanes: &mut TenantLanes, count: u64, to: TenantLanes) {
+        lanes.shares(count).for_each(|(lane, share)| self.change(lane, -(share as i64)));
+        *lanes = to;
+        self.resize(lanes, count as i64, None);
+    }
+
+    fn change(&mut self, lane: LaneId, growth: i64) {
         if growth != 0 && !matches!(lane, LaneId::Own(_)) {
             let depth = self.0.entry(lane).or_default();
             *depth = depth.strict_add_signed(growth);

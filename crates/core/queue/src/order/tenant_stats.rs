@@ -1,24 +1,24 @@
-//! Finds the tenants that stand out. It changes nothing.
-//!
-//! It runs on the driver, so it reads each of two maps straight through, and looks up only the
-//! tenants that have lately been served.
+//! Finds the noisy, busy and backlogged tenants, in a scan that can span turns and changes nothing.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::Duration;
 
 use fairtail_fair::Usage;
 
-use super::placing::MIN_FLOOD;
+use super::lanes::LaneId;
 use super::tenant_lanes::TenantLanes;
-use super::{LaneId, Visible, Waiting, at};
+use super::visible::{MIN_FLOOD, VisibleMessages};
+use crate::ids::{Millis, Offset, TenantId};
 use crate::ledger::Ledger;
 use crate::policy::{Isolation, Rules};
-use crate::{Millis, Offset, TenantId, TenantReport, TenantStats};
+use crate::proto::{TenantReport, TenantStats};
 
 const MAX_NOISY: usize = 20;
-const MAX_BY_EACH_MEASURE: usize = 10;
+const MAX_PER_MEASURE: usize = 10;
 
-/// The tenants with the highest scores, highest first. Of equals, the earliest come first.
+/// The tenants with the highest scores, highest first. Ties go to the lowest id.
 #[derive(Default)]
 struct Top<const MAX: usize>(Vec<(u64, Reverse<TenantId>)>);
 
@@ -32,53 +32,92 @@ impl<const MAX: usize> Top<MAX> {
     }
 }
 
-impl Visible {
-    pub(crate) fn tenant_stats(&self, ledger: &Ledger, now: Millis) -> TenantStats {
-        let (mut noisy, mut noisiest) = (BTreeSet::new(), Top::<MAX_NOISY>::default());
-        let [mut busiest, mut deepest, mut oldest] = <[Top<MAX_BY_EACH_MEASURE>; 3]>::default();
-        let mut quiet_visible = self.count;
-        let mut quiet_in_flight = self.scheduler.all_running() + self.aside.values().sum::<u64>();
-        for (id, usage) in self.scheduler.usages(at(now)) {
-            let worker_micros = usage.worker_time.as_micros() as u64;
-            busiest.offer(worker_micros, id);
-            if self.is_noisy(ledger, id, usage) {
-                noisy.insert(id);
-                noisiest.offer(worker_micros, id);
-                quiet_visible -= self.count_of(id, None);
-                quiet_in_flight -= self.running(id);
-            }
-        }
-        let mut quiet_oldest = None;
-        for (&id, waiting) in &self.by_tenant {
-            let Some(first) = waiting.head.or_else(|| waiting.offsets.first()) else { continue };
-            deepest.offer(waiting.count, id);
-            oldest.offer(Offset::MAX - first, id);
-            if quiet_oldest.is_none_or(|known| first < known) && !noisy.contains(&id) {
-                quiet_oldest = Some(first);
-            }
-        }
+#[derive(Default)]
+pub(crate) struct TenantScan {
+    left: Range<TenantId>,
+    noisiest: Top<MAX_NOISY>,
+    busiest: Top<MAX_PER_MEASURE>,
+    deepest: Top<MAX_PER_MEASURE>,
+    /// Scored by `Offset::MAX` minus the tenant's first visible offset.
+    oldest: Top<MAX_PER_MEASURE>,
+    noisy_tenants: u64,
+    quiet_visible: u64,
+    quiet_in_flight: u64,
+    quiet_oldest: Option<Offset>,
+}
 
-        let quiet_oldest_age = self.age(ledger, quiet_oldest, now);
-        let oldest_age = self.age(ledger, oldest.0.first().map(|top| Offset::MAX - top.0), now);
-        let all = [noisiest.0, busiest.0, deepest.0, oldest.0].into_iter().flatten();
-        let mut listed = BTreeSet::new();
-        let ids = all.map(|(_, Reverse(id))| id).filter(|&id| listed.insert(id));
-        TenantStats {
-            taken_at: now,
-            tenants: ledger.tenants.len() as u64,
-            noisy_tenants: noisy.len() as u64,
-            // An earlier message's age may be known less exactly.
-            oldest_age: oldest_age.max(quiet_oldest_age),
-            quiet_visible,
-            quiet_in_flight,
-            quiet_oldest_age,
-            top: ids.map(|id| self.tenant_report(ledger, id, now)).collect(),
+impl TenantScan {
+    pub(crate) fn new(ledger: &Ledger) -> Self {
+        Self { left: 0..ledger.next_offset, ..Self::default() }
+    }
+
+    /// Looks at up to `max_tenants` more. Returns the stats once it has seen all.
+    pub(crate) fn advance(
+        &mut self,
+        ledger: &Ledger,
+        visible: &VisibleMessages,
+        max_tenants: usize,
+        now: Millis,
+    ) -> Option<TenantStats> {
+        let mut tenants = ledger.tenants.range(self.left.clone());
+        for (id, tenant) in tenants.by_ref().take(max_tenants) {
+            let offsets = visible.queues.get(&id).map(|queue| &queue.offsets);
+            let count = offsets.map_or(0, |offsets| offsets.len());
+            let first = offsets.and_then(|offsets| offsets.first());
+            if let Some(first) = first {
+                self.deepest.offer(count, id);
+                self.oldest.offer(Offset::MAX - first, id);
+            }
+            let usage = visible.scheduler.usage(id, Duration::from_millis(now));
+            let worker_micros = usage.worker_time.as_micros() as u64;
+            if worker_micros > 0 {
+                self.busiest.offer(worker_micros, id);
+            }
+            if worker_micros > 0 && visible.is_noisy(ledger, id, usage) {
+                self.noisy_tenants += 1;
+                self.noisiest.offer(worker_micros, id);
+                continue;
+            }
+            self.quiet_visible += count;
+            self.quiet_oldest = self.quiet_oldest.into_iter().chain(first).min();
+            if count < tenant.messages.len() {
+                self.quiet_in_flight += visible.running(id);
+            }
+        }
+        match tenants.next() {
+            Some((next, _)) => {
+                self.left.start = next;
+                None
+            }
+            None => Some(self.finish(ledger, visible, now)),
         }
     }
 
+    fn finish(&self, ledger: &Ledger, visible: &VisibleMessages, now: Millis) -> TenantStats {
+        let oldest = self.oldest.0.first().map(|(score, _)| Offset::MAX - score);
+        let quiet_oldest_age = visible.age(ledger, self.quiet_oldest, now);
+        let ranked = [&self.noisiest.0, &self.busiest.0, &self.deepest.0, &self.oldest.0];
+        let mut listed = BTreeSet::new();
+        let ids = (ranked.into_iter().flatten().map(|&(_, Reverse(id))| id))
+            .filter(|&id| ledger.tenants.get(id).is_some() && listed.insert(id));
+        TenantStats {
+            taken_at: now,
+            tenants: ledger.tenants.len() as u64,
+            noisy_tenants: self.noisy_tenants,
+            // An earlier message's age may be known less precisely, and so seem lower.
+            oldest_age: visible.age(ledger, oldest, now).max(quiet_oldest_age),
+            quiet_visible: self.quiet_visible,
+            quiet_in_flight: self.quiet_in_flight,
+            quiet_oldest_age,
+            top: ids.map(|id| visible.tenant_report(ledger, id, now)).collect(),
+        }
+    }
+}
+
+impl VisibleMessages {
     pub(crate) fn tenant_report(&self, ledger: &Ledger, id: TenantId, now: Millis) -> TenantReport {
-        let usage = self.scheduler.usage(id, at(now));
-        let oldest = self.by_tenant.get(&id).and_then(|waiting| waiting.offsets.first());
+        let usage = self.scheduler.usage(id, Duration::from_millis(now));
+        let oldest = self.queues.get(&id).and_then(|queue| queue.offsets.first());
         TenantReport {
             name: ledger.name(id).into(),
             visible: self.count_of(id, None),
@@ -89,24 +128,24 @@ impl Visible {
         }
     }
 
-    /// Whether operators are told that a tenant is noisy, which the scheduler's test does not settle.
+    /// Whether operators are told that a tenant is noisy. This refines the scheduler's own test.
     pub(super) fn is_noisy(&self, ledger: &Ledger, id: TenantId, usage: Usage) -> bool {
-        let Some(Waiting { tenant_lanes, count, .. }) = self.by_tenant.get(&id) else {
-            return false;
-        };
-        let is_deep = *count >= MIN_FLOOD && count * self.by_tenant.len() as u64 >= self.count;
+        let Some(queue) = self.queues.get(&id) else { return false };
+        let count = queue.offsets.len();
+        let is_deep = count >= MIN_FLOOD && count * self.queues.len() as u64 >= self.count();
         if !usage.is_noisy {
-            // A limit takes away a flood's worker time. Its waits are still no quiet tenant's.
-            let is_limited = |r: &Rules| r.max_in_flight.is_some() || r.receive_rate.is_some();
+            // A limit keeps a flood's worker time low, but its long waits must not count as a
+            // quiet tenant's.
+            let is_limited = |r: Rules| r.max_in_flight.is_some() || r.receive_rate.is_some();
             return is_deep && !usage.worker_time.is_zero() && is_limited(ledger.rules(id));
         }
         // In arrival order a flood gives its victims a backlog too, and then a run of worker time.
-        let takes_turns = ledger.policy.isolation == Isolation::Fair
-            || matches!(tenant_lanes, TenantLanes::Whole(LaneId::Own(_) | LaneId::Overflow));
-        takes_turns || usage.stands_out || is_deep
+        let is_isolated = ledger.policy.isolation == Isolation::Fair
+            || matches!(queue.lanes, TenantLanes::Whole(LaneId::Own(_) | LaneId::Overflow));
+        is_isolated || usage.is_dominant || is_deep
     }
 
     fn age(&self, ledger: &Ledger, offset: Option<Offset>, now: Millis) -> Millis {
-        offset.map_or(0, |offset| now.saturating_sub(self.ages.sent_by(ledger, offset)))
+        offset.map_or(0, |offset| now.saturating_sub(self.max_age.sent_by(ledger, offset)))
     }
 }

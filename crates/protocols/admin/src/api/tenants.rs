@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use fairtail_broker::Error;
 use fairtail_broker::definition::queue::is_fifo;
 use fairtail_broker::queue::{
-    Attribute, MAX_PEEKED, Peeked, Queue, State, TenantReport, is_tenant,
+    Attribute, MAX_PEEKED, MessageState, Peeked, Queue, TenantReport, is_tenant,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -113,7 +113,7 @@ struct PeekedMessages {
 struct PeekedMessage {
     id: String,
     sent_at_ms: u64,
-    state: MessageState,
+    state: PeekedState,
     /// With those in the queues that it came from.
     receives: u32,
     /// The first 4 KiB.
@@ -126,7 +126,8 @@ struct PeekedMessage {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-enum MessageState {
+#[schemars(rename = "MessageState")]
+enum PeekedState {
     Visible,
     InFlight,
     Delayed,
@@ -175,9 +176,9 @@ impl From<TenantReport> for Tenant {
 impl From<Peeked> for PeekedMessage {
     fn from(peeked: Peeked) -> Self {
         let state = match peeked.state() {
-            State::Visible => MessageState::Visible,
-            State::InFlight => MessageState::InFlight,
-            State::Delayed => MessageState::Delayed,
+            MessageState::Visible => PeekedState::Visible,
+            MessageState::InFlight => PeekedState::InFlight,
+            MessageState::Delayed => PeekedState::Delayed,
         };
         let attribute = |(attribute, value_bytes): (Attribute, u64)| {
             let value = match attribute.is_binary() {

@@ -14,7 +14,8 @@ use tokio::time::sleep;
 use super::bookings::NOISY;
 
 pub(crate) const POOL: u64 = 16;
-const POLL: Poll = Poll { most: 1, visibility_seconds: None, wait_seconds: Some(20), request: 0 };
+const POLL: Poll =
+    Poll { max_messages: 1, visibility_seconds: None, wait_seconds: Some(20), attempt_id: 0 };
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// Of every 2,000 jobs the first 3 fail, and become dead letters.
 const FAILURES: (u64, u64) = (3, 2000);
@@ -51,7 +52,8 @@ async fn work(
         sleep(Duration::from_millis(random.u64(millis))).await;
         let receipt = queue.receipt(&job.receipt_handle).ok_or(Error::NotFound)?;
         if jobs_taken.fetch_add(1, Relaxed) % FAILURES.1 < FAILURES.0 {
-            queue.change_visibility(vec![VisibilityChange { receipt, seconds: 0 }]).await?;
+            let change = VisibilityChange { receipt, seconds: 0, max_total_seconds: None };
+            queue.change_visibility(vec![change]).await?;
         } else {
             queue.delete(vec![receipt]).await?;
         }

@@ -1,0 +1,11 @@
+//! The containers that a queue's state is made of.
+
+mod chunked_deque;
+mod offset_set;
+mod tenant_map;
+mod timers;
+
+pub(crate) use chunked_deque::ChunkedDeque;
+pub(crate) use offset_set::OffsetSet;
+pub(crate) use tenant_map::TenantMap;
+pub(crate) use timers::Timers;

@@ -1,0 +1,95 @@
+//! The leader's counters and histograms, and its cache of the tenant stats.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::ids::Millis;
+use crate::ledger::Ledger;
+use crate::order::{TenantScan, VisibleMessages};
+use crate::proto::{Lease, TenantStats, Traffic, WaitTotal};
+use crate::report::Waits;
+
+/// Tenant stats are cached for a millisecond for every this many tenants. Computing them then takes
+/// a small part of the driver's time, however often they are asked for.
+const TENANTS_PER_CACHED_MILLI: usize = 100;
+/// Looking at a tenant is much quicker than changing one.
+const TENANTS_PER_STEP: usize = 8;
+const WAITS_SHOWN_FOR: Millis = 15 * 60 * 1000;
+
+#[derive(Default)]
+pub(crate) struct Stats {
+    pub(super) traffic: Traffic,
+    waits: Option<Box<Waits>>,
+    last_wait_at: Millis,
+    tenant_stats: Option<Arc<TenantStats>>,
+    scan: Option<Box<TenantScan>>,
+}
+
+impl Stats {
+    pub(super) fn count_wait(&mut self, wait: Millis, is_noisy: bool, now: Millis) {
+        let Waits { quiet, noisy } = &mut **self.waits.get_or_insert_default();
+        if is_noisy { noisy } else { quiet }.record(Duration::from_millis(wait));
+        self.last_wait_at = now;
+    }
+
+    /// For a message that is deleted by its receipt, or because it has moved to another queue.
+    pub(crate) fn count_delete(&mut self, lease: Option<Lease>) {
+        match lease.filter(|lease| lease.departure > 0) {
+            None => self.traffic.deleted += 1,
+            Some(lease) if lease.is_shed || lease.is_redriven => {}
+            Some(_) => self.traffic.dead_lettered += 1,
+        }
+    }
+
+    pub(crate) fn traffic(&self) -> Traffic {
+        let Some(waits) = &self.waits else { return self.traffic };
+        let [quiet_waits, noisy_waits] = [&waits.quiet, &waits.noisy].map(|times| WaitTotal {
+            count: times.count(),
+            sum: times.sum().as_millis() as Millis,
+        });
+        Traffic { quiet_waits, noisy_waits, ..self.traffic }
+    }
+
+    pub(crate) fn recent_waits(&self, now: Millis) -> Option<Box<Waits>> {
+        self.waits.as_ref().filter(|_| now < self.last_wait_at + WAITS_SHOWN_FOR).cloned()
+    }
+
+    pub(crate) fn is_scanning(&self) -> bool {
+        self.scan.is_some()
+    }
+
+    pub(crate) fn last_tenant_stats(&self) -> Option<Arc<TenantStats>> {
+        self.tenant_stats.clone()
+    }
+
+    /// Returns cached stats that are fresh, or else scans for up to `steps` more.
+    pub(crate) fn tenant_stats(
+        &mut self,
+        ledger: &Ledger,
+        visible: &VisibleMessages,
+        steps: usize,
+        now: Millis,
+    ) -> Option<Arc<TenantStats>> {
+        let is_fresh = |stats: &&Arc<TenantStats>| {
+            let tenants = ledger.tenants.len().min(stats.tenants as usize);
+            now < stats.taken_at + (tenants / TENANTS_PER_CACHED_MILLI) as Millis
+        };
+        if let Some(fresh) =
+            self.tenant_stats.as_ref().filter(is_fresh).filter(|_| !self.is_scanning())
+        {
+            return Some(fresh.clone());
+        }
+        // Stats that are too small to be cached must be finished in the call that wants them.
+        let max_tenants = steps.saturating_mul(TENANTS_PER_STEP).max(TENANTS_PER_CACHED_MILLI);
+        let scan = self.scan.get_or_insert_with(|| Box::new(TenantScan::new(ledger)));
+        let stats = Arc::new(scan.advance(ledger, visible, max_tenants, now)?);
+        self.scan = None;
+        self.tenant_stats = Some(&stats).filter(is_fresh).cloned();
+        Some(stats)
+    }
+
+    pub(super) fn forget_tenants(&mut self) {
+        self.tenant_stats = None;
+        self.scan = None;
+    }
+}

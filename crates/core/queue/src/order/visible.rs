@@ -1,0 +1,361 @@
+//! Keeps each tenant's visible messages, and the two schedulers in step with them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+use std::time::Duration;
+
+use fairtail_fair::{Fleet, Scheduler, ShardedMap, Weight};
+
+use super::lanes::{LaneId, LaneScheduler};
+use super::max_age::MaxAge;
+use super::tenant_lanes::{Depths, TenantLanes};
+use super::tenant_queue::{SchedulingState, TenantQueue};
+use crate::budget::Budget;
+use crate::collections::{OffsetSet, Timers};
+use crate::ids::{Millis, Offset, TenantId};
+use crate::lane::Source;
+use crate::ledger::Ledger;
+use crate::parked::Parked;
+use crate::policy::{Isolation, Rules};
+use crate::proto::{Lease, MessageKey, MessageRun};
+use crate::rate_limiter::RateLimiter;
+
+/// A backlog is a flood from this many messages, and this many for each worker.
+pub(super) const MIN_FLOOD: u64 = 50;
+const MIN_FLOOD_PER_WORKER: u64 = 10;
+
+/// Work on every tenant that is spread over turns. A range holds the tenants that are left.
+#[derive(Default)]
+pub(super) enum Sweep {
+    #[default]
+    None,
+    /// A new leader is adding the tenants.
+    Loading,
+    ApplyingPolicy(Range<TenantId>),
+    /// In `overflow` mode this follows either of the others, because a flood can be told only
+    /// once the main lane has all its tenants.
+    FindingFloods(Range<TenantId>),
+}
+
+#[derive(Default)]
+pub(crate) struct VisibleMessages {
+    /// Only the tenants that have visible messages.
+    pub(super) queues: ShardedMap<TenantId, TenantQueue>,
+    count: u64,
+    depths: Depths,
+    tenants_in_main: u64,
+    /// Counts every tenant's worker time, and orders the tenants whose lanes are fair.
+    pub(super) scheduler: Scheduler,
+    pub(super) lanes: LaneScheduler,
+    /// How many messages each tenant's dedicated consumers have.
+    dedicated_running: BTreeMap<TenantId, u64>,
+    pub fleet: Fleet,
+    pub parked: Parked,
+    /// Offsets that have been fetched, and whose tenants may still be parked.
+    fetched: VecDeque<Range<Offset>>,
+    pub max_age: MaxAge,
+    pub(super) receive_rates: RateLimiter,
+    /// When each throttled tenant's receive rate allows it another message.
+    throttled: Timers<TenantId>,
+    /// The sources that have gained a message. None while no poll waits on a narrow source.
+    pub woken: Option<BTreeSet<Source>>,
+    /// Counts the policy changes that concerned every tenant.
+    pub(super) policy_version: u32,
+    pub(super) sweep: Sweep,
+    /// How many more tenants this turn's receives may pass over.
+    pub skips: Budget,
+}
+
+impl VisibleMessages {
+    /// Removes every message in constant time. Returns the old state, for the caller to drop.
+    pub(crate) fn clear(&mut self) -> impl Send + use<> {
+        let mut old = std::mem::take(self);
+        let busy_workers = old.fleet.finish_all();
+        self.fleet = std::mem::take(&mut old.fleet);
+        self.receive_rates = std::mem::take(&mut old.receive_rates);
+        self.woken = old.woken.take();
+        self.max_age.is_suspended = old.max_age.is_suspended;
+        self.skips = old.skips;
+        (old, busy_workers)
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub(crate) fn count_in(&self, lane: LaneId) -> u64 {
+        self.depths.get(lane)
+    }
+
+    /// A tenant's visible messages in one lane, or in all.
+    pub(crate) fn count_of(&self, tenant: TenantId, lane: Option<LaneId>) -> u64 {
+        let shares = self.queues.get(&tenant).into_iter().flat_map(TenantQueue::shares);
+        shares.filter(|&(of, _)| lane.is_none_or(|lane| lane == of)).map(|(_, count)| count).sum()
+    }
+
+    pub(crate) fn contains(&self, key: MessageKey) -> bool {
+        self.queues.get(&key.tenant).is_some_and(|queue| queue.offsets.contains(key.offset))
+    }
+
+    /// How many of the tenant's messages consumers have.
+    pub(crate) fn running(&self, tenant: TenantId) -> u64 {
+        self.scheduler.running(tenant) + self.dedicated_running.get(&tenant).unwrap_or(&0)
+    }
+
+    /// The message that follows `taken` in its tenant, if that is visible.
+    pub(crate) fn following(&self, ledger: &Ledger, taken: MessageKey) -> Option<MessageKey> {
+        let tenant = taken.tenant;
+        let offset = self.queues.get(&tenant)?.offsets.first()?;
+        let is_next = !ledger.settings.is_fifo
+            || ledger.tenants.get(tenant)?.messages.first_after(taken.offset) == Some(offset);
+        is_next.then_some(MessageKey { offset, tenant })
+    }
+
+    /// The tenant's first visible message, unless an earlier one of its FIFO group is hidden.
+    pub(crate) fn head(&self, tenant: TenantId) -> Option<MessageKey> {
+        Some(MessageKey { offset: self.queues.get(&tenant)?.head?, tenant })
+    }
+
+    pub(crate) fn insert(&mut self, ledger: &Ledger, run: MessageRun, now: Millis) {
+        self.edit(ledger, run.tenant, None, now, |offsets| offsets.insert(run.offsets()));
+    }
+
+    pub(crate) fn insert_set(
+        &mut self,
+        ledger: &Ledger,
+        id: TenantId,
+        set: OffsetSet,
+        now: Millis,
+    ) {
+        if !set.is_empty() {
+            self.edit(ledger, id, None, now, |offsets| offsets.merge(set));
+        }
+    }
+
+    /// Returns false if the message was neither visible nor stale.
+    pub(crate) fn remove(&mut self, ledger: &Ledger, key: MessageKey, now: Millis) -> bool {
+        let remove = |offsets: &mut OffsetSet| _ = offsets.remove(key.offset);
+        let was_stale = self.max_age.remove(key.tenant, remove) > 0;
+        let was_visible = self.queues.get(&key.tenant).is_some()
+            && self.edit(ledger, key.tenant, None, now, remove) < 0;
+        was_stale || was_visible
+    }
+
+    pub(crate) fn remove_range(&mut self, ledger: &Ledger, range: MessageRun, now: Millis) {
+        let remove = |offsets: &mut OffsetSet| offsets.remove_range(range.offsets());
+        self.max_age.remove(range.tenant, remove);
+        if self.queues.get(&range.tenant).is_some() {
+            self.edit(ledger, range.tenant, None, now, remove);
+        }
+    }
+
+    /// Reschedules a tenant after something other than its messages has changed.
+    pub(crate) fn refresh(&mut self, ledger: &Ledger, tenant: TenantId, now: Millis) {
+        if self.queues.get(&tenant).is_some() {
+            self.edit(ledger, tenant, None, now, |_| {});
+        }
+    }
+
+    /// These offsets can be read now. [`Self::run_timers`] reschedules their tenants.
+    pub(crate) fn unpark(&mut self, offsets: Range<Offset>) {
+        self.fetched.push_back(offsets);
+    }
+
+    /// Zero if work is left over from this turn.
+    pub(crate) fn next_deadline(&self) -> Option<Millis> {
+        let has_work =
+            !matches!(self.sweep, Sweep::None) || !self.fetched.is_empty() || self.skips.is_spent();
+        let timers = [
+            has_work.then_some(0),
+            self.throttled.next_due(),
+            self.receive_rates.next_sweep(),
+            self.max_age.timers.next_due(),
+        ];
+        timers.into_iter().flatten().min()
+    }
+
+    pub(crate) fn run_timers(&mut self, ledger: &Ledger, budget: &mut Budget, now: Millis) {
+        while let Some(offsets) = self.fetched.front().filter(|_| !budget.is_spent()) {
+            match budget.next(|| self.parked.pop_within(offsets.clone())) {
+                Some(head) => self.refresh(ledger, head.tenant, now),
+                None => drop(self.fetched.pop_front()),
+            }
+        }
+        while let Some((tenant, ())) = budget.next(|| self.throttled.pop_due(now)) {
+            self.refresh(ledger, tenant, now);
+        }
+        while let Some((tenant, ())) = budget.next(|| self.max_age.timers.pop_due(now)) {
+            self.refresh(ledger, tenant, now);
+        }
+        self.receive_rates.sweep(now, budget);
+    }
+
+    /// Counts a job that the fair scheduler did not choose. The work of a tenant's dedicated
+    /// consumers is no part of its share.
+    pub(crate) fn job_started(
+        &mut self,
+        ledger: &Ledger,
+        tenant: TenantId,
+        is_dedicated_consumer: bool,
+        now: Millis,
+    ) {
+        if is_dedicated_consumer {
+            *self.dedicated_running.entry(tenant).or_default() += 1;
+        } else {
+            self.scheduler.start(tenant, ledger.rules(tenant).weight, Duration::from_millis(now));
+        }
+    }
+
+    pub(crate) fn job_ended(&mut self, ledger: &Ledger, lease: &Lease, now: Millis) {
+        let tenant = lease.message.tenant;
+        if !lease.is_dedicated_consumer {
+            let ended = now.min(lease.hidden_until);
+            let took = Duration::from_millis(ended.saturating_sub(lease.received));
+            let in_time = (now < lease.hidden_until).then_some(took);
+            self.scheduler.finish(tenant, took, Duration::from_millis(now));
+            self.fleet.finish(lease.receive, in_time, Duration::from_millis(now));
+        } else if let Some(left @ 1..) = self.dedicated_running.remove(&tenant).map(|n| n - 1) {
+            self.dedicated_running.insert(tenant, left);
+        }
+        if ledger.rules(tenant).max_in_flight.is_some()
+            || ledger.policy.isolation == Isolation::Overflow
+        {
+            self.refresh(ledger, tenant, now);
+        }
+    }
+
+    /// Whether the tenant's limits allow it another message now. If its rate does not, this sets
+    /// the timer for when it will.
+    pub(super) fn is_within_limits(
+        &mut self,
+        ledger: &Ledger,
+        tenant: TenantId,
+        rules: &Rules,
+        now: Millis,
+    ) -> bool {
+        let allows_at = |rate| self.receive_rates.allows_at(ledger.name(tenant), rate);
+        if let Some(until) = rules.receive_rate.map(allows_at).filter(|&until| until > now) {
+            self.throttled.insert(tenant, until, ());
+            return false;
+        }
+        rules.max_in_flight.is_none_or(|max| self.running(tenant) < max.into())
+    }
+
+    /// Changes a tenant's visible messages, and then schedules the tenant by the latest policy.
+    /// `from` is the lane that a delivered message leaves. Returns by how many `change` grew them.
+    pub(super) fn edit(
+        &mut self,
+        ledger: &Ledger,
+        tenant: TenantId,
+        from: Option<LaneId>,
+        now: Millis,
+        change: impl FnOnce(&mut OffsetSet),
+    ) -> i64 {
+        let (rules, isolation) = (ledger.rules(tenant), ledger.policy.isolation);
+        let is_within_limits = self.is_within_limits(ledger, tenant, &rules, now);
+        let queue = self.queues.get_or_insert_with(tenant, || {
+            let lanes = TenantLanes::of(ledger, tenant);
+            self.tenants_in_main += u64::from(lanes == TenantLanes::MAIN);
+            TenantQueue {
+                offsets: OffsetSet::default(),
+                lanes,
+                is_fair_mode: isolation == Isolation::Fair,
+                policy_version: self.policy_version,
+                head: None,
+                is_runnable: false,
+            }
+        });
+        let before = queue.scheduling_state();
+
+        let count_before = queue.offsets.len();
+        change(&mut queue.offsets);
+        let growth = queue.offsets.len() as i64 - count_before as i64;
+        self.depths.resize(&mut queue.lanes, growth, from);
+        let stale = self.max_age.set_aside(ledger, tenant, rules.max_age, &mut queue.offsets, now);
+        self.depths.resize(&mut queue.lanes, -(stale as i64), None);
+        let count = queue.offsets.len();
+        self.count = self.count - count_before + count;
+
+        if queue.policy_version != self.policy_version {
+            queue.policy_version = self.policy_version;
+            queue.is_fair_mode = isolation == Isolation::Fair;
+            self.scheduler.set_weight(tenant, rules.weight, Duration::from_millis(now));
+            self.lanes.set_weight(LaneId::Own(tenant), rules.weight);
+            let lanes = TenantLanes::of(ledger, tenant);
+            let stays_in_overflow = isolation == Isolation::Overflow
+                && (&queue.lanes, &lanes) == (&TenantLanes::OVERFLOW, &TenantLanes::MAIN);
+            if !stays_in_overflow && !queue.lanes.are_same(&lanes) {
+                self.tenants_in_main -= u64::from(queue.lanes == TenantLanes::MAIN);
+                self.tenants_in_main += u64::from(lanes == TenantLanes::MAIN);
+                self.depths.relocate(&mut queue.lanes, count, lanes);
+            }
+        }
+        if isolation == Isolation::Overflow
+            && queue.lanes == TenantLanes::MAIN
+            && matches!(self.sweep, Sweep::None | Sweep::FindingFloods(_))
+        {
+            let is_flood = count >= MIN_FLOOD.max(MIN_FLOOD_PER_WORKER * self.fleet.size())
+                && count * self.tenants_in_main.max(4) >= 2 * self.depths.get(LaneId::Main);
+            if is_flood || self.scheduler.is_dominant(tenant, Duration::from_millis(now)) {
+                self.tenants_in_main -= 1;
+                self.depths.relocate(&mut queue.lanes, count, TenantLanes::OVERFLOW);
+            }
+        }
+
+        let is_oldest = |&first: &Offset| {
+            ledger.tenants.get(tenant).and_then(|known| known.messages.first()) == Some(first)
+        };
+        let head =
+            queue.offsets.first().filter(|first| !ledger.settings.is_fifo || is_oldest(first));
+        if let Some(old_head) = queue.head.filter(|&old_head| Some(old_head) != head) {
+            self.parked.remove(old_head);
+        }
+        queue.head = head;
+        queue.is_runnable = is_within_limits && head.is_some_and(|at| !self.parked.contains(at));
+
+        let after = queue.scheduling_state();
+        if after != before {
+            self.reschedule(tenant, rules.weight, &before, &after, now);
+        }
+        if after.next.is_some() && (before.next.is_none() || after.lanes != before.lanes) {
+            self.wake(ledger, tenant, &after.lanes);
+        }
+        if !after.has_messages {
+            self.tenants_in_main -= u64::from(after.lanes == TenantLanes::MAIN);
+            self.queues.remove(&tenant);
+            self.throttled.remove(tenant);
+            self.scheduler.drained(tenant, Duration::from_millis(now));
+        }
+        growth
+    }
+
+    fn reschedule(
+        &mut self,
+        tenant: TenantId,
+        weight: Weight,
+        before: &SchedulingState,
+        after: &SchedulingState,
+        now: Millis,
+    ) {
+        let class = after.fair_class();
+        if after.has_messages && (!before.has_messages || class != before.fair_class()) {
+            self.scheduler.backlogged(tenant, weight, class, Duration::from_millis(now));
+        }
+        for (lane, offset) in after.lane_heads() {
+            let weight = if lane == LaneId::Own(tenant) { weight } else { Weight::ONE };
+            self.lanes.insert(lane, MessageKey { offset, tenant }, weight);
+        }
+        let is_gone = |head: &_| !after.lane_heads().any(|kept| kept == *head);
+        for (lane, offset) in before.lane_heads().filter(is_gone) {
+            self.lanes.remove(lane, MessageKey { offset, tenant });
+        }
+    }
+
+    fn wake(&mut self, ledger: &Ledger, tenant: TenantId, lanes: &TenantLanes) {
+        let Some(woken) = &mut self.woken else { return };
+        let lanes = lanes.shares(1).filter_map(|(lane, _)| lane.named());
+        woken.extend(lanes.map(|lane| Source::new(Some(lane), None)));
+        let name = ledger.tenants.get(tenant).map(|known| known.name.clone());
+        woken.extend(name.map(|name| Source::new(None, Some(name))));
+    }
+}

@@ -1,0 +1,152 @@
+//! A queue's fields, its snapshots, and what can be read on any replica.
+
+use std::sync::Arc;
+
+use crate::budget::Budget;
+use crate::dispatcher::{Dispatcher, Loader};
+use crate::ids::{Millis, Offset};
+use crate::lane::Source;
+use crate::ledger::{BadSnapshot, CapturedLedger, Ledger};
+use crate::proto::{Id, Lease, Original, Settings, Traffic};
+use crate::report::{Report, all_quiet};
+
+#[derive(Default)]
+pub struct Queue {
+    pub(super) ledger: Ledger,
+    /// A replica that leads has one of these two.
+    pub(super) loader: Option<Box<Loader>>,
+    pub(super) dispatcher: Option<Box<Dispatcher>>,
+    /// See [`Self::limit_steps_per_turn`].
+    pub(super) steps_per_turn: Option<usize>,
+    garbage: Vec<Box<dyn Send>>,
+}
+
+impl Queue {
+    pub fn new(settings: Settings) -> Self {
+        Self { ledger: Ledger::new(settings), ..Self::default() }
+    }
+
+    pub fn restore(snapshot: &[u8]) -> Result<Self, BadSnapshot> {
+        Ok(Self { ledger: Ledger::restore(snapshot)?, ..Self::default() })
+    }
+
+    pub fn capture(&self) -> CapturedLedger {
+        self.ledger.capture()
+    }
+
+    /// Makes the queue fit to share a thread with others. Work on more than about `steps` tenants,
+    /// leases or delays is then spread over turns, and large values are set aside to be dropped.
+    ///
+    /// The caller must call [`Self::begin_turn`] for each turn, take another turn when
+    /// [`Self::next_deadline`] has passed, and call [`Self::take_garbage`]. Without a limit, each
+    /// call finishes all the work that is due.
+    pub fn limit_steps_per_turn(&mut self, steps: usize) {
+        assert!(steps > 0, "a turn must make progress");
+        self.steps_per_turn = Some(steps);
+    }
+
+    pub(super) fn budget(&self) -> Budget {
+        self.steps_per_turn.map_or(Budget::UNLIMITED, Budget::new)
+    }
+
+    /// A value that may take long to drop, for the caller to drop on another thread.
+    pub fn take_garbage(&mut self) -> Option<Box<dyn Send>> {
+        self.garbage.pop()
+    }
+
+    pub(super) fn discard(&mut self, garbage: impl Send + 'static) {
+        if self.steps_per_turn.is_some() {
+            self.garbage.push(Box::new(garbage));
+        }
+    }
+
+    /// Shared, so that a reply can have the settings without a copy of their many tags.
+    pub fn settings(&self) -> &Arc<Settings> {
+        &self.ledger.settings
+    }
+
+    pub fn isolation(&self) -> &'static str {
+        self.ledger.policy.isolation.name()
+    }
+
+    /// The offset that the next message will get.
+    pub fn next_offset(&self) -> Offset {
+        self.ledger.next_offset
+    }
+
+    /// How many messages have been deleted or dropped.
+    pub fn dead_messages(&self) -> u64 {
+        self.ledger.next_offset - self.ledger.messages
+    }
+
+    /// How many messages have been shed since the queue was created.
+    pub fn shed_messages(&self) -> u64 {
+        self.ledger.shed
+    }
+
+    /// Whether any tenant has a `max-age`.
+    pub fn sheds(&self) -> bool {
+        self.ledger.policy.sheds()
+    }
+
+    pub fn max_age(&self, tenant: &str) -> Option<Millis> {
+        self.ledger.policy.rules(tenant).max_age
+    }
+
+    pub fn max_delay_seconds(&self) -> u32 {
+        self.ledger.policy.max_delay_seconds(self.settings().retention_seconds)
+    }
+
+    /// How many tenants have messages.
+    pub fn tenants(&self) -> usize {
+        self.ledger.tenants.len()
+    }
+
+    pub fn has_tenant(&self, name: &str) -> bool {
+        self.ledger.tenant_id(name).is_some()
+    }
+
+    /// The message that first had a deduplication id, within the last five minutes.
+    pub fn original(&self, key: Id) -> Option<&Original> {
+        self.ledger.dedup_window.original(key)
+    }
+
+    pub fn deduplication_ids(&self, now: Millis) -> usize {
+        self.ledger.dedup_window.count(now)
+    }
+
+    /// The committed departures, in the order in which they must arrive.
+    pub fn departures(&self) -> impl Iterator<Item = Lease> {
+        self.ledger.departures.values().map(|message| self.ledger.leases[message])
+    }
+
+    /// Whether the departures up to this number have all been committed, and have ended.
+    pub fn has_departed(&self, departure: u64) -> bool {
+        self.ledger.last_departure >= departure
+            && self.ledger.departures.range(..=departure).next().is_none()
+    }
+
+    /// Changes no decision, and makes nothing visible. With many tenants, the stats are those of
+    /// the last finished scan, and this call starts the next.
+    pub fn report(&mut self, now: Millis) -> Report {
+        let (ledger, steps) = (&self.ledger, self.budget().left());
+        let Some(dispatcher) = &mut self.dispatcher else { return Report::of_ledger(ledger, now) };
+        let counts = dispatcher.counts(ledger, &Source::default());
+        let Dispatcher { stats, visible, .. } = &mut **dispatcher;
+        let tenant_stats = (stats.tenant_stats(ledger, visible, steps, now))
+            .or_else(|| stats.last_tenant_stats())
+            .unwrap_or_else(|| all_quiet(ledger, counts, now));
+        Report {
+            counts,
+            tenants: ledger.tenants.len() as u64,
+            tenant_stats,
+            traffic: stats.traffic(),
+            waits: stats.recent_waits(now),
+        }
+    }
+
+    /// Zeros on a replica that does not lead.
+    pub fn traffic(&self) -> Traffic {
+        self.dispatcher.as_ref().map(|dispatcher| dispatcher.stats.traffic()).unwrap_or_default()
+    }
+}
