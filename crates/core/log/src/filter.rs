@@ -7,8 +7,8 @@ pub use crate::proto::FilterQuery;
 
 /// Stands for a value that is not known, such as an imported message's. It matches every query.
 pub const ANY_FILTER_VALUE: &str = "fairtail:any";
-/// With more, nearly every chunk would pass, and testing it would take long.
-const MAX_TESTED: usize = 256;
+/// A query with more values passes every chunk: nearly all would pass, and testing would be slow.
+const MAX_TESTED_VALUES: usize = 256;
 
 fn hash(value: &[u8]) -> u64 {
     // A checksum alone would set related bits for values that are alike.
@@ -16,7 +16,7 @@ fn hash(value: &[u8]) -> u64 {
     (mixed ^ (mixed >> 29)).wrapping_mul(0xBF58_476D_1CE4_E5B9)
 }
 
-/// Each as a byte's place and a mask.
+/// The two bits of a value, each as a byte's index and a mask.
 fn bits(hash: u64, filter_bytes: usize) -> [(usize, u8); 2] {
     [hash >> 40, (hash >> 16) & 0xFF_FFFF].map(|part| {
         let bit = 1 + part as usize % (8 * filter_bytes - 1);
@@ -31,7 +31,7 @@ pub struct FilterBuilder {
 }
 
 impl FilterBuilder {
-    /// An empty value is none.
+    /// An empty value stands for a message with no filter value.
     #[inline]
     pub fn add(&mut self, value: &[u8], filter_bytes: u8) {
         if value.is_empty() {
@@ -66,13 +66,13 @@ impl FilterQuery {
             |&hash| bits(hash, filter.len()).iter().all(|&(byte, mask)| filter[byte] & mask != 0);
         match filter.first() {
             None => self.wants_unfiltered,
-            Some(_) if self.hashes.len() > MAX_TESTED => true,
+            Some(_) if self.hashes.len() > MAX_TESTED_VALUES => true,
             Some(first) => (self.wants_unfiltered && first & 1 == 1) || self.hashes.iter().any(has),
         }
     }
 }
 
-/// A filter that passes all that either does. Neither is empty.
+/// A filter that passes all that either does. Neither may be empty.
 pub fn union(a: &[u8], b: &[u8]) -> Bytes {
     if a.len() == b.len() {
         a.iter().zip(b).map(|(a, b)| a | b).collect()

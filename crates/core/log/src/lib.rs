@@ -21,7 +21,7 @@ pub use record::{CHUNK_HEADER_BYTES, Kind, Position, Record, decode_records};
 /// Milliseconds since 1970.
 pub type Millis = u64;
 
-/// Names one log for ever: an id is never used again.
+/// Names one log forever: an id is never used again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LogId(pub u64);
 

@@ -13,11 +13,11 @@ use bytes::{Buf, BufMut, Bytes};
 pub struct Payload {
     pub data: Bytes,
     pub entries: u16,
-    /// How many offsets it takes: more than `entries` when it holds a sub-batch.
+    /// How many offsets the payload takes: more than `entries` if it holds a sub-batch.
     pub messages: u32,
     /// zlib's CRC-32 of `data`, which stream clients check too.
     pub checksum: u32,
-    /// Up to 255 bytes: see [`crate::FilterQuery`].
+    /// A Bloom filter of up to 255 bytes: see [`crate::FilterQuery`].
     pub filter: Bytes,
 }
 
@@ -81,7 +81,7 @@ impl PayloadBuilder {
         self.entries == 0
     }
 
-    /// Whether the additions fit in a chunk of `limit` bytes. An empty one takes any size.
+    /// Whether the additions fit in a chunk of `limit` bytes. An empty builder takes any size.
     #[inline]
     pub fn has_room(&self, entries: u16, bytes: usize, limit: usize) -> bool {
         self.is_empty()

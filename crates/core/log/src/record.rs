@@ -18,7 +18,7 @@ pub use crate::proto::Position;
 use crate::{Damage, LogId, Millis, Payload};
 
 pub const CHUNK_HEADER_BYTES: usize = size_of::<ChunkHeader>();
-pub const HEAD_BYTES: usize = size_of::<Head>();
+pub const RECORD_HEADER_BYTES: usize = size_of::<RecordHeader>();
 const CHUNK_MAGIC: u8 = 0x50;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,7 +61,7 @@ pub struct Record {
 
 /// What the writer knew when it wrote a record. Recovery relies on both.
 #[derive(Debug, Clone, Copy)]
-pub struct Progress {
+pub struct WriteMarks {
     pub synced: u64,
     pub committed: u64,
 }
@@ -83,7 +83,7 @@ pub struct ChunkHeader {
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
-pub struct Head {
+pub struct RecordHeader {
     checksum: U32,
     kind: u8,
     filter_length: u8,
@@ -106,13 +106,13 @@ impl Record {
         Position { index: self.index, term: self.term, next_offset, time: self.time }
     }
 
-    /// The bytes that it takes in a segment.
+    /// The bytes that the record takes in a segment.
     pub fn size(&self) -> u64 {
         Self::size_with(&self.payload, &self.command)
     }
 
     pub fn size_with(payload: &Payload, command: &[u8]) -> u64 {
-        (HEAD_BYTES + payload.data.len() + payload.filter.len() + command.len()) as u64
+        (RECORD_HEADER_BYTES + payload.data.len() + payload.filter.len() + command.len()) as u64
     }
 
     /// What precedes the payload's data in a Deliver frame.
@@ -148,86 +148,88 @@ impl Record {
         if self.payload.messages == 0 { self.size() } else { self.command.len() as u64 }
     }
 
-    pub fn head(&self, log: LogId, progress: Progress) -> Head {
+    pub fn header(&self, log: LogId, marks: WriteMarks) -> RecordHeader {
         let since = |index| u32::try_from(self.index.saturating_sub(index)).unwrap_or(u32::MAX);
         let mut trailer_checksum = crc32fast::Hasher::new();
         trailer_checksum.update(&self.payload.filter);
         trailer_checksum.update(&self.command);
-        let mut head = Head {
+        let mut header = RecordHeader {
             checksum: 0.into(),
             kind: self.kind as u8,
             filter_length: self.payload.filter.len() as u8,
             spare: [0; 2],
             index: self.index.into(),
-            since_synced: since(progress.synced).into(),
-            since_committed: since(progress.committed).into(),
+            since_synced: since(marks.synced).into(),
+            since_committed: since(marks.committed).into(),
             command_length: (self.command.len() as u32).into(),
             command_checksum: trailer_checksum.finalize().into(),
             chunk: zerocopy::transmute!(self.chunk_header()),
         };
-        head.checksum = head.expected_checksum(log).into();
-        head
+        header.checksum = header.expected_checksum(log).into();
+        header
     }
 
     /// Checks and returns the record that starts at `at`, without copying it.
-    pub fn decode(log: LogId, bytes: &Bytes, at: usize) -> Result<(Self, Progress), Damage> {
-        let head = Head::check(log, &bytes[at..])?;
-        if bytes.len() - at < head.record_bytes() {
+    pub fn decode(log: LogId, bytes: &Bytes, at: usize) -> Result<(Self, WriteMarks), Damage> {
+        let header = RecordHeader::check(log, &bytes[at..])?;
+        if bytes.len() - at < header.record_bytes() {
             return Err(Damage::Truncated);
         }
-        let data_end = at + HEAD_BYTES + head.chunk.length.get() as usize;
-        let data = bytes.slice(at + HEAD_BYTES..data_end);
-        let mut command = bytes.slice(data_end..at + head.record_bytes());
-        let checksum = head.chunk.checksum.get();
+        let data_end = at + RECORD_HEADER_BYTES + header.chunk.length.get() as usize;
+        let data = bytes.slice(at + RECORD_HEADER_BYTES..data_end);
+        let mut command = bytes.slice(data_end..at + header.record_bytes());
+        let checksum = header.chunk.checksum.get();
         if crc32fast::hash(&data) != checksum
-            || crc32fast::hash(&command) != head.command_checksum.get()
+            || crc32fast::hash(&command) != header.command_checksum.get()
         {
             return Err(Damage::Checksum);
         }
-        let filter = command.split_to(head.filter_length.into());
-        let (entries, messages) = (head.chunk.entries.get(), head.chunk.messages.get());
+        let filter = command.split_to(header.filter_length.into());
+        let (entries, messages) = (header.chunk.entries.get(), header.chunk.messages.get());
         let record = Self {
-            index: head.index.get(),
-            term: head.chunk.term.get(),
-            kind: head.kind.try_into()?,
-            time: head.chunk.time.get(),
-            first_offset: head.chunk.first_offset.get(),
+            index: header.index.get(),
+            term: header.chunk.term.get(),
+            kind: header.kind.try_into()?,
+            time: header.chunk.time.get(),
+            first_offset: header.chunk.first_offset.get(),
             payload: Payload { data, entries, messages, checksum, filter },
             command,
         };
-        Ok((record, head.progress()))
+        Ok((record, header.marks()))
     }
 }
 
-impl Head {
+impl RecordHeader {
     pub fn check(log: LogId, bytes: &[u8]) -> Result<&Self, Damage> {
-        let (head, _) = Self::ref_from_prefix(bytes).map_err(|_| Damage::Truncated)?;
-        if head.chunk.magic != CHUNK_MAGIC || head.checksum.get() != head.expected_checksum(log) {
+        let (header, _) = Self::ref_from_prefix(bytes).map_err(|_| Damage::Truncated)?;
+        if header.chunk.magic != CHUNK_MAGIC
+            || header.checksum.get() != header.expected_checksum(log)
+        {
             return Err(Damage::Checksum);
         }
-        Ok(head)
+        Ok(header)
     }
 
-    /// Whether `bytes`, though they fail the check, were once the head that follows `end`.
+    /// Whether `bytes`, though they fail the check, were once the header that follows `end`.
     pub fn resembles_next(bytes: &[u8], end: Position) -> bool {
-        Self::ref_from_prefix(bytes).is_ok_and(|(head, _)| {
-            head.index.get() == end.index + 1
-                || (head.chunk.magic == CHUNK_MAGIC
-                    && head.chunk.first_offset.get() == end.next_offset)
+        Self::ref_from_prefix(bytes).is_ok_and(|(header, _)| {
+            header.index.get() == end.index + 1
+                || (header.chunk.magic == CHUNK_MAGIC
+                    && header.chunk.first_offset.get() == end.next_offset)
         })
     }
 
     pub fn record_bytes(&self) -> usize {
         let trailer = usize::from(self.filter_length) + self.command_length.get() as usize;
-        HEAD_BYTES + self.chunk.length.get() as usize + trailer
+        RECORD_HEADER_BYTES + self.chunk.length.get() as usize + trailer
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn marks(&self) -> WriteMarks {
         let back = |distance: U32| match distance.get() {
             u32::MAX => 0,
             distance => self.index.get().saturating_sub(distance.into()),
         };
-        Progress { synced: back(self.since_synced), committed: back(self.since_committed) }
+        WriteMarks { synced: back(self.since_synced), committed: back(self.since_committed) }
     }
 
     // The id is mixed in so that another log's bytes never pass for this log's.

@@ -12,7 +12,7 @@ use raft::eraftpb::Snapshot;
 use crate::peers::ReplicaId;
 
 #[derive(Default)]
-pub(crate) struct CatchUp {
+pub(crate) struct CatchUpCache {
     /// The newest applied records, with no gap before the unapplied ones.
     recent: VecDeque<Record>,
     recent_bytes: u64,
@@ -26,7 +26,7 @@ pub(crate) struct CatchUp {
     waiting_for_snapshot: RefCell<Vec<ReplicaId>>,
 }
 
-impl CatchUp {
+impl CatchUpCache {
     pub(crate) fn bytes(&self) -> u64 {
         self.recent_bytes + self.fetched_bytes
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fairtail_histogram::Histogram;
 use fairtail_log::{LogId, Millis};
-use fairtail_tier::Archive;
+use fairtail_tier::ArchiveRound;
 
 use crate::config::DriverLimits;
 use crate::election_permits::ElectionPermits;
@@ -67,7 +67,7 @@ impl Context {
         self.outputs.push(Output::Run(log, job));
     }
 
-    pub(crate) fn start_archiving(&mut self, round: Archive) {
+    pub(crate) fn start_archiving(&mut self, round: ArchiveRound) {
         self.jobs_started += 1;
         self.outputs.push(Output::Archive(Box::new(round)));
     }

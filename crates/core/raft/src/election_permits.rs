@@ -18,13 +18,13 @@ pub(crate) enum Urgency {
 }
 
 /// Orders the waiting logs: by urgency, and then by arrival.
-type Ticket = (Urgency, u64);
+type WaitingOrder = (Urgency, u64);
 
 pub(crate) struct ElectionPermits {
     limit: usize,
     holders: HashSet<LogId>,
-    waiting: BTreeMap<Ticket, LogId>,
-    tickets: HashMap<LogId, Ticket>,
+    waiting: BTreeMap<WaitingOrder, LogId>,
+    positions: HashMap<LogId, WaitingOrder>,
     arrivals: u64,
 }
 
@@ -34,7 +34,7 @@ impl ElectionPermits {
             limit,
             holders: HashSet::default(),
             waiting: BTreeMap::new(),
-            tickets: HashMap::default(),
+            positions: HashMap::default(),
             arrivals: 0,
         }
     }
@@ -47,11 +47,11 @@ impl ElectionPermits {
             self.holders.insert(log);
             return true;
         }
-        if self.tickets.get(&log).is_none_or(|&(queued_as, _)| urgency < queued_as) {
+        if self.positions.get(&log).is_none_or(|&(queued_as, _)| urgency < queued_as) {
             self.stop_waiting(log);
             self.arrivals += 1;
             self.waiting.insert((urgency, self.arrivals), log);
-            self.tickets.insert(log, (urgency, self.arrivals));
+            self.positions.insert(log, (urgency, self.arrivals));
         }
         false
     }
@@ -61,8 +61,8 @@ impl ElectionPermits {
     }
 
     pub(crate) fn stop_waiting(&mut self, log: LogId) {
-        if let Some(ticket) = self.tickets.remove(&log) {
-            self.waiting.remove(&ticket);
+        if let Some(position) = self.positions.remove(&log) {
+            self.waiting.remove(&position);
         }
     }
 
@@ -73,7 +73,7 @@ impl ElectionPermits {
     /// Gives a free permit to the first log that waits. The caller must give that log a turn.
     pub(crate) fn grant_next(&mut self) -> Option<LogId> {
         let (_, log) = self.can_grant().then(|| self.waiting.pop_first())??;
-        self.tickets.remove(&log);
+        self.positions.remove(&log);
         self.holders.insert(log);
         Some(log)
     }

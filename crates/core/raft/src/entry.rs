@@ -35,7 +35,7 @@ fn type_of(kind: Kind) -> EntryType {
     if kind == Kind::Members { EntryType::EntryConfChange } else { EntryType::EntryNormal }
 }
 
-/// An entry from another replica.
+/// Checks and builds an entry that another replica sent.
 pub(crate) fn from_parts(
     index: u64,
     term: u64,

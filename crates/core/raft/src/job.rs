@@ -8,7 +8,7 @@ use bytes::Bytes;
 use fairtail_log::envelope::Stored;
 use fairtail_log::{Damage, Position, Record};
 use fairtail_machine::Capture;
-use fairtail_tier::{Archived, LocalMetadata, Manifest, Members, Saved};
+use fairtail_tier::{ArchiveOutcome, LocalMetadata, Manifest, Members, SnapshotSummary};
 
 use crate::proto::Vote;
 
@@ -37,7 +37,7 @@ pub enum Job {
         through: u64,
     },
     /// Removes or compacts the segments that this durable snapshot does not need.
-    FreeSegments(Box<Saved>),
+    FreeSegments(Box<SnapshotSummary>),
     /// The log is idle, and gives up its file descriptors until the next append.
     CloseFiles,
 }
@@ -105,7 +105,7 @@ pub enum Completion {
     },
     SnapshotSaved {
         synced: u64,
-        saved: Box<Saved>,
+        saved: Box<SnapshotSummary>,
         state_bytes: u64,
     },
     SnapshotInstalled {
@@ -120,13 +120,13 @@ pub enum Completion {
     /// A round of archiving that began in `term` has ended.
     Archived {
         term: u64,
-        outcome: Box<Archived>,
+        outcome: Box<ArchiveOutcome>,
     },
 }
 
 /// What a group keeps of a snapshot whose state its machine has taken.
 pub struct LoadedSnapshot {
-    pub saved: Saved,
+    pub saved: SnapshotSummary,
     pub members: Members,
     pub state_bytes: u64,
 }

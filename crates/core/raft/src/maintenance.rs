@@ -8,7 +8,8 @@ use std::sync::Arc;
 use fairtail_log::{Kind, Millis, Position, Record};
 use fairtail_machine::{Capture, Machine};
 use fairtail_tier::{
-    Archive, Archived, Edit, LocalMetadata, LogView, Members, Retention, Rules, Saved,
+    ArchiveOutcome, ArchivePolicy, ArchiveRound, Edit, LocalMetadata, LogView, Members, Retention,
+    SnapshotSummary,
 };
 
 use crate::config::GroupConfig;
@@ -38,7 +39,7 @@ enum Round {
 pub(crate) struct Maintenance {
     config: GroupConfig,
     view: Arc<LogView>,
-    rules: Rules,
+    policy: ArchivePolicy,
     /// When a round next has work. Working that out walks the manifest, so it is kept.
     next_round_at: Option<Millis>,
     round: Round,
@@ -68,13 +69,13 @@ impl Maintenance {
     pub(crate) fn new(
         config: GroupConfig,
         view: Arc<LogView>,
-        saved: Saved,
+        saved: SnapshotSummary,
         state_bytes: u64,
         machine: &impl Machine,
     ) -> Self {
         // A store that was added late may lack even what the snapshot covers.
         let snapshot_end = saved.end.index;
-        let rules = Rules {
+        let policy = ArchivePolicy {
             saved,
             retention: machine.retention(),
             segment_bytes: machine.segment_bytes(),
@@ -82,10 +83,10 @@ impl Maintenance {
             is_last: false,
         };
         Self {
-            next_round_at: config.tier.next_round(&view, &rules),
+            next_round_at: config.tier.next_round(&view, &policy),
             config,
             view,
-            rules,
+            policy,
             round: Round::Idle,
             retry_at: 0,
             retry_after: FIRST_RETRY,
@@ -108,7 +109,7 @@ impl Maintenance {
     }
 
     fn plan(&mut self) {
-        self.next_round_at = self.config.tier.next_round(&self.view, &self.rules);
+        self.next_round_at = self.config.tier.next_round(&self.view, &self.policy);
     }
 
     pub(crate) fn note_applied(
@@ -133,8 +134,8 @@ impl Maintenance {
             }
             Kind::Manifest | Kind::Members | Kind::Empty => {}
         }
-        let before = std::mem::replace(&mut self.rules.retention, machine.retention());
-        if record.kind != Kind::Command || before != self.rules.retention {
+        let before = std::mem::replace(&mut self.policy.retention, machine.retention());
+        if record.kind != Kind::Command || before != self.policy.retention {
             self.plan();
         }
     }
@@ -164,7 +165,7 @@ impl Maintenance {
     /// or so that a snapshot lets go of older ones.
     pub(crate) fn seal_at(&self, machine: &impl Machine) -> Option<Millis> {
         let changed_at = self.changed_at?;
-        if (self.has_store() && self.rules.is_last)
+        if (self.has_store() && self.policy.is_last)
             || machine.snapshot_needed_after() > self.last_seal
         {
             return Some(0);
@@ -172,18 +173,23 @@ impl Maintenance {
         let frees_space =
             || machine.dead_messages() > self.dead_at_capture && self.view.has_sealed();
         let interval = (self.has_store() || frees_space()).then_some(self.config.upload_interval);
-        let Retention { max_age, .. } = self.rules.retention;
+        let Retention { max_age, .. } = self.policy.retention;
         Some(changed_at.saturating_add(interval.into_iter().chain(max_age).min()?))
     }
 
     /// When the leader should next start a round of archiving.
     pub(crate) fn archive_at(&self) -> Option<Millis> {
         let next_round_at = self.next_round_at.filter(|_| self.round == Round::Idle)?;
-        let is_saved = self.rules.saved.manifest.version >= self.view.manifest().shrunk_at();
+        let is_saved = self.policy.saved.manifest.version >= self.view.manifest().shrunk_at();
         is_saved.then_some(next_round_at.max(self.retry_at))
     }
 
-    pub(crate) fn start_round(&mut self, term: u64, synced: u64, now: Millis) -> Option<Archive> {
+    pub(crate) fn start_round(
+        &mut self,
+        term: u64,
+        synced: u64,
+        now: Millis,
+    ) -> Option<ArchiveRound> {
         if self.has_store()
             && self.view.first_unstored().is_some_and(|span| span.last_index > synced)
         {
@@ -191,10 +197,9 @@ impl Maintenance {
             return None;
         }
         self.round = Round::Running;
-        let (view, rules) = (self.view.clone(), self.rules.clone());
-        Some(Archive {
-            view,
-            rules,
+        Some(ArchiveRound {
+            view: self.view.clone(),
+            rules: self.policy.clone(),
             term,
             now,
             synced,
@@ -205,7 +210,7 @@ impl Maintenance {
     /// Returns the edit to propose. `term` is the round's, if this replica still leads in it.
     pub(crate) fn finish_round(
         &mut self,
-        outcome: Archived,
+        outcome: ArchiveOutcome,
         term: Option<u64>,
         now: Millis,
     ) -> Option<Edit> {
@@ -236,7 +241,7 @@ impl Maintenance {
 
     /// The tail is to be sealed and uploaded now.
     pub(crate) fn begin_stop(&mut self) {
-        (self.rules.is_last, self.retry_at, self.retry_after) = (true, 0, FIRST_RETRY);
+        (self.policy.is_last, self.retry_at, self.retry_after) = (true, 0, FIRST_RETRY);
         self.plan();
     }
 
@@ -268,14 +273,14 @@ impl Maintenance {
 
     /// Whether another replica could start from the saved snapshot and the store.
     pub(crate) fn can_send_snapshot(&self) -> bool {
-        let Saved { manifest, end, .. } = &self.rules.saved;
+        let SnapshotSummary { manifest, end, .. } = &self.policy.saved;
         manifest.end_index() >= end.index
             || (manifest.end_index() >= self.view.manifest().end_index()
                 && self.view.first_unstored().is_none_or(|span| span.first_index > end.index))
     }
 
     pub(crate) fn local_metadata(&self) -> LocalMetadata {
-        self.rules.saved.local_metadata
+        self.policy.saved.local_metadata
     }
 
     /// The next piece of disk work, if one is due. `applied` is the last applied index.
@@ -295,7 +300,7 @@ impl Maintenance {
         } else if self.round == Round::AwaitingSync {
             Job::Sync { through: applied }
         } else if std::mem::take(&mut self.may_free_segments) {
-            Job::FreeSegments(Box::new(self.rules.saved.clone()))
+            Job::FreeSegments(Box::new(self.policy.saved.clone()))
         } else {
             Job::SaveSnapshot(Box::new(self.snapshot_to_save(members, applied)?))
         };
@@ -311,7 +316,7 @@ impl Maintenance {
         let mut uploaded = self.captures.drain(..uploaded);
         let capture = uploaded.next_back();
         self.superseded.extend(uploaded);
-        let saved = &self.rules.saved;
+        let saved = &self.policy.saved;
         let frees_space = saved.manifest.version < manifest.shrunk_at()
             || saved.manifest.end_index() < manifest.end_index().min(saved.end.index);
         (capture.is_some() || frees_space).then(|| SaveSnapshot {
@@ -332,8 +337,12 @@ impl Maintenance {
     }
 
     /// Returns the summary of the snapshot before, which may hold a large bitmap.
-    pub(crate) fn finish_save(&mut self, saved: Saved, state_bytes: u64) -> Saved {
-        let replaced = std::mem::replace(&mut self.rules.saved, saved);
+    pub(crate) fn finish_save(
+        &mut self,
+        saved: SnapshotSummary,
+        state_bytes: u64,
+    ) -> SnapshotSummary {
+        let replaced = std::mem::replace(&mut self.policy.saved, saved);
         self.state_bytes = state_bytes;
         self.may_free_segments = true;
         self.finish_job();
@@ -349,10 +358,15 @@ impl Maintenance {
     }
 
     /// Starts again from a snapshot that the leader sent, and returns the old state.
-    pub(crate) fn reset(&mut self, saved: Saved, state_bytes: u64, machine: &impl Machine) -> Self {
+    pub(crate) fn reset(
+        &mut self,
+        saved: SnapshotSummary,
+        state_bytes: u64,
+        machine: &impl Machine,
+    ) -> Self {
         let fresh = Self::new(self.config.clone(), self.view.clone(), saved, state_bytes, machine);
-        let rules = Rules { is_last: self.rules.is_last, ..fresh.rules };
+        let policy = ArchivePolicy { is_last: self.policy.is_last, ..fresh.policy };
         let round = self.round;
-        std::mem::replace(self, Self { round, rules, ..fresh })
+        std::mem::replace(self, Self { round, policy, ..fresh })
     }
 }

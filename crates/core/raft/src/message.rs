@@ -16,7 +16,7 @@ use fairtail_machine::NodeId;
 /// Far above any index or term, and far from overflow.
 const MAX_NUMBER: u64 = 1 << 62;
 
-/// By their numbers on the wire, from 1.
+/// In the order of their numbers on the wire, which start at 1.
 const RAFT_KINDS: [MessageType; 10] = [
     MessageType::MsgAppend,
     MessageType::MsgAppendResponse,
@@ -30,8 +30,8 @@ const RAFT_KINDS: [MessageType; 10] = [
     MessageType::MsgTimeoutNow,
 ];
 const QUIESCE: u32 = 16;
-const INQUIRE: u32 = 17;
-const REWOUND: u32 = 18;
+const FIND_LEADER: u32 = 17;
+const PROGRESS_RESET: u32 = 18;
 const NOT_LEADING: u32 = 19;
 const ABSENT: u32 = 20;
 const UPLOAD: u32 = 21;
@@ -46,19 +46,21 @@ pub struct PeerMessage {
 #[derive(Clone)]
 pub(crate) enum Body {
     Raft(Box<Message>),
-    /// A heartbeat that is the last until there is news.
+    /// The last heartbeat before the group quiesces.
     Quiesce(Box<Message>),
-    /// Asks the leader for a heartbeat, and perhaps to forget what this replica acknowledged.
-    Inquire {
-        rewinds: bool,
+    /// Asks the leader for a heartbeat. A recovering replica also asks it to forget what that
+    /// replica has acknowledged.
+    FindLeader {
+        resets_progress: bool,
     },
-    /// It has forgotten. Its log ended here then.
-    Rewound {
+    /// The leader has reset the receiver's progress. Its log ended at `index` then.
+    ProgressReset {
         term: u64,
         index: u64,
     },
+    /// The sender does not lead, or has just resigned.
     NotLeading,
-    /// The replica is not running on its node. It will inquire when it is.
+    /// The replica is not running on its node. It will look for the leader when it starts.
     Absent,
     /// A replica that is stopping wants the records up to here in the store.
     Upload {
@@ -92,8 +94,12 @@ impl PeerMessage {
         match self.body {
             Body::Raft(raft) => wire.with(*raft),
             Body::Quiesce(raft) => Wire { kind: QUIESCE, ..wire.with(*raft) },
-            Body::Inquire { rewinds } => Wire { kind: INQUIRE, flag: rewinds, ..wire },
-            Body::Rewound { term, index } => Wire { kind: REWOUND, term, index, ..wire },
+            Body::FindLeader { resets_progress } => {
+                Wire { kind: FIND_LEADER, flag: resets_progress, ..wire }
+            }
+            Body::ProgressReset { term, index } => {
+                Wire { kind: PROGRESS_RESET, term, index, ..wire }
+            }
             Body::NotLeading => Wire { kind: NOT_LEADING, ..wire },
             Body::Absent => Wire { kind: ABSENT, ..wire },
             Body::Upload { index } => Wire { kind: UPLOAD, index, ..wire },
@@ -108,8 +114,8 @@ impl PeerMessage {
         let Wire { log, from, to, term, index, .. } = wire;
         let body = match wire.kind {
             QUIESCE => Body::Quiesce(wire.into_raft(MessageType::MsgHeartbeat)?),
-            INQUIRE => Body::Inquire { rewinds: wire.flag },
-            REWOUND => Body::Rewound { term, index },
+            FIND_LEADER => Body::FindLeader { resets_progress: wire.flag },
+            PROGRESS_RESET => Body::ProgressReset { term, index },
             NOT_LEADING => Body::NotLeading,
             ABSENT => Body::Absent,
             UPLOAD => Body::Upload { index },
@@ -147,12 +153,12 @@ impl Wire {
     fn into_raft(self, msg_type: MessageType) -> Result<Box<Message>, Damage> {
         let Self { from, to, term, index, log_term, commit, commit_term, reject_hint, .. } = self;
         let terms = [log_term.max(1)].into_iter().chain(self.entries.iter().map(|e| e.term));
-        let is_sound = from != 0
+        let is_consistent = from != 0
             && from != to
             && term != 0
             && term.max(index).max(commit).max(reject_hint) < MAX_NUMBER
             && terms.chain([term]).is_sorted();
-        if !is_sound {
+        if !is_consistent {
             return Err(Damage::Invalid("a message's numbers contradict each other"));
         }
         let entries = (index + 1..).zip(self.entries);

@@ -2,7 +2,7 @@
 
 use fairtail_log::LogId;
 use fairtail_machine::NodeId;
-use fairtail_tier::Archive;
+use fairtail_tier::ArchiveRound;
 
 use crate::job::Job;
 use crate::message::PeerMessage;
@@ -13,7 +13,7 @@ pub enum Output {
     /// Disk work. Its result must come back as an input.
     Run(LogId, Job),
     /// A round of work on the object store. Its result must come back as an input.
-    Archive(Box<Archive>),
+    Archive(Box<ArchiveRound>),
     /// A value that may take too long to free on the driver's thread.
     Drop(Box<dyn Send>),
     /// The node that this replica takes to lead has changed.

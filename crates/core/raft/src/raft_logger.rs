@@ -13,7 +13,7 @@ impl Drain for Bridge {
     type Err = Never;
 
     fn log(&self, record: &slog::Record<'_>, _: &OwnedKVList) -> Result<(), Never> {
-        // Its "info" is several lines for each election, and every log holds one.
+        // `raft-rs` writes several lines at "info" for each election, and every log holds one.
         if record.level().is_at_least(Level::Warning) {
             tracing::warn!(target: "raft", "{}", record.msg());
         } else {

@@ -21,7 +21,7 @@ pub(crate) struct RaftNode {
 
 /// What the leader knows of another member.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Progress {
+pub(crate) struct FollowerProgress {
     pub id: ReplicaId,
     /// The last index that the member has acknowledged.
     pub matched: u64,
@@ -31,7 +31,7 @@ pub(crate) struct Progress {
     pub next: u64,
 }
 
-impl Progress {
+impl FollowerProgress {
     /// Whether the member has the record at `index`, and knows that it is committed.
     pub(crate) fn has_committed(&self, index: u64) -> bool {
         self.matched.min(self.committed) == index
@@ -177,9 +177,9 @@ impl RaftNode {
     }
 
     /// The other voters and the learners, in no order.
-    pub(crate) fn followers(&self) -> impl Iterator<Item = Progress> {
+    pub(crate) fn followers(&self) -> impl Iterator<Item = FollowerProgress> {
         let others = self.raw.raft.prs().iter().filter(|&(&id, _)| id != self.id);
-        others.map(|(&id, progress)| Progress {
+        others.map(|(&id, progress)| FollowerProgress {
             id,
             matched: progress.matched,
             committed: progress.committed_index,
@@ -187,7 +187,7 @@ impl RaftNode {
         })
     }
 
-    pub(crate) fn follower(&self, id: ReplicaId) -> Option<Progress> {
+    pub(crate) fn follower(&self, id: ReplicaId) -> Option<FollowerProgress> {
         self.followers().find(|follower| follower.id == id)
     }
 }
@@ -229,7 +229,7 @@ impl RaftNode {
     pub(crate) fn resume_replication(&mut self, follower: ReplicaId) {
         while let Some(before) = self.follower(follower).filter(|_| self.is_leader()) {
             self.raw.raft.send_append(follower);
-            let is_stuck = |after: Progress| after.next == before.next;
+            let is_stuck = |after: FollowerProgress| after.next == before.next;
             if self.follower(follower).is_none_or(is_stuck) {
                 return;
             }
@@ -294,7 +294,7 @@ mod tests {
         node.step(Message { index, ..message(MessageType::MsgAppendResponse, from) }).unwrap();
     }
 
-    /// It leads in term 2. Replica 2 has its first entry, at index 2, and replica 3 is silent.
+    /// A leader in term 2. Replica 2 has its first entry, at index 2, and replica 3 is silent.
     fn leader() -> RaftNode {
         let mut node = replica();
         node.campaign();
@@ -312,7 +312,10 @@ mod tests {
         let mut node = leader();
         assert_eq!((node.term(), node.voted_for(), node.leader()), (2, 1, Some(1)));
         assert!(node.is_leader() && node.is_voter() && !node.is_changing_members());
-        assert_eq!(node.follower(2), Some(Progress { id: 2, matched: 2, committed: 0, next: 3 }));
+        assert_eq!(
+            node.follower(2),
+            Some(FollowerProgress { id: 2, matched: 2, committed: 0, next: 3 })
+        );
         assert_eq!(node.followers().count(), 2);
         node.propose(entry::new(Kind::Members, 0, &[], Payload::default())).unwrap();
         assert_eq!((node.committed(), node.storage().end().index, node.last_index()), (2, 2, 3));

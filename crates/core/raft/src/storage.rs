@@ -1,6 +1,6 @@
 //! The Raft log as `raft-rs` sees it. All of this is in memory, and runs ahead of the disk.
 //!
-//! That crate panics if it cannot get an unapplied entry, so each stays here until it is applied.
+//! `raft-rs` panics if it cannot get an unapplied entry, so each stays here until it is applied.
 //! An older entry or a snapshot may be "temporarily unavailable" until a job has read it.
 
 use std::collections::VecDeque;
@@ -10,7 +10,7 @@ use fairtail_tier::Members;
 use raft::eraftpb::{self, Entry, HardState};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
-use crate::catch_up::CatchUp;
+use crate::catch_up::CatchUpCache;
 use crate::entry;
 use crate::message::raft_members;
 
@@ -24,7 +24,7 @@ pub(crate) struct Storage {
     /// The terms that begin after `base`.
     terms: Vec<TermStart>,
     unapplied: VecDeque<Record>,
-    pub catch_up: CatchUp,
+    pub catch_up: CatchUpCache,
     /// The members that Raft has been told of.
     pub members: Members,
     /// False while the snapshot rests on segments that only this disk has.
@@ -48,7 +48,7 @@ impl Storage {
             synced: base.index,
             terms: Vec::new(),
             unapplied: VecDeque::new(),
-            catch_up: CatchUp::default(),
+            catch_up: CatchUpCache::default(),
             members,
             can_send_snapshot: false,
             initial: HardState::default(),

@@ -12,26 +12,26 @@ use fairtail_tier::{Checkpoint, LocalMetadata, LogView, Manifest, Members, Snaps
 
 use crate::error::disk_error;
 use crate::vote;
-use crate::writer::Writer;
+use crate::writer::SegmentWriter;
 
 /// The open files of a replica. Dropping it may close descriptors, and so may block.
-pub struct ReplicaFiles(Arc<Shared>);
+pub struct ReplicaFiles(Arc<OpenFiles>);
 
-struct Shared {
-    writer: Writer,
+struct OpenFiles {
+    writer: SegmentWriter,
     view: Arc<LogView>,
     tier: Arc<Tier>,
 }
 
 /// A job that has been submitted, and can run on any thread.
 pub struct DiskTask {
-    files: Arc<Shared>,
+    files: Arc<OpenFiles>,
     job: Job,
 }
 
 impl ReplicaFiles {
     pub(crate) fn new(log: Log, view: Arc<LogView>, tier: Arc<Tier>) -> Self {
-        Self(Arc::new(Shared { writer: Writer::new(log), view, tier }))
+        Self(Arc::new(OpenFiles { writer: SegmentWriter::new(log), view, tier }))
     }
 
     /// Call this in the order in which the driver put the jobs out. It never blocks. The tasks
@@ -77,7 +77,7 @@ impl DiskTask {
     }
 }
 
-impl Shared {
+impl OpenFiles {
     fn dir(&self) -> &LogDir {
         self.view.dir()
     }

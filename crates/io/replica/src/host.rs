@@ -160,9 +160,9 @@ fn sealed_segments(dir: &LogDir, base: Position) -> Result<Vec<Span>, Error> {
     let mut spans = Vec::new();
     for segment in dir.segments()?.into_iter().filter(|&segment| segment <= base.index) {
         let span = match dir.read_sparse_index(segment) {
-            Err(error) if error.is_damage() => {
-                dir.salvage(segment, u64::MAX).and_then(|own| dir.mend(&own).map(|()| own.span()))
-            }
+            Err(error) if error.is_damage() => dir
+                .salvage(segment, u64::MAX)
+                .and_then(|own| dir.repair_segment(&own).map(|()| own.span())),
             sparse_index => sparse_index.map(|sparse_index| sparse_index.span),
         };
         match span {

@@ -12,14 +12,14 @@ use parking_lot::Mutex;
 
 use crate::error::disk_error;
 
-pub(crate) struct Writer {
+pub(crate) struct SegmentWriter {
     /// Never held during I/O, because the driver's thread takes it.
     queued: Mutex<VecDeque<RecordBatch>>,
     /// After a failure, every job gets the same error: its records may be among those lost.
     log: Mutex<Result<Log, DiskError>>,
 }
 
-impl Writer {
+impl SegmentWriter {
     pub(crate) fn new(log: Log) -> Self {
         Self { queued: Mutex::default(), log: Mutex::new(Ok(log)) }
     }

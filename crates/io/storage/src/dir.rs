@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 
 use fairtail_log::LogId;
 
-use crate::error::Doing;
+use crate::error::IoResultExt;
 use crate::segment::HEADER_BYTES;
 use crate::{Disk, Error, Span, SparseIndex, decode_segment, encode_compacted};
 use fairtail_log::{Damage, Position, Record, decode_records};
@@ -39,22 +39,22 @@ impl LogDir {
     }
 
     pub fn create(&self) -> Result<(), Error> {
-        self.disk.create_dir(&self.path).doing("create", &self.path)?;
+        self.disk.create_dir(&self.path).or_io_error("create", &self.path)?;
         self.sync_parent()
     }
 
     pub fn remove(&self) -> Result<(), Error> {
-        unless_absent(self.disk.remove_dir(&self.path)).doing("remove", &self.path)?;
+        ignore_not_found(self.disk.remove_dir(&self.path)).or_io_error("remove", &self.path)?;
         self.sync_parent()
     }
 
     fn sync_parent(&self) -> Result<(), Error> {
         let parent = self.path.parent().expect("the path was joined to a parent");
-        self.disk.sync_dir(parent).doing("sync", parent)
+        self.disk.sync_dir(parent).or_io_error("sync", parent)
     }
 
     pub fn sync(&self) -> Result<(), Error> {
-        self.disk.sync_dir(&self.path).doing("sync", &self.path)
+        self.disk.sync_dir(&self.path).or_io_error("sync", &self.path)
     }
 
     /// A segment is named by the index of its first record.
@@ -64,7 +64,7 @@ impl LogDir {
 
     /// The segments that exist, oldest first.
     pub fn segments(&self) -> Result<Vec<u64>, Error> {
-        let names = self.disk.list(&self.path).doing("list", &self.path)?;
+        let names = self.disk.list(&self.path).or_io_error("list", &self.path)?;
         let mut segments: Vec<u64> =
             names.iter().filter_map(|name| name.strip_suffix(".segment")?.parse().ok()).collect();
         segments.sort_unstable();
@@ -73,22 +73,22 @@ impl LogDir {
 
     pub fn remove_segment(&self, segment: u64) -> Result<(), Error> {
         let path = self.segment_path(segment);
-        unless_absent(self.disk.remove(&path)).doing("remove", &path)
+        ignore_not_found(self.disk.remove(&path)).or_io_error("remove", &path)
     }
 
     /// The checked records in a range that [`SparseIndex::locate`] gave.
     pub fn read_records(&self, segment: u64, range: Range<u64>) -> Result<Vec<Record>, Error> {
         let path = self.segment_path(segment);
         let length = (range.end - range.start) as usize;
-        let file = self.disk.open(&path).doing("open", &path)?;
-        let bytes = file.read_at(range.start, length).doing("read", &path)?;
+        let file = self.disk.open(&path).or_io_error("open", &path)?;
+        let bytes = file.read_at(range.start, length).or_io_error("read", &path)?;
         let whole = if bytes.len() == length { Ok(bytes) } else { Err(Damage::Truncated) };
         whole
             .and_then(|bytes| decode_records(self.id, &bytes))
             .map_err(|damage| Error::damaged(&path, range.start, damage))
     }
 
-    /// As [`Self::read_records`], if they are in memory and whole. That one tells what is wrong.
+    /// As [`Self::read_records`], but only from the page cache. None also if a record is damaged.
     pub fn resident_records(&self, segment: u64, range: Range<u64>) -> Option<Vec<Record>> {
         let length = (range.end - range.start) as usize;
         let bytes = self.disk.read_resident(&self.segment_path(segment), range.start, length)?;
@@ -98,19 +98,19 @@ impl LogDir {
     /// The sparse index of a sealed segment.
     pub fn read_sparse_index(&self, segment: u64) -> Result<SparseIndex, Error> {
         let path = self.segment_path(segment);
-        let file = self.disk.open(&path).doing("open", &path)?;
-        let size = file.size().doing("read", &path)?;
-        let mut end = file.read_at(size.saturating_sub(4), 4).doing("read", &path)?;
+        let file = self.disk.open(&path).or_io_error("open", &path)?;
+        let size = file.size().or_io_error("read", &path)?;
+        let mut end = file.read_at(size.saturating_sub(4), 4).or_io_error("read", &path)?;
         let start = end
             .try_get_u32()
             .ok()
             .and_then(|length| size.checked_sub(u64::from(length) + 4))
             .ok_or_else(|| Error::damaged(&path, size, Damage::Truncated))?;
-        let footer = file.read_at(start, (size - start) as usize).doing("read", &path)?;
+        let footer = file.read_at(start, (size - start) as usize).or_io_error("read", &path)?;
         SparseIndex::from_footer(footer).map_err(|damage| Error::damaged(&path, start, damage))
     }
 
-    /// Where the records of the last segment end, as far as they can be read. It reads them all.
+    /// Where the valid records of the last segment end. This reads the whole segment.
     pub fn last_position(&self) -> Option<Position> {
         let path = self.segment_path(*self.segments().ok()?.last()?);
         let bytes = self.disk.open(&path).and_then(|file| file.read_all()).ok()?;
@@ -126,7 +126,8 @@ impl LogDir {
     /// A whole sealed segment, with every byte checked.
     pub fn read_sealed(&self, span: Span) -> Result<Bytes, Error> {
         let path = self.segment_path(span.first_index);
-        let bytes = self.disk.open(&path).and_then(|file| file.read_all()).doing("read", &path)?;
+        let bytes =
+            self.disk.open(&path).and_then(|file| file.read_all()).or_io_error("read", &path)?;
         decode_segment(self.id, &bytes, Some(span)).map_err(|e| Error::damaged(&path, 0, e))?;
         Ok(bytes)
     }
@@ -134,32 +135,33 @@ impl LogDir {
     /// Puts a whole sealed segment in place, durably.
     pub fn write_sealed(&self, segment: u64, bytes: &[u8]) -> Result<(), Error> {
         let path = self.segment_path(segment);
-        let file = self.disk.create(&path).doing("create", &path)?;
-        file.write_at(0, &mut [IoSlice::new(bytes)]).doing("write", &path)?;
-        file.sync().doing("sync", &path)?;
+        let file = self.disk.create(&path).or_io_error("create", &path)?;
+        file.write_at(0, &mut [IoSlice::new(bytes)]).or_io_error("write", &path)?;
+        file.sync().or_io_error("sync", &path)?;
         self.sync()
     }
 
     /// Writes a compacted copy of a sealed segment beside it, durably, and returns its span.
     pub fn stage_compacted(&self, span: Span) -> Result<Span, Error> {
         let (path, staged) = (self.segment_path(span.first_index), self.staged_path());
-        let bytes = self.disk.open(&path).and_then(|file| file.read_all()).doing("read", &path)?;
+        let bytes =
+            self.disk.open(&path).and_then(|file| file.read_all()).or_io_error("read", &path)?;
         let (span, bytes) = decode_segment(self.id, &bytes, Some(span))
             .and_then(|(_, records)| encode_compacted(self.id, &records))
             .map_err(|damage| Error::damaged(&path, 0, damage))?;
-        let file = self.disk.create(&staged).doing("create", &staged)?;
+        let file = self.disk.create(&staged).or_io_error("create", &staged)?;
         let written = file.write_at(0, &mut [IoSlice::new(&bytes)]).and_then(|()| file.sync());
         if written.is_err() {
             // The disk may be full.
             let _ = self.disk.remove(&staged);
         }
-        written.doing("write", &staged).map(|()| span)
+        written.or_io_error("write", &staged).map(|()| span)
     }
 
-    /// Puts the staged copy in the segment's place. After a crash it is the one or the other.
+    /// Replaces the segment by the staged copy, atomically.
     pub fn install_compacted(&self, segment: u64) -> Result<(), Error> {
         let path = self.segment_path(segment);
-        self.disk.rename(&self.staged_path(), &path).doing("replace", &path)
+        self.disk.rename(&self.staged_path(), &path).or_io_error("replace", &path)
     }
 
     fn staged_path(&self) -> PathBuf {
@@ -167,7 +169,7 @@ impl LogDir {
     }
 }
 
-fn unless_absent(result: io::Result<()>) -> io::Result<()> {
+fn ignore_not_found(result: io::Result<()>) -> io::Result<()> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         other => other,

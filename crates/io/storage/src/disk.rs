@@ -19,7 +19,7 @@ pub trait Disk: Send + Sync {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
-    /// These bytes, if the system has them all in memory. It never waits for their blocks.
+    /// Reads from the page cache alone. None if any of the bytes would have to come from the disk.
     fn read_resident(&self, path: &Path, position: u64, length: usize) -> Option<Bytes>;
 }
 
@@ -31,7 +31,7 @@ pub trait File: Send + Sync {
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
 
-    /// False if it opens the file anew for each use.
+    /// False for a handle that opens the file anew for each use.
     fn stays_open(&self) -> bool {
         true
     }
@@ -44,8 +44,8 @@ pub trait File: Send + Sync {
 pub struct OsDisk;
 
 impl OsDisk {
-    /// Makes a directory's own name durable, and those above it. One that cannot be read is
-    /// passed over, since this process did not make it.
+    /// Makes a directory's own name durable, and those above it. A directory that cannot be
+    /// read is skipped, since this process did not make it.
     pub fn sync_path_to(&self, directory: &Path) -> io::Result<()> {
         use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
         directory.ancestors().skip(1).try_for_each(|above| match self.sync_dir(above) {

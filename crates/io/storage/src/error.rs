@@ -18,7 +18,7 @@ impl Error {
         matches!(self, Self::Io { source, .. } if source.kind() == io::ErrorKind::NotFound)
     }
 
-    /// Whether a file is spoilt, unreadable or gone, so that a good copy should take its place.
+    /// Whether a file is corrupt, unreadable or missing, so that a good copy should take its place.
     pub fn is_damage(&self) -> bool {
         match self {
             Self::Damaged { damage, .. } => !matches!(damage, Damage::Version(_)),
@@ -30,7 +30,7 @@ impl Error {
         }
     }
 
-    /// Whether the disk was full. After a failed sync that is not all there is to know.
+    /// Whether the disk was full. A failed sync does not count, since it may have lost writes.
     fn is_out_of_space(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { action, source, .. }
@@ -58,12 +58,12 @@ impl Error {
     }
 }
 
-pub(crate) trait Doing<T> {
-    fn doing(self, action: &'static str, path: &Path) -> Result<T, Error>;
+pub(crate) trait IoResultExt<T> {
+    fn or_io_error(self, action: &'static str, path: &Path) -> Result<T, Error>;
 }
 
-impl<T> Doing<T> for io::Result<T> {
-    fn doing(self, action: &'static str, path: &Path) -> Result<T, Error> {
+impl<T> IoResultExt<T> for io::Result<T> {
+    fn or_io_error(self, action: &'static str, path: &Path) -> Result<T, Error> {
         self.map_err(|source| Error::io(action, path, source))
     }
 }

@@ -17,7 +17,7 @@ pub mod small_file;
 pub use dir::LogDir;
 pub use disk::{Disk, File, OsDisk};
 pub use error::Error;
-pub use log::{Flush, Log, Read};
+pub use log::{Flush, Log, RecordRead};
 #[cfg(feature = "simulation")]
 pub use memory_disk::MemoryDisk;
 pub use salvage::Salvage;

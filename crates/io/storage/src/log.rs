@@ -14,10 +14,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use zerocopy::IntoBytes;
 
-use crate::error::Doing;
+use crate::error::IoResultExt;
 use crate::segment::{self, HEADER_BYTES};
 use crate::{Error, File, LogDir, Span, SparseIndex, Target};
-use fairtail_log::record::Progress;
+use fairtail_log::record::WriteMarks;
 use fairtail_log::{Damage, Kind, Position, Record};
 
 pub struct Log {
@@ -46,12 +46,13 @@ pub struct Flush {
     has_new_segment: bool,
     index: u64,
     term: u64,
-    /// The log's count of truncations, and what it was when this was made.
-    truncations: (Arc<AtomicU64>, u64),
+    /// The log's count of truncations, which may grow while the flush runs.
+    truncations: Arc<AtomicU64>,
+    truncations_at_start: u64,
 }
 
 /// Reads some records. Any thread can run it while the writer goes on.
-pub struct Read {
+pub struct RecordRead {
     dir: LogDir,
     segment: u64,
     range: Range<u64>,
@@ -105,19 +106,20 @@ impl Log {
     /// Writes records that follow the end, with one system call for each segment touched.
     /// `committed` is noted in them, so that recovery knows how much it may apply.
     pub fn append(&mut self, records: &[Record], committed: u64) -> Result<(), Error> {
-        let progress = Progress { synced: self.synced, committed };
+        let marks = WriteMarks { synced: self.synced, committed };
         for run in records.split_inclusive(|record| record.kind == Kind::Seal) {
             let position = self.open.span.bytes;
             let header = if position == 0 { segment::header() } else { Vec::new() };
-            let heads: Vec<_> = run.iter().map(|r| r.head(self.dir.id(), progress)).collect();
+            let record_headers: Vec<_> =
+                run.iter().map(|r| r.header(self.dir.id(), marks)).collect();
             let mut parts = Vec::with_capacity(4 * run.len() + 2);
             parts.push(IoSlice::new(&header));
-            for (record, head) in run.iter().zip(&heads) {
+            for (record, record_header) in run.iter().zip(&record_headers) {
                 assert!(record.follows(self.end), "an append would leave a gap");
-                self.note(record);
+                self.index_record(record);
                 parts.extend(
                     [
-                        head.as_bytes(),
+                        record_header.as_bytes(),
                         &record.payload.data,
                         &record.payload.filter,
                         &record.command,
@@ -154,7 +156,7 @@ impl Log {
         file.write_at(position, parts).map_err(failed)
     }
 
-    pub(crate) fn note(&mut self, record: &Record) {
+    pub(crate) fn index_record(&mut self, record: &Record) {
         if record.term != self.end.term {
             self.terms.push((record.index, record.term));
         }
@@ -201,11 +203,18 @@ impl Log {
             .collect();
         segments.reverse();
         let has_new_segment = segments.iter().any(|flush| flush.segment > self.synced);
-        let truncations = (self.truncations.clone(), self.truncations.load(Ordering::SeqCst));
-        Some(Flush { dir: self.dir.clone(), segments, has_new_segment, index, term, truncations })
+        Some(Flush {
+            dir: self.dir.clone(),
+            segments,
+            has_new_segment,
+            index,
+            term,
+            truncations: self.truncations.clone(),
+            truncations_at_start: self.truncations.load(Ordering::SeqCst),
+        })
     }
 
-    /// Takes note of a flush that succeeded.
+    /// Records that a flush has succeeded.
     pub fn flushed(&mut self, flush: &Flush) {
         // The term differs if those records were replaced in the meantime.
         if self.term(flush.index) == Some(flush.term) {
@@ -216,12 +225,12 @@ impl Log {
 
     /// Where to find the records from `index` on: about `bytes` of them, and at least one.
     /// None if the log does not have that index.
-    pub fn locate(&self, index: u64, bytes: u64) -> Option<Read> {
+    pub fn locate(&self, index: u64, bytes: u64) -> Option<RecordRead> {
         let target = Target::Index(index);
         let sparse_index = (self.sparse_indexes())
             .find(|sparse_index| sparse_index.span.reaches(target))
             .filter(|_| index > self.base.index)?;
-        Some(Read {
+        Some(RecordRead {
             dir: self.dir.clone(),
             segment: sparse_index.span.first_index,
             range: sparse_index.locate(target, bytes),
@@ -258,8 +267,10 @@ impl Log {
                 self.open.push(record);
             }
             let path = self.dir.segment_path(segment);
-            let file = self.dir.disk().open(&path).doing("open", &path)?;
-            file.truncate(self.open.span.bytes).and_then(|()| file.sync()).doing("cut", &path)?;
+            let file = self.dir.disk().open(&path).or_io_error("open", &path)?;
+            file.truncate(self.open.span.bytes)
+                .and_then(|()| file.sync())
+                .or_io_error("cut", &path)?;
         }
         self.end = last_kept.map_or(self.base, |records| records[0].end());
         self.terms.retain(|&(first, _)| first <= index);
@@ -275,14 +286,15 @@ impl Log {
         self.base = base;
     }
 
-    /// Gives up its file descriptors until the next append.
+    /// Closes the file descriptors until the next append.
     pub fn close_files(&mut self) {
-        (self.file, self.unsynced_files) = (None, Vec::new());
+        self.file = None;
+        self.unsynced_files = Vec::new();
         self.closed_through = self.end.index;
     }
 }
 
-impl Read {
+impl RecordRead {
     pub fn run(self) -> Result<Vec<Record>, Error> {
         let mut records = self.dir.read_records(self.segment, self.range)?;
         records.retain(|record| record.index >= self.index);
@@ -303,7 +315,7 @@ impl Flush {
                 None => self.dir.disk().open(&path()).and_then(|file| file.sync()),
             };
             match synced.map_err(|source| Error::io("sync", &path(), source)) {
-                // A truncation has removed it since.
+                // A truncation has removed the segment since.
                 Err(error) if error.is_not_found() => {}
                 other => other?,
             }
@@ -318,7 +330,6 @@ impl Flush {
     }
 
     fn is_overtaken_by_truncation(&self) -> bool {
-        let (count, at_start) = &self.truncations;
-        count.load(Ordering::SeqCst) != *at_start
+        self.truncations.load(Ordering::SeqCst) != self.truncations_at_start
     }
 }

@@ -1,7 +1,7 @@
 //! A disk in memory that can lose power. `kill -9` keeps the page cache, so it cannot show that
 //! a sync is missing.
 //!
-//! It promises no more than POSIX does. Until a file is synced, each of its sectors may hold any
+//! This disk promises no more than POSIX does. Until a file is synced, each of its sectors may hold any
 //! version that it has had. Until a directory is, any of its changes may be lost, in any order.
 
 use std::collections::BTreeMap;
@@ -18,11 +18,11 @@ use crate::recovery::SECTOR_BYTES;
 #[derive(Default)]
 pub struct MemoryDisk {
     root: Arc<Directory>,
-    faults: Arc<Mutex<Faults>>,
+    faults: Arc<Mutex<InjectedFaults>>,
 }
 
 #[derive(Default)]
-struct Faults {
+struct InjectedFaults {
     fails_next_sync: bool,
     writes_until_full: Option<u64>,
 }
@@ -40,36 +40,36 @@ impl<T: Default, Change> Default for Versions<T, Change> {
 }
 
 #[derive(Clone)]
-enum Node {
+enum Inode {
     Directory(Arc<Directory>),
     File(Arc<MemoryFile>),
 }
 
-type Names = BTreeMap<String, Node>;
-/// Names that come or go together: a rename has two.
-type Naming = Vec<(String, Option<Node>)>;
+type Names = BTreeMap<String, Inode>;
+/// Names that are added or removed atomically: a rename has two.
+type DirectoryChange = Vec<(String, Option<Inode>)>;
 
 #[derive(Default)]
-struct Directory(Mutex<Versions<Names, Naming>>);
+struct Directory(Mutex<Versions<Names, DirectoryChange>>);
 
 struct MemoryFile {
-    bytes: Mutex<Versions<Vec<u8>, Edit>>,
-    faults: Arc<Mutex<Faults>>,
+    bytes: Mutex<Versions<Vec<u8>, FileChange>>,
+    faults: Arc<Mutex<InjectedFaults>>,
 }
 
-enum Edit {
-    /// From the start of a sector.
+enum FileChange {
+    /// A position at the start of a sector, and the bytes from there.
     Write(usize, Vec<u8>),
     Resize(usize),
 }
 
 impl MemoryDisk {
-    /// As on Linux, what that sync covered can still be read, and no later sync writes it.
+    /// As on Linux, the data that the failed sync covered can still be read, and no later sync writes it.
     pub fn fail_next_sync(&self) {
         self.faults.lock().fails_next_sync = true;
     }
 
-    /// After so many more writes and creations, one stops halfway for lack of space.
+    /// After so many more writes and creations, the next stops halfway for lack of space.
     pub fn run_out_of_space_after(&self, writes: u64) {
         self.faults.lock().writes_until_full = Some(writes);
     }
@@ -79,16 +79,16 @@ impl MemoryDisk {
         self.root.lose_power(rng);
     }
 
-    fn find(&self, path: &Path) -> io::Result<Node> {
-        let Some(parent) = path.parent() else { return Ok(Node::Directory(self.root.clone())) };
+    fn find(&self, path: &Path) -> io::Result<Inode> {
+        let Some(parent) = path.parent() else { return Ok(Inode::Directory(self.root.clone())) };
         let found = self.directory(parent)?.0.lock().current.get(&name_of(path)).cloned();
         Ok(found.ok_or(io::ErrorKind::NotFound)?)
     }
 
     fn directory(&self, path: &Path) -> io::Result<Arc<Directory>> {
         match self.find(path)? {
-            Node::Directory(directory) => Ok(directory),
-            Node::File(_) => Err(io::ErrorKind::NotADirectory.into()),
+            Inode::Directory(directory) => Ok(directory),
+            Inode::File(_) => Err(io::ErrorKind::NotADirectory.into()),
         }
     }
 
@@ -96,9 +96,9 @@ impl MemoryDisk {
         self.directory(path.parent().ok_or(io::ErrorKind::InvalidInput)?)
     }
 
-    fn add(&self, path: &Path, node: Node) -> io::Result<()> {
+    fn add(&self, path: &Path, inode: Inode) -> io::Result<()> {
         self.faults.lock().take_space()?;
-        self.parent(path)?.change(vec![(name_of(path), Some(node))]);
+        self.parent(path)?.change(vec![(name_of(path), Some(inode))]);
         Ok(())
     }
 }
@@ -107,7 +107,7 @@ fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-impl Faults {
+impl InjectedFaults {
     fn take_space(&mut self) -> io::Result<()> {
         let is_full = self.writes_until_full == Some(0);
         self.writes_until_full = self.writes_until_full.and_then(|left| left.checked_sub(1));
@@ -115,30 +115,30 @@ impl Faults {
     }
 }
 
-fn rename_in(names: &mut Names, naming: Naming) {
-    for (name, node) in naming {
-        match node {
-            Some(node) => names.insert(name, node),
+fn apply_change(names: &mut Names, change: DirectoryChange) {
+    for (name, inode) in change {
+        match inode {
+            Some(inode) => names.insert(name, inode),
             None => names.remove(&name),
         };
     }
 }
 
 impl Directory {
-    fn change(&self, naming: Naming) {
+    fn change(&self, change: DirectoryChange) {
         let names = &mut *self.0.lock();
-        rename_in(&mut names.current, naming.clone());
-        names.unsynced.push(naming);
+        apply_change(&mut names.current, change.clone());
+        names.unsynced.push(change);
     }
 
     fn lose_power(&self, rng: &mut fastrand::Rng) {
         let Versions { current, durable, unsynced } = &mut *self.0.lock();
-        unsynced.drain(..).filter(|_| rng.bool()).for_each(|naming| rename_in(durable, naming));
+        unsynced.drain(..).filter(|_| rng.bool()).for_each(|change| apply_change(durable, change));
         current.clone_from(durable);
-        for node in current.values() {
-            match node {
-                Node::Directory(directory) => directory.lose_power(rng),
-                Node::File(file) => file.lose_power(rng),
+        for inode in current.values() {
+            match inode {
+                Inode::Directory(directory) => directory.lose_power(rng),
+                Inode::File(file) => file.lose_power(rng),
             }
         }
     }
@@ -153,20 +153,20 @@ impl MemoryFile {
     fn lose_power(&self, rng: &mut fastrand::Rng) {
         let Versions { current, durable, unsynced } = &mut *self.bytes.lock();
         let mut shortest = durable.len();
-        for edit in unsynced.drain(..) {
-            match edit {
-                Edit::Write(at, bytes) => {
+        for change in unsynced.drain(..) {
+            match change {
+                FileChange::Write(at, bytes) => {
                     durable.resize(durable.len().max(at + bytes.len()), 0);
                     let sectors = bytes.chunks(SECTOR_BYTES).zip((at..).step_by(SECTOR_BYTES));
                     for (sector, at) in sectors.filter(|_| rng.u8(..4) > 0) {
                         overwrite(durable, at, sector);
                     }
                 }
-                Edit::Resize(size) if rng.bool() => {
+                FileChange::Resize(size) if rng.bool() => {
                     durable.resize(size, 0);
                     shortest = shortest.min(size);
                 }
-                Edit::Resize(_) => {}
+                FileChange::Resize(_) => {}
             }
         }
         if shortest < durable.len() {
@@ -177,11 +177,11 @@ impl MemoryFile {
 }
 
 impl Disk for MemoryDisk {
-    /// The directories above it stand for the data directory, and are durable at once.
+    /// Missing ancestors stand for the data directory, and are durable at once.
     fn create_dir(&self, path: &Path) -> io::Result<()> {
         let missing: Vec<_> = path.ancestors().take_while(|at| self.find(at).is_err()).collect();
         for &made in missing.iter().rev() {
-            self.add(made, Node::Directory(Arc::default()))?;
+            self.add(made, Inode::Directory(Arc::default()))?;
             if let Some(parent) = made.parent().filter(|_| made != path) {
                 self.sync_dir(parent)?;
             }
@@ -196,7 +196,7 @@ impl Disk for MemoryDisk {
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
         let directory = self.directory(path)?;
         let Versions { durable, unsynced, .. } = &mut *directory.0.lock();
-        unsynced.drain(..).for_each(|naming| rename_in(durable, naming));
+        unsynced.drain(..).for_each(|change| apply_change(durable, change));
         Ok(())
     }
 
@@ -210,14 +210,14 @@ impl Disk for MemoryDisk {
             return file.truncate(0).map(|()| file);
         }
         let file = Arc::new(MemoryFile { bytes: Mutex::default(), faults: self.faults.clone() });
-        self.add(path, Node::File(file.clone()))?;
+        self.add(path, Inode::File(file.clone()))?;
         Ok(file)
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         match self.find(path)? {
-            Node::File(file) => Ok(file),
-            Node::Directory(_) => Err(io::ErrorKind::IsADirectory.into()),
+            Inode::File(file) => Ok(file),
+            Inode::Directory(_) => Err(io::ErrorKind::IsADirectory.into()),
         }
     }
 
@@ -227,8 +227,8 @@ impl Disk for MemoryDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         assert_eq!(from.parent(), to.parent(), "a log renames only within its directory");
-        let naming = vec![(name_of(from), None), (name_of(to), Some(self.find(from)?))];
-        self.parent(to).map(|directory| directory.change(naming))
+        let change = vec![(name_of(from), None), (name_of(to), Some(self.find(from)?))];
+        self.parent(to).map(|directory| directory.change(change))
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
@@ -259,28 +259,28 @@ impl File for MemoryFile {
         overwrite(current, at, &written);
         let start = at - at % SECTOR_BYTES;
         let end = (at + written.len()).next_multiple_of(SECTOR_BYTES).min(current.len());
-        unsynced.push(Edit::Write(start, current[start..end].to_vec()));
+        unsynced.push(FileChange::Write(start, current[start..end].to_vec()));
         outcome
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
         let bytes = &mut *self.bytes.lock();
         bytes.current.resize(size as usize, 0);
-        bytes.unsynced.push(Edit::Resize(size as usize));
+        bytes.unsynced.push(FileChange::Resize(size as usize));
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
         let Versions { current, durable, unsynced } = &mut *self.bytes.lock();
         if std::mem::take(&mut self.faults.lock().fails_next_sync) {
-            unsynced.retain(|edit| matches!(edit, Edit::Resize(_)));
-            unsynced.push(Edit::Resize(current.len()));
+            unsynced.retain(|change| matches!(change, FileChange::Resize(_)));
+            unsynced.push(FileChange::Resize(current.len()));
             return Err(io::Error::other("simulated failure"));
         }
-        for edit in unsynced.drain(..) {
-            match edit {
-                Edit::Write(at, bytes) => overwrite(durable, at, &bytes),
-                Edit::Resize(size) => durable.resize(size, 0),
+        for change in unsynced.drain(..) {
+            match change {
+                FileChange::Write(at, bytes) => overwrite(durable, at, &bytes),
+                FileChange::Resize(size) => durable.resize(size, 0),
             }
         }
         Ok(())

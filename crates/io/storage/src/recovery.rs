@@ -8,16 +8,16 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::error::Doing;
+use crate::error::IoResultExt;
 use crate::segment::{self, HEADER_BYTES};
 use crate::{Error, Log, LogDir, Target};
-use fairtail_log::record::{HEAD_BYTES, Head};
+use fairtail_log::record::{RECORD_HEADER_BYTES, RecordHeader};
 use fairtail_log::{Damage, Kind, Position, Record};
 
 pub(crate) const SECTOR_BYTES: usize = 512;
 
 /// Where the valid part of a segment ends, and why.
-struct Break {
+struct ScanFailure {
     at: usize,
     damage: Damage,
 }
@@ -38,36 +38,46 @@ impl Log {
         for (n, &segment) in segments.iter().enumerate() {
             let later = &segments[n + 1..];
             if segment != log.end.index + 1 || !log.open.is_empty() {
-                let broken = Break { at: 0, damage: Damage::Truncated };
-                log.cut(log.end.index + 1, &Bytes::new(), broken, &segments[n..], durable)?;
+                let failure = ScanFailure { at: 0, damage: Damage::Truncated };
+                log.truncate_torn_tail(
+                    log.end.index + 1,
+                    &Bytes::new(),
+                    failure,
+                    &segments[n..],
+                    durable,
+                )?;
                 break;
             }
             let path = dir.segment_path(segment);
-            let file = dir.disk().open(&path).doing("open", &path)?;
-            let bytes = file.read_all().doing("read", &path)?;
+            let file = dir.disk().open(&path).or_io_error("open", &path)?;
+            let bytes = file.read_all().or_io_error("read", &path)?;
             let scanned = log.scan(&bytes, &mut known_synced, &mut visit);
             let scanned = scanned.map_err(|damage| Error::damaged(&path, 0, damage))?;
             // A failed sync leaves pages in the cache that no later sync writes, unless they
             // are written again.
-            if let Some(doubtful) = log.bytes_after(known_synced) {
-                let end =
-                    if matches!(scanned, Scanned::Sealed) { bytes.len() } else { doubtful.end };
-                let again = IoSlice::new(&bytes[doubtful.start..end]);
-                file.write_at(doubtful.start as u64, &mut [again]).doing("write", &path)?;
+            if let Some(maybe_unsynced) = log.bytes_after(known_synced) {
+                let end = if matches!(scanned, ScanOutcome::Sealed) {
+                    bytes.len()
+                } else {
+                    maybe_unsynced.end
+                };
+                let again = IoSlice::new(&bytes[maybe_unsynced.start..end]);
+                file.write_at(maybe_unsynced.start as u64, &mut [again])
+                    .or_io_error("write", &path)?;
             }
             match scanned {
-                Scanned::Open => {}
-                Scanned::Sealed => {
+                ScanOutcome::Open => {}
+                ScanOutcome::Sealed => {
                     let (footer, at) = (log.open.footer(), log.open.span.bytes);
                     if bytes[at as usize..] != footer {
                         file.write_at(at, &mut [IoSlice::new(&footer)])
                             .and_then(|()| file.truncate(at + footer.len() as u64))
-                            .doing("write", &path)?;
+                            .or_io_error("write", &path)?;
                     }
                     log.seal();
                 }
-                Scanned::Broken(broken) => {
-                    log.cut(segment, &bytes, broken, later, durable)?;
+                ScanOutcome::Broken(failure) => {
+                    log.truncate_torn_tail(segment, &bytes, failure, later, durable)?;
                     break;
                 }
             }
@@ -96,9 +106,11 @@ impl Log {
         bytes: &Bytes,
         known_synced: &mut u64,
         visit: &mut impl FnMut(Record, u64) -> Result<(), Damage>,
-    ) -> Result<Scanned, Damage> {
+    ) -> Result<ScanOutcome, Damage> {
         let broken = |at, damage| match damage {
-            Damage::Truncated | Damage::Checksum => Ok(Scanned::Broken(Break { at, damage })),
+            Damage::Truncated | Damage::Checksum => {
+                Ok(ScanOutcome::Broken(ScanFailure { at, damage }))
+            }
             other => Err(other),
         };
         if let Err(damage) = segment::check_header(bytes) {
@@ -106,48 +118,52 @@ impl Log {
         }
         let mut at = HEADER_BYTES;
         while at < bytes.len() || self.open.is_empty() {
-            let (record, progress) = match Record::decode(self.dir.id(), bytes, at) {
+            let (record, marks) = match Record::decode(self.dir.id(), bytes, at) {
                 Ok(decoded) => decoded,
                 Err(damage) => return broken(at, damage),
             };
             if !record.follows(self.end) {
                 return Err(Damage::Invalid("its records are out of order"));
             }
-            self.note(&record);
-            *known_synced = progress.synced.max(*known_synced);
+            self.index_record(&record);
+            *known_synced = marks.synced.max(*known_synced);
             at += record.size() as usize;
             let seals = record.kind == Kind::Seal;
-            visit(record, progress.committed)?;
+            visit(record, marks.committed)?;
             if seals {
-                return Ok(Scanned::Sealed);
+                return Ok(ScanOutcome::Sealed);
             }
         }
-        Ok(Scanned::Open)
+        Ok(ScanOutcome::Open)
     }
 
-    /// Cuts the log at a break, unless it is more than a torn tail.
-    fn cut(
+    /// Truncates the log where a scan failed. Returns an error if the damage is not a torn tail.
+    fn truncate_torn_tail(
         &self,
         segment: u64,
         bytes: &Bytes,
-        Break { at, damage }: Break,
+        ScanFailure { at, damage }: ScanFailure,
         later: &[u64],
         durable: u64,
     ) -> Result<(), Error> {
         let (dir, path) = (&self.dir, self.dir.segment_path(segment));
-        let head = Head::check(dir.id(), &bytes[at..]).ok();
-        let length =
-            if at == 0 { HEADER_BYTES } else { head.map_or(HEAD_BYTES, Head::record_bytes) };
-        let resume = if head.is_some() { at + length } else { at };
-        let mut synced = self.highest_synced(bytes.get(resume..).unwrap_or_default());
+        let record_header = RecordHeader::check(dir.id(), &bytes[at..]).ok();
+        let length = if at == 0 {
+            HEADER_BYTES
+        } else {
+            record_header.map_or(RECORD_HEADER_BYTES, RecordHeader::record_bytes)
+        };
+        let resume = if record_header.is_some() { at + length } else { at };
+        let mut synced = self.highest_synced_index(bytes.get(resume..).unwrap_or_default());
         for &segment in later {
             let path = dir.segment_path(segment);
-            let bytes = dir.disk().open(&path).and_then(|f| f.read_all()).doing("read", &path)?;
-            synced = synced.max(self.highest_synced(&bytes));
+            let bytes =
+                dir.disk().open(&path).and_then(|f| f.read_all()).or_io_error("read", &path)?;
+            synced = synced.max(self.highest_synced_index(&bytes));
         }
         let was_synced = durable.max(synced.unwrap_or(0)) > self.end.index;
         let is_incomplete = damage == Damage::Truncated || has_blank_sector(bytes, at..at + length);
-        let was_record = synced.is_some() || Head::resembles_next(&bytes[at..], self.end);
+        let was_record = synced.is_some() || RecordHeader::resembles_next(&bytes[at..], self.end);
         if was_synced || (was_record && !is_incomplete) {
             let missing = Damage::Invalid("records that were synced are missing");
             let damage = if bytes.is_empty() { missing } else { damage };
@@ -161,20 +177,20 @@ impl Log {
         if at <= HEADER_BYTES {
             dir.remove_segment(segment)?;
         } else {
-            let file = dir.disk().open(&path).doing("open", &path)?;
-            file.truncate(at as u64).and_then(|()| file.sync()).doing("cut", &path)?;
+            let file = dir.disk().open(&path).or_io_error("open", &path)?;
+            file.truncate(at as u64).and_then(|()| file.sync()).or_io_error("cut", &path)?;
         }
         dir.sync()
     }
 
-    /// The highest index that any record head in `bytes` knew to be synced.
-    fn highest_synced(&self, bytes: &[u8]) -> Option<u64> {
+    /// The highest index that any record header in `bytes` knew to be synced.
+    fn highest_synced_index(&self, bytes: &[u8]) -> Option<u64> {
         let (mut highest, mut at) = (None, 0);
         while at < bytes.len() {
-            match Head::check(self.dir.id(), &bytes[at..]) {
-                Ok(head) => {
-                    highest = highest.max(Some(head.progress().synced));
-                    at += head.record_bytes();
+            match RecordHeader::check(self.dir.id(), &bytes[at..]) {
+                Ok(record_header) => {
+                    highest = highest.max(Some(record_header.marks().synced));
+                    at += record_header.record_bytes();
                 }
                 Err(_) => at += 1,
             }
@@ -183,10 +199,10 @@ impl Log {
     }
 }
 
-enum Scanned {
+enum ScanOutcome {
     Open,
     Sealed,
-    Broken(Break),
+    Broken(ScanFailure),
 }
 
 /// Whether some sector's share of `range` was never written. A write runs on past the record,

@@ -1,4 +1,4 @@
-//! Makes a sound segment from a copy whose records are whole, and puts it over a damaged one.
+//! Rebuilds a segment from a copy whose records are intact, and writes it over a damaged one.
 //!
 //! Every replica has the same records at the same positions, and the footer follows from them.
 
@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::error::Doing;
+use crate::error::IoResultExt;
 use crate::segment::{self, HEADER_BYTES};
 use crate::{Error, LogDir, Span, SparseIndex};
 use fairtail_log::{Damage, Kind, LogId, Record};
 
-/// The checked start of a segment, or all of one.
+/// The checked records of a segment, from its start.
 pub struct Salvage {
     body: Bytes,
     sparse_index: SparseIndex,
@@ -47,7 +47,7 @@ impl Salvage {
         self.sparse_index.span
     }
 
-    /// Fails if it is compacted: replaying that would silently lose its commands.
+    /// Fails for a compacted segment: replaying it would silently lose its commands.
     pub fn check_replayable(&self) -> Result<(), Damage> {
         segment::check_header(&self.body)
     }
@@ -56,7 +56,7 @@ impl Salvage {
         self.records.last().is_some_and(|last| last.kind == Kind::Seal)
     }
 
-    /// With a footer, if it is sealed.
+    /// The bytes of the segment, with a footer if it is sealed.
     pub fn to_bytes(&self) -> Bytes {
         let footer = if self.is_sealed() { self.sparse_index.footer() } else { Vec::new() };
         [&self.body[..], &footer].concat().into()
@@ -64,12 +64,13 @@ impl Salvage {
 }
 
 impl LogDir {
-    /// Up to the file's end, and not checked.
+    /// Reads a range without checking it. The result is shorter if the file ends first.
     pub fn read_raw(&self, segment: u64, range: Range<u64>) -> Result<Bytes, Error> {
         let path = self.segment_path(segment);
-        let file = self.disk().open(&path).doing("open", &path)?;
-        let length = range.end.min(file.size().doing("read", &path)?).saturating_sub(range.start);
-        file.read_at(range.start, length as usize).doing("read", &path)
+        let file = self.disk().open(&path).or_io_error("open", &path)?;
+        let length =
+            range.end.min(file.size().or_io_error("read", &path)?).saturating_sub(range.start);
+        file.read_at(range.start, length as usize).or_io_error("read", &path)
     }
 
     /// A segment's own records, up to its seal or to the index `last`, whatever its footer holds.
@@ -79,19 +80,19 @@ impl LogDir {
     }
 
     /// Writes in place, and durably, so the log's writer may go on appending to an open segment.
-    pub fn mend(&self, copy: &Salvage) -> Result<(), Error> {
+    pub fn repair_segment(&self, copy: &Salvage) -> Result<(), Error> {
         let (path, bytes) = (self.segment_path(copy.span().first_index), copy.to_bytes());
-        let file = match self.disk().open(&path).doing("open", &path) {
+        let file = match self.disk().open(&path).or_io_error("open", &path) {
             Err(error) if error.is_not_found() && copy.is_sealed() => {
-                self.disk().create(&path).doing("create", &path)?
+                self.disk().create(&path).or_io_error("create", &path)?
             }
             opened => opened?,
         };
-        file.write_at(0, &mut [IoSlice::new(&bytes)]).doing("write", &path)?;
+        file.write_at(0, &mut [IoSlice::new(&bytes)]).or_io_error("write", &path)?;
         if copy.is_sealed() {
-            file.truncate(bytes.len() as u64).doing("cut", &path)?;
+            file.truncate(bytes.len() as u64).or_io_error("cut", &path)?;
         }
-        file.sync().doing("sync", &path)?;
+        file.sync().or_io_error("sync", &path)?;
         self.sync()?;
         tracing::warn!(file = ?path, "repaired a damaged segment");
         Ok(())

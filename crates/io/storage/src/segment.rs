@@ -6,7 +6,7 @@
 //! footer: the sparse index in an envelope | that envelope's length u32
 //! ```
 //!
-//! A compacted one starts with "FTSC". It has no commands, and of the records with no messages only
+//! A compacted segment starts with "FTSC". It has no commands, and of the records with no messages only
 //! its first and its last. So it can be read, but never replayed.
 
 use std::hash::{Hash, Hasher};
@@ -16,7 +16,7 @@ use bytes::{Buf, BufMut, Bytes};
 use zerocopy::IntoBytes;
 
 use fairtail_log::envelope::{self, FORMAT_VERSION, Stored};
-use fairtail_log::record::Progress;
+use fairtail_log::record::WriteMarks;
 use fairtail_log::{Damage, FilterQuery, LogId, Millis, Record, decode_records, filter};
 
 use crate::proto::Block;
@@ -26,9 +26,9 @@ pub(crate) const HEADER_BYTES: usize = 12;
 const MAGIC: &[u8; 4] = b"FTSG";
 const COMPACTED_MAGIC: &[u8; 4] = b"FTSC";
 const NOT_REPLAYABLE: &str = "it is compacted, and needs a later snapshot";
-/// The least that a block holds, unless it is a segment's last.
+/// The minimum size of a block of the sparse index, except for a segment's last.
 const BLOCK_BYTES: u64 = 64 * 1024;
-const FILTER_BYTES_A_BLOCK: usize = 512;
+const MAX_FILTER_BYTES_PER_BLOCK: usize = 512;
 
 pub(crate) fn header() -> Vec<u8> {
     header_with(MAGIC)
@@ -45,7 +45,7 @@ pub(crate) fn is_compacted(bytes: &[u8]) -> bool {
     bytes.starts_with(COMPACTED_MAGIC)
 }
 
-/// For a segment that is to be replayed.
+/// Checks the header of a segment that is to be replayed, and so must not be compacted.
 pub(crate) fn check_header(bytes: &[u8]) -> Result<(), Damage> {
     check_any_header(bytes)?;
     if is_compacted(bytes) { Err(Damage::Invalid(NOT_REPLAYABLE)) } else { Ok(()) }
@@ -120,13 +120,13 @@ impl Span {
 }
 
 impl Block {
-    fn note(&mut self, record: &Record) {
+    fn add_filter_of(&mut self, record: &Record) {
         let filter = &record.payload.filter[..];
         if filter.is_empty() {
             self.has_unfiltered |= record.payload.messages > 0;
         } else if self.filters.iter().all(|known| known != filter) {
             match self.filters.len() {
-                count if count < (FILTER_BYTES_A_BLOCK / filter.len()) => {
+                count if count < (MAX_FILTER_BYTES_PER_BLOCK / filter.len()) => {
                     self.filters.push(filter.into())
                 }
                 count => {
@@ -168,7 +168,7 @@ impl SparseIndex {
                 ..Block::default()
             });
         }
-        self.blocks.last_mut().expect("one has been added").note(record);
+        self.blocks.last_mut().expect("one has been added").add_filter_of(record);
         (span.last_index, span.next_offset, span.last_time) = (index, record.next_offset(), time);
         span.bytes += record.size();
         span.overhead += record.overhead();
@@ -197,21 +197,21 @@ impl SparseIndex {
         start_of(n)..start_of(n + 1)
     }
 
-    /// The runs of blocks from `offset` on that may pass, until there are `most` or they make
+    /// The runs of blocks from `offset` on that may pass, until there are `max_runs` or they make
     /// `bytes`, and the offset after the last block looked at.
     pub fn filter_blocks(
         &self,
         offset: u64,
         filter_query: &FilterQuery,
         bytes: u64,
-        most: usize,
+        max_runs: usize,
     ) -> (Vec<Range<u64>>, u64) {
         let (mut runs, mut taken) = (Vec::<Range<u64>>::new(), 0);
         let first = self.blocks.partition_point(|block| block.offset <= offset).saturating_sub(1);
         for (n, block) in
             self.blocks.iter().enumerate().skip(first).filter(|(_, b)| b.may_match(filter_query))
         {
-            if taken >= bytes || runs.len() == most {
+            if taken >= bytes || runs.len() == max_runs {
                 return (runs, block.offset);
             }
             let end = self.blocks.get(n + 1).map_or(self.span.bytes, |next| next.position);
@@ -307,8 +307,8 @@ fn encode(log: LogId, magic: &[u8; 4], records: &[Record]) -> (Span, Bytes) {
     let (mut bytes, mut sparse_index) = (header_with(magic), SparseIndex::default());
     bytes.reserve(records.iter().map(Record::size).sum::<u64>() as usize + BLOCK_BYTES as usize);
     for record in records {
-        let progress = Progress { synced: record.index, committed: record.index };
-        bytes.put_slice(record.head(log, progress).as_bytes());
+        let marks = WriteMarks { synced: record.index, committed: record.index };
+        bytes.put_slice(record.header(log, marks).as_bytes());
         bytes.put_slice(&record.payload.data);
         bytes.put_slice(&record.payload.filter);
         bytes.put_slice(&record.command);

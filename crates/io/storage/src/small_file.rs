@@ -6,21 +6,21 @@ use std::path::Path;
 use fairtail_log::envelope::{Stored, open, wrap};
 
 use crate::disk::Disk;
-use crate::error::{Doing, Error};
+use crate::error::{Error, IoResultExt};
 
 /// Replaces a file durably. After a crash it holds the old value or the new one.
 pub fn save<T: Stored>(disk: &dyn Disk, path: &Path, value: &T) -> Result<(), Error> {
     let staged = path.with_extension("new");
-    let file = disk.create(&staged).doing("create", &staged)?;
-    file.write_at(0, &mut [IoSlice::new(&wrap(value))]).doing("write", &staged)?;
-    file.sync().doing("sync", &staged)?;
-    disk.rename(&staged, path).doing("replace", path)?;
+    let file = disk.create(&staged).or_io_error("create", &staged)?;
+    file.write_at(0, &mut [IoSlice::new(&wrap(value))]).or_io_error("write", &staged)?;
+    file.sync().or_io_error("sync", &staged)?;
+    disk.rename(&staged, path).or_io_error("replace", path)?;
     let parent = path.parent().expect("a file is in a directory");
-    disk.sync_dir(parent).doing("sync", parent)
+    disk.sync_dir(parent).or_io_error("sync", parent)
 }
 
 pub fn load<T: Stored>(disk: &dyn Disk, path: &Path) -> Result<T, Error> {
-    let bytes = disk.open(path).and_then(|file| file.read_all()).doing("read", path)?;
+    let bytes = disk.open(path).and_then(|file| file.read_all()).or_io_error("read", path)?;
     open(bytes).map_err(|damage| Error::damaged(path, 0, damage))
 }
 

@@ -8,7 +8,7 @@ use super::{Group, is_due};
 use crate::context::Context;
 use crate::election_permits::Urgency;
 use crate::peers::{Presence, ReplicaId, node_of};
-use crate::state::election::{Election, Permit};
+use crate::state::election::{Election, ElectionPermit};
 use crate::state::requests::HOLD_TIMEOUT;
 
 /// If the others cannot elect a leader in this time, a recovering replica votes after all.
@@ -67,7 +67,8 @@ impl<M: Machine> Group<M> {
             if is_recovering {
                 self.warn_of_early_vote();
             }
-            self.election_permit = Some(Permit { since: context.now, is_for_transfer: false });
+            self.election_permit =
+                Some(ElectionPermit { since: context.now, is_for_transfer: false });
             self.raft.campaign();
         } else {
             // Held requests may time out meanwhile, and their callers will be back.

@@ -36,7 +36,7 @@ impl<M: Machine> Group<M> {
     }
 
     fn inquiry(&self) -> Body {
-        Body::Inquire { rewinds: self.follower.needs_progress_reset() }
+        Body::FindLeader { resets_progress: self.follower.needs_progress_reset() }
     }
 
     pub(super) fn inquire_of_all(&self, context: &mut Context) {

@@ -8,7 +8,7 @@ use super::{Group, is_due};
 use crate::context::Context;
 use crate::message::Body;
 use crate::peers::{PeerChanges, Peers, ReplicaId, node_of};
-use crate::raft_node::Progress;
+use crate::raft_node::FollowerProgress;
 use crate::state::heartbeats::{HEARTBEAT_INTERVAL, Heartbeats};
 
 /// A leader whose write has taken this long lets another replica lead.
@@ -51,7 +51,7 @@ impl<M: Machine> Group<M> {
 
     /// Whether the leader has nothing to tell its followers, and nothing to hear from them.
     pub(super) fn is_quiet(&self, peers: &Peers) -> bool {
-        let is_done = |follower: Progress| {
+        let is_done = |follower: FollowerProgress| {
             follower.has_committed(self.applied.end.index) || !self.is_reachable(follower.id, peers)
         };
         self.has_applied_all()
@@ -99,7 +99,8 @@ impl<M: Machine> Group<M> {
     ) {
         self.heartbeat_now(from, context.now);
         if resets_progress && self.raft.reset_progress(from) {
-            let answer = Body::Rewound { term: self.raft.term(), index: self.raft.last_index() };
+            let answer =
+                Body::ProgressReset { term: self.raft.term(), index: self.raft.last_index() };
             self.send(from, answer, context);
         }
     }

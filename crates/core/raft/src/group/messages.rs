@@ -33,18 +33,18 @@ impl<M: Machine> Group<M> {
             }
             Body::Raft(raft) => self.step_raft(*raft, false, context),
             Body::Quiesce(raft) => self.step_raft(*raft, true, context),
-            Body::Inquire { rewinds } if self.raft.is_leader() => {
-                self.answer_inquiry(from, rewinds, context);
+            Body::FindLeader { resets_progress } if self.raft.is_leader() => {
+                self.answer_inquiry(from, resets_progress, context);
             }
-            Body::Inquire { rewinds } => {
+            Body::FindLeader { resets_progress } => {
                 // The intact replicas must elect a leader before the recovering one has to vote.
-                if rewinds {
+                if resets_progress {
                     self.check_for_leader(context.now);
                     self.election.note_recovering_peer(context.now);
                 }
                 self.send(from, Body::NotLeading, context);
             }
-            Body::Rewound { term, index } => {
+            Body::ProgressReset { term, index } => {
                 if term >= self.raft.term() {
                     self.follower.note_progress_reset(term, index);
                 }

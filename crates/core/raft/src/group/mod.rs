@@ -38,12 +38,12 @@ use crate::output::Output;
 use crate::peers::{Peers, ReplicaId, is_majority, node_of};
 use crate::proto::Vote;
 use crate::raft_node::RaftNode;
-use crate::state::election::{Election, Permit};
-use crate::state::follower::Follower;
+use crate::state::election::{Election, ElectionPermit};
+use crate::state::follower::FollowerState;
 use crate::state::heartbeats::Heartbeats;
 use crate::state::requests::{HeldRequests, Incoming, PendingReads};
-use crate::state::stop::Stop;
-use crate::state::transfer::Transfer;
+use crate::state::stop::StopState;
+use crate::state::transfer::TransferState;
 use crate::state::writes::Writes;
 use crate::stats::LogStats;
 
@@ -72,15 +72,15 @@ pub struct Group<M: Machine> {
     /// The last term in which this replica served as the leader, since the node started.
     led_term: Option<u64>,
     heartbeats: Heartbeats,
-    transfer: Transfer,
+    transfer: TransferState,
 
-    follower: Follower,
+    follower: FollowerState,
     election: Election,
-    election_permit: Option<Permit>,
+    election_permit: Option<ElectionPermit>,
     /// The leader that the node was last told of.
     reported_leader: Option<NodeId>,
 
-    stop: Option<Stop>,
+    stop: Option<StopState>,
     /// A replica that the quorum needs is waiting to stop, so the log must stop growing.
     is_quorum_leaving: bool,
 }
@@ -93,7 +93,7 @@ impl<M: Machine> Group<M> {
         vote: Vote,
     ) -> Self {
         Self {
-            follower: Follower::new(vote.power_cuts < config.power_cuts),
+            follower: FollowerState::new(vote.power_cuts < config.power_cuts),
             applicable: applied.end.index,
             config,
             raft,
@@ -109,7 +109,7 @@ impl<M: Machine> Group<M> {
             leader_state: None,
             led_term: None,
             heartbeats: Heartbeats::default(),
-            transfer: Transfer::default(),
+            transfer: TransferState::default(),
             election: Election::default(),
             election_permit: None,
             reported_leader: None,

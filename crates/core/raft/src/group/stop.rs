@@ -13,13 +13,13 @@ use crate::context::Context;
 use crate::message::Body;
 use crate::peers::{Peers, Presence, ReplicaId, is_majority, node_of};
 use crate::state::heartbeats::HEARTBEAT_INTERVAL;
-use crate::state::stop::Stop;
+use crate::state::stop::StopState;
 use crate::state::writes::PendingWrite;
 
 impl<M: Machine> Group<M> {
     /// Takes no more requests.
-    pub(crate) fn begin_stop(&mut self, now: Millis) -> &mut Stop {
-        self.stop.get_or_insert(Stop::new(self.applied.maintenance.last_command(), now))
+    pub(crate) fn begin_stop(&mut self, now: Millis) -> &mut StopState {
+        self.stop.get_or_insert(StopState::new(self.applied.maintenance.last_command(), now))
     }
 
     pub(crate) fn begin_last_upload(&mut self, now: Millis) {

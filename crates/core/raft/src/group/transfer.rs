@@ -8,7 +8,7 @@ use super::{Group, is_due};
 use crate::context::Context;
 use crate::election_permits::Urgency;
 use crate::peers::{Peers, Presence, ReplicaId, node_of};
-use crate::state::election::Permit;
+use crate::state::election::ElectionPermit;
 
 /// Nodes learn of a new placement at different moments, and must not pass the lead to and fro.
 const MIN_LEADER_TIME: Millis = 300;
@@ -83,7 +83,8 @@ impl<M: Machine> Group<M> {
         let is_busy = !self.heartbeats.is_quiesced();
         let urgency = if is_stopping && is_busy { Urgency::High } else { Urgency::Normal };
         if context.elections.acquire(self.id(), urgency) {
-            self.election_permit = Some(Permit { since: context.now, is_for_transfer: true });
+            self.election_permit =
+                Some(ElectionPermit { since: context.now, is_for_transfer: true });
             self.transfer.begin_step(successor, context.now);
         } else {
             self.transfer.is_waiting_for_permit = true;

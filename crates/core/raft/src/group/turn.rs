@@ -8,7 +8,7 @@ use crate::context::Context;
 use crate::job::{Completion, DiskError, Job};
 use crate::output::Output;
 use crate::peers::{PeerChanges, node_of};
-use crate::state::stop::Stop;
+use crate::state::stop::StopState;
 
 impl<M: Machine> Group<M> {
     /// Does all that can be done now.
@@ -65,7 +65,7 @@ impl<M: Machine> Group<M> {
             self.election.deadline(),
             self.election_permit_expiry(),
             self.transfer.deadline(),
-            self.stop.as_ref().and_then(Stop::deadline),
+            self.stop.as_ref().and_then(StopState::deadline),
             earliest([unapplied, self.idle_at]).filter(|_| !self.is_waiting_for_snapshot()),
         ])
     }

@@ -99,7 +99,7 @@ impl Election {
 
 /// A group's hold on one of its driver's election permits.
 #[derive(Clone, Copy)]
-pub(crate) struct Permit {
+pub(crate) struct ElectionPermit {
     pub since: Millis,
     pub is_for_transfer: bool,
 }

@@ -6,7 +6,7 @@ const INQUIRE_INTERVAL: Millis = 600;
 /// A leader that owes a heartbeat is given up after this long.
 const HEARTBEAT_TIMEOUT: Millis = 1500;
 
-pub(crate) struct Follower {
+pub(crate) struct FollowerState {
     /// None while the group is quiesced.
     heard_at: Option<Millis>,
     inquire_at: Option<Millis>,
@@ -22,7 +22,7 @@ enum Recovery {
     CatchingUp { term: u64, index: u64 },
 }
 
-impl Follower {
+impl FollowerState {
     pub(crate) fn new(is_recovering: bool) -> Self {
         let recovery = is_recovering.then_some(Recovery::AwaitingReset);
         Self { heard_at: None, inquire_at: None, recovery, has_announced_itself: false }

@@ -5,7 +5,7 @@ use fairtail_log::Millis;
 /// How long a replica waits for an upload that the others can finish without it.
 const OPTIONAL_UPLOAD_TIMEOUT: Millis = 5000;
 
-pub(crate) struct Stop {
+pub(crate) struct StopState {
     /// The index of the last command that the store must have.
     pub upload_through: u64,
     /// Where the log ended when the stop began.
@@ -19,7 +19,7 @@ pub(crate) struct Stop {
     pub has_closed: bool,
 }
 
-impl Stop {
+impl StopState {
     pub(crate) fn new(upload_through: u64, now: Millis) -> Self {
         Self {
             upload_through,

@@ -9,20 +9,20 @@ const STEP_TIMEOUT: Millis = 400;
 const RETRY_AFTER: Millis = 3000;
 
 #[derive(Default)]
-pub(crate) struct Transfer {
-    attempt: Option<Attempt>,
+pub(crate) struct TransferState {
+    attempt: Option<TransferStep>,
     retry_at: Millis,
     /// A transfer is due, and its driver has no election permit free.
     pub is_waiting_for_permit: bool,
 }
 
 #[derive(Clone, Copy)]
-struct Attempt {
+struct TransferStep {
     successor: ReplicaId,
     step_deadline: Millis,
 }
 
-impl Transfer {
+impl TransferState {
     pub(crate) fn is_under_way(&self) -> bool {
         self.attempt.is_some()
     }
@@ -40,7 +40,7 @@ impl Transfer {
     }
 
     pub(crate) fn begin_step(&mut self, successor: ReplicaId, now: Millis) {
-        self.attempt = Some(Attempt { successor, step_deadline: now + STEP_TIMEOUT });
+        self.attempt = Some(TransferStep { successor, step_deadline: now + STEP_TIMEOUT });
     }
 
     pub(crate) fn end(&mut self) {

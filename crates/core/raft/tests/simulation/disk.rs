@@ -56,7 +56,7 @@ impl Health {
 }
 
 impl Default for FrailDisk {
-    /// It has the directory that a node makes at its first start.
+    /// A disk with the directory that a node makes at its first start.
     fn default() -> Self {
         let memory = Arc::new(MemoryDisk::default());
         memory.create_dir("/logs".as_ref()).unwrap();

@@ -227,7 +227,7 @@ impl Fuzzer {
         }
     }
 
-    /// That loses nothing only if the others can elect a leader, and it then catches up.
+    /// Such a power cut loses nothing only if the others can elect a leader in time.
     fn cut_power_without_fsync(&mut self, n: usize) {
         let world = &mut self.world;
         let lossy =

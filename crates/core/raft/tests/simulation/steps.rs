@@ -113,7 +113,7 @@ impl World {
         self.crash(n, host.durability == Durability::Fsync);
     }
 
-    /// It runs until it ends, or the store makes it wait.
+    /// Runs a round until it ends, or the store makes it wait.
     fn continue_round(&mut self, n: usize, term: u64, round: AbortOnDropHandle<Archived>) {
         self.runtime.block_on(async {
             for _ in (0..8).take_while(|_| !round.is_finished()) {

@@ -40,7 +40,7 @@ pub(crate) struct Node {
     /// Set when its replica has stopped, to whether a full disk was the cause.
     pub stopped: Option<bool>,
     pub stop_status: StopStatus,
-    /// Of the replica that it opened last.
+    /// The files and the view of the replica that it opened last.
     pub files: Option<ReplicaFiles>,
     view: Option<Arc<LogView>>,
     /// What its driver has been told.
@@ -58,7 +58,7 @@ pub(crate) struct World {
     pub blocked: BTreeSet<(usize, usize)>,
     pub percent_lost: u8,
     pub percent_repeated: u8,
-    /// These take seconds, so that many others pass them.
+    /// A late message takes seconds, so that many others pass it.
     pub percent_late: u8,
     /// A node that starts has a clock that is ahead by up to this.
     pub greatest_skew: Millis,
@@ -68,7 +68,7 @@ pub(crate) struct World {
     pub local_cache: u64,
     /// This node's disk work does not end.
     pub hung: Option<usize>,
-    /// It stands for the catalogue.
+    /// Stands in for the catalogue.
     pub intent: Intent,
     /// This node is still to host a replica, but has lost its files.
     pub wiped: Option<usize>,

@@ -77,7 +77,7 @@ impl Tier {
         let bytes = self.required_store()?.get_segment(log, name).await?.bytes;
         let copy = Salvage::new(log, &bytes, name.first, name.last);
         let copy = copy.map_err(|_| Error::Missing { log, target })?;
-        Ok(on_disk(dir, |dir| dir.mend(&copy).map(|()| copy)).await?)
+        Ok(on_disk(dir, |dir| dir.repair_segment(&copy).map(|()| copy)).await?)
     }
 }
 

@@ -89,7 +89,7 @@ impl Tier {
         let is_wanted = !view.is_closed() && view.local_span(span.first_index).is_some();
         let Some(copy) = copy.filter(|copy| copy.span() == span && is_wanted) else { return false };
         let dir = view.dir().clone();
-        let written = blocking(move || dir.mend(&copy)).await;
+        let written = blocking(move || dir.repair_segment(&copy)).await;
         written.inspect_err(|error| tracing::error!(%error, "cannot repair a segment")).is_ok()
     }
 
