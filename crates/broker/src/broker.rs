@@ -29,14 +29,19 @@ impl Broker {
     /// A member of a cluster waits here until a majority is up.
     pub async fn start(options: Options) -> Result<Arc<Self>, StartError> {
         let node = Node::start(options.node).await?;
-        Ok(Arc::new(Self {
+        Ok(Self::new(node, options.exposure, options.virtual_hosts))
+    }
+
+    /// The API of a node that has started.
+    pub fn new(node: Arc<Node>, exposure: Exposure, virtual_hosts: Vec<String>) -> Arc<Self> {
+        Arc::new(Self {
             queues: Queues::new(node.clone()),
-            streams: Streams::new(node.clone(), options.virtual_hosts),
+            streams: Streams::new(node.clone(), virtual_hosts),
             users: Users::new(node.clone()),
-            auth: Authenticator::new(node.clone(), options.exposure),
+            auth: Authenticator::new(node.clone(), exposure),
             cluster: Cluster::new(node.clone()),
             node,
-        }))
+        })
     }
 
     pub fn node(&self) -> NodeId {

@@ -1,8 +1,7 @@
 //! The data directory: its lock, and the small files that describe the node itself.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::fs::TryLockError;
+use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,14 +10,16 @@ use fairtail_log::envelope::Stored;
 use fairtail_log::{LogId, Position};
 use fairtail_raft::NodeId;
 use fairtail_storage::small_file;
-use fairtail_storage::{Disk, Error, LogDir, OsDisk};
+use fairtail_storage::{Disk, Error, LogDir};
 use fairtail_tier::{Claim, Snapshot};
 
+use crate::platform::{FileLock, Platform};
 use crate::secrets_key::SecretsKey;
 use crate::start_error::StartError;
-use crate::uptime::{ClockCheckpoint, boot_id};
+use crate::uptime::ClockCheckpoint;
 
 const STAGING: &str = "restoring";
+const FENCE_MARKER: &str = "fenced";
 
 #[derive(Clone, Copy, prost::Message)]
 pub(crate) struct Identity {
@@ -53,29 +54,31 @@ impl Stored for Boot {
 }
 
 pub(crate) struct DataDir {
+    platform: Arc<dyn Platform>,
+    disk: Arc<dyn Disk>,
     path: PathBuf,
-    /// The system releases it when the process ends, however it ends.
-    _lock: File,
+    _lock: FileLock,
 }
 
 impl DataDir {
-    pub(crate) fn lock(path: &Path) -> Result<Self, StartError> {
+    pub(crate) fn lock(platform: Arc<dyn Platform>, path: &Path) -> Result<Self, StartError> {
         let unwritable = |source| StartError::Unwritable { path: path.into(), source };
         let path = std::path::absolute(path).map_err(unwritable)?;
         // The directory holds every message, and the key to the users' secrets.
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(path.join("logs"))
-            .map_err(unwritable)?;
-        // Also if it was there before. A volume that has no modes is its owner's to guard.
-        let _ = fs::set_permissions(path.join("logs"), fs::Permissions::from_mode(0o700));
-        let lock = File::create(path.join("lock")).map_err(unwritable)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path, _lock: lock }),
+        platform.create_private_dir(&path.join("logs")).map_err(unwritable)?;
+        match platform.try_lock(&path.join("lock")) {
+            Ok(_lock) => Ok(Self { disk: platform.disk(), platform, path, _lock }),
             Err(TryLockError::WouldBlock) => Err(StartError::Locked(path)),
             Err(TryLockError::Error(source)) => Err(unwritable(source)),
         }
+    }
+
+    pub(crate) fn platform(&self) -> &dyn Platform {
+        &*self.platform
+    }
+
+    pub(crate) fn disk(&self) -> &dyn Disk {
+        &*self.disk
     }
 
     pub(crate) fn logs(&self) -> PathBuf {
@@ -88,27 +91,26 @@ impl DataDir {
     }
 
     pub(crate) fn discard_staging(&self) {
-        let _ = fs::remove_dir_all(self.staging());
+        let _ = self.disk.remove_dir(&self.staging());
     }
 
     pub(crate) fn empty_staging(&self) -> Result<PathBuf, StartError> {
         let path = self.staging();
         self.discard_staging();
-        fs::DirBuilder::new()
-            .mode(0o700)
-            .create(&path)
-            .map_err(|error| Error::io("create", &path, error))?;
-        OsDisk.sync_path_to(&path).map_err(|error| Error::io("sync", &path, error))?;
+        let created = self.platform.create_private_dir(&path);
+        created.map_err(|error| Error::io("create", &path, error))?;
+        self.platform.sync_path_to(&path).map_err(|error| Error::io("sync", &path, error))?;
         Ok(path)
     }
 
     /// Puts restored logs in their place, if that is still to do.
     pub(crate) fn finish_restore(&self, identity: Identity) -> Result<(), StartError> {
         let (staging, logs) = (self.staging(), self.logs());
-        if identity.claim.generation > 0 && staging.exists() {
+        if identity.claim.generation > 0 && self.platform.exists(&staging) {
             // A first start that did not finish may have left its empty catalogue.
-            let _ = fs::remove_dir_all(logs.join(fairtail_metadata::LOG.to_string()));
-            let moved = fs::rename(&staging, &logs).and_then(|()| OsDisk.sync_dir(&self.path));
+            let _ = self.disk.remove_dir(&logs.join(fairtail_metadata::LOG.to_string()));
+            let moved =
+                self.disk.rename(&staging, &logs).and_then(|()| self.disk.sync_dir(&self.path));
             moved.map_err(|error| Error::io("replace", &logs, error))?;
         }
         Ok(())
@@ -116,10 +118,10 @@ impl DataDir {
 
     /// None in a new directory, or one whose first start did not finish.
     pub(crate) fn identity(&self) -> Result<Option<Identity>, StartError> {
-        let identity = small_file::load_if_present(&OsDisk, &self.path.join("node"))?;
-        let is_user_log =
-            |entry: fs::DirEntry| entry.file_name() != *fairtail_metadata::LOG.to_string();
-        let has_logs = || fs::read_dir(self.logs()).is_ok_and(|dir| dir.flatten().any(is_user_log));
+        let identity = small_file::load_if_present(self.disk(), &self.path.join("node"))?;
+        let is_user_log = |name: &String| *name != fairtail_metadata::LOG.to_string();
+        let has_logs =
+            || self.disk.list(&self.logs()).is_ok_and(|names| names.iter().any(is_user_log));
         if identity.is_none() && has_logs() {
             return Err(StartError::NoIdentity(self.path.clone()));
         }
@@ -128,16 +130,18 @@ impl DataDir {
 
     /// The logs that have a directory.
     pub(crate) fn log_ids(&self) -> Result<Vec<LogId>, StartError> {
-        let names = OsDisk.list(&self.logs()).map_err(|e| Error::io("list", &self.logs(), e))?;
+        let names = self.disk.list(&self.logs()).map_err(|e| Error::io("list", &self.logs(), e))?;
         Ok(names.iter().filter_map(|name| name.parse().ok().map(LogId)).collect())
     }
 
     /// For a member. Returns a number that grows with each power cut that may have lost writes.
     pub(crate) fn note_start(&self, leaves_unsynced: bool) -> Result<u64, StartError> {
-        let (path, boot) = (self.path.join("boot"), boot_id());
-        let last: Option<Boot> = small_file::load_if_present(&OsDisk, &path)?;
+        let path = self.path.join("boot");
+        let boot = self.platform.boot_id();
+        let last: Option<Boot> = small_file::load_if_present(self.disk(), &path)?;
         // The first format had this file only under `os`, and had no `clock`.
-        let should_exist = self.path.join(if leaves_unsynced { "node" } else { "clock" }).exists();
+        let should_exist =
+            self.platform.exists(&self.path.join(if leaves_unsynced { "node" } else { "clock" }));
         let power_cuts = match &last {
             Some(last) if !last.unsynced_in.is_empty() && last.unsynced_in != boot => {
                 tracing::warn!(
@@ -158,14 +162,14 @@ impl DataDir {
         let unsynced_in = if leaves_unsynced { boot } else { String::new() };
         let next = Boot { unsynced_in, power_cuts };
         if last.as_ref() != Some(&next) {
-            small_file::save(&OsDisk, &path, &next)?;
+            small_file::save(self.disk(), &path, &next)?;
         }
         Ok(power_cuts)
     }
 
     /// None before the first start of this format, or if the file is of no use.
     pub(crate) fn load_clock(&self) -> Option<ClockCheckpoint> {
-        let loaded = small_file::load_if_present(&OsDisk, &self.path.join("clock"));
+        let loaded = small_file::load_if_present(self.disk(), &self.path.join("clock"));
         loaded.inspect_err(|error| tracing::warn!(%error, "taking the time from the logs")).ok()?
     }
 
@@ -173,16 +177,26 @@ impl DataDir {
     pub(crate) fn infer_clock(&self) -> Result<Option<ClockCheckpoint>, StartError> {
         // The catalogue has a clock of its own.
         let logs = self.log_ids()?.into_iter().filter(|&log| log != fairtail_metadata::LOG);
-        let ends = logs.filter_map(|log| end_of(&LogDir::new(Arc::new(OsDisk), &self.logs(), log)));
+        let ends =
+            logs.filter_map(|log| end_of(&LogDir::new(self.disk.clone(), &self.logs(), log)));
         Ok(ends.map(|end| end.time).max().filter(|&time| time > 0).map(ClockCheckpoint::at_least))
     }
 
     pub(crate) fn save_clock(&self, checkpoint: &ClockCheckpoint) -> Result<(), Error> {
-        small_file::save(&OsDisk, &self.path.join("clock"), checkpoint)
+        small_file::save(self.disk(), &self.path.join("clock"), checkpoint)
     }
 
-    pub(crate) fn fence_path(&self) -> PathBuf {
-        self.path.join("fenced")
+    pub(crate) fn is_marked_fenced(&self) -> bool {
+        self.platform.exists(&self.path.join(FENCE_MARKER))
+    }
+
+    pub(crate) fn mark_fenced(&self) -> io::Result<()> {
+        self.disk.create(&self.path.join(FENCE_MARKER))?.sync()?;
+        self.disk.sync_dir(&self.path)
+    }
+
+    pub(crate) fn unmark_fenced(&self) -> io::Result<()> {
+        self.disk.remove(&self.path.join(FENCE_MARKER))
     }
 
     pub(crate) fn keys_path(&self) -> PathBuf {
@@ -191,7 +205,7 @@ impl DataDir {
 
     pub(crate) fn load_keys(&self) -> Result<Vec<SecretsKey>, StartError> {
         let path = self.keys_path();
-        match fs::read_to_string(&path) {
+        match self.platform.read_file(&path).and_then(|bytes| io::read_to_string(&bytes[..])) {
             Ok(text) => SecretsKey::parse_all(&text),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             Err(error) => Err(error.to_string()),
@@ -203,22 +217,20 @@ impl DataDir {
     pub(crate) fn save_keys(&self, keys: &[SecretsKey]) -> Result<(), Error> {
         let (path, staged) = (self.keys_path(), self.keys_path().with_extension("new"));
         let save = || {
-            let mut options = File::options();
-            let mut file =
-                options.write(true).create(true).truncate(true).mode(0o600).open(&staged)?;
-            file.write_all(SecretsKey::format_all(keys).as_bytes())?;
-            file.sync_data()?;
-            fs::rename(&staged, &path)?;
-            OsDisk.sync_dir(&self.path)
+            let file = self.platform.create_private_file(&staged)?;
+            file.write_at(0, &mut [IoSlice::new(SecretsKey::format_all(keys).as_bytes())])?;
+            file.sync()?;
+            self.disk.rename(&staged, &path)?;
+            self.disk.sync_dir(&self.path)
         };
         save().map_err(|error| Error::io("write", &path, error))
     }
 
     pub(crate) fn note_clean_stop(&self) -> Result<(), Error> {
         let path = self.path.join("boot");
-        match small_file::load_if_present::<Boot>(&OsDisk, &path)? {
+        match small_file::load_if_present::<Boot>(self.disk(), &path)? {
             Some(last) if !last.unsynced_in.is_empty() => {
-                small_file::save(&OsDisk, &path, &Boot { unsynced_in: String::new(), ..last })
+                small_file::save(self.disk(), &path, &Boot { unsynced_in: String::new(), ..last })
             }
             _ => Ok(()),
         }
@@ -226,8 +238,10 @@ impl DataDir {
 
     pub(crate) fn save(&self, identity: &Identity) -> Result<(), StartError> {
         // The directory's own name must be as durable as what is in it.
-        OsDisk.sync_path_to(&self.path).map_err(|error| Error::io("sync", &self.path, error))?;
-        Ok(small_file::save(&OsDisk, &self.path.join("node"), identity)?)
+        self.platform
+            .sync_path_to(&self.path)
+            .map_err(|error| Error::io("sync", &self.path, error))?;
+        Ok(small_file::save(self.disk(), &self.path.join("node"), identity)?)
     }
 }
 

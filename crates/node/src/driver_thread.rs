@@ -14,6 +14,7 @@ use foldhash::HashMap;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
 use crate::inbox::Inbox;
+use crate::threads::EventLoop;
 use crate::workers::{Notice, Workers};
 
 /// Carries out a machine's task. It runs on a driver's thread, and must not wait.
@@ -84,24 +85,6 @@ impl<M: Machine> DriverThread<M> {
             replicas: HashMap::default(),
             on_removed: HashMap::default(),
             stop_status: None,
-        }
-    }
-
-    pub(crate) fn run(mut self, mut driver: Driver<M>, clock: &Clock) {
-        let mut arrived = VecDeque::new();
-        loop {
-            let until = |at: u64| Duration::from_millis(at.saturating_sub(clock.now()));
-            self.inbox.take_all(&mut arrived, driver.deadline().map(until));
-            let now = clock.now();
-            for mail in arrived.drain(..) {
-                driver.handle(self.open_mail(mail), now);
-            }
-            for output in driver.advance(now) {
-                self.carry_out(output);
-            }
-            for (log, effect) in driver.drain_effects() {
-                self.carry_out_effect(log, effect);
-            }
         }
     }
 
@@ -187,6 +170,36 @@ impl<M: Machine> DriverThread<M> {
     fn close_replica(&mut self, log: LogId) {
         if let Some(replica) = self.replicas.remove(&log) {
             self.workers.drop_later(replica.files);
+        }
+    }
+}
+
+/// A driver on its thread.
+pub(crate) struct DriverLoop<M: Machine> {
+    pub driver: Driver<M>,
+    pub thread: DriverThread<M>,
+    pub clock: Clock,
+}
+
+impl<M: Machine> EventLoop for DriverLoop<M> {
+    type Mail = Mail<M>;
+
+    fn time_limit(&self) -> Option<Duration> {
+        let until = |at: u64| Duration::from_millis(at.saturating_sub(self.clock.now()));
+        self.driver.deadline().map(until)
+    }
+
+    fn step(&mut self, arrived: &mut VecDeque<Mail<M>>) {
+        let Self { driver, thread, clock } = self;
+        let now = clock.now();
+        for mail in arrived.drain(..) {
+            driver.handle(thread.open_mail(mail), now);
+        }
+        for output in driver.advance(now) {
+            thread.carry_out(output);
+        }
+        for (log, effect) in driver.drain_effects() {
+            thread.carry_out_effect(log, effect);
         }
     }
 }

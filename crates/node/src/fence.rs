@@ -4,30 +4,30 @@
 //! A fenced node refuses new messages and changes of settings. Consumers can still read, receive
 //! and delete, so that what it holds can be moved out.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use fairtail_machine::Error;
-use fairtail_storage::{Disk, OsDisk};
 use fairtail_tier::{CLAIM_POLL_INTERVAL, Store, blocking};
 use tokio::time::{sleep, timeout};
+
+use crate::data_dir::DataDir;
 
 /// A request that hangs must not hold up the next.
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Fence {
     store: Option<Store>,
-    /// This file keeps the node fenced after a restart, while the store cannot be asked.
-    marker: PathBuf,
+    /// A marker there keeps the node fenced after a restart, while the store cannot be asked.
+    data_dir: Arc<DataDir>,
     is_marked: AtomicBool,
 }
 
 impl Fence {
-    pub(crate) fn start(store: Option<Store>, marker: PathBuf) -> Arc<Self> {
-        let is_marked = AtomicBool::new(marker.exists());
-        let fence = Arc::new(Self { store: store.clone(), marker, is_marked });
+    pub(crate) fn start(store: Option<Store>, data_dir: Arc<DataDir>) -> Arc<Self> {
+        let is_marked = AtomicBool::new(data_dir.is_marked_fenced());
+        let fence = Arc::new(Self { store: store.clone(), data_dir, is_marked });
         if let Some(store) = store {
             tokio::spawn(fence.clone().watch(store));
         }
@@ -50,12 +50,8 @@ impl Fence {
             sleep(CLAIM_POLL_INTERVAL).await;
         }
         tracing::error!("refusing writes: a restore has taken the object store from this cluster");
-        let marker = self.marker.clone();
-        let mark = move || {
-            OsDisk.create(&marker)?.sync()?;
-            OsDisk.sync_dir(marker.parent().expect("it is in the data directory"))
-        };
-        if let Err(error) = blocking(mark).await {
+        let data_dir = self.data_dir.clone();
+        if let Err(error) = blocking(move || data_dir.mark_fenced()).await {
             tracing::warn!(%error, "cannot note that this node is fenced");
         }
     }
@@ -65,8 +61,8 @@ impl Fence {
         // The node had been pointed at a copy of its store, and that was restored from.
         if self.is_marked.load(Relaxed) && store.check_claim().await.is_ok() {
             self.is_marked.store(false, Relaxed);
-            let marker = self.marker.clone();
-            let _ = blocking(move || OsDisk.remove(&marker)).await;
+            let data_dir = self.data_dir.clone();
+            let _ = blocking(move || data_dir.unmark_fenced()).await;
         }
     }
 }

@@ -11,11 +11,18 @@ use parking_lot::{Condvar, Mutex};
 pub(crate) struct Inbox<T> {
     items: Mutex<VecDeque<T>>,
     arrived: Condvar,
+    #[cfg(feature = "simulation")]
+    arrived_for_tasks: tokio::sync::Notify,
 }
 
 impl<T> Default for Inbox<T> {
     fn default() -> Self {
-        Self { items: Mutex::default(), arrived: Condvar::new() }
+        Self {
+            items: Mutex::default(),
+            arrived: Condvar::new(),
+            #[cfg(feature = "simulation")]
+            arrived_for_tasks: tokio::sync::Notify::new(),
+        }
     }
 }
 
@@ -23,6 +30,16 @@ impl<T> Inbox<T> {
     pub(crate) fn push<I: Into<T>>(&self, item: I) {
         self.items.lock().push_back(item.into());
         self.arrived.notify_one();
+        #[cfg(feature = "simulation")]
+        self.arrived_for_tasks.notify_one();
+    }
+
+    /// For a task that stands in for a thread. Returns when taking an item would not block.
+    #[cfg(feature = "simulation")]
+    pub(crate) async fn has_item(&self) {
+        while self.items.lock().is_empty() {
+            self.arrived_for_tasks.notified().await;
+        }
     }
 
     pub(crate) fn take_one(&self) -> T {

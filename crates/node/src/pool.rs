@@ -22,11 +22,12 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 
 use crate::budget::ByteBudget;
 use crate::catalogue::Catalogue;
-use crate::driver_thread::{Caller, DriverThread, Mail, OpenReplica, ReplyResult, StartTask};
+use crate::driver_thread::{
+    Caller, DriverLoop, DriverThread, Mail, OpenReplica, ReplyResult, StartTask,
+};
 use crate::inbox::Inbox;
 use crate::peer_budget::PeerBudget;
 use crate::random::random_u64;
-use crate::workers::spawn;
 pub(crate) use crate::workers::{Notice, Workers};
 
 /// The bytes of unanswered requests that one driver holds. Further senders wait.
@@ -129,8 +130,8 @@ impl<M: Machine> Pool<M> {
                 workers.clone(),
                 start_task.clone(),
             );
-            let clock = clock.clone();
-            spawn(name, move || thread.run(driver, &clock));
+            let event_loop = DriverLoop { driver, thread, clock: clock.clone() };
+            workers.threads.start_event_loop(name, inbox.clone(), event_loop);
             Handle {
                 inbox,
                 budget: ByteBudget::new(REQUEST_BUDGET),

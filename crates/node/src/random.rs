@@ -2,6 +2,10 @@
 
 pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
+    #[cfg(feature = "simulation")]
+    if crate::simulation::fill_if_seeded(&mut bytes) {
+        return bytes;
+    }
     getrandom::fill(&mut bytes).expect("the system has a source of randomness");
     bytes
 }

@@ -1,6 +1,6 @@
 //! Answers the calls of other nodes. `proto/node/methods.proto` lists them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use fairtail_machine::{Error, Failure, NodeId};
 use fairtail_metadata::Command;
@@ -25,13 +25,18 @@ use crate::{queue, stream};
 
 type Serving = BoxFuture<'static, Result<(), CallError>>;
 
-impl Service for Node {
+/// The node owns its network, so the network must not own the node.
+pub(crate) struct PeerService(pub Weak<Node>);
+
+impl Service for PeerService {
     fn serve(self: Arc<Self>, call: IncomingCall) -> Serving {
-        dispatch(self, call).unwrap_or_else(|error| std::future::ready(Err(error)).boxed())
+        let node = self.0.upgrade().ok_or_else(|| to_call_error(Failure::NOT_LEADER));
+        let serving = node.and_then(|node| dispatch(node, call));
+        serving.unwrap_or_else(|error| std::future::ready(Err(error)).boxed())
     }
 
     fn has_removed(&self, node: NodeId) -> bool {
-        self.router.catalogue.has_removed(node)
+        self.0.upgrade().is_some_and(|this| this.router.catalogue.has_removed(node))
     }
 }
 

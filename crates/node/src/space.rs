@@ -9,12 +9,15 @@ use fairtail_machine::Error;
 use fairtail_tier::{Tier, blocking};
 use parking_lot::Mutex;
 
+use crate::platform::Platform;
+
 /// The free space is measured again after this many bytes, or this long.
 const MEASURE_AFTER_BYTES: u64 = 1 << 20;
 const POLL_INTERVAL: Millis = 100;
 const MAX_DEFAULT_RESERVE: u64 = 1_000_000_000;
 
 pub(crate) struct Space {
+    platform: Arc<dyn Platform>,
     path: PathBuf,
     reserve: Option<u64>,
     tier: Arc<Tier>,
@@ -31,16 +34,21 @@ struct Measurement {
 
 impl Space {
     /// With no `reserve`, a tenth of the disk is kept, up to 1 GB.
-    pub(crate) fn new(path: PathBuf, reserve: Option<u64>, tier: Arc<Tier>) -> Self {
-        Self { path, reserve, tier, last: Mutex::default() }
+    pub(crate) fn new(
+        platform: Arc<dyn Platform>,
+        path: PathBuf,
+        reserve: Option<u64>,
+        tier: Arc<Tier>,
+    ) -> Self {
+        Self { platform, path, reserve, tier, last: Mutex::default() }
     }
 
     /// The free bytes, and the reserve.
     pub(crate) fn measure(&self) -> (u64, u64) {
         // If this fails, so will the write, with a better message.
-        let Ok(disk) = rustix::fs::statvfs(&self.path) else { return (u64::MAX, 0) };
-        let default = (disk.f_blocks * disk.f_frsize / 10).min(MAX_DEFAULT_RESERVE);
-        (disk.f_bavail * disk.f_frsize, self.reserve.unwrap_or(default))
+        let Ok(disk) = self.platform.disk_space(&self.path) else { return (u64::MAX, 0) };
+        let default = (disk.total / 10).min(MAX_DEFAULT_RESERVE);
+        (disk.free, self.reserve.unwrap_or(default))
     }
 
     /// Whether a log could write its deletes, though perhaps no new messages.

@@ -11,6 +11,7 @@ use fairtail_tier::blocking;
 use tokio::time::{Instant, sleep};
 
 use crate::data_dir::DataDir;
+use crate::platform::Platform;
 use crate::router::Router;
 use crate::uptime::ClockCheckpoint;
 
@@ -20,6 +21,7 @@ const MAX_SKEW: Millis = 5000;
 
 /// Sets a starting node's clock, before it has heard from any other.
 pub(crate) fn resume_clock(
+    platform: &dyn Platform,
     clock: &Clock,
     network: &Network,
     steps: &ClockSteps,
@@ -28,7 +30,9 @@ pub(crate) fn resume_clock(
     let last_step = steps.last_at();
     let by_system = system_time().saturating_sub_signed(steps.offset());
     match checkpoint {
-        Some(checkpoint) => network.resume_clock(checkpoint.resume(by_system).max(last_step)),
+        Some(checkpoint) => {
+            network.resume_clock(checkpoint.resume(platform, by_system).max(last_step))
+        }
         None => clock.set(by_system.max(last_step)),
     }
 }
@@ -100,7 +104,7 @@ fn report_skew(router: &Router, was_skewed: bool) -> bool {
 
 /// If it fails, a reboot only counts less of the time that has passed.
 async fn checkpoint_clock(router: &Router, data_dir: &Arc<DataDir>) {
-    let checkpoint = ClockCheckpoint::now(router.now());
+    let checkpoint = ClockCheckpoint::now(data_dir.platform(), router.now());
     let data_dir = data_dir.clone();
     if let Err(error) = blocking(move || data_dir.save_clock(&checkpoint)).await {
         tracing::warn!(%error, "cannot note the time");

@@ -12,13 +12,12 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use crate::inbox::Inbox;
+use crate::threads::{Task, Threads};
 
 /// How many logs append at once. File systems merge concurrent fsyncs into one journal commit.
 const APPEND_THREADS: usize = 8;
 const FETCH_THREADS: usize = 2;
 const MAINTENANCE_THREADS: usize = 2;
-
-type Task = Box<dyn FnOnce() + Send>;
 
 /// What the node must act on. A log tells of each once, until it is opened or placed again.
 pub(crate) enum Notice {
@@ -33,6 +32,7 @@ pub(crate) struct Workers {
     appends: Arc<Inbox<Task>>,
     fetches: Arc<Inbox<Task>>,
     maintenance: Arc<Inbox<Task>>,
+    pub threads: Threads,
     pub sync_times: Arc<Mutex<Histogram>>,
     pub runtime: tokio::runtime::Handle,
     pub network: Arc<Network>,
@@ -41,19 +41,15 @@ pub(crate) struct Workers {
 
 impl Workers {
     pub(crate) fn start(
+        threads: Threads,
         runtime: tokio::runtime::Handle,
         network: Arc<Network>,
         notices: mpsc::UnboundedSender<Notice>,
     ) -> Self {
-        let start = |name, threads| {
+        let start = |name, count| {
             let inbox = Arc::new(Inbox::<Task>::default());
-            for _ in 0..threads {
-                let inbox = inbox.clone();
-                spawn(name, move || {
-                    loop {
-                        inbox.take_one()();
-                    }
-                });
+            for _ in 0..count {
+                threads.start_worker(name, inbox.clone());
             }
             inbox
         };
@@ -61,6 +57,7 @@ impl Workers {
             appends: start("sync", APPEND_THREADS),
             fetches: start("fetch", FETCH_THREADS),
             maintenance: start("maintenance", MAINTENANCE_THREADS),
+            threads,
             sync_times: Arc::default(),
             runtime,
             network,
@@ -74,14 +71,14 @@ impl Workers {
         job: Job,
         on_done: impl FnOnce(JobResult) + Send + 'static,
     ) {
-        let threads = match job.priority() {
+        let inbox = match job.priority() {
             Priority::Append => &self.appends,
             Priority::Fetch => &self.fetches,
             Priority::Maintenance => &self.maintenance,
         };
         let sync_times = job.is_commit_sync().then(|| self.sync_times.clone());
         let task = files.submit(job);
-        threads.push::<Task>(Box::new(move || {
+        inbox.push::<Task>(Box::new(move || {
             let timer = sync_times.map(|times| (times, Instant::now()));
             let result = task.run();
             if let Some((times, began)) = timer {
@@ -94,14 +91,4 @@ impl Workers {
     pub(crate) fn drop_later(&self, value: impl Send + 'static) {
         self.maintenance.push::<Task>(Box::new(move || drop(value)));
     }
-}
-
-/// A thread that the node cannot do without: if it panics, the process ends.
-pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
-    let guarded = move || {
-        if std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_err() {
-            std::process::abort();
-        }
-    };
-    std::thread::Builder::new().name(name.into()).spawn(guarded).expect("a thread can start");
 }

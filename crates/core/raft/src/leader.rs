@@ -93,6 +93,10 @@ impl Leader for GroupLeader<'_> {
     }
 
     fn propose(&mut self, command: &[u8], payload: Payload) -> u64 {
+        #[cfg(feature = "simulation")]
+        let edited = crate::simulation::edited(self.view.id(), command);
+        #[cfg(feature = "simulation")]
+        let command = edited.as_deref().unwrap_or(command);
         let index = self.append(Kind::Command, command, payload);
         if self.state.segment_fill >= self.segment_bytes {
             self.seal();

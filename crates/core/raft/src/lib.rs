@@ -26,6 +26,8 @@ mod raft_logger;
 mod raft_node;
 mod replay;
 mod shutdown;
+#[cfg(feature = "simulation")]
+pub mod simulation;
 mod state;
 mod stats;
 mod storage;

@@ -10,5 +10,5 @@ mod settings;
 mod state;
 
 pub use machine::{Config, StreamMachine, Task};
-pub use proto::{Chunk, Evictions, Locator, RetentionLimits, Settings, StoredOffset};
+pub use proto::{Chunk, Evictions, Locator, RetentionLimits, Settings, StoredOffset, StoredState};
 pub use state::{first_state, settings_in};

@@ -5,14 +5,22 @@
 //! catalogue's `ClockSteps` turn it into timestamps.
 
 mod backoff;
+#[cfg(feature = "simulation")]
+mod simulation;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+#[cfg(not(feature = "simulation"))]
+use std::time::Instant;
+use std::time::{Duration, SystemTime};
 
 use fairtail_log::Millis;
+#[cfg(feature = "simulation")]
+use tokio::time::Instant;
 
 pub use backoff::Backoff;
+#[cfg(feature = "simulation")]
+pub use simulation::simulate_system_time;
 
 /// Its clones are the same clock.
 #[derive(Debug, Clone)]
@@ -28,6 +36,10 @@ pub fn system_time() -> Millis {
 
 #[expect(clippy::disallowed_methods, reason = "the one place that reads the system's clock")]
 fn since_1970() -> Duration {
+    #[cfg(feature = "simulation")]
+    if let Some(simulated) = simulation::since_1970() {
+        return simulated;
+    }
     SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }
 

@@ -1,6 +1,6 @@
 //! Lends segments to the other replicas of a log, and borrows theirs, for repairs.
 
-use std::sync::Arc;
+use std::sync::Weak;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -47,11 +47,12 @@ impl ReadSegment {
     }
 }
 
-pub(crate) struct OtherNodes(pub Arc<Router>);
+/// The router owns the tier, so the tier must not own the router.
+pub(crate) struct OtherNodes(pub Weak<Router>);
 
 impl Neighbours for OtherNodes {
     fn of(&self, log: LogId) -> Vec<NodeId> {
-        let Self(router) = self;
+        let Some(router) = self.0.upgrade() else { return Vec::new() };
         let mut nodes = router.log(log).map(|log| router.candidates(&log)).unwrap_or_default();
         nodes.retain(|&node| node != router.node_id());
         nodes
@@ -64,8 +65,8 @@ impl Neighbours for OtherNodes {
         segment: u64,
         through: u64,
     ) -> BoxFuture<'_, Option<Bytes>> {
-        let Self(router) = self;
         let borrow = async move {
+            let router = self.0.upgrade()?;
             let mut bytes = Vec::new();
             loop {
                 let call =

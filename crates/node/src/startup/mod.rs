@@ -13,7 +13,6 @@ use fairtail_metadata::{CatalogueMachine, Change, Command, FOUNDER};
 use fairtail_raft::{Durability, Presence};
 use fairtail_replica::Host;
 use fairtail_rpc::Network;
-use fairtail_storage::OsDisk;
 use fairtail_tier::Tier;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -30,6 +29,7 @@ use crate::keyring::Keyring;
 use crate::local::LocalLogs;
 use crate::node::Node;
 use crate::options::{ClusterOptions, Options};
+use crate::platform::{OsPlatform, Platform};
 use crate::pool::PoolKind;
 use crate::pool::{Notice, Pool, PoolConfig, Replica, Workers};
 use crate::random::random_u64;
@@ -38,8 +38,10 @@ use crate::registry::Registry;
 use crate::repair::{OtherNodes, Scrubber};
 use crate::replicas::{MachineConfig, ReplicaManager, handle_notices, start_reconciling};
 use crate::router::Router;
+use crate::service::PeerService;
 use crate::space::Space;
 use crate::start_error::StartError;
+use crate::threads::Threads;
 use crate::uptime::ClockCheckpoint;
 use crate::{queue, timekeeper, watermarks};
 
@@ -52,14 +54,21 @@ const MAX_DRIVERS_PER_POOL: usize = 8;
 
 impl Node {
     /// A member of a cluster waits here until a majority is up.
-    pub async fn start(mut options: Options) -> Result<Arc<Self>, StartError> {
+    pub async fn start(options: Options) -> Result<Arc<Self>, StartError> {
+        Self::start_on(Arc::new(OsPlatform), options).await
+    }
+
+    pub async fn start_on(
+        platform: Arc<dyn Platform>,
+        mut options: Options,
+    ) -> Result<Arc<Self>, StartError> {
         if options.cluster.is_some() && options.store.is_none() {
             return Err(StartError::ClusterWithoutStore);
         }
-        let data_dir = Arc::new(DataDir::lock(&options.data_dir)?);
+        let data_dir = Arc::new(DataDir::lock(platform.clone(), &options.data_dir)?);
         let known = data_dir.identity()?;
         let keys = data_dir.load_keys()?;
-        let fence = Fence::start(options.store.clone(), data_dir.fence_path());
+        let fence = Fence::start(options.store.clone(), data_dir.clone());
         let host = new_host(&options, &data_dir, known)?;
         let identity = identify(&host, &data_dir, known, &options).await?;
         data_dir.finish_restore(identity)?;
@@ -71,12 +80,23 @@ impl Node {
         let port = options.cluster.as_ref().map(ClusterOptions::port);
         let network = Network::new(host.node, identity.claim, port, clock.clone());
         let (notify, mut notices) = unbounded_channel();
-        let workers = Workers::start(tokio::runtime::Handle::current(), network.clone(), notify);
+        let workers = Workers::start(
+            Threads::of(&*platform),
+            tokio::runtime::Handle::current(),
+            network.clone(),
+            notify,
+        );
         let is_member = options.cluster.is_some();
         let opened = open_catalogue(&host, &workers, generation, is_member, &mut notices).await?;
         let catalogue = opened.catalogue.clone();
 
-        timekeeper::resume_clock(&clock, &network, catalogue.state().clock_steps(), checkpoint);
+        timekeeper::resume_clock(
+            &*platform,
+            &clock,
+            &network,
+            catalogue.state().clock_steps(),
+            checkpoint,
+        );
         let member = match options.cluster.take() {
             Some(cluster) => {
                 let member = (cluster.member.clone(), cluster.replace_after);
@@ -88,7 +108,8 @@ impl Node {
         };
         network.settle_clock();
 
-        let space = Space::new(data_dir.logs(), options.min_free_disk, host.tier.clone());
+        let space =
+            Space::new(platform.clone(), data_dir.logs(), options.min_free_disk, host.tier.clone());
         let router = start_router(host, clock, network, &workers, opened, space, fence);
         let limits = options.limits;
         let queue = fairtail_queue::machine::Config {
@@ -121,8 +142,8 @@ impl Node {
         is_first_start: bool,
     ) -> Result<(), StartError> {
         let router = &self.router;
-        router.network.set_service(self.clone());
-        router.tier().repair_from(Box::new(OtherNodes(router.clone())));
+        router.network.set_service(Arc::new(PeerService(Arc::downgrade(self))));
+        router.tier().repair_from(Box::new(OtherNodes(Arc::downgrade(router))));
         membership::follow_members(router);
         tokio::spawn(trim_caches(router.tier().clone()));
         let may_rebalance = Arc::new(Notify::new());
@@ -156,7 +177,7 @@ fn new_host(
 ) -> Result<Host, StartError> {
     Ok(Host {
         node: known.map_or(FOUNDER, |identity| identity.node),
-        disk: Arc::new(RationedDisk::new(Arc::new(OsDisk), options.limits.open_files)),
+        disk: Arc::new(RationedDisk::new(data_dir.platform().disk(), options.limits.open_files)),
         logs_dir: data_dir.logs(),
         tier: Arc::new(Tier::new(options.store.clone(), options.local_cache)),
         durability: options.durability,
@@ -267,10 +288,9 @@ fn start_router(
     fence: Arc<Fence>,
 ) -> Arc<Router> {
     let OpenCatalogue { catalogue, pool, replica } = opened;
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let config = |kind| PoolConfig {
         kind,
-        drivers: cores.div_ceil(2).min(MAX_DRIVERS_PER_POOL),
+        drivers: workers.threads.cores.div_ceil(2).min(MAX_DRIVERS_PER_POOL),
         host: host.clone(),
         clock: clock.clone(),
         catalogue: catalogue.clone(),

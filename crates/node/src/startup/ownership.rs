@@ -8,7 +8,6 @@ use fairtail_clock::{Backoff, system_time};
 use fairtail_metadata::{CatalogueMachine, FOUNDER, State};
 use fairtail_replica::Host;
 use fairtail_rpc::is_member_at;
-use fairtail_storage::OsDisk;
 use fairtail_storage::small_file;
 use fairtail_tier::{CLAIM_POLL_INTERVAL, Claim, Error as StoreError, Store};
 use futures_util::{StreamExt, TryStreamExt};
@@ -159,7 +158,7 @@ async fn unfinished_restore(
     data_dir: &DataDir,
     newest: u32,
 ) -> Result<Option<Claim>, StoreError> {
-    match small_file::load::<Claim>(&OsDisk, &data_dir.staging().join(STAGED_CLAIM)) {
+    match small_file::load::<Claim>(data_dir.disk(), &data_dir.staging().join(STAGED_CLAIM)) {
         Ok(staged) if staged.generation == newest => {
             Ok(store.newest_claim().await?.filter(|&claim| claim == staged))
         }
@@ -206,7 +205,7 @@ async fn claim_for_restore(
         return Err(StartError::StoreInUse { generation: newest });
     }
     let claim = new_claim(newest + 1);
-    small_file::save(&OsDisk, &data_dir.empty_staging()?.join(STAGED_CLAIM), &claim)?;
+    small_file::save(data_dir.disk(), &data_dir.empty_staging()?.join(STAGED_CLAIM), &claim)?;
     match retry(None, || store.claim(claim)).await {
         // Another node's restore came first.
         Err(StoreError::Foreign) => {
@@ -274,6 +273,6 @@ pub(crate) async fn restore(
 
     let identity = Identity { claim, node: host.node, has_store: true };
     data_dir.save(&identity)?;
-    let _ = std::fs::remove_file(data_dir.staging().join(STAGED_CLAIM));
+    let _ = data_dir.disk().remove(&data_dir.staging().join(STAGED_CLAIM));
     Ok(identity)
 }

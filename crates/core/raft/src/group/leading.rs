@@ -23,6 +23,7 @@ impl<M: Machine> Group<M> {
             Some(LeaderState::new(term, self.view().open_span().bytes, context.now));
         self.led_term = Some(term);
         self.applied.machine.lead(context.now);
+        tracing::debug!(log = %self.id(), term, "leading");
     }
 
     pub(super) fn has_applied_all(&self) -> bool {

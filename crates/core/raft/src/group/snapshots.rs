@@ -86,6 +86,7 @@ impl<M: Machine> Group<M> {
         self.applicable = end.index;
         self.raft.storage_mut().reset(end, members);
         self.raft.note_snapshot_applied(end.index);
+        tracing::debug!(log = %self.id(), index = end.index, "installed a snapshot");
         self.is_installing_snapshot = false;
     }
 }
