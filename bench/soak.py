@@ -23,8 +23,8 @@ from harness.stores import MinIO, Proxy, s3_at
 PERIODS = 6
 FLAGS = "--upload-interval=1s", "--local-cache=2MB"
 # A restart would hide a leak, so the first node keeps its process throughout.
-KEEPING = [faults.pause, faults.isolate, faults.mute, faults.deafen_to_one]
-ENDING = [faults.kill, faults.wipe, faults.store_outage]
+NO_RESTART_FAULTS = [faults.pause, faults.isolate, faults.mute, faults.partition_one_link]
+RESTART_FAULTS = [faults.kill, faults.wipe, faults.store_outage]
 # The median of the last third may pass that of the middle third by a twentieth, and this much.
 NOISE = {
     "memory, MB": 2,
@@ -55,8 +55,8 @@ def sample(cluster: Cluster, bucket: Path) -> Sample:
 
 def one_fault(cluster: Cluster, store: Proxy, chance: random.Random) -> None:
     kept, *others = cluster.nodes
-    choices = [fault(cluster, chance.choice(cluster.nodes), store) for fault in KEEPING]
-    choices += [fault(cluster, chance.choice(others), store) for fault in ENDING]
+    choices = [fault(cluster, chance.choice(cluster.nodes), store) for fault in NO_RESTART_FAULTS]
+    choices += [fault(cluster, chance.choice(others), store) for fault in RESTART_FAULTS]
     for _ in chance.choice([*choices, faults.kill_others(cluster, kept, store)]):
         time.sleep(chance.uniform(0.5, 4))
 
@@ -75,7 +75,7 @@ def soak(cluster: Cluster, store: Proxy, bucket: Path, minutes: float, seed: int
     chance, count = random.Random(seed), 0
     periods: list[list[Sample]] = []
     print(f"| minutes | faults | {' | '.join(NOISE)} |\n{'|---' * (len(NOISE) + 2)}|")
-    with Churn(cluster, 2, 2, seed, pace=0.1, patience=3, retained_bytes=600_000) as workload:
+    with Churn(cluster, 2, 2, seed, pace=0.1, timeout=3, retained_bytes=600_000) as workload:
         began, length = time.monotonic(), minutes / PERIODS
         for period in range(1, PERIODS + 1):
             periods.append([])

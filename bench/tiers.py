@@ -61,7 +61,7 @@ def replay(scratch: Path, minio: MinIO) -> None:
 @contextmanager
 def beside(processes: list[subprocess.Popen[bytes]]) -> Iterator[None]:
     for process in processes:
-        give_way(process.pid)
+        lower_priority(process.pid)
     time.sleep(0.5)
     yield
     for process in processes:
@@ -71,8 +71,8 @@ def beside(processes: list[subprocess.Popen[bytes]]) -> Iterator[None]:
         process.communicate()
 
 
-def give_way(pid: int) -> None:
-    """What stands in for another machine gets only the time that the node leaves."""
+def lower_priority(pid: int) -> None:
+    """Lowers the priority of processes that stand in for other machines."""
     for thread in os.listdir(f"/proc/{pid}/task"):
         with suppress(ProcessLookupError):
             os.sched_setscheduler(int(thread), os.SCHED_IDLE, os.sched_param(0))
@@ -100,8 +100,8 @@ def latency(scratch: Path, minio: MinIO) -> None:
     }
     p99s: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     with Proxy(minio.address, rate=80) as proxy:
-        give_way(minio.process.pid)
-        give_way(proxy.process.pid)
+        lower_priority(minio.process.pid)
+        lower_priority(proxy.process.pid)
         for mode in ("os", "fsync"):
             node.env |= s3_at(proxy.address) | {"FAIRTAIL_DURABILITY": mode}
             with node:

@@ -1,4 +1,4 @@
-"""One face for each kind of store: what a node is given, and the objects behind its back."""
+"""One interface to each kind of object store: the flag for a node, and direct access to objects."""
 
 import os
 from abc import ABC, abstractmethod

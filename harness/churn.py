@@ -11,7 +11,7 @@ from harness.workload import Workload
 
 BODY = "x" * 1000
 BULK = {"max-length-bytes": "8000000", "stream-max-segment-size-bytes": "500000"}
-# A creation that was given up on may land after the deletion, so each is deleted again later.
+# A creation that timed out may take effect after the deletion, so each is deleted again later.
 DELETED_AGAIN_AFTER = 20
 
 
@@ -61,7 +61,7 @@ class Churn(Workload):
                 connection.publish([BODY.encode()] * 20)
 
     def _subscription(self, node: Member) -> None:
-        """Leaves with no goodbye, from the oldest data and from a group of its own."""
+        """Reads from the oldest data and joins a group, and then disconnects with no Close."""
         name = self._rest(3)
         with self._wire(node) as connection:
             if connection.subscribe("bulk", credit=20) == 1:
@@ -71,14 +71,14 @@ class Churn(Workload):
                 self.done["subscriptions"] += 2
 
     def _connections(self, node: Member) -> None:
-        """They end in the middle of a request, of a long poll and of a handshake."""
+        """Drops connections in the middle of a request, of a long poll and of a handshake."""
         self._rest(2)
         poll = request(
             "ReceiveMessage", QueueUrl="queue-0", WaitTimeSeconds=20, VisibilityTimeout=1
         )
         starts = (node.sqs_port, poll[:-9]), (node.sqs_port, poll), (node.stream_port, bytes(2))
         for port, data in starts:
-            with socket.create_connection(("127.0.0.1", port), self.patience) as connection:
+            with socket.create_connection(("127.0.0.1", port), self.timeout) as connection:
                 connection.sendall(data)
                 self._rest(1)
             self.done["connections"] += 1

@@ -75,7 +75,7 @@ def receive(sqs: Any, queue: str, most: int = 10, **options: Any) -> Any:
 
 
 def hold(sqs: Any, queue: str) -> None:
-    """Receives one message, for good: a receive is answered before its commit, a change after."""
+    """Receives one message and commits its lease, by a change of its visibility."""
     [message] = receive(sqs, queue, 1)
     handle = message["ReceiptHandle"]
     sqs.change_message_visibility(QueueUrl=queue, ReceiptHandle=handle, VisibilityTimeout=600)

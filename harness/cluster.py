@@ -8,7 +8,7 @@ from typing import Any, Self
 from urllib.request import urlopen
 
 from harness.node import Node
-from harness.process import built, lasting_port, wait_for
+from harness.process import built, stable_port, wait_for
 from harness.relay import Relay
 
 
@@ -33,7 +33,7 @@ class Cluster:
 
     def prepare(self, *flags: str) -> Member:
         """A node that has not been started."""
-        ports = {name: lasting_port() for name in ("sqs", "stream", "admin", "cluster")}
+        ports = {name: stable_port() for name in ("sqs", "stream", "admin", "cluster")}
         own = [f"--{name}-listen=127.0.0.1:{port}" for name, port in ports.items()]
         port = self.relay.before(ports["cluster"]) if self.relay else ports["cluster"]
         address = f"127.0.0.1:{port}"

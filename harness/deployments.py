@@ -14,7 +14,7 @@ from harness.clients import bodies, receive, sqs_client, subscribe, take
 from harness.installs import output_of, python_with
 from harness.logins import Login
 from harness.node import Node
-from harness.process import ROOT, built, lasting_port
+from harness.process import ROOT, built, stable_port
 
 DEPLOY = ROOT / "deploy"
 ANYWHERE = "0.0.0.0"
@@ -66,7 +66,7 @@ class Network:
     ) -> None:
         """`published` gives the host and port behind each port of the machine itself."""
         self.hosts, self.published = set(hosts), dict(published)
-        self.ports: dict[tuple[str, int], int] = defaultdict(lasting_port)
+        self.ports: dict[tuple[str, int], int] = defaultdict(stable_port)
 
     def address(self, host: str, port: int | str) -> str:
         if host == "127.0.0.1":

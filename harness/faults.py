@@ -1,4 +1,4 @@
-"""What can befall a cluster. Each fault lasts while its generator is suspended, and then heals."""
+"""Faults for a cluster. Each lasts while its generator is suspended, and is then healed."""
 
 import signal
 import time
@@ -49,7 +49,7 @@ def mute(cluster: Cluster, victim: Member, store: Proxy) -> Iterator[None]:
     cluster.relay.heal()
 
 
-def deafen_to_one(cluster: Cluster, victim: Member, store: Proxy) -> Iterator[None]:
+def partition_one_link(cluster: Cluster, victim: Member, store: Proxy) -> Iterator[None]:
     assert cluster.relay
     other = cluster.nodes[cluster.nodes.index(victim) - 1]
     cluster.relay.cut([other.address], [victim.address])
@@ -74,4 +74,4 @@ def store_outage(cluster: Cluster, victim: Member, store: Proxy) -> Iterator[Non
     victim.start()
 
 
-FAULTS = [kill, kill_all, pause, isolate, mute, deafen_to_one, wipe, store_outage]
+FAULTS = [kill, kill_all, pause, isolate, mute, partition_one_link, wipe, store_outage]

@@ -34,7 +34,7 @@ class History:
     final: dict[str, list[str]] = field(default_factory=dict)
 
     def acknowledgements(self) -> list[tuple[Write, float]]:
-        """So far. Clients go on adding to them, and only `copy` lets no other thread in."""
+        """Those so far. Client threads keep adding more, and only `copy` is atomic."""
         return list(self.acknowledged.copy().items())
 
     def longest_pause(self, since: float, until: float) -> float:
@@ -70,7 +70,7 @@ class History:
         return {kind: cases for kind, cases in found.items() if cases}
 
     def _out_of_order(self, stored: list[Write]) -> list[str]:
-        """One that a client gave up on can land after those that it went on to send elsewhere."""
+        """A write that timed out can take effect after later ones that went to another node."""
         last: dict[tuple[str, str], int] = {}
         late = []
         for write in filter(self.acknowledged.__contains__, stored):

@@ -35,7 +35,7 @@ def python_with(folder: str, *requirements: str) -> Path:
 
 
 @cache
-def among_javascript() -> dict[str, Any]:
+def javascript_options() -> dict[str, Any]:
     """Returns the options that start a process among the programs and their packages."""
     try:
         node = Path(from_conda_forge("nodejs=22", "nodejs", "bin/node"))
@@ -50,7 +50,7 @@ def among_javascript() -> dict[str, Any]:
 
 def javascript() -> Callable[..., str]:
     """Returns a function that runs a command there."""
-    return lambda *command: output_of(command, **among_javascript())
+    return lambda *command: output_of(command, **javascript_options())
 
 
 def chromium() -> str:
@@ -58,7 +58,7 @@ def chromium() -> str:
 
 
 def cargo(verb: str, *flags: str) -> Path:
-    """Runs on the Rust program. Only the download is excused: a failure to compile is a fault."""
+    """Runs cargo on the Rust client. A failed download skips the test; a failed build fails it."""
     home = ROOT / "target" / "rust-stream"
     install(["cargo", "fetch", "--locked"], cwd=RUST_PROGRAM)
     command = ["cargo", verb, "--locked", f"--target-dir={home}", *flags]

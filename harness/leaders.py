@@ -8,12 +8,12 @@ from harness.node import Node
 from harness.process import wait_for
 
 
-def await_whole(cluster: Cluster) -> None:
-    def is_whole() -> bool:
+def await_all_up(cluster: Cluster) -> None:
+    def are_all_up() -> bool:
         seen = [one for node in cluster.nodes for one in cluster.status(node)["nodes"]]
         return all(one["state"] == "up" for one in seen)
 
-    wait_for(is_whole, 60, 0.05)
+    wait_for(are_all_up, 60, 0.05)
 
 
 def await_absence(cluster: Cluster, gone: Node) -> None:
@@ -26,7 +26,7 @@ def await_absence(cluster: Cluster, gone: Node) -> None:
 
 def create_led_queue(cluster: Cluster, name: str) -> Node:
     """Returns the node that leads it."""
-    await_whole(cluster)
+    await_all_up(cluster)
     sqs_client(cluster.nodes[0]).create_queue(QueueName=name)
     sqs_client(cluster.nodes[0]).send_message(QueueUrl=name, MessageBody="first")
     cluster.settle()

@@ -14,7 +14,7 @@ def start_bench(*words: str, **flags: int | str) -> subprocess.Popen[bytes]:
 
 
 def start_load(address: str, stream: str, work: str, **flags: int) -> subprocess.Popen[bytes]:
-    """It stays at that node, and a replay checks each message's number."""
+    """The load stays at that node, and a replay checks each message's number."""
     checks = ["--numbered"] if work == "replay" else []
     return start_bench(work, stream, "--direct", *checks, server=address, **flags)
 

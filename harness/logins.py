@@ -81,6 +81,6 @@ def cli(
     return (ended.stderr if code else ended.stdout).strip()
 
 
-def is_in(node: Node, who: Login) -> bool:
+def is_authenticated(node: Node, who: Login) -> bool:
     """Whether the node knows the secret. The admin port answers 403 to a user that it knows."""
     return bool(api(node, who, "GET", "/api/v1/queues").status != 401)

@@ -56,11 +56,11 @@ class Node:
         whole_lines = self.log.read_text().split("\n")[:-1]
         return [json.loads(line) for line in whole_lines if line.startswith("{")]
 
-    def has_said(self, words: str) -> bool:
+    def has_logged(self, words: str) -> bool:
         return any(words in event["message"] for event in self.events())
 
     def metric(self, name: str) -> float:
-        """One that has no labels."""
+        """The value of a metric that has no labels."""
         with urlopen(f"{self.admin_url}/metrics", timeout=30) as page:
             return float(page.read().decode().partition(f"\nfairtail_{name} ")[2].split()[0])
 
@@ -77,7 +77,7 @@ class Node:
             raise AssertionError(f"exit code {ended.returncode}, and {ended.stderr!r}")
         return lines[0]
 
-    def last_words(self) -> str:
+    def fatal_error(self) -> str:
         """Starts a node that must give up, perhaps after logging, and returns why."""
         if self.launch().process.wait(60) != 1:
             raise AssertionError(self.log.read_text())

@@ -36,7 +36,7 @@ class Power:
     def __init__(
         self, directory: Path, seed: int, skips_sync: Callable[[Path], bool] = lambda _: False
     ) -> None:
-        """Nodes go under `self.root`. Syncs that `skips_sync` picks are as good as not made."""
+        """Nodes go under `self.root`. Syncs that `skips_sync` picks are ignored."""
         self.root, self.tree = directory.resolve() / "disks", Directory()
         self.chance, self.skips_sync = Random(seed), skips_sync
         self.journal, self.replayed = directory / "journal", 0
@@ -55,7 +55,7 @@ class Power:
         }
 
     def fail(self, kind: Literal["write", "sync"], number: int, under: Path | None = None) -> None:
-        """That write or new name from now gets ENOSPC, or that sync gets EIO. Zero means none."""
+        """Fails the nth write or creation from now with ENOSPC, or nth sync with EIO. 0 is none."""
         counts = (number, 0) if kind == "write" else (0, number)
         with self.journal.open("rb") as journal, self.countdown.open("r+b", 0) as countdown:
             fcntl.flock(journal, fcntl.LOCK_EX)
@@ -65,7 +65,7 @@ class Power:
         return self.countdown.read_bytes().startswith(bytes(16))
 
     def kill(self, nodes: Sequence[Node]) -> None:
-        """At one instant, and between two changes, so that the journal misses none."""
+        """Kills all nodes at once and between two changes, so that the journal misses none."""
         with self.journal.open("rb") as journal:
             fcntl.flock(journal, fcntl.LOCK_EX)
             for node in nodes:
@@ -79,7 +79,7 @@ class Power:
                 self.replayed = journal.tell()
 
     def cut(self, nodes: Sequence[Node], *others: Path) -> None:
-        """Of the nodes' disks, and of other directories that no other node writes to."""
+        """Cuts the power of the nodes' disks, and of other directories that only they write."""
         self.kill(nodes)
         self.boot_id.write_text(str(self.replayed))
         for path in [*(node.data for node in nodes), *others]:
@@ -98,7 +98,7 @@ class Power:
                     name.write_bytes(contents)
 
     def _directory(self, path: Path) -> Directory:
-        """One that the journal has not made was made by the harness, durably."""
+        """A directory that is not in the journal was made by the harness, and is durable."""
         if path == self.root:
             return self.tree
         parent = self._directory(path.parent)

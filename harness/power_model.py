@@ -92,7 +92,7 @@ class Directory:
             rename_in(self.durable, self.unsynced.pop(0)[1])
 
     def fail_sync(self, began: int) -> None:
-        """Its changes wait for the next."""
+        """The directory's changes stay pending until the next sync."""
 
     def lose_power(self, chance: Random) -> None:
         for _, naming in self.unsynced:

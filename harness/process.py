@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parent.parent
 T = TypeVar("T")
 # Tests run in two processes, and each has its own ports.
 WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-LASTING_PORTS = (20_000 + (2 * n + WORKER) % 12_000 for n in itertools.count(os.getpid() * 997))
+STABLE_PORTS = (20_000 + (2 * n + WORKER) % 12_000 for n in itertools.count(os.getpid() * 997))
 
 # With no keys, a cloud client would look for an instance metadata service.
 DUMMY_KEYS = {
@@ -44,16 +44,16 @@ def free_port() -> int:
         return int(server.getsockname()[1])
 
 
-def lasting_port() -> int:
-    """One below the range that the system hands out, so that it stays free across a restart."""
+def stable_port() -> int:
+    """A port below the ephemeral range, so that it stays free across a restart."""
     while True:
-        port = next(LASTING_PORTS)
+        port = next(STABLE_PORTS)
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
 
 
 def free_offset() -> int:
-    """For the usual ports of up to three nodes. It leads below the ports of every other test."""
+    """A `--port-offset` for up to three nodes, whose ports are below those of other tests."""
     ports = [port + step for port in (5552, 9324, 9325, 9326) for step in (0, 10, 20)]
     for offset in range(1000 + 500 * WORKER, 1450 + 500 * WORKER, 3):
         with contextlib.suppress(OSError), contextlib.ExitStack() as servers:

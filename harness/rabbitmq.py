@@ -66,7 +66,7 @@ class RabbitMQ:
         ).stdout
 
     def __exit__(self, *_: object) -> None:
-        # The script passes it on, and waits for the server.
+        # The script forwards the signal, and waits for the server.
         self.script.terminate()
         self.script.wait()
         if self.epmd:

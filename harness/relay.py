@@ -1,5 +1,5 @@
-"""Stands before each node's cluster port, to cut the network between nodes as lost packets do:
-nothing arrives, and nobody is told."""
+"""A proxy for each node's cluster port. It partitions the network as packet loss does: nothing
+arrives, and neither side gets an error."""
 
 import contextlib
 import socket
@@ -7,7 +7,7 @@ import threading
 import time
 from typing import Self
 
-from harness.process import lasting_port
+from harness.process import stable_port
 
 
 class Relay:
@@ -18,7 +18,7 @@ class Relay:
 
     def before(self, upstream: int) -> int:
         """Returns the port for that node to advertise."""
-        port = lasting_port()
+        port = stable_port()
         address = f"127.0.0.1:{port}"
         self.listeners[address] = socket.create_server(("127.0.0.1", port))
         threading.Thread(target=self._accept, args=(address, upstream), daemon=True).start()

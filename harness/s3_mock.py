@@ -71,7 +71,7 @@ class S3Mock(ThreadingHTTPServer):
         self.lock = threading.Lock()
 
     def server_bind(self) -> None:
-        # Or the kernel would take a whole fragment at once, however slow the link.
+        # Otherwise the kernel would take a whole fragment at once, however slow the link.
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 * PIECE_BYTES)
         self.socket.bind(self.server_address)
         self.server_port = self.socket.getsockname()[1]

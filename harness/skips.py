@@ -1,4 +1,4 @@
-"""A test that lacks a tool is skipped aloud, and fails in CI."""
+"""A test that lacks a tool is skipped with a reason, and fails in CI."""
 
 import os
 from typing import NoReturn

@@ -179,7 +179,7 @@ class Wire:
         )
 
     def has_none(self, key: int) -> bool:
-        """Whether no such frame comes. The pause gives a wrong one time to."""
+        """Whether no such frame comes. It waits a moment, so that a wrong one can arrive."""
         time.sleep(0.2)
         self.call(METADATA, bytes(4))
         return all(key != found for found, _ in self.skipped)

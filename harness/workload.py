@@ -19,7 +19,7 @@ from harness.wire import Wire
 
 FAILURES = (OSError, EOFError, RuntimeError, http.client.HTTPException)
 BATCH = 5
-FRAMES_UNDER_WAY = 4
+MAX_UNCONFIRMED_FRAMES = 4
 
 
 class Workload:
@@ -30,14 +30,14 @@ class Workload:
         streams: int,
         seed: int = 0,
         pace: float = 0.01,
-        patience: float = 6,
+        timeout: float = 6,
         retained_bytes: int | None = None,
     ) -> None:
-        """A client rests `pace` between requests, and leaves a node silent for `patience`."""
+        """A client pauses for `pace` between requests, and changes node after `timeout`."""
         self.arguments = {"stream-max-segment-size-bytes": "200000"}
         if retained_bytes:
             self.arguments["max-length-bytes"] = str(retained_bytes)
-        self.cluster, self.pace, self.patience = cluster, pace, patience
+        self.cluster, self.pace, self.timeout = cluster, pace, timeout
         self.queues = [f"queue-{n}" for n in range(queues)]
         self.streams = [f"stream-{n}" for n in range(streams)]
         self.history, self.random = History(), random.Random(seed)
@@ -116,13 +116,13 @@ class Workload:
 
     @contextlib.contextmanager
     def _sqs(self, node: Member) -> Iterator[Sqs]:
-        sqs = Sqs(node.sqs_address, self.patience)
+        sqs = Sqs(node.sqs_address, self.timeout)
         with contextlib.closing(sqs.connection):
             yield sqs
 
     @contextlib.contextmanager
     def _wire(self, node: Member) -> Iterator[Wire]:
-        with contextlib.closing(Wire(node, self.patience)) as connection:
+        with contextlib.closing(Wire(node, self.timeout)) as connection:
             yield connection.open()
 
     def _send(self, node: Member, queue: str) -> None:
@@ -155,7 +155,8 @@ class Workload:
             batches = [unconfirmed.copy()] if unconfirmed else []
             for _ in self._turns(node):
                 while (
-                    len(batches) < FRAMES_UNDER_WAY and len(unconfirmed) < BATCH * FRAMES_UNDER_WAY
+                    len(batches) < MAX_UNCONFIRMED_FRAMES
+                    and len(unconfirmed) < BATCH * MAX_UNCONFIRMED_FRAMES
                 ):
                     batches.append(self._try(stream, name or "unnamed"))
                     unconfirmed += batches[-1]
@@ -179,7 +180,7 @@ class Workload:
 
     def _read(self, node: Member, stream: str, position: list[int]) -> None:
         with self._wire(node) as connection:
-            # It goes back a little, so that two nodes are asked for the same offsets.
+            # Start a little earlier, so that two nodes are asked for the same offsets.
             start = max(0, position[0] - 200)
             if connection.subscribe(stream, wire.at_offset(start), credit=100) != 1:
                 raise RuntimeError("the stream is not available")

@@ -11,7 +11,7 @@ import pytest
 from harness import wire
 from harness.certificates import Authority
 from harness.logins import ADMIN, MARK, config_of, login, user
-from harness.process import built, lasting_port
+from harness.process import built, stable_port
 from harness.wire import Wire
 
 
@@ -69,12 +69,12 @@ def test_a_bad_flag_is_named(node, name, flag):
 
 
 def test_a_wrong_address_is_told_apart(node):
-    assert "cannot connect" in bench(f"127.0.0.1:{lasting_port()}", "replay", "s", code=5)
+    assert "cannot connect" in bench(f"127.0.0.1:{stable_port()}", "replay", "s", code=5)
     assert "--server" in bench("amqp://127.0.0.1", "replay", "s", code=2)
 
 
-def play_server(listener, leader_port, last_words):
-    """Agrees to everything, and follows a subscription with `last_words`."""
+def play_server(listener, leader_port, fatal_error):
+    """Agrees to everything, and follows a subscription with `fatal_error`."""
     with listener.accept()[0] as client, client.makefile("rb") as requests:
         while head := requests.read(8):
             length, key, _ = struct.unpack(">IHH", head)
@@ -89,13 +89,13 @@ def play_server(listener, leader_port, last_words):
             if key == wire.AUTHENTICATE:
                 client.sendall(wire.frame(wire.TUNE, bytes(8)))
             if key == wire.SUBSCRIBE:
-                client.sendall(last_words)
+                client.sendall(fatal_error)
 
 
-def beside_a_played_server(leader_port, last_words, *words, code):
+def beside_a_played_server(leader_port, fatal_error, *words, code):
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as threads:
         listener.settimeout(60)
-        threads.submit(play_server, listener, leader_port, last_words)
+        threads.submit(play_server, listener, leader_port, fatal_error)
         return bench(f"127.0.0.1:{listener.getsockname()[1]}", *words, code=code)
 
 
@@ -145,4 +145,4 @@ def test_a_queue_load_signs_and_encrypts(start, tmp_path):
     bench(address, *load, who=login("ops"))
     assert "must be signed" in bench(address, *load, code=4)
     assert "AWS_ACCESS_KEY_ID" in bench(address, *load, "--sign", code=2)
-    assert "cannot reach" in bench(f"127.0.0.1:{lasting_port()}", *load, code=5)
+    assert "cannot reach" in bench(f"127.0.0.1:{stable_port()}", *load, code=5)

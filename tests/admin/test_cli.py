@@ -14,7 +14,7 @@ import pytest
 
 from harness.logins import ADMIN, cli, config_of, login, user
 from harness.node import ANY_PORTS
-from harness.process import DUMMY_KEYS, built, lasting_port, wait_for
+from harness.process import DUMMY_KEYS, built, stable_port, wait_for
 from harness.sqs import Sqs
 
 # Both forms of an escape sequence, a bell, a return, a delete, and three bidi controls.
@@ -288,7 +288,7 @@ REDRIVE = (
     " maxReceiveCount = 1}"
 )
 DENYING = '[[queues]]\nname = "dead"\nattributes.RedriveAllowPolicy.redrivePermission = "denyAll"\n'
-TWICE = f"127.0.0.1:{lasting_port()}"
+TWICE = f"127.0.0.1:{stable_port()}"
 # The last line of each is the wrong one.
 MISTAKES = [
     ('local-cash = "1GB"', '"local-cache"'),

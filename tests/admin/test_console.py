@@ -14,9 +14,9 @@ import pytest
 from botocore.exceptions import ClientError
 
 from harness.clients import bodies, counts, receive, redrive_to, refused, sqs_client
-from harness.installs import PROGRAMS, among_javascript, chromium, output_of
+from harness.installs import PROGRAMS, chromium, javascript_options, output_of
 from harness.logins import ADMIN, OPS, api, config_of, exchange, login, user
-from harness.process import ROOT, lasting_port, wait_for
+from harness.process import ROOT, stable_port, wait_for
 from harness.wire import Wire
 
 CONSOLE = ROOT / "crates" / "protocols" / "admin" / "console"
@@ -26,12 +26,12 @@ MARKUP = "<img/src=x/onerror=alert(1)>"
 @pytest.fixture(scope="module", autouse=True)
 def browser_installed():
     """Before any traffic flows."""
-    among_javascript(), chromium()
+    javascript_options(), chromium()
 
 
 def play(scene, node, steps=None, **facts):
     """The scene asks for each of `steps` by its name."""
-    options, steps = among_javascript(), dict(steps or {})
+    options, steps = javascript_options(), dict(steps or {})
     command = ["node", "console_scenes.js", scene, json.dumps(facts | {"url": node.admin_url})]
     env = options["env"] | {"CHROMIUM": chromium()}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -220,7 +220,7 @@ def test_streams_their_consumers_and_a_lost_node(cluster):
 
 
 def test_the_page_outlives_a_restart_and_the_end_of_its_session(start, tmp_path):
-    ports = [f"--{name}-listen=127.0.0.1:{lasting_port()}" for name in ("admin", "sqs")]
+    ports = [f"--{name}-listen=127.0.0.1:{stable_port()}" for name in ("admin", "sqs")]
     node = start(config_of(tmp_path, ADMIN), *ports)
     floods = three_tenants(sqs_client(node, login=OPS))
     assert api(node, OPS, "POST", "/api/v1/users", user("night", "admin")).status == 200
@@ -273,7 +273,7 @@ def test_the_binary_has_each_file_and_no_other(node):
 
 
 def test_the_source_is_typed_linted_and_formatted():
-    options = among_javascript()
+    options = javascript_options()
     programs, config = options["cwd"] / "node_modules" / ".bin", options["cwd"] / "eslint.config.js"
 
     def run(program, *words):

@@ -38,7 +38,7 @@ def test_faults_lose_nothing_and_undo_nothing(tmp_path, minio, name, seed):
         ) as cluster,
     ):
         cluster.grow(3 if seed % 2 else 5)
-        with Workload(cluster, queues=3, streams=3, seed=seed, pace=0.02, patience=3) as workload:
+        with Workload(cluster, queues=3, streams=3, seed=seed, pace=0.02, timeout=3) as workload:
             for fault in chance.sample(FAULTS, len(FAULTS)):
                 workload.await_progress()
                 victim = chance.choice(cluster.nodes)

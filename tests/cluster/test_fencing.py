@@ -57,7 +57,7 @@ def test_a_store_that_is_in_use_is_taken_only_by_naming_its_generation(start, di
     old = start(directory.flag)
 
     def refusal(*flags):
-        return Node(tmp_path / "other", directory.flag, "--restore", *flags).last_words()
+        return Node(tmp_path / "other", directory.flag, "--restore", *flags).fatal_error()
 
     assert "--take-over=0" in refusal()
     assert claims(directory.path) == ["0000000000"] and readiness(old).status == 200
@@ -111,7 +111,7 @@ def test_a_node_that_starts_without_a_majority_serves_its_metrics(cluster):
     for one in cluster.nodes:
         one.kill()
     node.launch()
-    wait_for(lambda: node.has_said("waiting for the other nodes"))
+    wait_for(lambda: node.has_logged("waiting for the other nodes"))
     assert node.metric("cluster_majority") == 0
     assert readiness(node).status == 503
     with pytest.raises(HTTPError, match="503"):
@@ -123,8 +123,8 @@ def test_a_member_whose_boot_file_is_missing_does_not_take_its_stop_for_clean(cl
     node = cluster.grow(3).nodes[1]
     fill(node)
     node.restart()
-    assert not node.has_said("writes not synced")
+    assert not node.has_logged("writes not synced")
     node.kill()
     (node.data / "boot").unlink()
-    assert node.start().has_said("writes not synced")
+    assert node.start().has_logged("writes not synced")
     assert bodies(receive(sqs_client(node), "q")) == ["before"]

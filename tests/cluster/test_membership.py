@@ -16,7 +16,7 @@ from harness.clients import bodies, receive, sqs_client
 from harness.cluster import Cluster
 from harness.load import load, start_load
 from harness.node import Node
-from harness.process import built, bytes_under, lasting_port, wait_for
+from harness.process import built, bytes_under, stable_port, wait_for
 from harness.skips import unavailable
 from harness.sqs import Sqs
 from harness.stores import Unavailable, from_conda_forge
@@ -116,7 +116,7 @@ def test_a_node_is_drained_resumed_and_removed(cluster):
     assert [
         node["id"] for node in json.loads(cluster.command("status", "--json").stdout)["nodes"]
     ] == [2, 3, 4]
-    assert "has been removed from its cluster" in first.last_words()
+    assert "has been removed from its cluster" in first.fatal_error()
     assert_filled(second, 8)
 
     assert "no node" in cluster.command("drain", "1").stderr
@@ -131,7 +131,7 @@ def test_a_dead_node_is_removed_and_cannot_come_back(cluster):
     (dead := cluster.nodes[0]).kill()
     assert cluster.command("remove", dead.address).returncode == 0
     assert column(cluster, "replicas") == [6, 6, 6]
-    assert "has been removed from its cluster" in dead.last_words()
+    assert "has been removed from its cluster" in dead.fatal_error()
     cluster.nodes[1].kill()
     assert_filled(cluster.nodes[2])
 
@@ -174,7 +174,7 @@ def test_a_wiped_node_does_not_make_a_majority_that_lacks_a_write(cluster):
     cluster.wipe(wiped)
     behind.launch(), wiped.launch()
     time.sleep(3)
-    assert not behind.has_said("ready") and not wiped.has_said("ready")
+    assert not behind.has_logged("ready") and not wiped.has_logged("ready")
     for node in holder.launch(), behind, wiped:
         node.await_ready()
     assert bodies(Sqs(wiped.sqs_address).receive("q0")) == ["in q0", "on two disks"]
@@ -223,19 +223,19 @@ def test_a_cluster_stopped_at_once_restarts_or_is_restored_and_grows_again(clust
         assert_filled(restored.nodes[1])
         old = cluster.nodes[0]
         old.flags.append(f"--join={restored.nodes[1].address}")
-        assert "another cluster" in old.last_words()
+        assert "another cluster" in old.fatal_error()
 
 
 def test_the_first_node_on_a_list_makes_its_stores_directory(cluster):
     node = cluster.prepare()
-    node.flags += [f"--join={node.address}", f"--join=127.0.0.1:{lasting_port()}"]
+    node.flags += [f"--join={node.address}", f"--join=127.0.0.1:{stable_port()}"]
     cluster.nodes.append(node.launch())
     assert node.await_ready().id == 1
 
 
 def test_nodes_with_one_list_start_in_any_order_and_may_change_address(tmp_path):
     def nodes():
-        ports = [lasting_port() for _ in range(3)]
+        ports = [stable_port() for _ in range(3)]
         config = tmp_path / "common.toml"
         join = json.dumps([f"localhost:{port}" for port in ports])
         config.write_text(f'object-store = "file://{tmp_path}/store"\njoin = {join}\n')
@@ -308,7 +308,7 @@ def test_a_node_whose_clock_has_jumped_expires_nothing(cluster):
         node.stop()
         node.env = node.env | {"LD_PRELOAD": library, "FAKETIME": jump, "DONT_FAKE_MONOTONIC": "1"}
         node.start()
-        assert node.has_said("the cluster's time differs")
+        assert node.has_logged("the cluster's time differs")
         assert_filled(node)
         wait_for(lambda: column(cluster, "leaders") == [2, 2, 2])
         assert_filled(node)
@@ -353,7 +353,7 @@ def test_a_join_that_never_completes_stops_nothing(cluster):
     fill(cluster, 1)
     unreachable = cluster.prepare()
     unreachable.flags.remove(f"--cluster-advertise={unreachable.address}")
-    unreachable.flags.append(f"--cluster-advertise=127.0.0.1:{lasting_port()}")
+    unreachable.flags.append(f"--cluster-advertise=127.0.0.1:{stable_port()}")
     unreachable.launch()
     try:
         wait_for(lambda: len(cluster.status()["nodes"]) == 2)

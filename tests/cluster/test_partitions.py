@@ -9,7 +9,7 @@ import pytest
 from harness import wire
 from harness.clients import bodies, hold, receive, sqs_client
 from harness.cluster import Cluster
-from harness.leaders import await_absence, await_whole, create_led_queue
+from harness.leaders import await_absence, await_all_up, create_led_queue
 from harness.relay import Relay
 from harness.sqs import Sqs
 from harness.wire import Wire
@@ -72,7 +72,7 @@ def test_a_leader_that_cannot_commit_reports_no_success_and_blames_no_sender(rel
         Wire(others[0]).open().publishing(name, LOCAL).publish([b"second"])
     finally:
         relayed.relay.heal()
-    await_whole(relayed)
+    await_all_up(relayed)
     assert "second" in bodies(receive(sqs_client(old), name))
     assert Wire(old).open().read_until(name, b"second") == (0, [b"first", b"second"])
 

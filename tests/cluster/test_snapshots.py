@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from harness import wire
 from harness.clients import bodies, counts, create_fifo, receive, sqs_client
 from harness.cluster import Cluster
-from harness.leaders import await_absence, await_whole, create_led_queue
+from harness.leaders import await_absence, await_all_up, create_led_queue
 from harness.process import wait_for
 from harness.relay import Relay
 from harness.segments import has_locally
@@ -113,7 +113,7 @@ def test_a_snapshot_that_overtakes_leases_and_a_poll_brings_back_nothing(tmp_pat
             wait_for(lambda: not any(has_locally(node, b"last") for node in others))
             assert "Messages" not in polled.result()[1]
         relay.heal()
-        await_whole(cluster)
+        await_all_up(cluster)
         for node in others:
             assert (
                 "holds nothing" in cluster.command("drain", str(node.id), "--yes", at=behind).stdout

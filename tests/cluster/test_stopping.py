@@ -37,7 +37,7 @@ def test_nodes_that_stop_together_leave_every_queue_in_the_store(tmp_path):
         for node in cluster.nodes:
             node.process.terminate()
         assert [node.process.wait(600) for node in cluster.nodes] == [0, 0, 0]
-        assert all(node.has_said("stopped") for node in cluster.nodes)
+        assert all(node.has_logged("stopped") for node in cluster.nodes)
     with Cluster(tmp_path) as restored:
         assert for_each_queue(restored.add("--restore"), has_its_message).count(False) == 0
 
@@ -62,7 +62,7 @@ def test_a_stop_retries_the_store_and_fails_if_it_stays_away(start, directory):
     def stop_without_the_store():
         claims.rename(away)
         node.process.terminate()
-        wait_for(lambda: node.has_said("archiving failed"))
+        wait_for(lambda: node.has_logged("archiving failed"))
 
     fill(node, queues=1)
     stop_without_the_store()
@@ -83,7 +83,7 @@ def test_a_member_that_is_stopped_before_it_has_a_majority_does_not_report_succe
     for one in cluster.nodes:
         one.kill()
     node.launch()
-    wait_for(lambda: node.has_said("waiting for the other nodes"))
+    wait_for(lambda: node.has_logged("waiting for the other nodes"))
     assert node.stop() == 1
 
 

@@ -59,7 +59,7 @@ def form_one_cluster(nodes):
     for node in nodes:
         node.await_ready()
 
-    def is_whole(node):
+    def are_all_up(node):
         status = json.loads(api(node, OPS, "GET", "/api/v1/cluster").text)
         voters = {one["id"] for one in status["nodes"] if one["state"] == "up" and one["voter"]}
         is_settled = not any(status[key] for key in ("degraded", "moving", "catching-up-total"))
@@ -67,7 +67,7 @@ def form_one_cluster(nodes):
         return voters == {node.id for node in nodes} and is_settled and is_spread
 
     assert len({node.id for node in nodes}) == 3
-    wait_for(lambda: all(map(is_whole, nodes)), 60, pause=0.05)
+    wait_for(lambda: all(map(are_all_up, nodes)), 60, pause=0.05)
     for node in nodes:
         assert api(node, None, "GET", "/api/v1/cluster").status == 401
 

@@ -104,7 +104,7 @@ def wires(crowd):
 
 def await_evictions(node, most_left):
     wait_for(lambda: node.metric("connections") <= most_left, 60, pause=0.05)
-    assert node.has_said("too slow")
+    assert node.has_logged("too slow")
 
 
 def test_receivers_that_never_read_are_closed_and_their_messages_stay(capped, crowd):
@@ -240,7 +240,7 @@ def test_connections_past_the_limit_on_files_are_closed_and_logs_go_on(
     for n in range(130):
         node.sqs.send(f"q{n}", [("tenant", "body")])
     write(node, "during")
-    assert node.has_said("refusing connections") and not node.has_said("has stopped")
+    assert node.has_logged("refusing connections") and not node.has_logged("has stopped")
 
 
 @pytest.mark.parametrize("has_store", [False, True])
@@ -262,7 +262,7 @@ def test_logs_that_found_no_descriptor_run_again_by_themselves(capped, tmp_path,
         taken = next(n for n in range(99) if node.sqs.post("SendMessage", send)[0].status != 200)
         assert "Too many open files" in node.sqs.post("SendMessage", send)[1]["message"]
         assert node.sqs.post("CreateQueue", b'{"QueueName": "late"}')[0].status >= 500
-        wait_for(lambda: node.has_said("a consumer waits"))
+        wait_for(lambda: node.has_logged("a consumer waits"))
 
         resource.prlimit(node.process.pid, resource.RLIMIT_NOFILE, limits)
         assert [reader.chunk().bodies[0] for _ in bodies] == bodies

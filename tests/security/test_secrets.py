@@ -7,7 +7,7 @@ import pytest
 
 from harness.buckets import Directory
 from harness.clients import bodies, receive, sqs_client
-from harness.logins import ADMIN, MARK, OPS, cli, config_of, is_in, login, user
+from harness.logins import ADMIN, MARK, OPS, cli, config_of, is_authenticated, login, user
 from harness.node import Node
 from harness.process import ROOT, wait_for
 
@@ -54,19 +54,21 @@ def test_a_restore_needs_the_key_for_secrets_and_for_nothing_else(start, directo
         assert not any(form in directory.read(name) for name in directory.sizes())
 
     restored = start(directory.flag, "--restore", name="restored")
-    assert restored.has_said("under a key that no node has")
-    assert not any(is_in(restored, who) for who in (None, OPS, APP, ("app", "")))
+    assert restored.has_logged("under a key that no node has")
+    assert not any(is_authenticated(restored, who) for who in (None, OPS, APP, ("app", "")))
     restored.flags.append(config)
     restored.restart()
     assert bodies(receive(sqs_client(restored, login=OPS), "q")) == ["kept"]
-    assert not any(is_in(restored, who) for who in (APP, login("rotated"), login("removed")))
+    assert not any(
+        is_authenticated(restored, who) for who in (APP, login("rotated"), login("removed"))
+    )
     config_of(tmp_path, ADMIN, user("rotated"), user("removed", secret="edited"))
     restored.restart()
-    assert is_in(restored, ("removed", "edited"))
+    assert is_authenticated(restored, ("removed", "edited"))
     restored.flags.append(f"--secrets-key-file={key}")
     restored.restart()
-    assert all(is_in(restored, who) for who in (OPS, APP, ("rotated", f"new-{MARK}")))
-    assert not is_in(restored, login("rotated"))
+    assert all(is_authenticated(restored, who) for who in (OPS, APP, ("rotated", f"new-{MARK}")))
+    assert not is_authenticated(restored, login("rotated"))
 
 
 def test_members_share_the_key_and_follow_a_change_of_it(cluster, tmp_path):
@@ -79,13 +81,13 @@ def test_members_share_the_key_and_follow_a_change_of_it(cluster, tmp_path):
     first.flags[-1] = key_flag(tmp_path, OTHER_KEY)
     first.restart()
     away.start()
-    assert all(is_in(node, who) for node in cluster.nodes for who in (OPS, APP))
-    assert not first.has_said("changed or removed since the file listed them")
+    assert all(is_authenticated(node, who) for node in cluster.nodes for who in (OPS, APP))
+    assert not first.has_logged("changed or removed since the file listed them")
 
     assert [node.stop() for node in cluster.nodes] == [0, 0, 0]
     flags = f"--object-store={cluster.store}", "--restore", key_flag(tmp_path, OTHER_KEY)
     with Node(tmp_path / "restored", *flags) as restored:
-        assert is_in(restored, OPS) and is_in(restored, APP)
+        assert is_authenticated(restored, OPS) and is_authenticated(restored, APP)
 
 
 @pytest.mark.parametrize("source", ["the directory", "the store alone"])
@@ -98,7 +100,7 @@ def test_secrets_that_the_first_format_stored_are_encrypted_and_wiped(start, tmp
     node = start(store.flag, "--restore")
     wait_for(lambda: not leaks(tmp_path / "store") and not leaks(node.data), pause=0.05)
     node.restart()
-    assert is_in(node, OPS) and is_in(node, login("acme"))
+    assert is_authenticated(node, OPS) and is_authenticated(node, login("acme"))
 
 
 def test_a_key_file_that_is_wrong_is_named_and_not_quoted(tmp_path):

@@ -247,7 +247,7 @@ def test_a_reload_serves_the_new_certificate_and_leaves_connections_alone(start,
     wait_for(lambda: serial_at(node, "sqs", ca) == second.serial, pause=0.05)
     assert [serial_at(node, port, ca) for port in PORTS] == [second.serial] * 3
     node.process.send_signal(signal.SIGHUP)
-    wait_for(lambda: node.has_said("have not changed"))
+    wait_for(lambda: node.has_logged("have not changed"))
 
     cert, key = third.cert.read_bytes(), third.key.read_bytes()
     for cause, files in [

@@ -21,7 +21,7 @@ from harness.clients import (
     subscribe,
     take,
 )
-from harness.logins import ADMIN, MARK, OPS, api, cli, config_of, is_in, login, user
+from harness.logins import ADMIN, MARK, OPS, api, cli, config_of, is_authenticated, login, user
 from harness.node import Node
 from harness.process import wait_for
 from harness.wire import Wire, sized, string
@@ -40,13 +40,15 @@ def assert_revoked(connection):
 def test_a_change_at_one_node_is_in_force_on_all_when_answered(cluster, tmp_path):
     first = cluster.add(config_of(tmp_path, ADMIN))
     nodes = [first, cluster.add(), cluster.add()]
-    assert not any(is_in(node, None) for node in nodes)
+    assert not any(is_authenticated(node, None) for node in nodes)
     sqs_client(nodes[2], login=OPS).create_queue(QueueName="jobs")
     old = ("app", cli(nodes[1], "users", "add", "app", "--allow=receive:jobs,send:jobs"))
     connections = [Wire(node, login=old).open() for node in nodes]
 
     new = ("app", cli(nodes[2], "users", "rotate", "app"))
-    assert [(is_in(node, old), is_in(node, new)) for node in nodes] == [(False, True)] * 3
+    assert [(is_authenticated(node, old), is_authenticated(node, new)) for node in nodes] == [
+        (False, True)
+    ] * 3
     for connection in connections:
         assert_revoked(connection)
 
@@ -86,14 +88,14 @@ def test_a_restart_takes_the_files_edits_and_undoes_nothing_else(start, tmp_path
     config_of(tmp_path, ADMIN, *kept, user("edited", secret=edited[1]))
 
     def check():
-        assert all(is_in(node, who) for who in (rotated, added, edited))
-        assert not any(is_in(node, login(name)) for name in names)
+        assert all(is_authenticated(node, who) for who in (rotated, added, edited))
+        assert not any(is_authenticated(node, login(name)) for name in names)
         assert listed(node)["rotated"]["allow"] == ["send:b"]
 
     node.kill()
     node.start()
     check()
-    assert node.has_said("changed or removed since the file listed them")
+    assert node.has_logged("changed or removed since the file listed them")
     key = shutil.copy(node.data / "secrets.key", tmp_path)
     for flags in (node.flags, [store]):
         node.stop()
@@ -111,7 +113,7 @@ def test_only_the_file_can_remove_the_last_admin(start, tmp_path):
     assert "tenant" in cli(node, "users", "set", "ops", "--tenant=t", code=1)
     node.stop()
     config_of(tmp_path)
-    assert is_in(node.start(), None)
+    assert is_authenticated(node.start(), None)
 
 
 def test_the_first_user_closes_an_open_node(start):
@@ -139,7 +141,7 @@ def test_the_first_user_closes_an_open_node(start):
     with pytest.raises(ClientError, match="InvalidClientTokenId"):
         sqs.list_queues()
     node.kill()
-    assert not is_in(node.start(), None)
+    assert not is_authenticated(node.start(), None)
     assert cli(node, "users", "list").splitlines()[1].split() == ["ops", "-", "-", "admin"]
 
 
@@ -147,7 +149,7 @@ def test_an_old_secret_lasts_its_grace_and_a_connection_can_take_the_new_one(sta
     node, old = start(config_of(tmp_path, ADMIN, user("app", "send:a"))), login("app")
     stale, updated = Wire(node, login=old).open(), Wire(node, login=old).open()
     new = ("app", cli(node, "users", "rotate", "app", "--grace=1h"))
-    assert is_in(node, old) and is_in(node, new) and stale.declare("a") == 2
+    assert is_authenticated(node, old) and is_authenticated(node, new) and stale.declare("a") == 2
     sqs_client(node, login=old).list_queues()
     assert (
         updated.code(wire.AUTHENTICATE, string("PLAIN") + sized(f"\0app\0{new[1]}".encode())) == 1
@@ -158,7 +160,7 @@ def test_an_old_secret_lasts_its_grace_and_a_connection_can_take_the_new_one(sta
     cli(node, "users", "rotate", "app", "--grace=2s")
     assert_revoked(stale)
     assert_revoked(updated)
-    assert time.monotonic() - began >= 1.9 and not is_in(node, new)
+    assert time.monotonic() - began >= 1.9 and not is_authenticated(node, new)
 
 
 def test_a_permission_holds_in_one_virtual_host(start, tmp_path):

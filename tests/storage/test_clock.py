@@ -151,7 +151,7 @@ def test_a_wrong_clock_does_not_spread_and_shows_as_skew(cluster, clock):
         await_stamps(node, 0)
     skews = [round(node.metric("clock_skew_seconds") / DAY, 2) for node in cluster.nodes]
     assert skews == [-8, 0, 0]
-    assert first.has_said("the cluster's time differs")
+    assert first.has_logged("the cluster's time differs")
 
     system.set(0)
     assert abs(first.metric("clock_skew_seconds")) < 5

@@ -52,7 +52,7 @@ def test_an_index_a_snapshot_and_a_vote_are_made_again_from_the_records_alone(st
     ):
         spoilt = flip(path, at=at).read_bytes()
         node.start()
-        wait_for(lambda: node.has_said(words))  # noqa: B023
+        wait_for(lambda: node.has_logged(words))  # noqa: B023
         assert_whole(node)
         assert path.read_bytes() != spoilt
         node.stop()
@@ -94,7 +94,7 @@ def test_a_snapshot_is_not_replaced_by_one_that_would_lose_records(start):
     snapshot = flip(node.data / FIRST_LOG / "snapshot")
     before = files_of(node.data / FIRST_LOG)
     node.start()
-    wait_for(lambda: node.has_said("cannot repair"))
+    wait_for(lambda: node.has_logged("cannot repair"))
     assert str(snapshot) in complaints(node) and files_of(node.data / FIRST_LOG) == before
 
 
@@ -114,7 +114,7 @@ def test_a_repair_brings_back_no_message_whose_delete_was_in_a_freed_segment(sta
     flip(node.data / FIRST_LOG / "snapshot")
     before = files_of(node.data / FIRST_LOG)
     node.start()
-    wait_for(lambda: node.has_said("cannot repair") or node.has_said("the log runs again"))
+    wait_for(lambda: node.has_logged("cannot repair") or node.has_logged("the log runs again"))
     assert files_of(node.data / FIRST_LOG) == before
 
 

@@ -92,7 +92,7 @@ def damage_seen_by(cluster):
 def test_power_cuts_lose_nothing_acknowledged(wired, seed, count, durability):
     """Under `fsync` every machine goes down at once, the store's too. Under `os`, one at a time."""
     cluster, power, store = wired(seed, *BUSY_TIERS, f"--durability={durability}")
-    workload = Workload(cluster.grow(count), queues=1, streams=1, seed=seed, patience=3)
+    workload = Workload(cluster.grow(count), queues=1, streams=1, seed=seed, timeout=3)
     with workload, Churn(cluster) as churn:
         for n in range(CUTS):
             workload.await_progress()

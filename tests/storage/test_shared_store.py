@@ -169,7 +169,7 @@ def test_a_log_that_is_wholly_absent_is_noticed(start, directory, tmp_path, log,
         assert "claims/0000000001" not in directory.sizes()
     else:
         assert '"s"' in checked.stdout
-        assert start(directory.flag, "--restore", name="new").has_said("cannot restore a log")
+        assert start(directory.flag, "--restore", name="new").has_logged("cannot restore a log")
 
 
 def test_a_log_that_was_deleted_or_never_written_is_not_missed(start, directory):

@@ -71,7 +71,7 @@ def test_a_restore_outwaits_the_store(on_mock, mock, reply, seconds):
     stopped_with_a_stream(on_mock)
     began = fail(mock, reply, reads_the_stream, seconds)
     restored = on_mock("--restore", name="restored")
-    assert began and not restored.has_said("cannot restore")
+    assert began and not restored.has_logged("cannot restore")
     assert read(restored) == (0, BODIES)
     assert len(mock.keys("claims/")) == 2
 
@@ -116,7 +116,7 @@ def test_a_404_that_is_not_about_the_object_is_an_outage(on_mock, mock, reply):
     assert verify(mock).returncode == 2
     client = Wire(node).open()
     assert client.subscribe("s", credit=100) == 1
-    wait_for(lambda: node.has_said("waits for"), 10)
+    wait_for(lambda: node.has_logged("waits for"), 10)
     mock.fault = lambda _: None
     assert [client.chunk().bodies[0] for _ in BODIES] == BODIES
 
@@ -125,7 +125,7 @@ def test_a_directory_that_is_unmounted_under_a_reader_is_an_outage(start, direct
     node = start(directory.flag, "--local-cache=0")
     fill(node)
     node.restart()
-    wait_for(lambda: node.has_said("the object store works"))
+    wait_for(lambda: node.has_logged("the object store works"))
     directory.path.rename(tmp_path / "elsewhere")
     directory.path.mkdir()
     client = Wire(node).open()
@@ -137,7 +137,7 @@ def test_a_directory_that_is_unmounted_under_a_reader_is_an_outage(start, direct
 
 def test_a_delete_that_gets_a_404_for_the_bucket_is_made_again(on_mock, mock):
     node = stopped_with_a_stream(on_mock).start()
-    wait_for(lambda: node.has_said("the object store works"))
+    wait_for(lambda: node.has_logged("the object store works"))
 
     def fault(request):
         if request.action == "BULK_DELETE" or (
@@ -147,7 +147,7 @@ def test_a_delete_that_gets_a_404_for_the_bucket_is_made_again(on_mock, mock):
 
     mock.fault = fault
     assert Wire(node).open().code(wire.DELETE, string("s")) == 1
-    wait_for(lambda: node.has_said("not erased yet"), 10)
+    wait_for(lambda: node.has_logged("not erased yet"), 10)
     mock.fault = lambda _: None
     wait_for(lambda: not mock.keys(STREAM))
 
@@ -278,6 +278,6 @@ def test_a_directory_store_is_for_its_owner_alone(start, directory, tmp_path):
     for path in copy.rglob("*"):
         path.chmod(0o755 if path.is_dir() else 0o644)
     node = start(f"--object-store=file://{copy}")
-    wait_for(lambda: node.has_said("the object store works"))
+    wait_for(lambda: node.has_logged("the object store works"))
     node.stop()
     assert modes(copy) == {0o600, 0o700}

@@ -14,7 +14,7 @@ from contextlib import closing
 
 import pytest
 
-from harness.installs import PROGRAMS, RUST_PROGRAM, among_javascript, cargo, output_of
+from harness.installs import PROGRAMS, RUST_PROGRAM, cargo, javascript_options, output_of
 from harness.wire import Wire
 
 # The first to use the Rust client builds it.
@@ -24,7 +24,7 @@ COUNT = 20_000
 PROGRAM_OF = {
     "rstream": lambda: ([sys.executable, PROGRAMS / "rstream_app.py"], {}),
     "rbfly": lambda: ([sys.executable, PROGRAMS / "rbfly_app.py"], {}),
-    "javascript": lambda: (["node", "stream_app.js"], among_javascript()),
+    "javascript": lambda: (["node", "stream_app.js"], javascript_options()),
     "rust": lambda: ([cargo("build")], {}),
 }
 

@@ -62,7 +62,7 @@ def test_large_frames_wait_their_turn_and_close_nobody(start):
 
     with ThreadPoolExecutor(len(clients)) as pool:
         assert list(pool.map(publish, clients)) == [list(range(60))] * len(clients)
-    assert not node.has_said("too slow")
+    assert not node.has_logged("too slow")
 
 
 def test_a_large_frame_that_stalls_gives_way(start):
@@ -70,7 +70,7 @@ def test_a_large_frame_that_stalls_gives_way(start):
     stalled, client = (Wire(node).open().publishing("s") for _ in range(2))
     stalled.send(publish_frame([bytes(15 * MIB)])[:-1])
     assert client.publish([b"small"]) == client.publish([bytes(2 * MIB)]) == [0]
-    assert stalled.rest() == [] and node.has_said("too slow")
+    assert stalled.rest() == [] and node.has_logged("too slow")
 
 
 @pytest.mark.parametrize("max_frame", [4096, 65_536])

@@ -52,7 +52,7 @@ def test_the_offset_stored_longest_ago_makes_room_on_every_replica(cluster):
         assert (shown["stored-offsets-total"], shown["evicted-offsets"]) == (MAX_NAMES, 1)
         if not is_leader_lost:
             cluster.lose(cluster.at_port(client.locate("s").leader))
-    assert any(node.has_said("least recently used") for node in cluster.nodes)
+    assert any(node.has_logged("least recently used") for node in cluster.nodes)
 
 
 def test_a_new_publisher_is_deduplicated_after_100_000_others(start):
@@ -91,7 +91,7 @@ def test_an_offset_that_cannot_be_stored_is_counted(start):
     client.store_offset("absent", "reader", 1)
     store_many(client, ["reader"])
     assert node.metric("failed_offset_stores_total") == 2
-    assert node.has_said("an offset was not stored")
+    assert node.has_logged("an offset was not stored")
 
 
 @pytest.mark.parametrize("has_store", [False, True], ids=["disk", "store"])

@@ -4,7 +4,7 @@ use fairtail_queue::Millis;
 
 use crate::Report;
 use crate::outcome::NEVER;
-use crate::report::{Row, wait};
+use crate::report::{ModeRow, wait};
 use crate::text::{percent, printable, shortened};
 
 const WIDTH: f64 = 960.0;
@@ -22,7 +22,7 @@ const BAR_COLUMN: f64 = 108.0;
 const BAR: f64 = 58.0;
 const TICKS: [Millis; 8] = [1, 10, 100, 1000, 10_000, 120_000, 1_800_000, 86_400_000];
 
-/// It has its own background, so it stays readable on a page of the other theme.
+/// The chart has its own background, so it stays readable on a page of the other theme.
 const STYLE: &str = "\
 text{font:12px system-ui,Helvetica,Arial,sans-serif;fill:#1f2328}\
 .title{font-size:15px;font-weight:600}.end{text-anchor:end}.middle{text-anchor:middle}\
@@ -36,16 +36,16 @@ text{fill:#e6edf3}.page{fill:#0d1117}.faint{fill:#9ea7b3}.band{fill:#161b22}.tra
 
 struct Canvas {
     elements: Vec<String>,
-    /// The wait at the axis's end. All panels share it.
-    longest: Millis,
+    /// The wait at the end of the axis, which all panels share.
+    max_wait: Millis,
 }
 
 pub fn chart(reports: &[Report]) -> String {
     let rows = reports.iter().flat_map(|report| &report.modes);
     let waits = rows.filter_map(|row| row.outcome.waits()).flatten().filter(|&wait| wait != NEVER);
-    let longest =
+    let max_wait =
         waits.chain(reports.iter().map(|report| report.deadline_ms)).fold(100, Millis::max);
-    let mut canvas = Canvas { elements: Vec::new(), longest: longest.saturating_mul(2) };
+    let mut canvas = Canvas { elements: Vec::new(), max_wait: max_wait.saturating_mul(2) };
     canvas.legend();
     let height = reports.iter().fold(LEGEND, |top, report| canvas.panel(report, top));
     format!(
@@ -71,12 +71,13 @@ impl Canvas {
         self.text("faint end", WIDTH - MARGIN, y, "Harmed and missed count quiet tenants only");
     }
 
-    /// Returns where it ends.
+    /// Draws one report, and returns the y at which it ends.
     fn panel(&mut self, report: &Report, top: f64) -> f64 {
         let title = printable(&report.title());
         self.text("title", MARGIN, top + 16.0, &shortened(&title, 100));
         self.text("faint", MARGIN, top + 36.0, &report.setting());
-        let (first, headings) = (top + ABOVE_ROWS, top + ABOVE_ROWS - 12.0);
+        let first = top + ABOVE_ROWS;
+        let headings = top + ABOVE_ROWS - 12.0;
         let last = first + ROW * report.modes.len() as f64;
         self.text("faint", AXIS_START, headings, "wait (log scale)");
         self.text("faint end", P90_END, headings, "p90");
@@ -94,7 +95,7 @@ impl Canvas {
         let mut labelled = f64::MIN;
         for tick in TICKS {
             let x = self.x(tick);
-            if tick <= self.longest && x - labelled > 44.0 {
+            if tick <= self.max_wait && x - labelled > 44.0 {
                 self.line("grid", (x, first), (x, last));
                 let label = if tick == 1 { "\u{2264}1 ms".into() } else { wait(tick) };
                 self.text("faint middle", x, last + 11.0, &label);
@@ -109,7 +110,7 @@ impl Canvas {
         last + BELOW_ROWS
     }
 
-    fn row(&mut self, Row { mode, outcome }: &Row, y: f64) {
+    fn row(&mut self, ModeRow { mode, outcome }: &ModeRow, y: f64) {
         self.text("mode", MARGIN, y, mode);
         if let Some(waits) = outcome.waits() {
             let [p50, p90, p99] = waits.map(|wait| self.x(wait));
@@ -134,7 +135,7 @@ impl Canvas {
 
     /// A job that never started is at the axis's end.
     fn x(&self, wait: Millis) -> f64 {
-        let part = (wait.clamp(1, self.longest) as f64).ln() / (self.longest as f64).ln();
+        let part = (wait.clamp(1, self.max_wait) as f64).ln() / (self.max_wait as f64).ln();
         AXIS_START + part * (AXIS_END - AXIS_START)
     }
 
@@ -162,9 +163,10 @@ impl Canvas {
         ));
     }
 
-    /// `y` is the middle of its letters.
+    /// `y` is the vertical centre of the text.
     fn text(&mut self, class: &str, x: f64, y: f64, text: &str) {
-        let (text, y) = (quick_xml::escape::escape(text), y + 4.0);
+        let text = quick_xml::escape::escape(text);
+        let y = y + 4.0;
         self.elements.push(format!(r#"<text class="{class}" x="{x:.1}" y="{y}">{text}</text>"#));
     }
 }

@@ -6,15 +6,15 @@ use toml::de::{DeTable, DeValue};
 
 use crate::text::{nearest, place, quoted};
 
-pub(crate) struct Fields<'a> {
+pub(crate) struct TableReader<'a> {
     file: &'a str,
     /// None for the top of the file.
     start: Option<usize>,
-    /// With each key's position.
+    /// Each key's position in the file, and its value.
     values: BTreeMap<String, (usize, &'a DeValue<'a>)>,
 }
 
-impl<'a> Fields<'a> {
+impl<'a> TableReader<'a> {
     /// Letter case, and `_` for `-`, make no difference.
     pub(crate) fn new(
         file: &'a str,
@@ -24,10 +24,11 @@ impl<'a> Fields<'a> {
     ) -> Result<Self, String> {
         let mut fields = Self { file, start, values: BTreeMap::new() };
         for (key, value) in table {
-            let (position, name) =
-                (key.span().start, key.get_ref().to_lowercase().replace('_', "-"));
+            let position = key.span().start;
+            let name = key.get_ref().to_lowercase().replace('_', "-");
             if !known.contains(&name.as_str()) {
-                let (key, nearest) = (quoted(key.get_ref()), nearest(&name, known.iter().copied()));
+                let key = quoted(key.get_ref());
+                let nearest = nearest(&name, known.iter().copied());
                 let table = if start.is_some() { " in [[tenants]]" } else { "" };
                 let problem =
                     format!("unknown key {key}{table}; the nearest known one is {nearest:?}");
@@ -59,7 +60,7 @@ impl<'a> Fields<'a> {
         self.about(key, "is missing")
     }
 
-    /// At the key, or else at its table.
+    /// An error at the key's position, or at its table's if the key is missing.
     pub(crate) fn about(&self, key: &str, problem: &str) -> String {
         let problem = format!("{key:?} {problem}");
         match self.values.get(key).map(|&(position, _)| position).or(self.start) {

@@ -35,7 +35,7 @@ fn typical_job(workload: &Workload) -> Millis {
     means[(means.len() - 1) / 2]
 }
 
-/// Those that a max-min fair split of `capacity` leaves short.
+/// The tenants that a max-min fair split of `capacity` leaves short.
 fn over_their_share(jobs: &[Job], mut capacity: Millis) -> impl Iterator<Item = usize> {
     let mut work = BTreeMap::<usize, Millis>::new();
     for job in jobs {

@@ -16,7 +16,7 @@ pub struct Outcome {
     pub quiet_p90_ms: Option<Millis>,
     pub quiet_p99_ms: Option<Millis>,
     pub quiet_never_served: u64,
-    /// Of the quiet tenants that sent anything.
+    /// The share of harmed tenants, among the quiet ones that sent anything.
     pub harmed_share: Option<f64>,
     pub harmed_tenants: Vec<String>,
     pub quiet_missed_share: Option<f64>,
@@ -41,7 +41,7 @@ pub struct TenantOutcome {
 
 pub(crate) struct Tally<'a> {
     workload: &'a Workload,
-    /// For each job, until its first attempt started.
+    /// Each job's wait until its first attempt started.
     waits: Vec<Millis>,
     worker_time: Vec<Millis>,
     pub throttled: u64,
@@ -96,8 +96,8 @@ impl<'a> Tally<'a> {
         let share = |part: u64, all: u64| (all > 0).then(|| part as f64 / all as f64);
         let missed = |is_noisy| share(sum(is_noisy, |t| t.missed), sum(is_noisy, |t| t.jobs));
         let capacity = (workload.duration - workload.warm_up) as f64 * f64::from(workload.workers);
-        let (quiet_work, noisy_work) =
-            (sum(false, |t| t.worker_time), sum(true, |t| t.worker_time));
+        let quiet_work = sum(false, |t| t.worker_time);
+        let noisy_work = sum(true, |t| t.worker_time);
         let harmed = tenants.iter().zip(&workload.tenants).filter(|(own, _)| own.is_harmed);
         Outcome {
             quiet_p50_ms: percentile(50),

@@ -8,7 +8,6 @@ use fairtail_queue::{
 };
 
 use crate::text::{nearest, quoted};
-use crate::workload::Tenant;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -107,8 +106,11 @@ impl Tags {
     }
 
     /// A tag for a tenant that does not exist would silently do nothing.
-    pub(crate) fn check_tenants(&self, tenants: &[Tenant]) -> Result<(), String> {
-        let known: BTreeSet<_> = tenants.iter().map(|tenant| &*tenant.name).collect();
+    pub(crate) fn check_tenants<'a>(
+        &self,
+        tenants: impl Iterator<Item = &'a str>,
+    ) -> Result<(), String> {
+        let known: BTreeSet<_> = tenants.collect();
         for (key, value) in &self.0 {
             let listed = value.split_whitespace().filter(|_| key == DEDICATED);
             if let Some(name) = listed.chain(tenant_in_key(key)).find(|name| !known.contains(name))

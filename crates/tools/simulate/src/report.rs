@@ -24,26 +24,26 @@ pub struct Report {
     quiet_tenants: u64,
     noisy_tenants: Vec<String>,
     quiet_means: String,
-    shuffle: Odds,
-    pub(crate) modes: Vec<Row>,
+    shuffle: ShardOverlapOdds,
+    pub(crate) modes: Vec<ModeRow>,
 }
 
 #[derive(Serialize)]
-pub(crate) struct Row {
+pub(crate) struct ModeRow {
     pub mode: &'static str,
     #[serde(flatten)]
     pub outcome: Outcome,
 }
 
-/// That two tenants have all their shards in common.
+/// The odds that two tenants have all their shards in common.
 #[derive(Serialize)]
-struct Odds {
+struct ShardOverlapOdds {
     shards: u32,
     shards_per_tenant: u32,
     same_shards_one_in: f64,
 }
 
-impl Odds {
+impl ShardOverlapOdds {
     fn new((shards, each): (u32, u32)) -> Self {
         let ways = (0..each).fold(1.0, |ways, n| ways * f64::from(shards - n) / f64::from(n + 1));
         Self { shards, shards_per_tenant: each, same_shards_one_in: ways.round() }
@@ -60,7 +60,7 @@ impl Odds {
 
 impl Report {
     pub fn new(workload: &Workload, modes: &[Mode]) -> Self {
-        let row = |&mode: &Mode| Row { mode: mode.name(), outcome: run(workload, mode) };
+        let row = |&mode: &Mode| ModeRow { mode: mode.name(), outcome: run(workload, mode) };
         let noisy = workload.tenants.iter().filter(|tenant| tenant.is_noisy);
         let noisy_tenants: Vec<_> = noisy.map(|tenant| tenant.name.clone()).collect();
         Self {
@@ -76,7 +76,7 @@ impl Report {
             quiet_tenants: (workload.tenants.len() - noisy_tenants.len()) as u64,
             noisy_tenants,
             quiet_means: workload.quiet_means.clone(),
-            shuffle: Odds::new(workload.tags.shards()),
+            shuffle: ShardOverlapOdds::new(workload.tags.shards()),
             modes: modes.iter().map(row).collect(),
         }
     }
@@ -117,7 +117,7 @@ impl Report {
         ));
         let headings = ["p50", "p90", "p99", "harmed", "quiet", "noisy", "all", "noisy"];
         lines.push(line("mode", headings.map(String::from)));
-        for Row { mode, outcome } in &self.modes {
+        for ModeRow { mode, outcome } in &self.modes {
             let [p50, p90, p99] =
                 outcome.waits().map_or(["-"; 3].map(String::from), |all| all.map(wait));
             let [harmed, quiet, noisy, all, by_noisy] = [
@@ -160,7 +160,7 @@ fn listed(label: &str, mut items: impl Iterator<Item = String>) -> Option<String
     (!shown.is_empty()).then(|| format!("{label}: {}{more}", shown.join(", ")))
 }
 
-/// The reports' tables, and then what their words mean, by the first one.
+/// The reports' tables, followed by a legend that is based on the first report.
 pub fn table(reports: &[Report]) -> String {
     let mut lines: Vec<_> = reports.iter().flat_map(Report::lines).collect();
     let Some(first) = reports.first() else { return String::new() };

@@ -6,16 +6,16 @@ use fairtail_queue::Millis;
 use fastrand::Rng;
 use toml::de::{DeTable, DeValue};
 
-use crate::fields::{Fields, scalar};
+use crate::fields::{TableReader, scalar};
 use crate::text::{decode, grouped, place, quoted};
 use crate::values::{self, MAX_JOBS, MAX_NAME_LEN, MAX_TENANTS, number, whole};
-use crate::workload::{BATCH, Job, MAX_POLL, Tenant, usual_tolerance};
+use crate::workload::{BATCH, Job, MAX_POLL, Tenant, default_tolerance};
 use crate::{Consumer, Options, Tags, Workload};
 
 pub const MAX_FILE_BYTES: u64 = 1_000_000;
 const MAX_DELIVERIES: usize = 5_000_000;
 
-/// Each one's name and file.
+/// The name and the text of each built-in scenario.
 pub const BUILT_IN: [(&str, &str); 4] = [
     ("flood", include_str!("../scenarios/flood.toml")),
     ("slow-dependency", include_str!("../scenarios/slow-dependency.toml")),
@@ -42,8 +42,8 @@ const KEYS: [&str; 14] = [
 const GROUP_KEYS: [&str; 10] =
     ["name", "count", "noisy", "rate", "burst", "start", "end", "job-time", "spread", "failing"];
 
-/// Tenants that behave alike. The rate and the burst are each one's.
-struct Group {
+/// Tenants that behave alike. The rate and the burst are per tenant.
+struct TenantGroup {
     name: String,
     count: usize,
     is_noisy: bool,
@@ -63,7 +63,7 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
         let position = error.span().map_or(0, |span| span.start);
         format!("{}: {}", place(file.as_bytes(), position), error.message())
     })?;
-    let top = Fields::new(file, None, table.get_ref(), &KEYS)?;
+    let top = TableReader::new(file, None, table.get_ref(), &KEYS)?;
     let period = |key| top.get(key, values::period);
     let workers = options.workers.or(top.get("workers", values::workers)?);
     let deadline =
@@ -75,7 +75,10 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
         workers: workers.ok_or_else(|| top.missing("workers"))?,
         consumer: options.consumer.or(top.get("consumer", str::parse)?).unwrap_or_default(),
         deadline,
-        tolerance: options.tolerance.or(period("tolerance")?).unwrap_or(usual_tolerance(deadline)),
+        tolerance: options
+            .tolerance
+            .or(period("tolerance")?)
+            .unwrap_or(default_tolerance(deadline)),
         visibility: top.get("visibility-timeout", values::visibility)?.unwrap_or(30_000),
         attempts: top.get("attempts", |text| whole(text, 1..=1000))?.unwrap_or(3) as u32,
         duration: period("duration")?.ok_or_else(|| top.missing("duration"))?,
@@ -91,15 +94,16 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
     }
     let groups = top.value("tenants").ok_or("there are no tenants; add a [[tenants]] table")?;
     let not_tables = || top.about("tenants", "takes tables, each under [[tenants]]");
-    let (mut seeds, mut names) = (Rng::with_seed(seed), BTreeSet::new());
+    let mut seeds = Rng::with_seed(seed);
+    let mut names = BTreeSet::new();
     for table in groups.as_array().ok_or_else(not_tables)? {
         let keys = table.get_ref().as_table().ok_or_else(not_tables)?;
-        let fields = Fields::new(file, Some(table.span().start), keys, &GROUP_KEYS)?;
-        let group = Group::read(&fields, workload.duration)?;
+        let fields = TableReader::new(file, Some(table.span().start), keys, &GROUP_KEYS)?;
+        let group = TenantGroup::read(&fields, workload.duration)?;
         let first = workload.tenants.len();
         if first + group.count > MAX_TENANTS {
-            let most = grouped(MAX_TENANTS as u64);
-            return Err(fields.about("count", &format!("makes more than {most} tenants in all")));
+            let max = grouped(MAX_TENANTS as u64);
+            return Err(fields.about("count", &format!("makes more than {max} tenants in all")));
         }
         for name in group.names() {
             if !names.insert(name.clone()) {
@@ -109,21 +113,21 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
             }
             workload.tenants.push(Tenant { name, is_noisy: group.is_noisy });
         }
-        // With its own draws, a change to one group leaves the others' jobs as they were.
+        // Each group has its own generator, so changing one leaves the others' jobs as they were.
         let room = MAX_JOBS - workload.jobs.len();
         workload.jobs.extend(group.jobs(first, room, seeds.fork()).ok_or_else(|| {
             let key = if group.count * group.burst > room { "burst" } else { "rate" };
             fields.about(key, &format!("makes more than {} jobs in all", grouped(MAX_JOBS as u64)))
         })?);
     }
-    workload.tags.check_tenants(&workload.tenants)?;
+    workload.tags.check_tenants(workload.tenants.iter().map(|tenant| &*tenant.name))?;
     if workload.jobs.is_empty() {
         return Err("no job is sent; raise a \"rate\" or a \"burst\"".into());
     }
-    if most_deliveries(&workload) > MAX_DELIVERIES {
-        let most = grouped(MAX_DELIVERIES as u64);
+    if max_deliveries(&workload) > MAX_DELIVERIES {
+        let max = grouped(MAX_DELIVERIES as u64);
         let problem = format!(
-            "allows more than {most} deliveries of jobs that fail or time out; lower it, or raise \"visibility-timeout\""
+            "allows more than {max} deliveries of jobs that fail or time out; lower it, or raise \"visibility-timeout\""
         );
         return Err(top.about("attempts", &problem));
     }
@@ -135,7 +139,7 @@ fn words(text: &str) -> Result<String, String> {
     Ok(text.into())
 }
 
-fn tags(top: &Fields) -> Result<Vec<(String, String)>, String> {
+fn tags(top: &TableReader) -> Result<Vec<(String, String)>, String> {
     let table = match top.value("tags") {
         None => return Ok(Vec::new()),
         Some(DeValue::Table(table)) => table,
@@ -143,7 +147,8 @@ fn tags(top: &Fields) -> Result<Vec<(String, String)>, String> {
     };
     let mut tags = Vec::new();
     for (key, value) in table {
-        let (here, key) = (|problem: String| top.at(key.span().start, &problem), key.get_ref());
+        let here = |problem: String| top.at(key.span().start, &problem);
+        let key = key.get_ref();
         let value =
             scalar(value.get_ref()).map_err(|rule| here(format!("{} {rule}", quoted(key))))?;
         Tags::check(key, &value).map_err(here)?;
@@ -152,7 +157,7 @@ fn tags(top: &Fields) -> Result<Vec<(String, String)>, String> {
     Ok(tags)
 }
 
-fn most_deliveries(workload: &Workload) -> usize {
+fn max_deliveries(workload: &Workload) -> usize {
     let ahead = if workload.consumer == Consumer::Batch { BATCH as u64 - 1 } else { 0 };
     let held_up = ahead * workload.jobs.iter().map(|job| job.takes).max().unwrap_or(0);
     let may_return = |job: &Job| job.fails || job.takes + held_up >= workload.visibility;
@@ -160,8 +165,8 @@ fn most_deliveries(workload: &Workload) -> usize {
     workload.jobs.iter().map(deliveries).sum()
 }
 
-impl Group {
-    fn read(fields: &Fields, duration: Millis) -> Result<Self, String> {
+impl TenantGroup {
+    fn read(fields: &TableReader, duration: Millis) -> Result<Self, String> {
         let name = |text: &str| match text.chars().count() {
             1..=MAX_NAME_LEN => words(text),
             _ => Err(format!("give 1 to {MAX_NAME_LEN} characters")),
@@ -204,16 +209,19 @@ impl Group {
         })
     }
 
-    /// For the tenants from `first` on. None if they are more than `room`.
+    /// The group's jobs, with its tenants numbered from `first`. None if there are more than
+    /// `room`.
     fn jobs(&self, first: usize, room: usize, mut random: Rng) -> Option<Vec<Job>> {
-        let (length, bursts) = ((self.end - self.start) as f64, self.count * self.burst);
+        let length = (self.end - self.start) as f64;
+        let bursts = self.count * self.burst;
         let per_milli = self.rate * self.count as f64 / 1000.0;
         if bursts as f64 + per_milli * length > room as f64 {
             return None;
         }
         let job = |after: Millis, tenant: usize, random: &mut Rng| {
             let takes = self.job_time as f64 * (1.0 + self.spread * (2.0 * random.f64() - 1.0));
-            let (takes, fails) = (takes.round() as Millis, random.f64() < self.failing);
+            let takes = takes.round() as Millis;
+            let fails = random.f64() < self.failing;
             Job { sent: self.start + after, tenant: first + tenant, takes, fails }
         };
         let mut jobs: Vec<_> = (0..bursts).map(|n| job(0, n % self.count, &mut random)).collect();

@@ -49,8 +49,8 @@ pub fn printable(text: &str) -> String {
     out
 }
 
-pub(crate) fn shortened(text: &str, most: usize) -> String {
-    match text.char_indices().nth(most) {
+pub(crate) fn shortened(text: &str, max: usize) -> String {
+    match text.char_indices().nth(max) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.into(),
     }
@@ -62,7 +62,7 @@ pub(crate) fn quoted(text: &str) -> String {
 
 pub(crate) fn time(millis: Millis) -> String {
     let units = [(86_400_000, 2, "d"), (3_600_000, 2, "h"), (60_000, 2, "min"), (1000, 1, "s")];
-    match units.into_iter().find(|(length, least, _)| millis >= length * least) {
+    match units.into_iter().find(|(length, min, _)| millis >= length * min) {
         Some((length, _, unit)) => {
             format!("{} {unit}", (millis as f64 / length as f64 * 10.0).round() / 10.0)
         }
@@ -70,7 +70,7 @@ pub(crate) fn time(millis: Millis) -> String {
     }
 }
 
-/// Only none is 0%, and only all is 100%.
+/// Never rounds to 0% or 100%, which are kept for exactly none and all.
 pub(crate) fn percent(share: Option<f64>) -> String {
     match share.map(|share| 100.0 * share) {
         None => "-".into(),

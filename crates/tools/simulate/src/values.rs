@@ -13,7 +13,7 @@ pub(crate) const MAX_JOBS: usize = 2_000_000;
 pub(crate) const MAX_TENANTS: usize = 200_000;
 pub(crate) const MAX_NAME_LEN: usize = 128;
 const MAX_WORKERS: u64 = 100_000;
-/// As long as one delivery can stay hidden.
+/// The longest visibility timeout.
 pub(crate) const MAX_JOB: Millis = 12 * 3600 * 1000;
 pub(crate) const MAX_RUN: Millis = 3650 * 24 * 3600 * 1000;
 
@@ -48,16 +48,16 @@ pub(crate) fn whole(text: &str, range: RangeInclusive<u64>) -> Result<u64, Strin
     })
 }
 
-pub(crate) fn number(text: &str, most: u64) -> Result<f64, String> {
-    let number = text.trim().parse().ok().filter(|number| (0.0..=most as f64).contains(number));
-    number.ok_or_else(|| format!("give a number from 0 to {}", grouped(most)))
+pub(crate) fn number(text: &str, max: u64) -> Result<f64, String> {
+    let number = text.trim().parse().ok().filter(|number| (0.0..=max as f64).contains(number));
+    number.ok_or_else(|| format!("give a number from 0 to {}", grouped(max)))
 }
 
 /// A bare number is seconds. In lower case, `M` cannot be taken for months.
 fn time(text: &str, range: RangeInclusive<Millis>, limits: &str) -> Result<Millis, String> {
     let text = text.trim();
     let time = match text.parse() {
-        // It could be a decimal mark, or separate thousands.
+        // A comma is ambiguous: it may be a decimal mark, or separate thousands.
         _ if text.contains(',') => None,
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => match text.to_lowercase().parse::<jiff::SignedDuration>() {

@@ -36,7 +36,7 @@ impl FromStr for Consumer {
     }
 }
 
-/// What the command line says. It wins over a scenario's keys.
+/// The command line's options, which override a scenario's keys.
 #[derive(Default)]
 pub struct Options {
     pub workers: Option<u32>,
@@ -59,7 +59,7 @@ pub struct Workload {
     /// A longer wait harms a tenant.
     pub(crate) tolerance: Millis,
     pub(crate) visibility: Millis,
-    /// A message is a dead letter after so many receives.
+    /// A message becomes a dead letter after this many receives.
     pub(crate) attempts: u32,
     /// The fleet's use is measured up to here. The run goes on until no job is left.
     pub(crate) duration: Millis,
@@ -69,7 +69,7 @@ pub struct Workload {
     pub(crate) long_poll: Millis,
     pub(crate) tags: Tags,
     pub(crate) tenants: Vec<Tenant>,
-    /// How the noisy ones were told from the quiet, as a sentence.
+    /// How noisy tenants were told from quiet ones, as a sentence.
     pub(crate) quiet_means: String,
     /// In the order in which they are sent.
     pub(crate) jobs: Vec<Job>,
@@ -86,10 +86,10 @@ pub(crate) struct Job {
     pub sent: Millis,
     pub tenant: usize,
     pub takes: Millis,
-    /// On every attempt.
+    /// Whether the job fails, which it then does on every attempt.
     pub fails: bool,
 }
 
-pub(crate) fn usual_tolerance(deadline: Millis) -> Millis {
+pub(crate) fn default_tolerance(deadline: Millis) -> Millis {
     deadline.div_ceil(10)
 }

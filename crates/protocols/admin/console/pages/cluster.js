@@ -79,7 +79,10 @@ export function clusterPage() {
       );
       nodes.update(cluster.nodes, null);
       replicas.update(lagging, emptyState("None", "No replica is known to be behind its leader."));
-      patch(replicasShown, lagging.length < totalLagging && `${count(lagging.length)} of ${count(totalLagging)}`);
+      patch(
+        replicasShown,
+        lagging.length < totalLagging && `${count(lagging.length)} of ${count(totalLagging)}`,
+      );
     },
   };
 }

@@ -32,7 +32,15 @@ export function refresh() {
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 
 /** @param {Page} page */
-export function show({ title, content, load, refreshMs = DEFAULT_REFRESH_MS, parent, beside, isBare }) {
+export function show({
+  title,
+  content,
+  load,
+  refreshMs = DEFAULT_REFRESH_MS,
+  parent,
+  beside,
+  isBare,
+}) {
   const heading = h("h1", { tabindex: -1 }, name(title));
   const crumb = parent && h("a", { class: "crumb", href: parent[1] }, parent[0]);
   const state = h("div", { class: "card" }, h("p", { class: "empty loading" }, "Loading…"));

@@ -90,7 +90,10 @@ export function tenantsCard(queueName) {
     /** @param {AbortSignal} signal @returns {Promise<Tenant | null>} */
     async lookUp(signal) {
       return searchedTenant
-        ? call("GET", ["queues", queueName, "tenant"], { query: { tenant: searchedTenant }, signal })
+        ? call("GET", ["queues", queueName, "tenant"], {
+            query: { tenant: searchedTenant },
+            signal,
+          })
         : null;
     },
 
@@ -109,7 +112,8 @@ export function tenantsCard(queueName) {
         emptyState("No tenant has messages", "Look one up to set its limits beforehand."),
       );
       const all = `${counted(tenantStats.tenants, "tenant")} with messages.`;
-      const shown = rows.length < tenantStats.tenants ? `The top ${count(rows.length)} of ${all}` : all;
+      const shown =
+        rows.length < tenantStats.tenants ? `The top ${count(rows.length)} of ${all}` : all;
       const note = found ? "Clear the search to see the top tenants." : shown;
       patch(footer, muted(`${note} Worker time is that of the last 5 to 10 seconds.`));
       footer.hidden = rows.length === 0;

@@ -72,7 +72,10 @@ export async function observe(name, signal) {
   });
   const noisyOrLimited = [...noisy, ...limited];
   const others = tenantStats.top.filter((tenant) => !noisyOrLimited.includes(tenant));
-  const quietBacklog = limited.reduce((left, { visible }) => left - visible, tenantStats.quiet.visible);
+  const quietBacklog = limited.reduce(
+    (left, { visible }) => left - visible,
+    tenantStats.quiet.visible,
+  );
 
   const samples = record(`queue ${name}`, counters, (rateOf) => {
     /** @param {string} kind */
@@ -81,7 +84,8 @@ export async function observe(name, signal) {
     const quietWait = Math.max(mean("quiet"), tenantStats.quiet["oldest-age-ms"]);
     return {
       "quiet-wait": limited.length > 0 ? oldestOf(others) : quietWait,
-      "noisy-wait": noisyOrLimited.length > 0 ? Math.max(mean("noisy"), oldestOf(noisyOrLimited)) : null,
+      "noisy-wait":
+        noisyOrLimited.length > 0 ? Math.max(mean("noisy"), oldestOf(noisyOrLimited)) : null,
       "quiet-backlog": quietBacklog,
       "noisy-backlog": noisyOrLimited.length > 0 ? Math.max(0, queue.visible - quietBacklog) : null,
       sent: rateOf("sent"),
@@ -89,7 +93,14 @@ export async function observe(name, signal) {
       throttled: throttled > 0 ? rateOf("throttled") : null,
     };
   });
-  return { queue, tenantStats, noisy, limited, samples, latest: samples[samples.length - 1].values };
+  return {
+    queue,
+    tenantStats,
+    noisy,
+    limited,
+    samples,
+    latest: samples[samples.length - 1].values,
+  };
 }
 
 /** The age of their oldest waiting message. @param {Tenant[]} tenants */

@@ -83,7 +83,8 @@ impl Times {
 
     /// Whether the times that were read may be a spreadsheet's dates, saved as plain numbers.
     pub(super) fn may_be_days(&self, earliest: Millis, latest: Millis) -> bool {
-        let (first, last) = (earliest / 1000, latest / 1000);
+        let first = earliest / 1000;
+        let last = latest / 1000;
         self.unit.is_none() && self.is_fine && DAYS.contains(&first) && last - first < 366
     }
 

@@ -14,7 +14,7 @@ const NAMES: [&[&str]; 3] =
 pub(super) struct Column {
     pub name: &'static str,
     pub index: usize,
-    /// Of its bare numbers, if the heading gives one.
+    /// The unit of its plain numbers, if the heading gives one.
     pub unit: Option<Unit>,
 }
 
@@ -34,7 +34,7 @@ pub(super) struct Header {
 }
 
 impl Header {
-    /// The reader is at the row after it.
+    /// Returns the header, and a reader that is at the row after it.
     pub(super) fn find(file: &str) -> Result<(Self, Reader<&[u8]>), String> {
         let mut closest = (0, "there is no header".to_string());
         for delimiter in *b",;\t|" {
@@ -51,19 +51,22 @@ impl Header {
                 let line = || line_of(file.as_bytes(), reader.position().byte() as usize - 1);
                 let found = NAMES.map(|names| columns(&cells, names));
                 if let [[time], [tenant], [duration]] = found.each_ref().map(Vec::as_slice) {
-                    let (time, tenant, duration, width) = (*time, *tenant, *duration, cells.len());
+                    let time = *time;
+                    let tenant = *tenant;
+                    let duration = *duration;
+                    let width = cells.len();
                     return Ok((Self { delimiter, width, time, tenant, duration, cells }, reader));
                 }
                 let known = found.iter().filter(|columns| !columns.is_empty()).count();
                 if known > closest.0 {
-                    closest = (known, format!("line {}: {}", line(), fault(&cells, &found)));
+                    closest = (known, format!("line {}: {}", line(), header_error(&cells, &found)));
                 }
             }
         }
         Err(format!("{}; a trace starts with the headings time, tenant and duration", closest.1))
     }
 
-    /// As where exports have been joined.
+    /// Whether the row repeats the header, as when several exports have been concatenated.
     pub(super) fn is_repeated_by(&self, row: &StringRecord) -> bool {
         *row == self.cells
     }
@@ -85,9 +88,11 @@ fn columns(cells: &StringRecord, names: &[&'static str]) -> Vec<Column> {
     cells.iter().enumerate().filter_map(column).collect()
 }
 
-fn fault(cells: &StringRecord, found: &[Vec<Column>; 3]) -> String {
+fn header_error(cells: &StringRecord, found: &[Vec<Column>; 3]) -> String {
     if let Some([first, second, ..]) = found.iter().map(Vec::as_slice).find(|all| all.len() > 1) {
-        let (name, first, second) = (first.name, first.index + 1, second.index + 1);
+        let name = first.name;
+        let first = first.index + 1;
+        let second = second.index + 1;
         return format!("columns {first} and {second} are both the {name}; rename one");
     }
     let name = NAMES[found.iter().position(Vec::is_empty).unwrap_or(0)][0];

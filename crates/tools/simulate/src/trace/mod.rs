@@ -10,7 +10,7 @@ use fairtail_queue::Millis;
 
 use crate::text::{decode, grouped, line_of, nearest, quoted};
 use crate::values::{MAX_JOB, MAX_JOBS, MAX_NAME_LEN, MAX_RUN, MAX_TENANTS};
-use crate::workload::{Job, MAX_POLL, Tenant, usual_tolerance};
+use crate::workload::{Job, MAX_POLL, Tenant, default_tolerance};
 use crate::{Options, Tags, Workload, noise};
 use cells::{Durations, Times};
 use header::{Column, Header};
@@ -45,7 +45,7 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
         workers,
         consumer: options.consumer.unwrap_or_default(),
         deadline,
-        tolerance: options.tolerance.unwrap_or(usual_tolerance(deadline)),
+        tolerance: options.tolerance.unwrap_or(default_tolerance(deadline)),
         // The jobs of a trace were done, so none is to time out.
         visibility: MAX_JOB,
         attempts: 1,
@@ -57,7 +57,7 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
         quiet_means: "a tenant that --noisy does not name".into(),
         jobs,
     };
-    workload.tags.check_tenants(&workload.tenants)?;
+    workload.tags.check_tenants(workload.tenants.iter().map(|tenant| &*tenant.name))?;
     if options.noisy.is_empty() {
         noise::mark(&mut workload);
     }
@@ -67,18 +67,22 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
 /// Each tenant's number, and the jobs.
 fn rows(file: &str) -> Result<(BTreeMap<String, usize>, Vec<Job>), String> {
     let (header, mut reader) = Header::find(file)?;
-    let (mut times, mut durations) = (Times::new(&header), Durations::new(&header));
-    let (mut names, mut jobs, mut row) = (BTreeMap::new(), Vec::new(), StringRecord::new());
-    let (mut earliest, mut latest) = (Millis::MAX, 0);
+    let mut times = Times::new(&header);
+    let mut durations = Durations::new(&header);
+    let mut names = BTreeMap::new();
+    let mut jobs = Vec::new();
+    let mut row = StringRecord::new();
+    let mut earliest = Millis::MAX;
+    let mut latest = 0;
     while reader.read_record(&mut row).map_err(|error| error.to_string())? {
         if row.iter().all(|cell| cell.trim().is_empty()) {
             continue;
         }
-        let (start, end) =
-            (row.position().map_or(0, csv::Position::byte), reader.position().byte());
+        let start = row.position().map_or(0, csv::Position::byte);
+        let end = reader.position().byte();
         let raw = file[start as usize..end as usize].trim_start_matches(['\r', '\n']);
         let line = || line_of(file.as_bytes(), end as usize - raw.len());
-        // It would swallow the rows that follow.
+        // An unclosed quote would swallow the rows that follow.
         if raw.trim_end().contains(['\r', '\n']) && raw.matches('"').count() % 2 == 1 {
             return Err(format!("line {}: a quote is opened and never closed", line()));
         }
@@ -95,7 +99,9 @@ fn rows(file: &str) -> Result<(BTreeMap<String, usize>, Vec<Job>), String> {
         }
         let cell = |column: Column| row.get(column.index).unwrap_or_default().trim();
         let refuse = |column: Column, rule: String| {
-            let (number, name, value) = (column.index + 1, column.name, quoted(cell(column)));
+            let number = column.index + 1;
+            let name = column.name;
+            let value = quoted(cell(column));
             format!("line {}, column {number}: the {name} cannot be {value}; {rule}", line())
         };
         let sent = times.read(cell(header.time)).map_err(|rule| refuse(header.time, rule))?;
@@ -108,9 +114,9 @@ fn rows(file: &str) -> Result<(BTreeMap<String, usize>, Vec<Job>), String> {
         let tenant = number_of(cell(header.tenant), &mut names)
             .map_err(|rule| refuse(header.tenant, rule))?;
         if jobs.len() == MAX_JOBS {
-            let most = grouped(MAX_JOBS as u64);
+            let max = grouped(MAX_JOBS as u64);
             return Err(format!(
-                "line {}: a trace has at most {most} jobs; take a shorter period",
+                "line {}: a trace has at most {max} jobs; take a shorter period",
                 line()
             ));
         }
