@@ -18,16 +18,17 @@ const START: Millis = 1_000_000;
 const SETTLED_AFTER: Millis = 30_000;
 
 #[derive(Clone, Copy)]
-struct Poll {
+struct WaitingPoll {
     since: Millis,
     most: usize,
 }
 
 /// A worker is done with a message.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Finish {
+struct JobEnd {
     at: Millis,
-    /// False within a batch, and before the last of its jobs even if they take no time.
+    /// Only the last job of a batch frees its worker. This sorts that job last, even if the jobs
+    /// take no time.
     frees_worker: bool,
     offset: u64,
     tenant: TenantId,
@@ -42,11 +43,11 @@ struct Engine<'a> {
     jobs: Vec<usize>,
     /// Workers with neither a job nor a poll of their own.
     free: usize,
-    polls: VecDeque<Poll>,
-    finishes: BinaryHeap<Reverse<Finish>>,
+    polls: VecDeque<WaitingPoll>,
+    finishes: BinaryHeap<Reverse<JobEnd>>,
     /// When a job was last sent, handed out or finished.
     changed_at: Millis,
-    /// Since then a poll has ended empty, so the ends of others need no visit.
+    /// A poll has timed out empty since the last change, so other polls' timeouts can be skipped.
     is_poll_end_futile: bool,
     tally: Tally<'a>,
 }
@@ -76,7 +77,7 @@ pub fn run(workload: &Workload, mode: Mode) -> Outcome {
 }
 
 impl Engine<'_> {
-    /// Does all that is due now, and returns when more is.
+    /// Handles everything that is due now, and returns the time of the next event.
     fn step(&mut self) -> Option<Millis> {
         self.finish_jobs();
         self.send_jobs();
@@ -103,7 +104,7 @@ impl Engine<'_> {
     fn finish_jobs(&mut self) {
         let mut command = Command::default();
         while self.finishes.peek().is_some_and(|finish| finish.0.at <= self.now)
-            && let Some(Reverse(Finish { frees_worker, offset, tenant, .. })) = self.finishes.pop()
+            && let Some(Reverse(JobEnd { frees_worker, offset, tenant, .. })) = self.finishes.pop()
         {
             // A failed job's message stays hidden until its visibility timeout.
             if !self.workload.jobs[self.jobs[offset as usize]].fails {
@@ -119,7 +120,9 @@ impl Engine<'_> {
 
     /// A throttled send is not tried again.
     fn send_jobs(&mut self) {
-        let (workload, now, mut command) = (self.workload, self.now, Command::default());
+        let workload = self.workload;
+        let now = self.now;
+        let mut command = Command::default();
         while let Some(job) = workload.jobs.get(self.next_job).filter(|job| START + job.sent <= now)
         {
             let tenant = &workload.tenants[job.tenant].name;
@@ -152,7 +155,7 @@ impl Engine<'_> {
     }
 
     fn start_polls(&mut self) {
-        let poll = |most| Poll { since: self.now, most };
+        let poll = |most| WaitingPoll { since: self.now, most };
         let most = match self.workload.consumer {
             Consumer::Single => 1,
             Consumer::Batch => BATCH,
@@ -171,11 +174,12 @@ impl Engine<'_> {
         loop {
             self.start_polls();
             self.queue.polls_waiting(self.polls.len() as u64, self.now);
-            let Some(&Poll { since, most }) = self.polls.front() else { return };
+            let Some(&WaitingPoll { since, most }) = self.polls.front() else { return };
             // A poll that ends empty is made again at once.
             let is_last_chance =
                 self.now > since && (self.now - since).is_multiple_of(self.workload.long_poll);
-            let (timeout, most_receives) = (self.workload.visibility, Some(self.workload.attempts));
+            let timeout = self.workload.visibility;
+            let most_receives = Some(self.workload.attempts);
             let options = ReceiveOptions {
                 max_messages: most,
                 visibility_timeout: timeout,
@@ -202,14 +206,15 @@ impl Engine<'_> {
     }
 
     fn start_jobs(&mut self, leases: &[Lease]) {
-        let (is_pool, mut start) = (self.workload.consumer == Consumer::Pool, self.now);
-        for (place, lease) in (1..).zip(leases) {
+        let is_pool = self.workload.consumer == Consumer::Pool;
+        let mut start = self.now;
+        for (position, lease) in (1..).zip(leases) {
             let MessageKey { offset, tenant } = lease.message;
             let job = self.jobs[offset as usize];
             self.tally.attempt(job, start - START);
-            let (at, frees_worker) =
-                (start + self.workload.jobs[job].takes, is_pool || place == leases.len());
-            self.finishes.push(Reverse(Finish { at, frees_worker, offset, tenant }));
+            let at = start + self.workload.jobs[job].takes;
+            let frees_worker = is_pool || position == leases.len();
+            self.finishes.push(Reverse(JobEnd { at, frees_worker, offset, tenant }));
             if is_pool {
                 self.free -= 1;
             } else {
@@ -218,7 +223,8 @@ impl Engine<'_> {
         }
     }
 
-    /// It matters only while messages are held back from the poll.
+    /// When the oldest poll times out. That matters only while visible messages are held back from
+    /// it.
     fn next_poll_end(&mut self) -> Option<Millis> {
         let poll = self.polls.front().filter(|_| !self.is_poll_end_futile)?;
         let length = self.workload.long_poll;
