@@ -1,13 +1,13 @@
 fn main() {
     fairtail_protogen::Package::new("metadata")
         .boxed(&[
-            "Command.change.create",
+            "Command.change.create_log",
             "Command.change.add_user",
             "Command.change.edit_user",
             "Command.change.reencrypt",
         ])
         .vec(&["Reencryption.replaces"])
-        .derive("Eq", &["Listing", "Placement", "Roster"])
+        .derive("Eq", &["CatalogueEntry", "Placement", "ClusterMembers"])
         .skip_debug(&["User", "UserEdit"])
         .generate();
 }

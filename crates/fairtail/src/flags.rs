@@ -9,8 +9,8 @@ use clap::{ArgAction, Args, ValueEnum, value_parser};
 use fairtail_broker::definition::queue::QueueDefinition;
 use fairtail_broker::users::User;
 use fairtail_cli::flag_values::{
-    address, base_url, buffer_size, duration, host_and_port, memory_size, size, store_url,
-    virtual_host, zone,
+    address, base_url, buffer_size, cache_size, duration, host_and_port, memory_size, size,
+    store_url, virtual_host, zone,
 };
 use tracing::level_filters::LevelFilter;
 use url::Url;
@@ -47,6 +47,9 @@ pub(crate) struct Serve {
     /// Local disk kept for data that the store already holds
     #[arg(long, value_name = "SIZE", default_value = "10GB", value_parser = size)]
     pub local_cache: u64,
+    /// The memory for reading logs: their newest messages, queues' backlogs, and read-ahead
+    #[arg(long, value_name = "SIZE", default_value = "320MiB", value_parser = cache_size)]
+    pub block_cache: u64,
     /// The longest that a change waits before it is uploaded
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
     pub upload_interval: Duration,

@@ -49,7 +49,8 @@ pub(crate) fn run_with(
     let store = runtime("store", 0)?;
     let read_ahead = runtime("read-ahead", LOWEST_PRIORITY)?;
     let open = |url| {
-        Store::open(url, store.handle().clone())?.reading_ahead_on(url, read_ahead.handle().clone())
+        Store::open(url, store.handle().clone())?
+            .with_read_ahead_runtime(url, read_ahead.handle().clone())
     };
     let opened = flags.object_store.as_ref().map(open).transpose();
     let opened = opened.map_err(|error| StartError::from(error).to_string())?;
@@ -198,6 +199,7 @@ fn options(
         secrets_keys: secrets_keys(flags)?,
         min_free_disk: flags.min_free_disk,
         local_cache: flags.local_cache,
+        block_cache: flags.block_cache,
         upload_interval: flags.upload_interval,
         durability: match flags.durability {
             flags::Durability::Fsync => Durability::Fsync,

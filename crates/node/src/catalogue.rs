@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use fairtail_log::{LogId, Millis};
 use fairtail_machine::NodeId;
-use fairtail_metadata::{Changed, Listing, LogKind, Member, State, Update, User, UserList};
+use fairtail_metadata::{CatalogueEntry, Changed, LogKind, Member, State, Update, User, UserList};
 use fairtail_raft::{Intent, Peers, is_majority};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
@@ -100,13 +100,13 @@ impl Catalogue {
         self.0.state.read().find(kind, name)
     }
 
-    pub fn listing(&self, log: LogId) -> Option<Arc<Listing>> {
-        self.0.state.read().listing(log).cloned()
+    pub fn entry(&self, log: LogId) -> Option<Arc<CatalogueEntry>> {
+        self.0.state.read().entry(log).cloned()
     }
 
     /// None also for a log that has only a tombstone.
-    pub fn live_listing(&self, log: LogId) -> Option<Arc<Listing>> {
-        self.listing(log).filter(|listing| !listing.is_deleted)
+    pub fn live_entry(&self, log: LogId) -> Option<Arc<CatalogueEntry>> {
+        self.entry(log).filter(|entry| !entry.is_deleted)
     }
 
     pub fn members(&self) -> Vec<Member> {
@@ -120,7 +120,7 @@ impl Catalogue {
 
     /// Where the replicas of a log, or of the catalogue itself, should be.
     pub(crate) fn intent_of(&self, log: LogId) -> Intent {
-        self.listing(log).map_or_else(|| self.intent(), |listing| listing.placement.intent())
+        self.entry(log).map_or_else(|| self.intent(), |entry| entry.placement.intent())
     }
 
     /// A node that joins just after a restore first replays the members from before it, which say
@@ -171,7 +171,7 @@ mod tests {
     use bytes::Bytes;
     use fairtail_log::{Kind, Payload, Record};
     use fairtail_machine::{Effect, Machine};
-    use fairtail_metadata::{CatalogueMachine, Change, Command, Creation, Declaration};
+    use fairtail_metadata::{CatalogueMachine, Change, Command, DeclaredUsers, NewLog};
     use prost::Message;
 
     use super::*;
@@ -206,9 +206,10 @@ mod tests {
         for last in [4, 5] {
             let mut machine = new_machine();
             for index in 2..=last {
-                let listing = Listing::new(LogKind::Queue, &index.to_string(), 1, Bytes::new());
-                let creation = Creation { listing, limit: 9, live: vec![1], leader: 0 };
-                apply(&mut machine, &catalogue, index, Change::Create(Box::new(creation)));
+                let entry =
+                    CatalogueEntry::new(LogKind::Queue, &index.to_string(), 1, Bytes::new());
+                let new_log = NewLog { entry, limit: 9, live: vec![1], leader: 0 };
+                apply(&mut machine, &catalogue, index, Change::CreateLog(Box::new(new_log)));
                 seen.push(catalogue.state().log_ids().count());
             }
         }
@@ -220,7 +221,7 @@ mod tests {
         let catalogue = Catalogue::default();
         let mut machine = new_machine();
         let mut declare = |index, users| {
-            let declaration = Declaration { node: 1, users, digests: Vec::new() };
+            let declaration = DeclaredUsers { node: 1, users, digests: Vec::new() };
             apply(&mut machine, &catalogue, index, Change::DeclareUsers(declaration));
             (catalogue.has_users(), catalogue.has_lost_its_users())
         };

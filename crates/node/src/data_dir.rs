@@ -8,12 +8,13 @@ use std::sync::Arc;
 use fairtail_clock::system_time;
 use fairtail_log::envelope::Stored;
 use fairtail_log::{LogId, Position};
-use fairtail_raft::NodeId;
 use fairtail_storage::small_file;
 use fairtail_storage::{Disk, Error, LogDir};
-use fairtail_tier::{Claim, Snapshot};
+use fairtail_tier::Snapshot;
 
 use crate::platform::{FileLock, Platform};
+use crate::proto::Boot;
+pub(crate) use crate::proto::Identity;
 use crate::secrets_key::SecretsKey;
 use crate::start_error::StartError;
 use crate::uptime::ClockCheckpoint;
@@ -21,32 +22,10 @@ use crate::uptime::ClockCheckpoint;
 const STAGING: &str = "restoring";
 const FENCE_MARKER: &str = "fenced";
 
-#[derive(Clone, Copy, prost::Message)]
-pub(crate) struct Identity {
-    #[prost(message, required, tag = "1")]
-    pub claim: Claim,
-    #[prost(uint64, tag = "2")]
-    pub node: NodeId,
-    /// Once true, the disk alone may not hold everything.
-    #[prost(bool, tag = "3")]
-    pub has_store: bool,
-}
-
 impl Stored for Identity {
     const MAGIC: [u8; 4] = *b"FTID";
     /// This keeps a reader of version 1 out of the whole directory.
     const VERSION: u32 = 2;
-}
-
-/// Tells a power cut, which loses what was not synced, from the end of a process.
-#[derive(PartialEq, prost::Message)]
-struct Boot {
-    /// The machine's boot in which the node has written without syncing; empty after a clean stop.
-    #[prost(string, tag = "1")]
-    unsynced_in: String,
-    /// Grows with each power cut.
-    #[prost(uint64, tag = "2")]
-    power_cuts: u64,
 }
 
 impl Stored for Boot {

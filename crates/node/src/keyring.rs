@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fairtail_machine::{Error, NodeId};
-use fairtail_metadata::{Change, Verdict};
+use fairtail_metadata::{Change, ChangeStatus};
 use fairtail_rpc::Method;
 use fairtail_tier::blocking;
 use futures_util::future::join_all;
@@ -147,7 +147,7 @@ impl Keyring {
             return Ok(true);
         };
         let outcome = self.router.change(Change::Reencrypt(Box::new(reencryption))).await?;
-        let is_done = outcome.verdict() == Verdict::Changed;
+        let is_done = outcome.status() == ChangeStatus::Changed;
         if is_done {
             let copy = self.data_dir.keys_path();
             tracing::warn!(

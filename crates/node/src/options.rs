@@ -21,6 +21,8 @@ pub struct Options {
     /// The operator's keys for users' secrets. With none, the cluster makes its own.
     pub secrets_keys: Vec<SecretsKey>,
     pub local_cache: u64,
+    /// The memory for reading logs, in bytes.
+    pub block_cache: u64,
     pub min_free_disk: Option<u64>,
     pub durability: Durability,
     pub upload_interval: Duration,

@@ -95,7 +95,7 @@ impl Registry {
         self.get(id).or_else(|| {
             // Under the lock, so that a deletion either finds the entry or prevents it.
             let mut logs = self.logs.write();
-            let kind = catalogue.live_listing(id)?.kind().into();
+            let kind = catalogue.live_entry(id)?.kind().into();
             Some(logs.entry(id).or_insert_with(|| LogHandle::new(id, kind)).clone())
         })
     }

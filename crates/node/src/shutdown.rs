@@ -110,10 +110,10 @@ impl Node {
         if log == fairtail_metadata::LOG {
             return Some("the catalogue".into());
         }
-        let listing = self.router.catalogue.live_listing(log)?;
-        Some(match listing.kind() {
-            LogKind::Queue => format!("the queue {:?}", listing.name),
-            LogKind::Stream => format!("the stream {:?}", listing.name),
+        let entry = self.router.catalogue.live_entry(log)?;
+        Some(match entry.kind() {
+            LogKind::Queue => format!("the queue {:?}", entry.name),
+            LogKind::Stream => format!("the stream {:?}", entry.name),
         })
     }
 }

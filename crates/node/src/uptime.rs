@@ -4,22 +4,11 @@ use fairtail_log::Millis;
 use fairtail_log::envelope::Stored;
 
 use crate::platform::Platform;
+pub(crate) use crate::proto::ClockCheckpoint;
 
 /// While a machine is off only its system's clock counts, and a step of that looks just like time
 /// that has passed. So this much is believed, which covers a reboot and the longest delay that SQS allows.
 const MAX_UNMEASURED_DOWNTIME: Millis = 15 * 60 * 1000;
-
-/// The cluster's monotonic time at one moment of this machine's.
-#[derive(prost::Message)]
-pub(crate) struct ClockCheckpoint {
-    #[prost(uint64, tag = "1")]
-    time: Millis,
-    /// Empty if the moment is not known.
-    #[prost(string, tag = "2")]
-    boot: String,
-    #[prost(uint64, tag = "3")]
-    uptime: Millis,
-}
 
 impl Stored for ClockCheckpoint {
     const MAGIC: [u8; 4] = *b"FTCK";

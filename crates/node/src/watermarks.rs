@@ -68,8 +68,8 @@ pub async fn describe_damage(
     }
     let describe = |finding| match finding {
         StoreError::BelowWatermark { log, .. } if catalogue.has_deleted(log) => None,
-        StoreError::BelowWatermark { log, .. } if let Some(listing) = catalogue.listing(log) => {
-            Some(format!("{finding}, of {:?}", listing.name))
+        StoreError::BelowWatermark { log, .. } if let Some(entry) = catalogue.entry(log) => {
+            Some(format!("{finding}, of {:?}", entry.name))
         }
         _ => Some(finding.to_string()),
     };

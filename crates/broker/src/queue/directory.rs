@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fairtail_machine::Error;
-use fairtail_metadata::{Listing, LogKind};
+use fairtail_metadata::{CatalogueEntry, LogKind};
 use fairtail_node::Node;
 use fairtail_node::stats::{QueueOrder, QueueRow, Table, queue_table};
 use fairtail_queue::{Settings, SettingsChange};
@@ -48,9 +48,9 @@ impl Queues {
         let settings = first_settings(is_fifo, wanted, self.0.node.router.now())?;
         let link = Some(settings.dead_letters.target.clone()).filter(|target| !target.is_empty());
         let first_state = fairtail_queue::Queue::new(settings).capture().encode().into();
-        let mut listing = Listing::new(LogKind::Queue, name, REPLICAS, first_state);
-        listing.links.extend(link);
-        let (log, is_new) = logs::create(&self.0.node, listing, 0).await?;
+        let mut entry = CatalogueEntry::new(LogKind::Queue, name, REPLICAS, first_state);
+        entry.links.extend(link);
+        let (log, is_new) = logs::create(&self.0.node, entry, 0).await?;
         let queue = Queue::new(self.0.clone(), log);
         Ok(is_new || queue.describe().await?.settings.has_attributes_of(wanted))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fairtail_log::Millis;
 use fairtail_machine::Error;
-use fairtail_metadata::{Change, Link};
+use fairtail_metadata::{Change, DeadLetterLink};
 use fairtail_node::queue::{self, Granted, Received};
 use fairtail_node::{LogHandle, Node, Router, random_bytes, unexpected_outcome};
 use fairtail_queue::api::{
@@ -150,10 +150,10 @@ impl Queue {
 
     /// The catalogue hears of a dead-letter target first, so that it never misses a source.
     async fn link_to(&self, target: &str) -> Result<(), Error> {
-        let listing = self.router().catalogue().listing(self.log.id);
-        if listing.is_none_or(|listing| listing.links.last().is_none_or(|last| last != target)) {
-            let link = Link { log: self.log.id.0, target: target.into() };
-            self.router().change(Change::Link(link)).await?;
+        let entry = self.router().catalogue().entry(self.log.id);
+        if entry.is_none_or(|entry| entry.links.last().is_none_or(|last| last != target)) {
+            let link = DeadLetterLink { log: self.log.id.0, target: target.into() };
+            self.router().change(Change::LinkDeadLetters(link)).await?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fairtail_log::LogId;
 use fairtail_machine::Error;
-use fairtail_metadata::{Change, Listing, LogKind, SuperCreation, Verdict};
+use fairtail_metadata::{CatalogueEntry, Change, ChangeStatus, LogKind, NewSuperStream};
 use fairtail_node::Node;
 use fairtail_node::stats::{StreamRow, Table, stream_table};
 use fairtail_stream::{Locator, Settings, first_state};
@@ -27,8 +27,8 @@ pub struct Streams {
     virtual_hosts: Vec<String>,
 }
 
-fn listing(name: &str, settings: Settings) -> Listing {
-    Listing::new(LogKind::Stream, name, settings.effective_replicas(), first_state(settings))
+fn entry(name: &str, settings: Settings) -> CatalogueEntry {
+    CatalogueEntry::new(LogKind::Stream, name, settings.effective_replicas(), first_state(settings))
 }
 
 impl Streams {
@@ -55,7 +55,7 @@ impl Streams {
     pub async fn create(&self, name: &str, settings: Settings) -> Result<Created, Error> {
         let is_local = settings.locator == Some(Locator::ClientLocal.into());
         let leader = if is_local { self.node.router.node_id() } else { 0 };
-        let (log, is_new) = logs::create(&self.node, listing(name, settings), leader).await?;
+        let (log, is_new) = logs::create(&self.node, entry(name, settings), leader).await?;
         if is_new {
             return Ok(Created::New);
         }
@@ -88,20 +88,20 @@ impl Streams {
     ) -> Result<bool, Error> {
         self.node.router.check_disk_space(0).await?;
         let creation =
-            |(name, _): &(String, String)| logs::creation(&self.node, listing(name, settings), 0);
-        let all = SuperCreation {
+            |(name, _): &(String, String)| logs::new_log(&self.node, entry(name, settings), 0);
+        let all = NewSuperStream {
             name: name.into(),
             partitions: partitions.iter().map(creation).collect(),
             keys: partitions.iter().map(|(_, key)| key.clone()).collect(),
         };
-        let outcome = self.node.router.change(Change::CreateSuper(all)).await?;
-        match outcome.verdict() {
-            Verdict::Unchanged => Ok(false),
-            Verdict::Refused => {
+        let outcome = self.node.router.change(Change::CreateSuperStream(all)).await?;
+        match outcome.status() {
+            ChangeStatus::Unchanged => Ok(false),
+            ChangeStatus::Refused => {
                 let limit = self.node.limits.logs;
                 Err(Error::OverLimit(format!("there can be {limit} queues and streams")))
             }
-            Verdict::Changed => {
+            ChangeStatus::Changed => {
                 let logs = (outcome.id..).take(partitions.len()).map(LogId).collect();
                 self.broadcast(outcome.index, logs).await.map(|()| true)
             }
@@ -116,9 +116,9 @@ impl Streams {
             .filter_map(|(name, _)| router.catalogue().find(LogKind::Stream, name));
         // With no partition left, the other nodes must still hear of the change.
         let logs = logs.chain([fairtail_metadata::LOG]).collect();
-        let outcome = router.change(Change::DeleteSuper(name.into())).await?;
+        let outcome = router.change(Change::DeleteSuperStream(name.into())).await?;
         self.broadcast(outcome.index, logs).await?;
-        (outcome.verdict() == Verdict::Changed).then_some(()).ok_or(Error::NotFound)
+        (outcome.status() == ChangeStatus::Changed).then_some(()).ok_or(Error::NotFound)
     }
 
     async fn broadcast(&self, index: u64, logs: Vec<LogId>) -> Result<(), Error> {

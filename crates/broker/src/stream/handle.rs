@@ -136,8 +136,8 @@ impl Stream {
     }
 
     fn first_settings(&self) -> Settings {
-        let listing = self.router().catalogue().listing(self.log.id);
-        listing.and_then(|listing| settings_in(&listing.first_state)).unwrap_or_default()
+        let entry = self.router().catalogue().entry(self.log.id);
+        entry.and_then(|entry| settings_in(&entry.first_state)).unwrap_or_default()
     }
 
     /// Whether the stream has these settings, or had them before a change of its retention.
@@ -174,8 +174,8 @@ impl Stream {
 
     /// The nodes whose replicas are meant to vote, and have been filled.
     fn voters(&self) -> Vec<NodeId> {
-        let listing = self.router().catalogue().listing(self.log.id);
-        let voters = listing.map(|listing| listing.placement.intent().voters).unwrap_or_default();
+        let entry = self.router().catalogue().entry(self.log.id);
+        let voters = entry.map(|entry| entry.placement.intent().voters).unwrap_or_default();
         let is_blank_here = !self.has_filled_replica();
         let here = self.router().node_id();
         voters.into_iter().map(node_of).filter(|&node| node != here || !is_blank_here).collect()

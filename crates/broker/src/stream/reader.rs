@@ -122,7 +122,7 @@ impl Reader {
             };
             match error {
                 TierError::Closed => self.cursor = None,
-                error if error.is_passing() => return Err(ReadError::Passing(error.to_string())),
+                error if error.is_transient() => return Err(ReadError::Passing(error.to_string())),
                 error => return Err(ReadError::Unreadable(error.to_string())),
             }
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fairtail_machine::Error;
-use fairtail_metadata::{Change, Declaration, MAX_USERS, User, UserEdit, Verdict};
+use fairtail_metadata::{Change, ChangeStatus, DeclaredUsers, MAX_USERS, User, UserEdit};
 use fairtail_node::Node;
 use fairtail_raft::Presence;
 use futures_util::future::join_all;
@@ -46,14 +46,14 @@ impl Users {
             ..user
         };
         match self.change_users(Change::AddUser(Box::new(user))).await? {
-            Verdict::Changed => tracing::info!(?name, "added a user"),
-            Verdict::Unchanged => return Err(Error::Invalid("a user has this name".into())),
-            Verdict::Refused
+            ChangeStatus::Changed => tracing::info!(?name, "added a user"),
+            ChangeStatus::Unchanged => return Err(Error::Invalid("a user has this name".into())),
+            ChangeStatus::Refused
                 if self.0.router.catalogue().watch_users().borrow().len() >= MAX_USERS =>
             {
                 return Err(Error::Invalid(format!("there can be {MAX_USERS} users")));
             }
-            Verdict::Refused => return Err(Error::Invalid(NEEDS_AN_ADMIN.into())),
+            ChangeStatus::Refused => return Err(Error::Invalid(NEEDS_AN_ADMIN.into())),
         }
         Ok(())
     }
@@ -93,17 +93,17 @@ impl Users {
     pub async fn declare(&self, file: Option<&[User]>) -> Result<Vec<String>, Error> {
         self.0.keyring.prepare_secrets().await?;
         let mut declaration =
-            Declaration { node: self.0.router.node_id(), ..Declaration::default() };
+            DeclaredUsers { node: self.0.router.node_id(), ..DeclaredUsers::default() };
         if let Some(users) = file.filter(|users| !users.is_empty()) {
             let key = self.0.keyring.current_key().await?;
-            declaration = Declaration::new(self.0.router.node_id(), users, |name, value| {
+            declaration = DeclaredUsers::new(self.0.router.node_id(), users, |name, value| {
                 key.encrypt(name, value)
             });
         }
         if file.is_some()
-            && !self.0.router.catalogue().state().knows(&declaration)
+            && !self.0.router.catalogue().state().has_declared(&declaration)
             && self.change_users(Change::DeclareUsers(declaration.clone())).await?
-                == Verdict::Refused
+                == ChangeStatus::Refused
         {
             return Err(Error::Unavailable("the key for secrets has just changed".into()));
         }
@@ -114,7 +114,7 @@ impl Users {
     }
 
     /// Unlike a change of logs, this fails if a serving node has not seen the change.
-    async fn change_users(&self, change: Change) -> Result<Verdict, Error> {
+    async fn change_users(&self, change: Change) -> Result<ChangeStatus, Error> {
         let outcome = self.0.router.change(change).await?;
         let if_behind = async |node| {
             let answer = self
@@ -131,14 +131,14 @@ impl Users {
                 "the change is made, but is not yet in force on node {node}"
             )));
         }
-        Ok(outcome.verdict())
+        Ok(outcome.status())
     }
 }
 
-fn changed(verdict: Verdict, why_refused: &str) -> Result<(), Error> {
-    match verdict {
-        Verdict::Changed => Ok(()),
-        Verdict::Unchanged => Err(Error::NotFound),
-        Verdict::Refused => Err(Error::Invalid(why_refused.into())),
+fn changed(status: ChangeStatus, why_refused: &str) -> Result<(), Error> {
+    match status {
+        ChangeStatus::Changed => Ok(()),
+        ChangeStatus::Unchanged => Err(Error::NotFound),
+        ChangeStatus::Refused => Err(Error::Invalid(why_refused.into())),
     }
 }

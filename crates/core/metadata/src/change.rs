@@ -1,14 +1,17 @@
-//! What the catalogue logs, and what comes of it.
+//! The commands in the catalogue's log, and their outcomes.
 
 use fairtail_log::LogId;
 
 pub use crate::proto::command::Change;
 
-pub(crate) use crate::proto::Move;
-pub use crate::proto::{Assignment, Command, Creation, Link, Mark, Moves, Outcome, Verdict};
+pub(crate) use crate::proto::ReplicaMove;
+pub use crate::proto::{
+    ChangeStatus, Command, DeadLetterLink, NewLog, NodeStateChange, Outcome, PlacementPlan,
+    PlacementRef, ReplicaRef,
+};
 
 impl Change {
-    pub fn is_of_users(&self) -> bool {
+    pub fn is_about_users(&self) -> bool {
         matches!(
             self,
             Self::AddUser(_)
@@ -20,13 +23,19 @@ impl Change {
     }
 }
 
-impl Mark {
-    pub fn new(log: LogId, number: u64) -> Self {
-        Self { log: log.0, number }
+impl ReplicaRef {
+    pub fn new(log: LogId, replica: u64) -> Self {
+        Self { log: log.0, replica }
     }
 }
 
-impl Moves {
+impl PlacementRef {
+    pub fn new(log: LogId, version: u64) -> Self {
+        Self { log: log.0, version }
+    }
+}
+
+impl PlacementPlan {
     pub fn is_empty(&self) -> bool {
         self.moves.is_empty()
     }

@@ -13,7 +13,7 @@ impl ClockSteps {
     /// A smaller difference is no step, since nodes measure it at different moments.
     pub const TOLERANCE: Millis = 1000;
 
-    /// The offset that holds now.
+    /// The current offset.
     pub fn offset(&self) -> i64 {
         self.offset_before(self.steps.len())
     }
@@ -27,7 +27,7 @@ impl ClockSteps {
         n.checked_sub(1).map_or(0, |n| self.steps[n].offset)
     }
 
-    /// Returns false if it changes nothing, as when two nodes report the same step.
+    /// Returns false if the step changes nothing, as when two nodes report the same step.
     pub(crate) fn push(&mut self, step: ClockStep) -> bool {
         if step.offset.abs_diff(self.offset()) <= Self::TOLERANCE {
             return false;

@@ -70,11 +70,10 @@ impl Machine for CatalogueMachine {
         }
         let state = Arc::make_mut(&mut self.state);
         state.changed_at = record.index;
-        let (id, verdict) =
+        let (id, status) =
             state.apply_once(change, token, self.unpublished.get_or_insert_default());
         if let Some(request) = self.pending.pop(record.index) {
-            self.effects
-                .reply(request, Outcome { index: record.index, id, verdict: verdict.into() });
+            self.effects.reply(request, Outcome { index: record.index, id, status: status.into() });
         }
         Ok(())
     }
@@ -119,22 +118,28 @@ impl Machine for CatalogueMachine {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Creation, Listing, LogKind, Verdict};
+    use crate::{CatalogueEntry, ChangeStatus, LogKind, NewLog};
 
     #[test]
     fn a_repeated_command_gets_its_first_outcome_also_after_a_snapshot() {
-        let listing = Listing::new(LogKind::Queue, "jobs", 1, Bytes::new());
+        let entry = CatalogueEntry::new(LogKind::Queue, "jobs", 1, Bytes::new());
         let create =
-            Change::Create(Box::new(Creation { listing, limit: 9, live: vec![1], leader: 0 }));
+            Change::CreateLog(Box::new(NewLog { entry, limit: 9, live: vec![1], leader: 0 }));
         let mut state = State::restore(&State::first(Bytes::new())).unwrap();
         let changed = &mut Changed::default();
         for (change, token) in
-            [(&create, 7), (&Change::Delete(1), 8), (&create, 7), (&Change::Delete(1), 8)]
+            [(&create, 7), (&Change::DeleteLog(1), 8), (&create, 7), (&Change::DeleteLog(1), 8)]
         {
-            assert_eq!(state.apply_once(change.clone(), token, changed), (1, Verdict::Changed));
+            assert_eq!(
+                state.apply_once(change.clone(), token, changed),
+                (1, ChangeStatus::Changed)
+            );
             state = State::restore(&state.save()).unwrap();
         }
-        assert_eq!(state.apply_once(Change::Delete(1), 9, changed), (1, Verdict::Unchanged));
+        assert_eq!(
+            state.apply_once(Change::DeleteLog(1), 9, changed),
+            (1, ChangeStatus::Unchanged)
+        );
         assert_eq!(state.find(LogKind::Queue, "jobs"), None);
     }
 }

@@ -1,4 +1,4 @@
-//! What can be asked of the catalogue's state.
+//! Read-only queries of the catalogue's state.
 
 use std::ops::Bound;
 use std::sync::Arc;
@@ -8,13 +8,13 @@ use fairtail_log::{LogId, generation_of, generation_start};
 use fairtail_machine::NodeId;
 use fairtail_raft::{Intent, Peers};
 
-use crate::change::Moves;
+use crate::change::PlacementPlan;
 use crate::clock_steps::ClockSteps;
-use crate::listing::{Listing, LogKind};
+use crate::entry::{CatalogueEntry, LogKind};
+use crate::membership::Member;
 use crate::placement;
-use crate::roster::Member;
 use crate::state::State;
-use crate::users::{Declaration, Reencryption, UserList};
+use crate::users::{DeclaredUsers, Reencryption, UserList};
 
 impl State {
     /// The index of the last change.
@@ -27,7 +27,7 @@ impl State {
         &self.secret
     }
 
-    /// The generation whose ids it gives out.
+    /// The generation that new log ids belong to.
     pub fn generation(&self) -> u32 {
         generation_of(self.last_id)
     }
@@ -40,28 +40,28 @@ impl State {
         self.names[kind as usize].get(name).copied()
     }
 
-    /// This may be a tombstone.
-    pub fn listing(&self, log: LogId) -> Option<&Arc<Listing>> {
-        self.listings.get(&log)
+    /// The entry may be a tombstone.
+    pub fn entry(&self, log: LogId) -> Option<&Arc<CatalogueEntry>> {
+        self.entries.get(&log)
     }
 
-    /// With the logs that have only a tombstone.
+    /// Includes the logs that have only a tombstone.
     pub fn log_ids(&self) -> impl Iterator<Item = LogId> {
-        self.listings.keys().copied()
+        self.entries.keys().copied()
     }
 
-    pub fn live_listings(&self) -> impl Iterator<Item = &Arc<Listing>> {
-        self.listings.values().filter(|listing| !listing.is_deleted)
+    pub fn live_entries(&self) -> impl Iterator<Item = &Arc<CatalogueEntry>> {
+        self.entries.values().filter(|entry| !entry.is_deleted)
     }
 
     /// The logs whose names are wanted, in the order of their names.
-    pub fn listings_named(
+    pub fn entries_named(
         &self,
         kind: LogKind,
         is_wanted: impl Fn(&str) -> bool,
-    ) -> Vec<Arc<Listing>> {
+    ) -> Vec<Arc<CatalogueEntry>> {
         let wanted = self.names[kind as usize].iter().filter(|(name, _)| is_wanted(name));
-        wanted.filter_map(|(_, log)| self.listings.get(log).cloned()).collect()
+        wanted.filter_map(|(_, log)| self.entries.get(log).cloned()).collect()
     }
 
     /// The names with a prefix, in order, from the first one past `after`.
@@ -77,12 +77,12 @@ impl State {
     }
 
     /// Whether the id has been given out, and the log deleted and erased since.
-    pub fn has_forgotten(&self, log: LogId) -> bool {
-        (1..=self.last_id).contains(&log.0) && !self.listings.contains_key(&log)
+    pub fn has_erased(&self, log: LogId) -> bool {
+        (1..=self.last_id).contains(&log.0) && !self.entries.contains_key(&log)
     }
 
     pub fn has_deleted(&self, log: LogId) -> bool {
-        self.has_forgotten(log) || self.listing(log).is_some_and(|listing| listing.is_deleted)
+        self.has_erased(log) || self.entry(log).is_some_and(|entry| entry.is_deleted)
     }
 
     /// Whether an earlier generation gave the id out, perhaps after what a restore brought back.
@@ -93,27 +93,27 @@ impl State {
     /// The name and the routing key of each partition that is left.
     pub fn partitions(&self, super_stream: &str) -> Option<Vec<(String, String)>> {
         let partitions = self.super_streams.get(super_stream)?.partitions.iter();
-        let live = |log| self.listing(LogId(log)).filter(|listing| !listing.is_deleted);
+        let live = |log| self.entry(LogId(log)).filter(|entry| !entry.is_deleted);
         Some(partitions.filter_map(|p| Some((live(p.log)?.name.clone(), p.key.clone()))).collect())
     }
 
     /// The queues that may send their dead letters to `target`.
     pub fn linked_to(&self, target: &str) -> Vec<String> {
-        let linked = self.live_listings().filter(|l| l.links.iter().any(|link| link == target));
-        linked.map(|listing| listing.name.clone()).collect()
+        let linked = self.live_entries().filter(|l| l.links.iter().any(|link| link == target));
+        linked.map(|entry| entry.name.clone()).collect()
     }
 
-    /// Brings `list` from the users of `earlier` to this state's. Returns whether that changed it.
+    /// Updates `list`, which holds the users of `earlier`. Returns whether any user has changed.
     pub fn copy_users_to(&self, earlier: &Self, list: &mut UserList) -> bool {
         !Arc::ptr_eq(&self.users, &earlier.users) && self.users.copy_to(list)
     }
 
     /// Whether the node's configuration file said the same when it last started.
-    pub fn knows(&self, declaration: &Declaration) -> bool {
-        self.users.knows(declaration)
+    pub fn has_declared(&self, declaration: &DeclaredUsers) -> bool {
+        self.users.has_declared(declaration)
     }
 
-    /// Whether it holds any secret, or the digest of one that a configuration file has had.
+    /// Whether the catalogue holds any secret, or the digest of one that a configuration file has had.
     pub fn has_secrets(&self) -> bool {
         self.users.has_secrets()
     }
@@ -134,31 +134,31 @@ impl State {
     }
 
     pub fn members(&self) -> &[Member] {
-        &self.roster.members
+        &self.membership.members
     }
 
     pub fn member(&self, node: NodeId) -> Option<&Member> {
-        self.roster.get(node)
+        self.membership.get(node)
     }
 
     pub fn has_removed(&self, node: NodeId) -> bool {
-        (1..=self.roster.last_node).contains(&node) && self.roster.get(node).is_none()
+        (1..=self.membership.last_node).contains(&node) && self.membership.get(node).is_none()
     }
 
     /// Where the catalogue's own replicas should be.
     pub fn intent(&self) -> Intent {
-        self.roster.intent()
+        self.membership.intent()
     }
 
     /// The members that are leaving and hold nothing any more.
-    pub fn emptied(&self) -> Vec<NodeId> {
-        let nodes = self.roster.members.iter().map(|member| member.id);
-        nodes.filter(|&node| self.has_emptied(node)).collect()
+    pub fn removable_members(&self) -> Vec<NodeId> {
+        let nodes = self.membership.members.iter().map(|member| member.id);
+        nodes.filter(|&node| self.is_removable(node)).collect()
     }
 
     /// The next moves towards an even spread.
-    pub fn plan(&self, peers: &Peers) -> Moves {
-        let listings: Vec<_> = self.listings.values().cloned().collect();
-        placement::plan(&listings, &self.roster, self.loads.clone(), peers)
+    pub fn plan(&self, peers: &Peers) -> PlacementPlan {
+        let entries: Vec<_> = self.entries.values().cloned().collect();
+        placement::plan(&entries, &self.membership, self.loads.clone(), peers)
     }
 }

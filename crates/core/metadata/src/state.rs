@@ -8,21 +8,21 @@ use fairtail_log::{Damage, LogId, generation_start};
 use prost::Message;
 use rpds::RedBlackTreeMapSync;
 
-use crate::change::Move;
-use crate::placement::{self, Loads};
-use crate::roster::Roster;
+use crate::change::ReplicaMove;
+use crate::membership::ClusterMembers;
+use crate::placement::{self, NodeLoads};
 use crate::users::Users;
 use crate::{
-    Assignment, Change, ClockSteps, Creation, FOUNDER, LOG, Link, Listing, LogKind, Mark, Member,
-    Placement, Role, SuperCreation, Verdict,
+    CatalogueEntry, Change, ChangeStatus, ClockSteps, DeadLetterLink, FOUNDER, LOG, LogKind,
+    Member, NewLog, NewSuperStream, NodeStateChange, Placement, PlacementRef, ReplicaRef, Role,
 };
 use fairtail_raft::NodeId;
 
 use crate::proto::{Partition, RecentOutcome, SavedState, SuperStream};
 
 const MAX_LINKS: usize = 8;
-/// A call is repeated for a few seconds at most.
-const REMEMBERED_OUTCOMES: usize = 4096;
+/// Enough for the few seconds in which a command may be retried.
+const MAX_RECENT_OUTCOMES: usize = 4096;
 
 /// A clone shares nearly everything with the original, so each version can be handed to readers.
 #[derive(Clone, Default)]
@@ -31,22 +31,23 @@ pub struct State {
     pub(crate) changed_at: u64,
     pub(crate) secret: Bytes,
     pub(crate) last_id: u64,
-    pub(crate) listings: RedBlackTreeMapSync<LogId, Arc<Listing>>,
-    pub(crate) roster: Roster,
+    pub(crate) entries: RedBlackTreeMapSync<LogId, Arc<CatalogueEntry>>,
+    pub(crate) membership: ClusterMembers,
     pub(crate) super_streams: RedBlackTreeMapSync<String, SuperStream>,
     pub(crate) users: Arc<Users>,
     pub(crate) clock_steps: ClockSteps,
     /// Oldest first.
     outcomes: Arc<VecDeque<RecentOutcome>>,
-    /// These two follow from the listings. The names are by kind.
+    /// An index of `entries`, for each kind of log.
     pub(crate) names: [RedBlackTreeMapSync<String, LogId>; 2],
-    pub(crate) loads: Loads,
+    /// Derived from `entries`.
+    pub(crate) loads: NodeLoads,
 }
 
 /// What one or more changes have touched.
 #[derive(Default)]
 pub struct Changed {
-    /// With [`LOG`] if the members have changed.
+    /// Includes [`LOG`] if the members have changed.
     pub logs: BTreeSet<LogId>,
     /// Replicas or leaders may be better placed elsewhere now.
     pub may_rebalance: bool,
@@ -54,14 +55,15 @@ pub struct Changed {
     pub is_restored: bool,
 }
 
-fn verdict(is_changed: bool) -> Verdict {
-    if is_changed { Verdict::Changed } else { Verdict::Unchanged }
+fn changed_if(is_changed: bool) -> ChangeStatus {
+    if is_changed { ChangeStatus::Changed } else { ChangeStatus::Unchanged }
 }
 
 impl State {
     /// The snapshot that a new cluster's catalogue starts from.
     pub fn first(secret: Bytes) -> Bytes {
-        Self { changed_at: 1, secret, roster: Roster::of_founder(), ..Self::default() }.save()
+        Self { changed_at: 1, secret, membership: ClusterMembers::of_founder(), ..Self::default() }
+            .save()
     }
 
     pub(crate) fn save(&self) -> Bytes {
@@ -70,8 +72,8 @@ impl State {
         let saved = SavedState {
             secret: self.secret.clone(),
             last_id: self.last_id,
-            listings: self.listings.values().map(|listing| Listing::clone(listing)).collect(),
-            roster: self.roster.clone(),
+            entries: self.entries.values().map(|entry| CatalogueEntry::clone(entry)).collect(),
+            membership: self.membership.clone(),
             changed_at: self.changed_at,
             super_streams: super_streams.collect(),
             outcomes: self.outcomes.iter().copied().collect(),
@@ -87,14 +89,14 @@ impl State {
             changed_at: saved.changed_at,
             secret: saved.secret,
             last_id: saved.last_id,
-            roster: saved.roster,
+            membership: saved.membership,
             super_streams: saved.super_streams.into_iter().collect(),
             users: Arc::new(saved.users),
             clock_steps: saved.clock_steps,
             outcomes: Arc::new(saved.outcomes.into()),
             ..Self::default()
         };
-        saved.listings.into_iter().for_each(|listing| state.insert(listing));
+        saved.entries.into_iter().for_each(|entry| state.insert(entry));
         Ok(state)
     }
 
@@ -102,137 +104,144 @@ impl State {
         Arc::make_mut(&mut self.users)
     }
 
-    fn insert(&mut self, listing: Listing) {
-        if !listing.is_deleted {
-            self.names[listing.kind() as usize].insert_mut(listing.name.clone(), listing.id());
-            self.loads.count(listing.kind(), &listing.placement, 1);
+    fn insert(&mut self, entry: CatalogueEntry) {
+        if !entry.is_deleted {
+            self.names[entry.kind() as usize].insert_mut(entry.name.clone(), entry.id());
+            self.loads.count(entry.kind(), &entry.placement, 1);
         }
-        self.listings.insert_mut(listing.id(), Arc::new(listing));
+        self.entries.insert_mut(entry.id(), Arc::new(entry));
     }
 
-    /// `edit` says whether it has changed the listing. A deleted one stays as it is.
+    /// `edit` returns whether it changed the entry. A tombstone is never edited.
     fn edit(
         &mut self,
         log: u64,
         changed: &mut Changed,
-        edit: impl FnOnce(&mut Listing) -> bool,
-    ) -> Verdict {
-        let Some(before) = self.listings.get(&LogId(log)).filter(|l| !l.is_deleted).cloned() else {
-            return Verdict::Unchanged;
+        edit: impl FnOnce(&mut CatalogueEntry) -> bool,
+    ) -> ChangeStatus {
+        let Some(before) = self.entries.get(&LogId(log)).filter(|l| !l.is_deleted).cloned() else {
+            return ChangeStatus::Unchanged;
         };
-        let mut listing = Listing::clone(&before);
-        if !edit(&mut listing) {
-            return Verdict::Unchanged;
+        let mut entry = CatalogueEntry::clone(&before);
+        if !edit(&mut entry) {
+            return ChangeStatus::Unchanged;
         }
         self.names[before.kind() as usize].remove_mut(&before.name);
         self.loads.count(before.kind(), &before.placement, -1);
-        self.insert(listing);
+        self.insert(entry);
         changed.logs.insert(before.id());
-        Verdict::Changed
+        ChangeStatus::Changed
     }
 
-    fn edit_roster(
+    fn edit_member(
         &mut self,
         node: NodeId,
         changed: &mut Changed,
         edit: impl FnOnce(&mut Member),
-    ) -> Verdict {
-        if self.roster.get(node).is_none() {
-            return Verdict::Unchanged;
+    ) -> ChangeStatus {
+        if self.membership.get(node).is_none() {
+            return ChangeStatus::Unchanged;
         }
         changed.logs.insert(LOG);
         let edit = |members: &mut Vec<Member>| {
             members.iter_mut().find(|member| member.id == node).map(edit);
         };
-        if self.roster.edit(edit) { Verdict::Changed } else { Verdict::Refused }
+        if self.membership.edit(edit) { ChangeStatus::Changed } else { ChangeStatus::Refused }
     }
 
-    pub(crate) fn has_emptied(&self, node: NodeId) -> bool {
+    /// Whether the node is leaving and holds no replica any more.
+    pub(crate) fn is_removable(&self, node: NodeId) -> bool {
         let holds =
-            |listing: &Arc<Listing>| !listing.is_deleted && listing.placement.on(node).is_some();
-        self.roster.get(node).is_some_and(|member| member.role() == Role::Leaving)
-            && !self.roster.is_moving
-            && !self.listings.values().any(holds)
+            |entry: &Arc<CatalogueEntry>| !entry.is_deleted && entry.placement.on(node).is_some();
+        self.membership.get(node).is_some_and(|member| member.role() == Role::Leaving)
+            && !self.membership.is_moving
+            && !self.entries.values().any(holds)
     }
 
+    /// Applies a change, unless `token` marks it as a retry of a recent one.
     pub(crate) fn apply_once(
         &mut self,
         change: Change,
         token: u64,
         changed: &mut Changed,
-    ) -> (u64, Verdict) {
+    ) -> (u64, ChangeStatus) {
         if token == 0 {
             return self.apply(change, changed);
         }
         if let Some(first) = self.outcomes.iter().find(|outcome| outcome.token == token) {
-            return (first.id, first.verdict());
+            return (first.id, first.status());
         }
-        let (id, verdict) = self.apply(change, changed);
+        let (id, status) = self.apply(change, changed);
         let outcomes = Arc::make_mut(&mut self.outcomes);
-        outcomes.drain(..outcomes.len().saturating_sub(REMEMBERED_OUTCOMES - 1));
-        outcomes.push_back(RecentOutcome { token, id, verdict: verdict.into() });
-        (id, verdict)
+        outcomes.drain(..outcomes.len().saturating_sub(MAX_RECENT_OUTCOMES - 1));
+        outcomes.push_back(RecentOutcome { token, id, status: status.into() });
+        (id, status)
     }
 
-    /// Returns also the id of the log or node that it concerns.
-    fn apply(&mut self, change: Change, changed: &mut Changed) -> (u64, Verdict) {
-        changed.may_rebalance |= !change.is_of_users()
+    /// Also returns the id of the log or node that the change concerns.
+    fn apply(&mut self, change: Change, changed: &mut Changed) -> (u64, ChangeStatus) {
+        changed.may_rebalance |= !change.is_about_users()
             && !matches!(
                 change,
-                Change::Create(_) | Change::Made(_) | Change::Forget(_) | Change::Link(_)
+                Change::CreateLog(_)
+                    | Change::ReplicaCreated(_)
+                    | Change::RemoveTombstone(_)
+                    | Change::LinkDeadLetters(_)
             );
         match change {
-            Change::Create(creation) => self.create(*creation, changed),
-            Change::Made(Mark { log, number }) => {
-                let made = |listing: &mut Listing| {
-                    let replica = listing.placement.replicas.iter_mut().find(|r| r.id == number);
-                    replica.is_some_and(|replica| !std::mem::replace(&mut replica.is_made, true))
+            Change::CreateLog(new_log) => self.create(*new_log, changed),
+            Change::ReplicaCreated(ReplicaRef { log, replica: id }) => {
+                let mark_created = |entry: &mut CatalogueEntry| {
+                    let replica = entry.placement.replicas.iter_mut().find(|r| r.id == id);
+                    replica.is_some_and(|replica| !std::mem::replace(&mut replica.is_created, true))
                 };
-                (log, self.edit(log, changed, made))
+                (log, self.edit(log, changed, mark_created))
             }
-            Change::Delete(log) => {
+            Change::DeleteLog(log) => {
                 (log, self.edit(log, changed, |l| !std::mem::replace(&mut l.is_deleted, true)))
             }
-            Change::Forget(log) => {
-                let is_deleted = self.listings.get(&LogId(log)).is_some_and(|l| l.is_deleted);
-                (log, verdict(is_deleted && self.listings.remove_mut(&LogId(log))))
+            Change::RemoveTombstone(log) => {
+                let is_deleted = self.entries.get(&LogId(log)).is_some_and(|l| l.is_deleted);
+                (log, changed_if(is_deleted && self.entries.remove_mut(&LogId(log))))
             }
-            Change::Broken(Mark { log, number }) => {
-                (log, self.edit(log, changed, |l| give_up(&mut l.placement, number)))
+            Change::ReplicaFailed(ReplicaRef { log, replica }) => {
+                (log, self.edit(log, changed, |l| remove_failed_replica(&mut l.placement, replica)))
             }
-            Change::Restored(generation) => (0, self.restored(generation, changed)),
-            Change::Move(moves) => {
-                for Move { from, nodes, leader } in moves.moves {
-                    let is_member = |&node: &NodeId| self.roster.get(node).is_some();
-                    let is_sound = nodes.iter().all(is_member);
-                    self.edit(from.log, changed, |Listing { placement, .. }| {
-                        is_sound
-                            && placement.version == from.number
+            Change::Restored(generation) => (0, self.apply_restore(generation, changed)),
+            Change::MoveReplicas(moves) => {
+                for ReplicaMove { from, nodes, leader } in moves.moves {
+                    let is_member = |&node: &NodeId| self.membership.get(node).is_some();
+                    let are_members = nodes.iter().all(is_member);
+                    self.edit(from.log, changed, |CatalogueEntry { placement, .. }| {
+                        are_members
+                            && placement.version == from.version
                             && placement.move_to(&nodes, leader)
                     });
                 }
-                (0, Verdict::Changed)
+                (0, ChangeStatus::Changed)
             }
-            Change::Settled(mark) => (mark.log, self.settled(mark, changed)),
-            Change::Join(member) => self.join(member, changed),
-            Change::Announce(told) => {
-                (told.id, self.edit_roster(told.id, changed, |m| *m = m.as_told(&told)))
-            }
-            Change::Assign(Assignment { node, role, is_lost, min_other_active }) => {
-                let others = self.roster.members.iter().filter(|m| m.id != node && m.is_active());
+            Change::MoveCompleted(done) => (done.log, self.complete_move(done, changed)),
+            Change::AddMember(member) => self.add_member(member, changed),
+            Change::UpdateMember(announced) => (
+                announced.id,
+                self.edit_member(announced.id, changed, |m| *m = m.with_addresses_of(&announced)),
+            ),
+            Change::SetMemberState(NodeStateChange { node, role, is_lost, min_other_active }) => {
+                let others =
+                    self.membership.members.iter().filter(|m| m.id != node && m.is_active());
                 if others.count() < min_other_active as usize {
-                    return (node, Verdict::Refused);
+                    return (node, ChangeStatus::Refused);
                 }
-                let assign = |member: &mut Member| {
+                let set_state = |member: &mut Member| {
                     member.is_lost = is_lost.unwrap_or(member.is_lost);
                     if member.role() != Role::Leaving {
                         member.role = role.unwrap_or(member.role);
                     }
                 };
-                (node, self.edit_roster(node, changed, assign))
+                (node, self.edit_member(node, changed, set_state))
             }
-            Change::Link(Link { log, target }) => {
-                let link = |Listing { links, .. }: &mut Listing| {
+            Change::LinkDeadLetters(DeadLetterLink { log, target }) => {
+                let link = |CatalogueEntry { links, .. }: &mut CatalogueEntry| {
                     links.retain(|link| *link != target);
                     links.drain(..links.len().saturating_sub(MAX_LINKS - 1));
                     links.push(target);
@@ -240,51 +249,52 @@ impl State {
                 };
                 (log, self.edit(log, changed, link))
             }
-            Change::CreateSuper(creation) => self.create_super(creation, changed),
-            Change::DeleteSuper(name) => {
+            Change::CreateSuperStream(new) => self.create_super_stream(new, changed),
+            Change::DeleteSuperStream(name) => {
                 let deleted = self.super_streams.get(&name).cloned();
                 self.super_streams.remove_mut(&name);
                 for partition in deleted.iter().flat_map(|deleted| &deleted.partitions) {
-                    self.apply(Change::Delete(partition.log), changed);
+                    self.apply(Change::DeleteLog(partition.log), changed);
                 }
-                (0, verdict(deleted.is_some()))
+                (0, changed_if(deleted.is_some()))
             }
-            Change::Expel(node) => {
+            Change::RemoveMember(node) => {
                 changed.logs.insert(LOG);
-                let expel = |members: &mut Vec<Member>| members.retain(|member| member.id != node);
-                let is_expelled = self.has_emptied(node) && self.roster.edit(expel);
-                if is_expelled {
+                let remove = |members: &mut Vec<Member>| members.retain(|member| member.id != node);
+                let is_removed = self.is_removable(node) && self.membership.edit(remove);
+                if is_removed {
                     self.users_mut().forget_node(node);
                 }
-                (node, verdict(is_expelled))
+                (node, changed_if(is_removed))
             }
             Change::AddUser(user) => (0, self.users_mut().add(*user)),
             Change::EditUser(edit) => (0, self.users_mut().edit(*edit)),
             Change::RemoveUser(name) => (0, self.users_mut().remove(&name)),
             Change::DeclareUsers(declaration) => (0, self.users_mut().declare(declaration)),
             Change::Reencrypt(reencryption) => (0, self.users_mut().reencrypt(*reencryption)),
-            Change::ClockStep(step) => (0, verdict(self.clock_steps.push(step))),
+            Change::ClockStep(step) => (0, changed_if(self.clock_steps.push(step))),
         }
     }
 
-    fn create(&mut self, creation: Creation, changed: &mut Changed) -> (u64, Verdict) {
-        let Creation { listing, limit, live, leader } = creation;
-        if let Some(id) = self.names[listing.kind() as usize].get(&listing.name) {
-            return (id.0, Verdict::Unchanged);
+    fn create(&mut self, new_log: NewLog, changed: &mut Changed) -> (u64, ChangeStatus) {
+        let NewLog { entry, limit, live, leader } = new_log;
+        if let Some(id) = self.names[entry.kind() as usize].get(&entry.name) {
+            return (id.0, ChangeStatus::Unchanged);
         }
-        if self.count() >= limit {
-            return (0, Verdict::Refused);
+        if self.name_count() >= limit {
+            return (0, ChangeStatus::Refused);
         }
         self.last_id += 1;
-        let placement = placement::found(&listing, &self.roster, &self.loads, &live, leader);
+        let placement =
+            placement::place_new_log(&entry, &self.membership, &self.loads, &live, leader);
         changed.may_rebalance |= placement.replicas.len()
-            < (listing.wanted_replicas as usize).min(self.roster.members.len());
+            < (entry.wanted_replicas as usize).min(self.membership.members.len());
         changed.logs.insert(LogId(self.last_id));
-        self.insert(Listing { id: self.last_id, placement, is_deleted: false, ..listing });
-        (self.last_id, Verdict::Changed)
+        self.insert(CatalogueEntry { id: self.last_id, placement, is_deleted: false, ..entry });
+        (self.last_id, ChangeStatus::Changed)
     }
 
-    fn count(&self) -> u64 {
+    fn name_count(&self) -> u64 {
         self.names
             .iter()
             .map(|names| names.size())
@@ -293,74 +303,84 @@ impl State {
     }
 
     /// Returns the id of the first partition.
-    fn create_super(&mut self, creation: SuperCreation, changed: &mut Changed) -> (u64, Verdict) {
-        let SuperCreation { name, partitions, keys } = creation;
-        let exists = |partition: &Creation| {
-            self.names[LogKind::Stream as usize].contains_key(&partition.listing.name)
+    fn create_super_stream(
+        &mut self,
+        new: NewSuperStream,
+        changed: &mut Changed,
+    ) -> (u64, ChangeStatus) {
+        let NewSuperStream { name, partitions, keys } = new;
+        let exists = |partition: &NewLog| {
+            self.names[LogKind::Stream as usize].contains_key(&partition.entry.name)
         };
         if self.super_streams.contains_key(&name) || partitions.iter().any(exists) {
-            return (0, Verdict::Unchanged);
+            return (0, ChangeStatus::Unchanged);
         }
         if partitions
             .iter()
-            .any(|partition| self.count() + partitions.len() as u64 >= partition.limit)
+            .any(|partition| self.name_count() + partitions.len() as u64 >= partition.limit)
         {
-            return (0, Verdict::Refused);
+            return (0, ChangeStatus::Refused);
         }
         let first = self.last_id + 1;
-        let create = |(creation, key)| Partition { log: self.create(creation, changed).0, key };
+        let create = |(new_log, key)| Partition { log: self.create(new_log, changed).0, key };
         let partitions = partitions.into_iter().zip(keys).map(create).collect();
         self.super_streams.insert_mut(name, SuperStream { partitions });
-        (first, Verdict::Changed)
+        (first, ChangeStatus::Changed)
     }
 
-    fn settled(&mut self, Mark { log, number }: Mark, changed: &mut Changed) -> Verdict {
+    fn complete_move(
+        &mut self,
+        PlacementRef { log, version }: PlacementRef,
+        changed: &mut Changed,
+    ) -> ChangeStatus {
         if LogId(log) == LOG {
             changed.logs.insert(LOG);
-            return verdict(
-                self.roster.version == number && std::mem::take(&mut self.roster.is_moving),
+            return changed_if(
+                self.membership.version == version
+                    && std::mem::take(&mut self.membership.is_moving),
             );
         }
-        self.edit(log, changed, |Listing { placement, .. }| {
+        self.edit(log, changed, |CatalogueEntry { placement, .. }| {
             placement.replicas.retain(|replica| !replica.is_leaving);
-            placement.version == number && std::mem::take(&mut placement.is_moving)
+            placement.version == version && std::mem::take(&mut placement.is_moving)
         })
     }
 
-    fn join(&mut self, told: Member, changed: &mut Changed) -> (u64, Verdict) {
-        self.roster.last_node += 1;
-        let id = self.roster.last_node;
-        self.roster.edit(|members| {
-            for old in members.iter_mut().filter(|old| old.address == told.address) {
+    fn add_member(&mut self, announced: Member, changed: &mut Changed) -> (u64, ChangeStatus) {
+        self.membership.last_node += 1;
+        let id = self.membership.last_node;
+        self.membership.edit(|members| {
+            for old in members.iter_mut().filter(|old| old.address == announced.address) {
                 (old.role, old.is_lost) = (Role::Leaving.into(), true);
             }
-            members.push(Member { id, ..Member::default() }.as_told(&told));
+            members.push(Member { id, ..Member::default() }.with_addresses_of(&announced));
         });
         changed.logs.insert(LOG);
-        (id, Verdict::Changed)
+        (id, ChangeStatus::Changed)
     }
 
-    fn restored(&mut self, generation: u32, changed: &mut Changed) -> Verdict {
+    fn apply_restore(&mut self, generation: u32, changed: &mut Changed) -> ChangeStatus {
         if self.last_id >= generation_start(generation) {
-            return Verdict::Unchanged;
+            return ChangeStatus::Unchanged;
         }
         self.last_id = generation_start(generation);
-        self.roster = Roster::of_founder();
+        self.membership = ClusterMembers::of_founder();
         self.users_mut().restored();
         changed.logs.insert(LOG);
-        for log in self.listings.keys().copied().collect::<Vec<_>>() {
-            self.edit(log.0, changed, |listing| {
-                listing.placement = Placement::founded_on(vec![FOUNDER], FOUNDER);
-                listing.placement.replicas[0].is_made = true;
+        for log in self.entries.keys().copied().collect::<Vec<_>>() {
+            self.edit(log.0, changed, |entry| {
+                entry.placement = Placement::initial(vec![FOUNDER], FOUNDER);
+                entry.placement.replicas[0].is_created = true;
                 true
             });
         }
-        Verdict::Changed
+        ChangeStatus::Changed
     }
 }
 
-/// The only replica is never given up. If it was the only one to stay, the move is called off.
-fn give_up(placement: &mut Placement, replica: u64) -> bool {
+/// A log's only replica is never removed. If the failed replica was the only target of a move, the
+/// move is cancelled.
+fn remove_failed_replica(placement: &mut Placement, replica: u64) -> bool {
     if placement.staying().map(|staying| staying.id).eq([replica]) {
         placement.replicas.iter_mut().for_each(|other| other.is_leaving = false);
     }

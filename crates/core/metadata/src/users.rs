@@ -1,10 +1,10 @@
 //! The users, and how the configuration files' lists and the API's changes combine.
 //!
-//! A file acts only by its edits: what it said at the last start is not said again. So neither a
-//! restart nor a node with an older copy undoes what has been changed since.
+//! Only the edits of a file since its node's last start are applied. So neither a restart nor a
+//! node with an older copy of the file undoes a later change.
 //!
-//! Secrets and their digests arrive encrypted, in a way that keeps equal ones equal. Each starts
-//! with the id of its key.
+//! Secrets and their digests arrive encrypted. The encryption is deterministic, so they can be
+//! compared here, and each value starts with the id of its key.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,15 +14,15 @@ use bytes::Bytes;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use crate::Verdict;
+use crate::ChangeStatus;
 use fairtail_raft::NodeId;
 
 pub(crate) use crate::proto::Users;
-pub use crate::proto::{Allow, Declaration, Reencryption, User, UserEdit};
+pub use crate::proto::{Allow, DeclaredUsers, Reencryption, User, UserEdit};
 use crate::proto::{FileHistory, FileUsers};
 
 pub const MAX_USERS: usize = 10_000;
-const REMEMBERED_VERSIONS: usize = 16;
+const MAX_HISTORY_VERSIONS: usize = 16;
 
 /// By name. A user that has not changed stays the same allocation.
 pub type UserList = BTreeMap<String, Arc<User>>;
@@ -55,7 +55,7 @@ impl User {
     }
 
     pub fn edited(mut self, edit: UserEdit) -> Self {
-        // The same secret again ends no grace: it is a retry, or a file that has caught up.
+        // The same secret again is a retry, or a file that has caught up, and keeps the grace period.
         if let Some(secret) = edit.secret.filter(|secret| *secret != self.secret) {
             let old = std::mem::replace(&mut self.secret, secret);
             self.old_secret = if edit.grace_ends == 0 { Bytes::new() } else { old };
@@ -73,7 +73,7 @@ impl User {
     }
 }
 
-impl Declaration {
+impl DeclaredUsers {
     /// `encrypt` gets a user's name and a value.
     pub fn new(node: NodeId, users: &[User], encrypt: impl Fn(&str, &[u8]) -> Bytes) -> Self {
         let encrypted =
@@ -92,7 +92,7 @@ impl Declaration {
 }
 
 impl FileHistory {
-    /// What other files have said since a node's `own` last entry, and that entry.
+    /// A node's `own` last version of the user, and the versions that files have had since.
     fn since(&self, own: Option<&User>) -> Vec<User> {
         let start = self.versions.iter().rposition(|version| Some(version) == own);
         own.into_iter().chain(&self.versions[start.unwrap_or(0)..]).cloned().collect()
@@ -113,70 +113,74 @@ impl Users {
         kept != before || kept != list.len()
     }
 
-    pub(crate) fn add(&mut self, user: User) -> Verdict {
+    pub(crate) fn add(&mut self, user: User) -> ChangeStatus {
         if self.current.contains_key(&user.name) {
-            return Verdict::Unchanged;
+            return ChangeStatus::Unchanged;
         }
         if self.current.len() >= MAX_USERS {
-            return Verdict::Refused;
+            return ChangeStatus::Refused;
         }
         self.put(user)
     }
 
-    pub(crate) fn edit(&mut self, edit: UserEdit) -> Verdict {
-        let Some(user) = self.current.get(&edit.name).cloned() else { return Verdict::Unchanged };
+    pub(crate) fn edit(&mut self, edit: UserEdit) -> ChangeStatus {
+        let Some(user) = self.current.get(&edit.name).cloned() else {
+            return ChangeStatus::Unchanged;
+        };
         let has_new_secret = edit.secret.as_ref().is_some_and(|secret| *secret != user.secret);
         let name = edit.name.clone();
-        let verdict = self.put(user.edited(edit));
-        if has_new_secret && verdict == Verdict::Changed {
+        let status = self.put(user.edited(edit));
+        if has_new_secret && status == ChangeStatus::Changed {
             self.note_revoked(&name);
         }
-        verdict
+        status
     }
 
-    /// Records of the first format note nothing: a replica may have them in a snapshot instead.
+    /// Skipped for records of format 1: another replica may have their effect in a snapshot, which
+    /// has no such note, and the replicas must agree.
     fn note_revoked(&mut self, name: &str) {
         if let Some(history) = self.histories.get_mut(name).filter(|_| self.key_id != 0) {
             history.is_revoked = true;
         }
     }
 
-    pub(crate) fn remove(&mut self, name: &str) -> Verdict {
+    pub(crate) fn remove(&mut self, name: &str) -> ChangeStatus {
         if self.current.contains_key(name) && !self.has_admin_besides(name) {
-            return Verdict::Refused;
+            return ChangeStatus::Refused;
         }
         self.note_revoked(name);
-        self.current.remove(name).map_or(Verdict::Unchanged, |_| Verdict::Changed)
+        self.current.remove(name).map_or(ChangeStatus::Unchanged, |_| ChangeStatus::Changed)
     }
 
-    /// The API never locks itself, so it never takes the last user away either.
-    fn put(&mut self, user: User) -> Verdict {
+    /// Refuses a change that would leave no admin, and so lock everyone out of the API.
+    fn put(&mut self, user: User) -> ChangeStatus {
         if user.is_bound_admin() || !(user.is_admin() || self.has_admin_besides(&user.name)) {
-            return Verdict::Refused;
+            return ChangeStatus::Refused;
         }
         self.current.insert(user.name.clone(), user);
-        Verdict::Changed
+        ChangeStatus::Changed
     }
 
     fn has_admin_besides(&self, name: &str) -> bool {
         self.current.values().any(|user| user.name != name && user.is_admin())
     }
 
-    pub(crate) fn knows(&self, declaration: &Declaration) -> bool {
+    pub(crate) fn has_declared(&self, declaration: &DeclaredUsers) -> bool {
         let known = self.files.get(&declaration.node);
         known.map_or(declaration.users.is_empty(), |known| *known == declaration.entries())
     }
 
-    pub(crate) fn declare(&mut self, declaration: Declaration) -> Verdict {
-        // Under a key that has just been replaced, every secret in it would look new.
+    pub(crate) fn declare(&mut self, declaration: DeclaredUsers) -> ChangeStatus {
+        // Under a key that has just been replaced, every secret in the file would look new.
         if !declaration.digests.iter().all(|digest| self.is_under_current_key(digest)) {
-            return Verdict::Refused;
+            return ChangeStatus::Refused;
         }
-        let (now, Declaration { node, users, .. }) = (declaration.entries(), declaration);
+        let now = declaration.entries();
+        let DeclaredUsers { node, users, .. } = declaration;
         let before = self.files.insert(node, now.clone()).unwrap_or_default();
         for user in users {
             let (entry, own) = (now.by_name[&user.name].clone(), before.by_name.get(&user.name));
-            self.take_from_file(node, user, entry, own);
+            self.merge_from_file(node, user, entry, own);
         }
         for name in before.by_name.into_keys().filter(|name| !now.by_name.contains_key(name)) {
             let history = self.histories.entry(name.clone()).or_default();
@@ -185,50 +189,51 @@ impl Users {
                 self.current.remove(&name);
             }
         }
-        Verdict::Changed
+        ChangeStatus::Changed
     }
 
     fn is_under_current_key(&self, value: &[u8]) -> bool {
         value.starts_with(&self.key_id.to_be_bytes())
     }
 
-    /// Takes only the values that no file has had since the node's `own` last entry.
-    fn take_from_file(&mut self, node: NodeId, user: User, entry: User, own: Option<&User>) {
+    /// Applies only the values that no file has had since the node's `own` last version of the user.
+    fn merge_from_file(&mut self, node: NodeId, user: User, entry: User, own: Option<&User>) {
         let history = self.histories.entry(user.name.clone()).or_default();
-        let is_put_back = own.is_none() && history.withdrawn_by == node;
-        let said = if is_put_back { Vec::new() } else { history.since(own) };
-        if said.contains(&entry) {
+        let is_added_again = own.is_none() && history.withdrawn_by == node;
+        let earlier = if is_added_again { Vec::new() } else { history.since(own) };
+        if earlier.contains(&entry) {
             return;
         }
         // Digests under a key that is lost cannot be compared. The file may then hold the very
-        // secret that was revoked, so that takes another edit of it.
+        // secret that was revoked, so its secret counts only after another edit.
         let is_comparable = self.key_id == 0
-            || said.is_empty()
-            || said.iter().any(|old| old.secret.starts_with(&self.key_id.to_be_bytes()));
+            || earlier.is_empty()
+            || earlier.iter().any(|old| old.secret.starts_with(&self.key_id.to_be_bytes()));
         let may_be_revoked = !is_comparable && (history.is_revoked || history.withdrawn_by != 0);
-        let has_new_secret = !may_be_revoked && said.iter().all(|old| old.secret != entry.secret);
+        let has_new_secret =
+            !may_be_revoked && earlier.iter().all(|old| old.secret != entry.secret);
         history.is_revoked &= !has_new_secret;
-        let user = match self.current.remove(&user.name).filter(|_| !said.is_empty()) {
+        let user = match self.current.remove(&user.name).filter(|_| !earlier.is_empty()) {
             Some(current) => Some(
                 current.edited(UserEdit {
                     secret: has_new_secret.then_some(user.secret),
                     tenant: Some(user.tenant)
-                        .filter(|new| said.iter().all(|old| old.tenant != *new)),
+                        .filter(|new| earlier.iter().all(|old| old.tenant != *new)),
                     allow: Some(Allow { permissions: user.allow })
-                        .filter(|new| said.iter().all(|old| old.allow != new.permissions)),
+                        .filter(|new| earlier.iter().all(|old| old.allow != new.permissions)),
                     publish_rate: Some(user.publish_rate)
-                        .filter(|&new| said.iter().all(|old| old.publish_rate != new)),
+                        .filter(|&new| earlier.iter().all(|old| old.publish_rate != new)),
                     ..UserEdit::default()
                 }),
             ),
-            // If it was removed, that may be because its secret got out.
+            // The user may have been removed because its secret leaked, so only a new secret adds it.
             None => has_new_secret.then_some(user),
         };
         if let Some(user) = user {
             history.withdrawn_by = 0;
             self.current.insert(user.name.clone(), user);
         }
-        history.versions.drain(..history.versions.len().saturating_sub(REMEMBERED_VERSIONS - 1));
+        history.versions.drain(..history.versions.len().saturating_sub(MAX_HISTORY_VERSIONS - 1));
         history.versions.push(entry);
     }
 
@@ -260,19 +265,22 @@ impl Users {
         (users != *self).then(|| Reencryption { users, replaces: self.hash() })
     }
 
-    pub(crate) fn reencrypt(&mut self, Reencryption { users, replaces }: Reencryption) -> Verdict {
+    pub(crate) fn reencrypt(
+        &mut self,
+        Reencryption { users, replaces }: Reencryption,
+    ) -> ChangeStatus {
         if replaces != self.hash() {
-            return Verdict::Unchanged;
+            return ChangeStatus::Unchanged;
         }
         *self = users;
-        Verdict::Changed
+        ChangeStatus::Changed
     }
 
     pub(crate) fn forget_node(&mut self, node: NodeId) {
         self.files.remove(&node);
     }
 
-    /// The restored node counts as new, so its file removes nobody.
+    /// After a restore the node counts as new, so its file removes no user.
     pub(crate) fn restored(&mut self) {
         self.files.clear();
     }
@@ -290,7 +298,7 @@ mod tests {
     fn start(users: &mut Users, node: NodeId, app: Option<(&'static str, &str)>) -> Option<User> {
         let app = app.map(|(secret, allow)| user("app", secret, allow));
         let listed = [user("ops", "o", "admin")].into_iter().chain(app).collect();
-        users.declare(Declaration { node, users: listed, digests: Vec::new() });
+        users.declare(DeclaredUsers { node, users: listed, digests: Vec::new() });
         users.current.get("app").cloned()
     }
 
@@ -348,12 +356,12 @@ mod tests {
             users.reencryption(7, |name, value, _| Some(encrypt(name, value))).unwrap();
         let mut changed_since = users.clone();
         changed_since.remove("app");
-        assert_eq!(changed_since.reencrypt(reencryption.clone()), Verdict::Unchanged);
+        assert_eq!(changed_since.reencrypt(reencryption.clone()), ChangeStatus::Unchanged);
 
-        assert_eq!(users.reencrypt(reencryption), Verdict::Changed);
+        assert_eq!(users.reencrypt(reencryption), ChangeStatus::Changed);
         assert_eq!(users.current["app"].secret, "under 7:1");
         let file = [user("app", "1", "send:a"), user("ops", "o", "admin")];
-        assert!(users.knows(&Declaration::new(1, &file, encrypt)));
+        assert!(users.has_declared(&DeclaredUsers::new(1, &file, encrypt)));
     }
 
     #[test]
@@ -366,13 +374,13 @@ mod tests {
     #[test]
     fn the_api_always_leaves_an_admin() {
         let mut users = Users::default();
-        assert_eq!(users.add(user("app", "a", "send:a")), Verdict::Refused);
-        assert_eq!(users.add(user("ops", "o", "admin")), Verdict::Changed);
-        assert_eq!(users.remove("ops"), Verdict::Refused);
+        assert_eq!(users.add(user("app", "a", "send:a")), ChangeStatus::Refused);
+        assert_eq!(users.add(user("ops", "o", "admin")), ChangeStatus::Changed);
+        assert_eq!(users.remove("ops"), ChangeStatus::Refused);
         let strip =
             UserEdit { name: "ops".into(), allow: Some(Allow::default()), ..Default::default() };
-        assert_eq!(users.edit(strip.clone()), Verdict::Refused);
-        assert_eq!(users.add(user("root", "r", "admin")), Verdict::Changed);
-        assert_eq!(users.edit(strip), Verdict::Changed);
+        assert_eq!(users.edit(strip.clone()), ChangeStatus::Refused);
+        assert_eq!(users.add(user("root", "r", "admin")), ChangeStatus::Changed);
+        assert_eq!(users.edit(strip), ChangeStatus::Changed);
     }
 }

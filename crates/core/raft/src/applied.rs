@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use fairtail_log::{Damage, Kind, Millis, Position, Record};
+use fairtail_log::{Damage, Kind, Members, Millis, Position, Record};
 use fairtail_machine::Machine;
-use fairtail_tier::{Edit, LogView, Members};
+use fairtail_tier::{Edit, LogView};
 use prost::Message;
 
 use crate::maintenance::Maintenance;

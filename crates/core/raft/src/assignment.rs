@@ -1,7 +1,7 @@
 //! Where the catalogue wants a log's replicas and its leader.
 
+use fairtail_log::Members;
 use fairtail_machine::NodeId;
-use fairtail_tier::Members;
 
 use crate::peers::ReplicaId;
 

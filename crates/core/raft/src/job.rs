@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::envelope::Stored;
-use fairtail_log::{Damage, Position, Record};
+use fairtail_log::{Damage, Members, Position, Record};
 use fairtail_machine::Capture;
-use fairtail_tier::{ArchiveOutcome, LocalMetadata, Manifest, Members, SnapshotSummary};
+use fairtail_tier::{ArchiveOutcome, LocalMetadata, Manifest, SnapshotSummary};
 
 use crate::proto::Vote;
 

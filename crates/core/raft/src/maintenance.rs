@@ -5,11 +5,10 @@
 
 use std::sync::Arc;
 
-use fairtail_log::{Kind, Millis, Position, Record};
-use fairtail_machine::{Capture, Machine};
+use fairtail_log::{Kind, Members, Millis, Position, Record};
+use fairtail_machine::{Capture, Machine, Retention};
 use fairtail_tier::{
-    ArchiveOutcome, ArchivePolicy, ArchiveRound, Edit, LocalMetadata, LogView, Members, Retention,
-    SnapshotSummary,
+    ArchiveOutcome, ArchivePolicy, ArchiveRound, Edit, LocalMetadata, LogView, SnapshotSummary,
 };
 
 use crate::config::GroupConfig;
@@ -144,7 +143,7 @@ impl Maintenance {
     /// space that the snapshot frees.
     fn capture(&mut self, seal: &Record, machine: &mut impl Machine) {
         let dead = machine.dead_messages();
-        let freed = || (dead - self.dead_at_capture) * self.view.bytes_a_message();
+        let freed = || (dead - self.dead_at_capture) * self.view.mean_message_bytes();
         let is_costly = self.state_bytes > SMALL_STATE_BYTES
             && self.bytes_since_capture + freed() < self.state_bytes;
         if is_costly && machine.snapshot_needed_after() <= self.last_seal {

@@ -2,8 +2,8 @@
 //! its parser is unsafe on input from a network. What would make Raft panic is refused here.
 
 use bytes::Bytes;
-use fairtail_log::{Damage, LogId, Position, envelope};
-use fairtail_tier::{Members, Snapshot};
+use fairtail_log::{Damage, LogId, Members, Position, envelope};
+use fairtail_tier::Snapshot;
 use prost::Message as _;
 use raft::eraftpb::{self, ConfState, Message, MessageType};
 

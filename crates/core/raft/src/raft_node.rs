@@ -253,8 +253,8 @@ impl RaftNode {
 #[cfg(test)]
 mod tests {
     use bytes::Bytes;
+    use fairtail_log::Members;
     use fairtail_log::{Kind, Payload, Position};
-    use fairtail_tier::Members;
     use raft::eraftpb::HardState;
 
     use super::*;

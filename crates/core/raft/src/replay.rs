@@ -80,7 +80,7 @@ impl<M: Machine> Replay<M> {
     pub fn finish(self) -> Group<M> {
         let vote = self.vote();
         let Self { config, replica, mut applied, mut storage, .. } = self;
-        applied.view.rest();
+        applied.view.clear_tail();
         applied.machine.members_changed(&applied.members);
         storage.note_synced(storage.end().index);
         storage.members = applied.members.clone();

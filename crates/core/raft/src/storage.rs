@@ -5,8 +5,7 @@
 
 use std::collections::VecDeque;
 
-use fairtail_log::{Position, Record};
-use fairtail_tier::Members;
+use fairtail_log::{Members, Position, Record};
 use raft::eraftpb::{self, Entry, HardState};
 use raft::{GetEntriesContext, RaftState, StorageError};
 

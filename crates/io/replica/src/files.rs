@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use fairtail_log::{Record, envelope};
+use fairtail_log::{Members, Record, envelope};
 use fairtail_machine::EncodedState;
 use fairtail_raft::{
     Completion, DiskError, InstallSnapshot, Job, JobResult, LoadedSnapshot, SaveSnapshot,
 };
 use fairtail_storage::{Error, Log, LogDir};
-use fairtail_tier::{Checkpoint, LocalMetadata, LogView, Manifest, Members, Snapshot, Tier};
+use fairtail_tier::{Checkpoint, LocalMetadata, LogView, Manifest, Snapshot, Tier};
 
 use crate::error::disk_error;
 use crate::vote;
@@ -69,7 +69,7 @@ impl DiskTask {
                 files.writer.sync_through(through).map(|()| Completion::Synced { through })
             }
             Job::FreeSegments(saved) => {
-                files.tier.tidy(&files.view, &saved);
+                files.tier.truncate_local(&files.view, &saved);
                 Ok(Completion::SegmentsFreed)
             }
             Job::CloseFiles => files.writer.close_files().map(|()| Completion::FilesClosed),

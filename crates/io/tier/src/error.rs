@@ -52,7 +52,7 @@ impl Error {
     }
 
     /// Whether a good copy of a file or an object would help.
-    pub(crate) fn wants_repair(&self) -> bool {
+    pub(crate) fn is_repairable(&self) -> bool {
         match self {
             Self::Disk(error) => error.is_damage(),
             Self::Damaged { damage, .. } => !matches!(damage, Damage::Version(_)),
@@ -61,7 +61,7 @@ impl Error {
     }
 
     /// Whether the failure is transient, so that a retry may succeed.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Store { .. } | Self::Unproven)
             || matches!(self, Self::Disk(error) if error.is_out_of_descriptors())
     }

@@ -31,15 +31,13 @@ mod view;
 
 pub use archive::round::{ArchiveOutcome, ArchivePolicy, ArchiveRound};
 pub use blocking::blocking;
-pub use cache::{CacheStats, DEFAULT_BLOCK_CACHE_BYTES, MIN_BLOCK_CACHE_BYTES};
+pub use cache::{CacheStats, DEFAULT_BLOCK_CACHE_BYTES};
 pub use error::Error;
-pub use fairtail_machine::Retention;
 pub use manifest::{Edit, Manifest};
 pub use peer_replicas::PeerReplicas;
 pub use proto::Claim;
 pub use read::cursor::Cursor;
-pub use roaring::RoaringTreemap as Offsets;
-pub use snapshot::{Checkpoint, LocalMetadata, Members, Snapshot, SnapshotSummary};
+pub use snapshot::{Checkpoint, LocalMetadata, Snapshot, SnapshotSummary};
 pub use store::Store;
 #[cfg(feature = "simulation")]
 pub use store::faulty::{Fault, FaultyStore, Operation};
@@ -48,8 +46,3 @@ pub use store::takeover::CLAIM_POLL_INTERVAL;
 pub use tier::Tier;
 pub use verify::Inventory;
 pub use view::{Footprint, LogView};
-
-pub use {
-    ArchiveOutcome as Archived, ArchivePolicy as Rules, ArchiveRound as Archive,
-    PeerReplicas as Neighbours, SnapshotSummary as Saved,
-};

@@ -2,13 +2,15 @@
 //! Ordinary recovery does the rest, and older fragments are read from the store when wanted.
 
 use bytes::Bytes;
-use fairtail_log::{Kind as RecordKind, LogId, Record, envelope, generation_of, generation_start};
+use fairtail_log::{
+    Kind as RecordKind, LogId, Members, Record, envelope, generation_of, generation_start,
+};
 use fairtail_storage::{LogDir, Span, decode_segment};
 use prost::Message;
 
 use crate::name::{self, ObjectKind, ObjectName};
 use crate::snapshot::ORIGIN;
-use crate::{Edit, Error, Members, Snapshot, Store, blocking};
+use crate::{Edit, Error, Snapshot, Store, blocking};
 
 /// What a restore of one log reads.
 pub(crate) struct History {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::envelope::Stored;
-use fairtail_log::{Damage, Position};
+use fairtail_log::{Damage, Members, Position};
+use fairtail_machine::Offsets;
 use fairtail_storage::small_file;
 use fairtail_storage::{Error, LogDir, Span};
 
+use crate::Manifest;
 use crate::manifest::Revision;
 pub use crate::proto::{Checkpoint, LocalMetadata, Snapshot};
-use crate::{Manifest, Offsets};
-pub use fairtail_log::Members;
 
 /// A segment with less overhead is not worth rewriting.
 const MIN_COMPACTED_OVERHEAD: u64 = 4096;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use fairtail_log::{Kind, LogId, PayloadBuilder, Position, Record, envelope};
+use fairtail_machine::Retention;
 use fairtail_storage::{Log, LogDir, MemoryDisk, Span, encode_segment};
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
@@ -16,8 +17,8 @@ use crate::manifest::{Boundary, Extent, ManifestNode};
 use crate::snapshot::ORIGIN;
 use crate::{
     ArchiveOutcome, ArchivePolicy, ArchiveRound, Checkpoint, Claim, Cursor,
-    DEFAULT_BLOCK_CACHE_BYTES, Fault, FaultyStore, LogView, Manifest, Operation, Retention,
-    Snapshot, Store, Tier,
+    DEFAULT_BLOCK_CACHE_BYTES, Fault, FaultyStore, LogView, Manifest, Operation, Snapshot, Store,
+    Tier,
 };
 
 mod cache;
@@ -170,7 +171,7 @@ impl Writer {
     fn write_segment(&mut self, messages: usize, bytes: usize) {
         (0..messages).for_each(|_| self.write(Kind::Command, bytes));
         self.write(Kind::Seal, 0);
-        self.view.rest();
+        self.view.clear_tail();
     }
 
     async fn archive(&mut self) {
@@ -188,7 +189,7 @@ impl Writer {
             Snapshot { checkpoint, manifest: Manifest::clone(&manifest), ..Snapshot::default() };
         snapshot.save(&self.fixture.dir).unwrap();
         let saved = snapshot.summary(&self.fixture.dir).unwrap();
-        self.fixture.tier.tidy(&self.view, &saved);
+        self.fixture.tier.truncate_local(&self.view, &saved);
         // No segment is small enough to merge.
         let rules = ArchivePolicy {
             saved,

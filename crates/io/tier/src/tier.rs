@@ -78,7 +78,7 @@ impl Tier {
 
     /// Frees what a log's durable snapshot no longer needs on disk. This blocks, and may evict
     /// the segments of any log.
-    pub fn tidy(&self, view: &Arc<LogView>, snapshot: &SnapshotSummary) {
+    pub fn truncate_local(&self, view: &Arc<LogView>, snapshot: &SnapshotSummary) {
         self.local_cache.truncate(view, snapshot);
         self.compact_local(view, snapshot);
     }

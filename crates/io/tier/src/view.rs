@@ -147,13 +147,13 @@ impl LogView {
 
     /// Starts again from a snapshot that another replica sent, with nothing on local disk.
     pub fn reset(&self, end: Position, manifest: Manifest) {
-        self.rest();
+        self.clear_tail();
         *self.state.write() = ViewState::new(end, manifest, Vec::new());
         self.wake_readers();
     }
 
     /// Frees the cached tail, because the log has gone idle.
-    pub fn rest(&self) {
+    pub fn clear_tail(&self) {
         self.tail.clear();
     }
 
@@ -221,7 +221,7 @@ impl LogView {
     }
 
     /// The mean size of a message, with its part of the records around it.
-    pub fn bytes_a_message(&self) -> u64 {
+    pub fn mean_message_bytes(&self) -> u64 {
         let state = self.state.read();
         let messages: u64 = state.spans().map(|span| span.next_offset - span.first_offset).sum();
         state.total_bytes() / messages.max(1)
@@ -258,7 +258,7 @@ impl LogView {
     }
 
     /// The record that holds `offset`, if it is in the cached tail.
-    pub fn recent_record(&self, offset: u64) -> Option<Record> {
+    pub fn tail_record(&self, offset: u64) -> Option<Record> {
         self.note_reader();
         self.offsets().contains(&offset).then(|| self.tail.record_at(offset)).flatten()
     }

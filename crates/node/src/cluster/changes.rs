@@ -17,8 +17,8 @@ const APPLY_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 fn changes_logs(change: &Change) -> bool {
-    use Change::{Create, CreateSuper, Delete, DeleteSuper};
-    matches!(change, Create(_) | Delete(_) | CreateSuper(_) | DeleteSuper(_))
+    use Change::{CreateLog, CreateSuperStream, DeleteLog, DeleteSuperStream};
+    matches!(change, CreateLog(_) | DeleteLog(_) | CreateSuperStream(_) | DeleteSuperStream(_))
 }
 
 impl Call for Command {
@@ -42,7 +42,7 @@ impl Router {
     /// This node's catalogue has the change when this returns.
     pub async fn change(self: &Arc<Self>, change: Change) -> Result<Outcome, Error> {
         // Without a token, a retry of these would report that it had nothing to do.
-        let needs_token = change.is_of_users() || changes_logs(&change);
+        let needs_token = change.is_about_users() || changes_logs(&change);
         let token = if needs_token { random_u64() } else { 0 };
         self.command(Command { change: Some(change), token }).await
     }

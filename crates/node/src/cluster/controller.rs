@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fairtail_machine::{Error, NodeId};
-use fairtail_metadata::{Assignment, Change, Member};
+use fairtail_metadata::{Change, Member, NodeStateChange};
 use fairtail_tier::blocking;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
@@ -63,9 +63,13 @@ impl PlacementController {
             let mut absence = || absent_since.entry(node).or_insert_with(Instant::now).elapsed();
             let is_lost = !peers.is_live(node) && (was_lost || absence() >= *replace_after);
             if is_lost != was_lost {
-                let assignment =
-                    Assignment { node, role: None, is_lost: Some(is_lost), min_other_active: 0 };
-                router.change(Change::Assign(assignment)).await?;
+                let member_state = NodeStateChange {
+                    node,
+                    role: None,
+                    is_lost: Some(is_lost),
+                    min_other_active: 0,
+                };
+                router.change(Change::SetMemberState(member_state)).await?;
                 if is_lost {
                     tracing::warn!(node, "a node has been away too long: others take its replicas");
                 }
@@ -77,13 +81,14 @@ impl PlacementController {
     async fn rebalance(&self) -> Result<(), Error> {
         let state = self.router.catalogue.state();
         let peers = self.router.peers();
-        let (emptied, moves) = blocking(move || (state.emptied(), state.plan(&peers))).await;
-        for node in emptied {
-            self.router.change(Change::Expel(node)).await?;
+        let (removable, moves) =
+            blocking(move || (state.removable_members(), state.plan(&peers))).await;
+        for node in removable {
+            self.router.change(Change::RemoveMember(node)).await?;
             tracing::info!(node, "a node has been removed");
         }
         if !moves.is_empty() {
-            self.router.change(Change::Move(moves)).await?;
+            self.router.change(Change::MoveReplicas(moves)).await?;
         }
         Ok(())
     }

@@ -32,7 +32,7 @@ pub(crate) async fn admit(router: &Arc<Router>, member: Member) -> Result<NodeId
         let cause = format!("node {} has the address {address}, and is running", old.id);
         return Err(Error::Invalid(cause));
     }
-    let node = router.change(Change::Join(member)).await?.id;
+    let node = router.change(Change::AddMember(member)).await?.id;
     tracing::info!(node, ?address, "a node has joined");
     Ok(node)
 }
@@ -64,8 +64,8 @@ pub(crate) async fn announce(router: &Arc<Router>, configured: &Member) -> Resul
         router.sync_catalogue().await?;
         let listed = router.catalogue.state().member(router.node_id()).cloned();
         let listed = listed.ok_or(Error::NotFound)?;
-        if listed.as_told(configured) != listed {
-            router.change(Change::Announce(listed.as_told(configured))).await?;
+        if listed.with_addresses_of(configured) != listed {
+            router.change(Change::UpdateMember(listed.with_addresses_of(configured))).await?;
         }
         Ok::<_, Error>(())
     };

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use fairtail_machine::{Error, NodeId};
-use fairtail_metadata::{Assignment, Change, Listing, Member, Role, Verdict};
+use fairtail_metadata::{CatalogueEntry, Change, ChangeStatus, Member, NodeStateChange, Role};
 
 use crate::router::Router;
 
@@ -38,16 +38,16 @@ pub fn degraded_logs(router: &Router) -> usize {
     let peers = router.peers();
     // A node with no cluster port is meant to hold the only replicas.
     let is_standalone = matches!(&*members, [only] if only.address.is_empty());
-    let is_degraded = |Listing { placement, wanted_replicas, .. }: &Listing| {
+    let is_degraded = |CatalogueEntry { placement, wanted_replicas, .. }: &CatalogueEntry| {
         // A stream may ask for more replicas than the cluster has ever had nodes.
-        let possible = MIN_REDUNDANT_NODES.max(members.len()).max(placement.founders.len());
+        let possible = MIN_REDUNDANT_NODES.max(members.len()).max(placement.initial_replicas.len());
         let target = if is_standalone { 1 } else { possible.min(*wanted_replicas as usize) };
         let replicas = placement.replicas.iter().filter(|replica| {
-            peers.is_live(replica.node()) && (replica.is_made || !placement.is_moving)
+            peers.is_live(replica.node()) && (replica.is_created || !placement.is_moving)
         });
         replicas.count() < target || placement.staying().any(|r| !peers.is_live(r.node()))
     };
-    router.catalogue.state().live_listings().filter(|listing| is_degraded(listing)).count()
+    router.catalogue.state().live_entries().filter(|entry| is_degraded(entry)).count()
 }
 
 /// What giving `node` this role would cost, if anything. It changes nothing.
@@ -77,12 +77,16 @@ pub async fn assign(
         }
     };
     // The catalogue checks the count again, since another node may be drained meanwhile.
-    let assignment =
-        Assignment { node, role: Some(role.into()), is_lost: None, min_other_active: check()? };
-    match router.change(Change::Assign(assignment)).await?.verdict() {
-        Verdict::Changed => Ok(()),
-        Verdict::Unchanged => Err(Error::NotFound),
-        Verdict::Refused => {
+    let member_state = NodeStateChange {
+        node,
+        role: Some(role.into()),
+        is_lost: None,
+        min_other_active: check()?,
+    };
+    match router.change(Change::SetMemberState(member_state)).await?.status() {
+        ChangeStatus::Changed => Ok(()),
+        ChangeStatus::Unchanged => Err(Error::NotFound),
+        ChangeStatus::Refused => {
             router.sync_catalogue().await?;
             check().and(Err(irreplaceable(node)))
         }
@@ -111,13 +115,13 @@ fn plan_assignment(
     let peers = router.peers();
     let nodes_left = members.iter().filter(is_left).filter(|m| peers.is_live(m.id)).count();
     let state = router.catalogue.state();
-    let loses_replica = |listing: &&Arc<Listing>| {
-        listing.placement.on(node).is_some() && listing.wanted_replicas as usize > nodes_left
+    let loses_replica = |entry: &&Arc<CatalogueEntry>| {
+        entry.placement.on(node).is_some() && entry.wanted_replicas as usize > nodes_left
     };
-    let logs = state.live_listings().filter(loses_replica).count();
+    let logs = state.live_entries().filter(loses_replica).count();
     // A dead node that holds nothing, such as one whose join failed, adds no redundancy.
     let is_needed = nodes_left < MIN_REDUNDANT_NODES && peers.is_live(node);
-    let wanted = state.live_listings().map(|listing| listing.wanted_replicas as usize);
+    let wanted = state.live_entries().map(|entry| entry.wanted_replicas as usize);
     let needed = wanted.fold(MIN_REDUNDANT_NODES, usize::max).min(nodes_left);
     Ok(((logs > 0 || is_needed).then_some(ReplicaLoss { nodes_left, logs }), needed))
 }

@@ -52,7 +52,7 @@ pub async fn status(router: &Arc<Router>) -> Status {
     let peers = router.peers();
     let state = router.catalogue.state();
     let intent = state.intent();
-    let placements = || state.live_listings().map(|listing| &listing.placement);
+    let placements = || state.live_entries().map(|entry| &entry.placement);
     let mut replicas = BTreeMap::new();
     for replica in placements().flat_map(|placement| &placement.replicas) {
         *replicas.entry(replica.node()).or_default() += 1;

@@ -89,7 +89,7 @@ async fn prepare(
     let view = source.replica().ok_or(MoveError::Unavailable)?.view;
     let read = read::message(router.tier(), &view, lease.message.offset).await.map_err(|error| {
         tracing::error!(log = %source.id, %error, "cannot read a message to move it");
-        if error.is_passing() || view.is_closed() {
+        if error.is_transient() || view.is_closed() {
             MoveError::Unavailable
         } else {
             MoveError::Unreadable
@@ -114,9 +114,9 @@ async fn prepare(
     }
 
     let first = |earlier, here| if earlier > 0 { earlier } else { here };
-    let listing = router.catalogue.listing(source.id);
+    let entry = router.catalogue.entry(source.id);
     let origin = DeadLetterOrigin {
-        queue: listing.map(|listing| listing.name.clone()).unwrap_or_default(),
+        queue: entry.map(|entry| entry.name.clone()).unwrap_or_default(),
         receives: origin.receives.saturating_add(lease.attempt),
         first_received: first(origin.first_received, lease.first_received),
         // A FIFO queue's dead letter starts its retention period again.

@@ -21,7 +21,7 @@ pub(super) async fn message(
     offset: u64,
 ) -> Result<Option<(Message, Millis)>, Error> {
     // The future that reads a disk or the store is large, and is seldom needed.
-    let record = match view.recent_record(offset) {
+    let record = match view.tail_record(offset) {
         None => Box::pin(tier.record_at(view, offset)).await?,
         recent => recent,
     };

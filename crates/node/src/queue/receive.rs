@@ -236,7 +236,7 @@ impl PartialRead {
                 Err(error) => {
                     tracing::error!(log = %log.id, %error, "cannot read a message");
                     // A damaged message keeps its lease, so that it does not block the others.
-                    partial.to_release.extend(error.is_passing().then_some(lease));
+                    partial.to_release.extend(error.is_transient().then_some(lease));
                     partial.error = Some(error);
                 }
             }

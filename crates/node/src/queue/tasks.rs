@@ -33,7 +33,7 @@ pub(crate) fn start_task(router: Arc<Router>, log: LogId, task: Task) {
 
 async fn fetch(router: &Router, log: &LogHandle, offset: u64) -> Fetched {
     let fetched = match log.replica() {
-        Some(replica) => router.tier().warm(&replica.view, offset).await,
+        Some(replica) => router.tier().prefetch(&replica.view, offset).await,
         None => Err(fairtail_tier::Error::Closed),
     };
     match fetched {

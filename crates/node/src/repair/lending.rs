@@ -7,7 +7,7 @@ use bytes::Bytes;
 use fairtail_log::LogId;
 use fairtail_machine::{Failure, NodeId};
 use fairtail_rpc::Method;
-use fairtail_tier::Neighbours;
+use fairtail_tier::PeerReplicas;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::{sleep, timeout};
@@ -50,7 +50,7 @@ impl ReadSegment {
 /// The router owns the tier, so the tier must not own the router.
 pub(crate) struct OtherNodes(pub Weak<Router>);
 
-impl Neighbours for OtherNodes {
+impl PeerReplicas for OtherNodes {
     fn of(&self, log: LogId) -> Vec<NodeId> {
         let Some(router) = self.0.upgrade() else { return Vec::new() };
         let mut nodes = router.log(log).map(|log| router.candidates(&log)).unwrap_or_default();

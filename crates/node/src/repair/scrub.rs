@@ -72,8 +72,8 @@ impl Scrubber {
         let state = self.router.catalogue.state();
         let node = self.router.node_id();
         let hosted =
-            state.live_listings().filter(|l| l.placement.on(node).is_some_and(|r| r.is_made));
-        let ids = [fairtail_metadata::LOG].into_iter().chain(hosted.map(|listing| listing.id()));
+            state.live_entries().filter(|l| l.placement.on(node).is_some_and(|r| r.is_created));
+        let ids = [fairtail_metadata::LOG].into_iter().chain(hosted.map(|entry| entry.id()));
         for log in ids.filter_map(|id| self.router.log(id)).collect::<Vec<_>>() {
             let problems = match log.replica() {
                 Some(replica) => {

@@ -29,13 +29,13 @@ impl Eraser {
     /// The store may be slow or down, so this starts a task. The tombstone stays until all is gone.
     pub(super) fn erase_if_deleted(self: &Arc<Self>, log: LogId) {
         let state = self.manager.router.catalogue.state();
-        let has_tombstone = state.listing(log).is_some_and(|listing| listing.is_deleted);
+        let has_tombstone = state.entry(log).is_some_and(|entry| entry.is_deleted);
         if !has_tombstone || !self.erasing.lock().insert(log) {
             return;
         }
         let (eraser, tombstone) = (self.clone(), state.last_change());
         tokio::spawn(async move {
-            while eraser.manager.router.catalogue.listing(log).is_some() {
+            while eraser.manager.router.catalogue.entry(log).is_some() {
                 if let Err(error) = eraser.erase(log, tombstone).await {
                     tracing::warn!(%log, %error, "a deleted log is not erased yet");
                     sleep(RETRY_AFTER).await;
@@ -62,6 +62,6 @@ impl Eraser {
         if let Some(store) = store {
             store.delete_log(log).await.map_err(Error::unavailable)?;
         }
-        router.change(Change::Forget(log.0)).await.map(drop)
+        router.change(Change::RemoveTombstone(log.0)).await.map(drop)
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fairtail_log::LogId;
 use fairtail_machine::{Error, NodeId, ReplicaError};
-use fairtail_metadata::{CatalogueMachine, Change, Listing, Mark, Placed};
+use fairtail_metadata::{CatalogueEntry, CatalogueMachine, Change, PlacedReplica, ReplicaRef};
 use fairtail_queue::machine::QueueMachine;
 use fairtail_raft::ReplicaId;
 use fairtail_rpc::Method;
@@ -171,25 +171,21 @@ impl ReplicaManager {
     async fn reconcile_locked(self: &Arc<Self>, id: LogId) -> Result<(), Error> {
         let router = &self.router;
         let state = router.catalogue.state();
-        let listing = state.listing(id);
-        if !self.is_started.load(Ordering::Acquire)
-            || (listing.is_none() && !state.has_forgotten(id))
-        {
+        let entry = state.entry(id);
+        if !self.is_started.load(Ordering::Acquire) || (entry.is_none() && !state.has_erased(id)) {
             return Ok(());
         }
-        let Some((listing, log)) =
-            listing.filter(|listing| !listing.is_deleted).zip(router.log(id))
-        else {
+        let Some((entry, log)) = entry.filter(|entry| !entry.is_deleted).zip(router.log(id)) else {
             self.remove_replica(id, router.registry.remove(id).as_deref());
             return Ok(());
         };
-        match (listing.placement.on(router.node_id()), self.hosted(id)) {
+        match (entry.placement.on(router.node_id()), self.hosted(id)) {
             (_, Some(Hosted::Removing)) => {}
             (Some(placed), None | Some(Hosted::OnDisk)) => {
-                self.create_and_open(&log, listing, placed).await?
+                self.create_and_open(&log, entry, placed).await?
             }
             (Some(placed), Some(Hosted::Loaded(replica, _))) if replica == placed.id => {
-                router.local.intend(log.kind, id, listing.placement.intent());
+                router.local.intend(log.kind, id, entry.placement.intent());
             }
             _ => self.remove_replica(id, Some(&log)),
         }
@@ -199,22 +195,21 @@ impl ReplicaManager {
     async fn create_and_open(
         self: &Arc<Self>,
         log: &Arc<LogHandle>,
-        listing: &Arc<Listing>,
-        placed: Placed,
+        entry: &Arc<CatalogueEntry>,
+        placed: PlacedReplica,
     ) -> Result<(), Error> {
         let router = &self.router;
-        if !placed.is_made {
+        if !placed.is_created {
             self.set_hosted(log.id, Hosted::OnDisk);
-            let (host, listing) = (router.local.host.clone(), listing.clone());
+            let (host, entry) = (router.local.host.clone(), entry.clone());
             let create = move || {
-                let state = listing.first_state.clone();
-                host.create_replica(listing.id(), placed.id, &listing.placement.founders, state)
+                let state = entry.first_state.clone();
+                host.create_replica(entry.id(), placed.id, &entry.placement.initial_replicas, state)
             };
             blocking(create).await.map_err(Error::unavailable)?;
-            router.change(Change::Made(Mark::new(log.id, placed.id))).await?;
-            let now =
-                router.catalogue.listing(log.id).and_then(|l| l.placement.on(router.node_id()));
-            if !now.is_some_and(|now| now.id == placed.id && now.is_made) {
+            router.change(Change::ReplicaCreated(ReplicaRef::new(log.id, placed.id))).await?;
+            let now = router.catalogue.entry(log.id).and_then(|l| l.placement.on(router.node_id()));
+            if !now.is_some_and(|now| now.id == placed.id && now.is_created) {
                 return Ok(());
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fairtail_log::LogId;
-use fairtail_metadata::{Change, Mark};
+use fairtail_metadata::{Change, ReplicaRef};
 use fairtail_raft::ReplicaId;
 use fairtail_tier::Error as TierError;
 use tokio::time::{sleep, timeout};
@@ -46,7 +46,7 @@ async fn repair_or_replace(
     // A replica that stopped while it ran beside others may differ from them, which no copy mends.
     if !has_others || log.replica().is_none() {
         let mut repaired = repair(&manager, &log, replica).await;
-        while !has_others && repaired.as_ref().is_err_and(TierError::is_passing) {
+        while !has_others && repaired.as_ref().is_err_and(TierError::is_transient) {
             sleep(RETRY_REPAIR_AFTER).await;
             repaired = repair(&manager, &log, replica).await;
         }
@@ -58,7 +58,11 @@ async fn repair_or_replace(
     }
     if has_others {
         sleep(REPLACE_AFTER).await;
-        manager.router.clone().change_eventually(Change::Broken(Mark::new(log.id, replica))).await;
+        manager
+            .router
+            .clone()
+            .change_eventually(Change::ReplicaFailed(ReplicaRef::new(log.id, replica)))
+            .await;
     }
 }
 
@@ -69,9 +73,9 @@ async fn repair(
     replica: ReplicaId,
 ) -> Result<bool, TierError> {
     let catalogue = &manager.router.catalogue;
-    let listing = catalogue.listing(log.id);
+    let entry = catalogue.entry(log.id);
     let origin =
-        listing.map(|listing| (listing.first_state.clone(), listing.placement.founders.clone()));
+        entry.map(|entry| (entry.first_state.clone(), entry.placement.initial_replicas.clone()));
     let repair =
         manager.router.local.host.repair_log(log.id, replica, origin, catalogue.generation());
     // The lock keeps the files from being removed. Other logs share it, hence the timeout.

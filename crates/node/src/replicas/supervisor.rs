@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fairtail_log::LogId;
-use fairtail_metadata::{Change, Mark};
+use fairtail_metadata::{Change, PlacementRef};
 use futures_util::StreamExt;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -73,7 +73,7 @@ pub(crate) async fn handle_notices(
     while let Some(notice) = notices.recv().await {
         match notice {
             Notice::Settled { log, placement } => {
-                let settled = Change::Settled(Mark::new(log, placement));
+                let settled = Change::MoveCompleted(PlacementRef::new(log, placement));
                 tokio::spawn(manager.router.clone().change_eventually(settled));
             }
             Notice::Stopped { log, is_shortage } => stopped::recover(&manager, log, is_shortage),

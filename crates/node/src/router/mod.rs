@@ -187,8 +187,8 @@ impl Router {
     }
 
     pub fn is_only_replica(&self, log: &LogHandle) -> bool {
-        match self.catalogue.listing(log.id) {
-            Some(listing) => listing.placement.replicas.iter().all(|r| r.node() == self.node_id()),
+        match self.catalogue.entry(log.id) {
+            Some(entry) => entry.placement.replicas.iter().all(|r| r.node() == self.node_id()),
             None => self.catalogue.members().len() == 1,
         }
     }
@@ -251,8 +251,8 @@ impl Router {
 
     /// The live nodes that have a replica, in the order in which they would stand for election.
     pub(crate) fn candidates(&self, log: &LogHandle) -> Vec<NodeId> {
-        let intent = match self.catalogue.listing(log.id) {
-            Some(listing) => listing.placement.intent(),
+        let intent = match self.catalogue.entry(log.id) {
+            Some(entry) => entry.placement.intent(),
             None if log.kind == PoolKind::Catalogue => self.catalogue.intent(),
             None => return Vec::new(),
         };

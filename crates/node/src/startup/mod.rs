@@ -179,7 +179,10 @@ fn new_host(
         node: known.map_or(FOUNDER, |identity| identity.node),
         disk: Arc::new(RationedDisk::new(data_dir.platform().disk(), options.limits.open_files)),
         logs_dir: data_dir.logs(),
-        tier: Arc::new(Tier::new(options.store.clone(), options.local_cache)),
+        tier: Arc::new(
+            Tier::new(options.store.clone(), options.local_cache)
+                .with_block_cache(options.block_cache),
+        ),
         durability: options.durability,
         upload_interval: options.upload_interval.as_millis() as u64,
         power_cuts: match options.cluster {

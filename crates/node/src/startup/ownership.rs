@@ -113,7 +113,7 @@ pub(crate) async fn watch_store(catalogue: Catalogue, store: Store, is_checked: 
         // An upload can land after its log was erased.
         for log in store.logs().await? {
             let state = catalogue.state();
-            if state.has_forgotten(log) && !state.predates_restore(log) {
+            if state.has_erased(log) && !state.predates_restore(log) {
                 store.delete_log(log).await?;
             }
         }
@@ -143,7 +143,7 @@ async fn retry<T>(
     let mut backoff = STORE_BACKOFF;
     loop {
         match step().await {
-            Err(error) if error.is_passing() && deadline.is_none_or(|at| Instant::now() < at) => {
+            Err(error) if error.is_transient() && deadline.is_none_or(|at| Instant::now() < at) => {
                 tracing::warn!(%error, "the restore waits for the object store");
             }
             outcome => return outcome,
@@ -247,25 +247,25 @@ pub(crate) async fn restore(
     report_lost_tail(fairtail_metadata::LOG, "the catalogue");
     let (catalogue, _) =
         host.open(fairtail_metadata::LOG, CatalogueMachine::default(), system_time())?;
-    let listings: Vec<_> = catalogue.machine().state().live_listings().cloned().collect();
-    tracing::info!(logs = listings.len(), generation = claim.generation, "restoring");
-    let restore = async |listing: Arc<fairtail_metadata::Listing>| {
-        let log = listing.id();
+    let entries: Vec<_> = catalogue.machine().state().live_entries().cloned().collect();
+    tracing::info!(logs = entries.len(), generation = claim.generation, "restoring");
+    let restore = async |entry: Arc<fairtail_metadata::CatalogueEntry>| {
+        let log = entry.id();
         // Such a log refuses its requests, and its objects stay as they are.
         let give_up = |error: &StoreError| {
-            tracing::error!(%log, name = ?listing.name, %error, "cannot restore a log");
+            tracing::error!(%log, name = ?entry.name, %error, "cannot restore a log");
             Ok(host.dir(log).remove()?)
         };
         if let Some(error) = vanished.get(&log) {
             return give_up(error);
         }
-        let step = || host.restore_log(log, listing.first_state.clone(), claim.generation);
+        let step = || host.restore_log(log, entry.first_state.clone(), claim.generation);
         match retry(None, step).await {
             Err(error) if error.is_damage() => give_up(&error),
-            outcome => outcome.inspect(|()| report_lost_tail(log, &listing.name)),
+            outcome => outcome.inspect(|()| report_lost_tail(log, &entry.name)),
         }
     };
-    futures_util::stream::iter(listings)
+    futures_util::stream::iter(entries)
         .map(Ok)
         .try_for_each_concurrent(LOGS_RESTORED_AT_ONCE, restore)
         .await?;

@@ -61,8 +61,8 @@ pub async fn lagging_replicas(router: &Arc<Router>) -> (Vec<LaggingReplica>, u64
     let total = answers.iter().map(|(_, lags)| lags.total).sum();
     let lags = longest(answers.into_iter().flat_map(|(_, lags)| lags.longest).collect());
     let name = |Lag { log, node, entries }| {
-        let listing = router.catalogue.live_listing(LogId(log))?;
-        let (kind, name) = (listing.kind(), listing.name.clone());
+        let entry = router.catalogue.live_entry(LogId(log))?;
+        let (kind, name) = (entry.kind(), entry.name.clone());
         Some(LaggingReplica { kind, name, node, behind_entries: entries })
     };
     (lags.into_iter().filter_map(name).collect(), total, unreached)

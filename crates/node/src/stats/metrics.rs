@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use fairtail_histogram::Histogram;
 use fairtail_log::{LogId, Millis};
-use fairtail_metadata::Listing;
+use fairtail_metadata::CatalogueEntry;
 use fairtail_queue::machine::{QueueMachine, QueueMetrics};
 use fairtail_raft::LogStats;
 use fairtail_stream::StreamMachine;
 use fairtail_stream::api::Evictions;
-use fairtail_tier::{Footprint, RequestCount};
+use fairtail_tier::{CacheStats, Footprint, RequestCount};
 
 use crate::router::Router;
 use crate::timekeeper::clock_skew;
@@ -30,6 +30,7 @@ pub struct NodeMetrics {
     pub disk_free: u64,
     pub disk_reserve: u64,
     pub store_requests: Vec<RequestCount>,
+    pub block_cache: CacheStats,
     pub syncs: Histogram,
     pub commits: Histogram,
 }
@@ -79,6 +80,7 @@ pub async fn metrics(router: &Router) -> NodeMetrics {
         disk_free,
         disk_reserve,
         store_requests: router.tier().store().map(|s| s.requests()).unwrap_or_default(),
+        block_cache: router.tier().cache_stats(),
         syncs: router.local.queues.sync_times(),
         commits,
     }
@@ -87,8 +89,8 @@ pub async fn metrics(router: &Router) -> NodeMetrics {
 fn name_all<T>(router: &Router, logs: Vec<(LogId, Footprint, T)>) -> Vec<LogMetrics<T>> {
     let (now, has_store) = (router.now(), router.tier().store().is_some());
     let name = |(id, footprint, own): (LogId, Footprint, T)| {
-        let listing = router.catalogue.listing(id);
-        let Listing { name, .. } = listing.as_deref().filter(|listing| !listing.is_deleted)?;
+        let entry = router.catalogue.entry(id);
+        let CatalogueEntry { name, .. } = entry.as_deref().filter(|entry| !entry.is_deleted)?;
         let (upload_lag, upload_bytes) = awaiting_upload(&footprint, has_store, now);
         Some(LogMetrics {
             name: name.clone(),

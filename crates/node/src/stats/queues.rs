@@ -72,16 +72,16 @@ pub async fn queue_table(
     after: &str,
     limit: usize,
 ) -> Table<QueueRow> {
-    let mut listings =
-        router.catalogue.state().listings_named(LogKind::Queue, |name| name.starts_with(prefix));
-    let (total, is_by_name) = (listings.len(), order == QueueOrder::Name);
-    let next = if is_by_name { cut_to_page(&mut listings, after, limit) } else { None };
-    let call = ListQueues { logs: ids(&listings), order: order.into(), limit: limit as u64 };
+    let mut entries =
+        router.catalogue.state().entries_named(LogKind::Queue, |name| name.starts_with(prefix));
+    let (total, is_by_name) = (entries.len(), order == QueueOrder::Name);
+    let next = if is_by_name { cut_to_page(&mut entries, after, limit) } else { None };
+    let call = ListQueues { logs: ids(&entries), order: order.into(), limit: limit as u64 };
     let gathered = router.gather(&call, call.answer(router)).await;
     let answers = gathered.answers.into_iter().flat_map(|(_, answer)| answer.rows);
     let found = by_place(answers, |row| row.source);
     let rows = if is_by_name {
-        with_names(&listings, found)
+        with_names(&entries, found)
     } else {
         // If there is room for these, no node has left a row out for want of it.
         let unknown = (0..total).filter(|place| !found.contains_key(place)).take(limit);
@@ -89,7 +89,7 @@ pub async fn queue_table(
         let mut known = found.into_values().collect();
         order.keep_first(&mut known, limit);
         let known = known.into_iter().map(|row| (row.source.place as usize, Some(row)));
-        let name = |(place, row): (usize, _)| Some((listings.get(place)?.name.clone(), row));
+        let name = |(place, row): (usize, _)| Some((entries.get(place)?.name.clone(), row));
         known.chain(unknown).filter_map(name).take(limit).collect()
     };
     Table { rows, total, next, unreached: gathered.unreached }

@@ -59,11 +59,11 @@ pub async fn stream_table(
     after: &str,
     limit: usize,
 ) -> Table<StreamRow> {
-    let mut listings = router.catalogue.state().listings_named(LogKind::Stream, is_wanted);
-    let (total, next) = (listings.len(), cut_to_page(&mut listings, after, limit));
-    let call = ListStreams { logs: ids(&listings) };
+    let mut entries = router.catalogue.state().entries_named(LogKind::Stream, is_wanted);
+    let (total, next) = (entries.len(), cut_to_page(&mut entries, after, limit));
+    let call = ListStreams { logs: ids(&entries) };
     let gathered = router.gather(&call, call.answer(router)).await;
     let answers = gathered.answers.into_iter().flat_map(|(_, answer)| answer.rows);
-    let rows = with_names(&listings, by_place(answers, |row| row.source));
+    let rows = with_names(&entries, by_place(answers, |row| row.source));
     Table { rows, total, next, unreached: gathered.unreached }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fairtail_machine::{Machine, NodeId};
-use fairtail_metadata::Listing;
+use fairtail_metadata::CatalogueEntry;
 use fairtail_raft::LogStats;
 use foldhash::HashMap;
 
@@ -26,18 +26,18 @@ pub struct Table<T> {
 
 /// Keeps up to `limit` listings past `after`. Returns what the next page comes after.
 pub(super) fn cut_to_page(
-    listings: &mut Vec<Arc<Listing>>,
+    entries: &mut Vec<Arc<CatalogueEntry>>,
     after: &str,
     limit: usize,
 ) -> Option<String> {
-    listings.drain(..listings.partition_point(|listing| listing.name.as_str() <= after));
-    let has_more = listings.len() > limit;
-    listings.truncate(limit);
-    listings.last().filter(|_| has_more).map(|last| last.name.clone())
+    entries.drain(..entries.partition_point(|entry| entry.name.as_str() <= after));
+    let has_more = entries.len() > limit;
+    entries.truncate(limit);
+    entries.last().filter(|_| has_more).map(|last| last.name.clone())
 }
 
-pub(super) fn ids(listings: &[Arc<Listing>]) -> Vec<u64> {
-    listings.iter().map(|listing| listing.id().0).collect()
+pub(super) fn ids(entries: &[Arc<CatalogueEntry>]) -> Vec<u64> {
+    entries.iter().map(|entry| entry.id().0).collect()
 }
 
 /// The rows of those `logs` that this node answers for.
@@ -70,11 +70,11 @@ pub(super) fn by_place<T>(
 }
 
 pub(super) fn with_names<T>(
-    listings: &[Arc<Listing>],
+    entries: &[Arc<CatalogueEntry>],
     mut rows: BTreeMap<usize, T>,
 ) -> Vec<(String, Option<T>)> {
-    let places = listings.iter().enumerate();
-    places.map(|(place, listing)| (listing.name.clone(), rows.remove(&place))).collect()
+    let places = entries.iter().enumerate();
+    places.map(|(place, entry)| (entry.name.clone(), rows.remove(&place))).collect()
 }
 
 #[cfg(test)]

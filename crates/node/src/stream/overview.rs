@@ -83,7 +83,7 @@ pub async fn overview(router: &Arc<Router>, log: &Arc<LogHandle>) -> Result<Over
         router.gather(&list, async { list_consumers(router, list) })
     );
     let mut replicas =
-        router.catalogue.live_listing(log.id).ok_or(Error::NotFound)?.placement.nodes();
+        router.catalogue.live_entry(log.id).ok_or(Error::NotFound)?.placement.nodes();
     replicas.sort_unstable();
     Ok(Overview {
         inspection: match inspection {

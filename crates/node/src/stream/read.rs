@@ -108,7 +108,7 @@ impl Call for Fetch {
         );
         let (records, next_offset) = match tokio::time::timeout(FETCH_TIMEOUT, read).await {
             Err(_) => (Vec::new(), self.offset),
-            Ok(Err(error)) if !error.is_passing() && !view.is_closed() => {
+            Ok(Err(error)) if !error.is_transient() && !view.is_closed() => {
                 return Ok(Fetched { damage: Some(error.to_string()), ..Fetched::default() });
             }
             Ok(read) => read.map_err(read_failure)?,

@@ -23,6 +23,12 @@ pub fn memory_size(text: &str) -> Result<usize, &'static str> {
     bytes.and_then(|bytes| bytes.try_into().ok()).ok_or("write a size from 32MiB to 1TiB")
 }
 
+/// With under 64 MiB, a backlog's concurrent fetches would evict each other before they are used.
+pub fn cache_size(text: &str) -> Result<u64, &'static str> {
+    let bytes = Some(size(text)?).filter(|bytes| (64 << 20..=1 << 40).contains(bytes));
+    bytes.ok_or("write a size from 64MiB to 1TiB")
+}
+
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
     let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));

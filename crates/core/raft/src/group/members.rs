@@ -2,9 +2,8 @@
 //!
 //! A new replica is a learner until it keeps up, and an old one is removed only after that.
 
-use fairtail_log::{Kind, Payload};
+use fairtail_log::{Kind, Members, Payload};
 use fairtail_machine::Machine;
-use fairtail_tier::Members;
 use prost::Message as _;
 use raft::StateRole;
 use raft::eraftpb::ConfChangeType;

@@ -23,9 +23,9 @@ mod turn;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use fairtail_log::{Damage, LogId, Millis};
+use fairtail_log::{Damage, LogId, Members, Millis};
 use fairtail_machine::{Effect, Machine, NodeId, RequestId};
-use fairtail_tier::{LogView, Members};
+use fairtail_tier::LogView;
 
 use crate::applied::Applied;
 use crate::assignment::Intent;

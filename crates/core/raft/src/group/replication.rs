@@ -2,9 +2,8 @@
 //! from its cache of recent ones, from a read of the disk, or with the snapshot.
 
 use bytes::Bytes;
-use fairtail_log::{Position, Record};
+use fairtail_log::{Members, Position, Record};
 use fairtail_machine::Machine;
-use fairtail_tier::Members;
 
 use super::Group;
 use crate::context::Context;

@@ -3,7 +3,7 @@
 
 use fairtail_log::{Kind, Payload};
 use fairtail_machine::Machine;
-use fairtail_tier::Archived;
+use fairtail_tier::ArchiveOutcome;
 use prost::Message as _;
 
 use super::{Group, is_due};
@@ -32,7 +32,12 @@ impl<M: Machine> Group<M> {
         }
     }
 
-    pub(super) fn finish_archiving(&mut self, term: u64, outcome: Archived, context: &Context) {
+    pub(super) fn finish_archiving(
+        &mut self,
+        term: u64,
+        outcome: ArchiveOutcome,
+        context: &Context,
+    ) {
         let still_leads = self.leader_state.as_ref().is_some_and(|state| state.term == term);
         let term = still_leads.then_some(term);
         if let Some(edit) = self.applied.maintenance.finish_round(outcome, term, context.now) {

@@ -137,7 +137,7 @@ impl<M: Machine> Group<M> {
     fn free_idle_resources(&mut self, context: &mut Context) {
         self.raft.free_buffers();
         self.raft.storage_mut().shrink();
-        self.applied.view.rest();
+        self.applied.view.clear_tail();
         self.applied.machine.release_buffers();
         context.start_job(self.id(), Job::CloseFiles);
     }

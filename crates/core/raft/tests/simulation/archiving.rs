@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
+use fairtail_machine::Retention;
 use fairtail_raft::Durability;
-use fairtail_tier::{Operation, Retention};
+use fairtail_tier::Operation;
 
 use crate::test_machine::Shape;
 use crate::world::World;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use bytes::Buf;
 use fairtail_machine::ReplicaError as Error;
-use fairtail_tier::{Retention, Store};
+use fairtail_machine::Retention;
+use fairtail_tier::Store;
 use futures_util::TryStreamExt;
 use object_store::ObjectStore;
 use object_store::memory::InMemory;

@@ -4,8 +4,8 @@ use std::hash::{Hash, Hasher};
 use std::panic::catch_unwind;
 
 use fairtail_log::Millis;
+use fairtail_machine::Retention;
 use fairtail_raft::{DriverLimits, Durability, Input, Presence};
-use fairtail_tier::Retention;
 
 use crate::archiving::shapes;
 use crate::test_machine::Shape;

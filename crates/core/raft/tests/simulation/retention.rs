@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use fairtail_machine::Retention;
 use fairtail_raft::Durability;
-use fairtail_tier::Retention;
 
 use crate::test_machine::Shape;
 use crate::witness::Witness;

@@ -4,7 +4,7 @@ use std::hash::Hash;
 
 use fairtail_log::Millis;
 use fairtail_raft::{Completion, Durability, Input, Output, PeerMessage};
-use fairtail_tier::{Archive, Archived};
+use fairtail_tier::{ArchiveOutcome, ArchiveRound};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::disk::without_disk;
@@ -99,7 +99,7 @@ impl World {
         }
     }
 
-    fn begin_round(&mut self, n: usize, round: Archive) {
+    fn begin_round(&mut self, n: usize, round: ArchiveRound) {
         let (term, host) = (round.term, self.nodes[n].host.clone());
         let percent_crashing = self.store_faults.lock().percent_crashing;
         let dies = self.befalls(percent_crashing);
@@ -114,7 +114,7 @@ impl World {
     }
 
     /// Runs a round until it ends, or the store makes it wait.
-    fn continue_round(&mut self, n: usize, term: u64, round: AbortOnDropHandle<Archived>) {
+    fn continue_round(&mut self, n: usize, term: u64, round: AbortOnDropHandle<ArchiveOutcome>) {
         self.runtime.block_on(async {
             for _ in (0..8).take_while(|_| !round.is_finished()) {
                 tokio::task::yield_now().await;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use fairtail_machine::Retention;
 use fairtail_raft::Durability;
-use fairtail_tier::{Operation, Retention};
+use fairtail_tier::Operation;
 
 use crate::test_machine::Shape;
 use crate::witness::Witness;

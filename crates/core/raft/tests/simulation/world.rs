@@ -9,7 +9,7 @@ use fairtail_raft::{
     StopStatus,
 };
 use fairtail_replica::{DiskTask, Host, ReplicaFiles};
-use fairtail_tier::{Archive, Archived, Claim, FaultyStore, LogView, Store, Tier};
+use fairtail_tier::{ArchiveOutcome, ArchiveRound, Claim, FaultyStore, LogView, Store, Tier};
 use object_store::memory::InMemory;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
@@ -24,9 +24,9 @@ pub(crate) enum Slow {
     Message(PeerMessage),
     Intent(Intent),
     Job(DiskTask),
-    Archive(Box<Archive>),
+    Archive(Box<ArchiveRound>),
     /// A round of archiving that has begun, in this term.
-    Round(u64, AbortOnDropHandle<Archived>),
+    Round(u64, AbortOnDropHandle<ArchiveOutcome>),
 }
 
 pub(crate) struct Node {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_log::{LogId, Position, envelope};
+use fairtail_log::{LogId, Members, Position, envelope};
 use fairtail_raft::{PeerMessage, Peers, Wire};
-use fairtail_tier::{Checkpoint, Members, Snapshot};
+use fairtail_tier::{Checkpoint, Snapshot};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 

@@ -5,12 +5,13 @@
 use std::ops::Range;
 
 use fairtail_log::{Millis, PayloadBuilder, Record};
+use fairtail_machine::Offsets;
 use fairtail_storage::{decode_segment, encode_compacted};
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::round::{ArchivePolicy, ArchiveRound};
 use crate::manifest::Extent;
-use crate::{Error, Offsets, Store, blocking};
+use crate::{Error, Store, blocking};
 
 const MIN_MERGED_FRAGMENTS: usize = 8;
 const MAX_MERGED_FRAGMENTS: usize = 64;

@@ -239,7 +239,7 @@ impl StoreSteps<'_> {
     /// A damaged source is repaired, so that the next round can succeed.
     async fn compact(&self, sources: &[Extent]) -> Result<Extent, Error> {
         let outcome = compact(self.store, self.round, sources.to_vec()).await;
-        if outcome.as_ref().is_err_and(Error::wants_repair) {
+        if outcome.as_ref().is_err_and(Error::is_repairable) {
             for &source in sources {
                 self.tier.repair_fragment(&self.round.view, source).await;
             }

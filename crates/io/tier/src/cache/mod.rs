@@ -24,8 +24,6 @@ use self::shared_fetch::SharedFetches;
 use self::tail::TailBudget;
 
 pub const DEFAULT_BLOCK_CACHE_BYTES: u64 = 320 << 20;
-/// With less, a backlog's concurrent fetches would evict each other before they are used.
-pub const MIN_BLOCK_CACHE_BYTES: u64 = 64 << 20;
 
 pub(crate) struct BlockCache {
     capacity: u64,

@@ -47,9 +47,9 @@ impl Tier {
 
     /// Caches the piece that holds `offset`. Returns the piece's offsets, and how many bytes this
     /// call added to the cache.
-    pub async fn warm(&self, view: &LogView, offset: u64) -> Result<(Range<u64>, u64), Error> {
+    pub async fn prefetch(&self, view: &LogView, offset: u64) -> Result<(Range<u64>, u64), Error> {
         match self.prefetch_once(view, offset).await {
-            Err(error) if error.wants_repair() => {
+            Err(error) if error.is_repairable() => {
                 Box::pin(self.repair_at(view, Target::Offset(offset), 1)).await.ok_or(error)?;
                 self.prefetch_once(view, offset).await
             }

@@ -138,7 +138,7 @@ impl Tier {
                 Err(error) if error.is_not_found() && relocations < MAX_RELOCATIONS => {
                     relocations += 1
                 }
-                Err(error) if error.wants_repair() => {
+                Err(error) if error.is_repairable() => {
                     // Boxed, or every read would carry a repair's state.
                     let repair = Box::pin(self.repair_at(view, target, size.min_bytes()));
                     let location = repair.await.ok_or(error)?;

@@ -24,7 +24,7 @@ impl Tier {
         let (log, Some(store)) = (view.id(), self.store()) else { return false };
         match store.get_segment(log, fragment.name()).await {
             Ok(stored) if stored.span == fragment.span => return true,
-            Err(error) if !error.wants_repair() => return false,
+            Err(error) if !error.is_repairable() => return false,
             Err(Error::Absent(_)) if !self.is_needed(store, view, fragment).await => return false,
             _ => {}
         }
@@ -86,7 +86,7 @@ impl Store {
     /// Reads a node of the manifest, and repairs it if need be.
     pub(crate) async fn get_node(&self, log: LogId, node: Extent) -> Result<ManifestNode, Error> {
         match self.get(&node.name().key(log)).await {
-            Err(error) if error.wants_repair() => {
+            Err(error) if error.is_repairable() => {
                 Box::pin(self.repair_node(log, node)).await.ok_or(error)
             }
             found => found,

@@ -127,7 +127,7 @@ async fn scrub_snapshot(store: &Store, view: &LogView, own: &Snapshot) -> Result
     }
     let (key, ours) = (manifest.stored.name().key(log), own.revision(manifest.stored.term));
     let damage = match store.get::<Snapshot>(&key).await {
-        Err(error) if error.wants_repair() => error,
+        Err(error) if error.is_repairable() => error,
         outcome => return outcome.map(drop),
     };
     if matches!(damage, Error::Absent(_)) {

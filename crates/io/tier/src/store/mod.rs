@@ -118,7 +118,7 @@ impl Store {
     }
 
     /// Gives reading ahead its own connections, and a runtime whose threads yield to all others.
-    pub fn reading_ahead_on(self, url: &url::Url, runtime: Handle) -> Result<Self, Error> {
+    pub fn with_read_ahead_runtime(self, url: &url::Url, runtime: Handle) -> Result<Self, Error> {
         let other =
             Self { backend: Backend::new(url)?.into(), runtime: Some(runtime), ..self.clone() };
         Ok(Self { for_read_ahead: Some(other.into()), ..self })

@@ -4,15 +4,15 @@ use fairtail_log::Kind;
 use fairtail_machine::Residence;
 
 use super::{Fixture, Writer, next_offset};
-use crate::MIN_BLOCK_CACHE_BYTES;
 
+const CACHE_BYTES: u64 = 64 << 20;
 const MESSAGE_BYTES: usize = 100_000;
 const MESSAGES_PER_SEGMENT: u64 = 60;
 
 impl Writer {
     /// A log whose segments of 6 MB are only in the store.
     async fn with_backlog(segments: u64) -> Self {
-        let mut writer = Self::on(Fixture::with_block_cache(0, MIN_BLOCK_CACHE_BYTES).await);
+        let mut writer = Self::on(Fixture::with_block_cache(0, CACHE_BYTES).await);
         for _ in 0..segments {
             writer.write_segment(MESSAGES_PER_SEGMENT as usize, MESSAGE_BYTES);
         }
@@ -42,7 +42,7 @@ async fn a_miss_in_the_open_segment_hits_next_time_although_the_segment_grows() 
     let mut writer = Writer::new(0).await;
     let write_uncached = |writer: &mut Writer| {
         writer.write(Kind::Command, 80);
-        writer.view.rest();
+        writer.view.clear_tail();
     };
     (0..3).for_each(|_| write_uncached(&mut writer));
     assert!(!writer.is_hit(0).await);
@@ -63,7 +63,7 @@ async fn a_replica_caches_its_tail_once_it_has_a_reader() {
     assert_eq!(writer.fixture.tier.cache_stats().tail_bytes, 0);
     assert_eq!(next_offset(&mut writer.cursor(9)).await, 9);
     writer.write(Kind::Command, 800);
-    assert!(writer.view.recent_record(10).is_some());
+    assert!(writer.view.tail_record(10).is_some());
     assert!(writer.is_hit(10).await);
 }
 
@@ -73,7 +73,7 @@ async fn a_replay_evicts_neither_a_live_tail_nor_a_prefetched_backlog() {
     let (tier, end) = (writer.fixture.tier.clone(), writer.view.offsets().end);
     let prefetched = 0..3 * MESSAGES_PER_SEGMENT;
     for offset in prefetched.clone() {
-        tier.warm(&writer.view, offset).await.unwrap();
+        tier.prefetch(&writer.view, offset).await.unwrap();
     }
     writer.view.note_reader();
     writer.write(Kind::Command, 800);
@@ -100,11 +100,11 @@ async fn a_backlog_larger_than_the_cache_is_read_once_with_pieces_fetched_ahead(
     let (tier, end) = (&writer.fixture.tier, writer.view.offsets().end);
     let mut fetched_bytes = 0;
     for offset in 0..end {
-        fetched_bytes += tier.warm(&writer.view, offset).await.unwrap().1;
+        fetched_bytes += tier.prefetch(&writer.view, offset).await.unwrap().1;
         // Three pieces ahead, as a queue with several tenants would.
-        fetched_bytes += tier.warm(&writer.view, (offset + 30).min(end - 1)).await.unwrap().1;
+        fetched_bytes += tier.prefetch(&writer.view, (offset + 30).min(end - 1)).await.unwrap().1;
         assert!(writer.is_prefetched(offset) && writer.is_hit(offset).await, "{offset}");
-        assert!(tier.cache_stats().block_bytes <= MIN_BLOCK_CACHE_BYTES * 2 / 5);
+        assert!(tier.cache_stats().block_bytes <= CACHE_BYTES * 2 / 5);
     }
     assert!(fetched_bytes < end * MESSAGE_BYTES as u64 * 101 / 100, "{fetched_bytes}");
 }
@@ -117,7 +117,7 @@ async fn a_message_larger_than_the_cache_can_still_be_prefetched() {
     writer.fixture.tier.release(u64::MAX);
     for offset in 0..2 {
         assert!(!writer.is_prefetched(offset));
-        writer.fixture.tier.warm(&writer.view, offset).await.unwrap();
+        writer.fixture.tier.prefetch(&writer.view, offset).await.unwrap();
         assert!(writer.is_prefetched(offset));
     }
 }
@@ -127,7 +127,7 @@ async fn a_trim_keeps_only_what_was_used_since_the_last_one() {
     let writer = Writer::with_backlog(2).await;
     let (tier, used, unused) = (&writer.fixture.tier, 0, MESSAGES_PER_SEGMENT);
     for offset in [used, unused] {
-        tier.warm(&writer.view, offset).await.unwrap();
+        tier.prefetch(&writer.view, offset).await.unwrap();
     }
     tier.trim_caches();
     assert!(writer.is_hit(used).await);

@@ -64,6 +64,32 @@ pub(super) fn write(
         "StoreOffset requests that had no effect.",
         [([], metrics.failed_offset_stores)],
     );
+    write_block_cache(output, metrics);
     output.histograms("fsync_seconds", "The time of a log's sync.", [([], &metrics.syncs)]);
     output.histograms("commit_seconds", "From a proposal to its commit.", [([], &metrics.commits)]);
+}
+
+fn write_block_cache(output: &mut Exposition, metrics: &NodeMetrics) {
+    let cache = &metrics.block_cache;
+    let shares = [
+        ("tails", cache.tail_bytes),
+        ("blocks", cache.block_bytes),
+        ("read_ahead", cache.read_ahead_bytes),
+    ];
+    output.gauges(
+        "block_cache_bytes",
+        "Memory that each share of the block cache uses.",
+        shares.map(|(share, bytes)| ([("share", share)], bytes as f64)),
+    );
+    output.gauge(
+        "block_cache_capacity_bytes",
+        "The block cache's limit.",
+        cache.capacity_bytes as f64,
+    );
+    output.counters("block_cache_hits_total", "Reads served from memory.", [([], cache.hits)]);
+    output.counters(
+        "block_cache_misses_total",
+        "Reads that went to the disk or the store.",
+        [([], cache.misses)],
+    );
 }

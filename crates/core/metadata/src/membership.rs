@@ -3,25 +3,25 @@
 use crate::FOUNDER;
 use fairtail_raft::{Intent, NodeId};
 
-pub(crate) use crate::proto::Roster;
+pub(crate) use crate::proto::ClusterMembers;
 pub use crate::proto::{Member, Role};
 
 const MAX_VOTERS: usize = 5;
-/// With fewer, a node that is lost keeps its vote: it may come back, and dropping it gains nothing.
-const FEWEST_VOTERS: usize = 3;
+/// With fewer voters, a node that is lost keeps its vote: it may come back, and dropping it gains nothing.
+const MIN_VOTERS: usize = 3;
 
 impl Member {
     pub fn is_active(&self) -> bool {
         self.role() == Role::Active
     }
 
-    /// This member with what `told` says of itself.
-    pub fn as_told(&self, told: &Self) -> Self {
-        Self { id: self.id, role: self.role, is_lost: self.is_lost, ..told.clone() }
+    /// This member, with the addresses and the zone that `announced` has.
+    pub fn with_addresses_of(&self, announced: &Self) -> Self {
+        Self { id: self.id, role: self.role, is_lost: self.is_lost, ..announced.clone() }
     }
 }
 
-impl Roster {
+impl ClusterMembers {
     pub(crate) fn of_founder() -> Self {
         let members = vec![Member { id: FOUNDER, ..Member::default() }];
         Self { members, last_node: FOUNDER, voters: vec![FOUNDER], ..Self::default() }
@@ -36,7 +36,7 @@ impl Roster {
     }
 
     /// How many of `nodes` share the zone of `node`, apart from itself.
-    pub(crate) fn crowding(&self, node: NodeId, nodes: &[NodeId]) -> usize {
+    pub(crate) fn zone_overlap(&self, node: NodeId, nodes: &[NodeId]) -> usize {
         let zone = self.zone(node);
         let shares = |&&other: &&NodeId| other != node && self.zone(other) == zone;
         if zone.is_empty() { 0 } else { nodes.iter().filter(shares).count() }
@@ -51,7 +51,8 @@ impl Roster {
         }
         next.voters = next.choose_voters();
         if next.voters != self.voters || next.members.len() != self.members.len() {
-            (next.version, next.is_moving) = (next.version + 1, true);
+            next.version += 1;
+            next.is_moving = true;
         }
         *self = next;
         true
@@ -63,11 +64,11 @@ impl Roster {
             let is_eligible = |member: &&Member| {
                 member.is_active()
                     && !voters.contains(&member.id)
-                    && (!member.is_lost || voters.len() < FEWEST_VOTERS)
+                    && (!member.is_lost || voters.len() < MIN_VOTERS)
             };
             let order = |member: &&Member| {
-                let crowding = self.crowding(member.id, &voters);
-                (member.is_lost, crowding, !self.voters.contains(&member.id), member.id)
+                let zone_overlap = self.zone_overlap(member.id, &voters);
+                (member.is_lost, zone_overlap, !self.voters.contains(&member.id), member.id)
             };
             let Some(best) = self.members.iter().filter(is_eligible).min_by_key(order) else {
                 break;

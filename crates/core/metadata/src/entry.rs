@@ -6,9 +6,9 @@ use fairtail_log::LogId;
 use fairtail_raft::replica_id;
 use fairtail_raft::{Intent, NodeId, node_of};
 
-pub use crate::proto::{Listing, LogKind, Placed, Placement};
+pub use crate::proto::{CatalogueEntry, LogKind, PlacedReplica, Placement};
 
-impl Listing {
+impl CatalogueEntry {
     pub fn new(kind: LogKind, name: &str, wanted_replicas: u32, first_state: Bytes) -> Self {
         Self {
             kind: kind.into(),
@@ -24,23 +24,25 @@ impl Listing {
     }
 }
 
-impl Placed {
+impl PlacedReplica {
     pub fn node(&self) -> NodeId {
         node_of(self.id)
     }
 }
 
 impl Placement {
-    pub(crate) fn founded_on(nodes: Vec<NodeId>, leader: NodeId) -> Self {
-        let replicas = nodes.iter().map(|&id| Placed { id, ..Placed::default() }).collect();
-        Self { replicas, leader, founders: nodes, ..Self::default() }
+    pub(crate) fn initial(nodes: Vec<NodeId>, leader: NodeId) -> Self {
+        let replicas =
+            nodes.iter().map(|&id| PlacedReplica { id, ..PlacedReplica::default() }).collect();
+        Self { replicas, leader, initial_replicas: nodes, ..Self::default() }
     }
 
-    pub fn on(&self, node: NodeId) -> Option<Placed> {
+    /// The replica on a node.
+    pub fn on(&self, node: NodeId) -> Option<PlacedReplica> {
         self.replicas.iter().copied().find(|replica| replica.node() == node)
     }
 
-    pub fn staying(&self) -> impl Iterator<Item = Placed> {
+    pub fn staying(&self) -> impl Iterator<Item = PlacedReplica> {
         self.replicas.iter().copied().filter(|replica| !replica.is_leaving)
     }
 
@@ -48,7 +50,8 @@ impl Placement {
         self.staying().map(|replica| replica.node()).collect()
     }
 
-    /// Returns false, and changes nothing, if that would leave none or bring a replica back.
+    /// Moves the log to these nodes. Returns false, and changes nothing, if `leader` is not among
+    /// them or if one of them has a replica that is still leaving.
     pub(crate) fn move_to(&mut self, nodes: &[NodeId], leader: NodeId) -> bool {
         let is_leaving = |&node: &NodeId| self.on(node).is_some_and(|replica| replica.is_leaving);
         if !nodes.contains(&leader) || nodes.iter().any(is_leaving) {
@@ -61,11 +64,12 @@ impl Placement {
         for &node in nodes {
             if self.on(node).is_none() {
                 let id = replica_id(node, self.version + 1);
-                self.replicas.push(Placed { id, ..Placed::default() });
+                self.replicas.push(PlacedReplica { id, ..PlacedReplica::default() });
             }
         }
         if self.replicas != before {
-            (self.version, self.is_moving) = (self.version + 1, true);
+            self.version += 1;
+            self.is_moving = true;
         }
         self.leader = leader;
         true
