@@ -27,3 +27,9 @@ mod xml;
 
 pub use server::SqsServer;
 pub use service::SqsService;
+
+/// Decodes a request of the Query protocol as the server does, for the fuzz target.
+#[doc(hidden)]
+pub fn query_to_json(query: &[u8], body: &[u8]) -> Option<String> {
+    query::decode(query, body).ok().map(|(_, request)| request.to_string())
+}

@@ -64,10 +64,7 @@ fn unknown_key() -> Error {
 impl<'a> Signature<'a> {
     /// Parses the signature, and checks everything that does not need the body.
     pub(crate) fn of(head: &'a Parts, broker: &Broker) -> Result<Self, Error> {
-        let signature = match head.headers.get(AUTHORIZATION) {
-            Some(value) => Self::in_headers(value.to_str().unwrap_or_default(), head)?,
-            None => Self::in_query(head)?,
-        };
+        let signature = Self::parse(head)?;
         let (key, scope) = signature.key_and_scope();
         let is_for_sqs = match scope.splitn(5, '/').collect::<Vec<_>>()[..] {
             [day, _, "sqs", "aws4_request"] => signature.time.get(..8) == Some(day),
@@ -96,6 +93,13 @@ impl<'a> Signature<'a> {
             return Err(incomplete("Host and X-Amz-Target among its SignedHeaders"));
         }
         Ok(signature)
+    }
+
+    fn parse(head: &'a Parts) -> Result<Self, Error> {
+        match head.headers.get(AUTHORIZATION) {
+            Some(value) => Self::in_headers(value.to_str().unwrap_or_default(), head),
+            None => Self::in_query(head),
+        }
     }
 
     fn in_headers(authorization: &'a str, head: &'a Parts) -> Result<Self, Error> {
@@ -167,29 +171,41 @@ impl<'a> Signature<'a> {
         head: &Parts,
         body: &[u8],
         broker: &Broker,
-        SigningKeys(keys): &SigningKeys,
+        keys: &SigningKeys,
     ) -> Result<Access, Error> {
-        let (name, scope) = self.key_and_scope();
-        let request = self.digest(head, body);
-        let text = format!("{ALGORITHM}\n{}\n{scope}\n{request}", self.time);
-        let given = const_hex::decode_to_array::<_, 32>(&*self.signature).ok();
-        let is_signed_with = |secret: &Bytes| {
-            let id = (secret.clone(), scope.to_owned());
-            let cached = keys.get(&id);
-            let key = cached.unwrap_or_else(|| derive(secret, scope));
-            let is_right = given.is_some_and(|given| mac(&key, &text).verify_slice(&given).is_ok());
-            // Cached only once verified, so that unauthenticated requests cannot fill the cache.
-            if is_right && cached.is_none() {
-                keys.insert(id, key);
-            }
-            is_right
-        };
+        let (name, _) = self.key_and_scope();
+        let text = self.string_to_sign(head, body);
+        let is_signed_with = |secret: &Bytes| self.matches(&text, secret, keys);
         broker.auth.authenticate(name, is_signed_with).ok_or_else(|| match broker.auth.has_user(name) {
             true => ErrorKind::SignatureDoesNotMatch.with(
                 "The signature does not match. Check the secret, and that no proxy changes the Host header or the path.",
             ),
             false => unknown_key(),
         })
+    }
+
+    fn string_to_sign(&self, head: &Parts, body: &[u8]) -> String {
+        let (_, scope) = self.key_and_scope();
+        format!("{ALGORITHM}\n{}\n{scope}\n{}", self.time, self.digest(head, body))
+    }
+
+    fn matches(
+        &self,
+        string_to_sign: &str,
+        secret: &Bytes,
+        SigningKeys(keys): &SigningKeys,
+    ) -> bool {
+        let (_, scope) = self.key_and_scope();
+        let id = (secret.clone(), scope.to_owned());
+        let cached = keys.get(&id);
+        let key = cached.unwrap_or_else(|| derive(secret, scope));
+        let is_match = const_hex::decode_to_array::<_, 32>(&*self.signature)
+            .is_ok_and(|given| mac(&key, string_to_sign).verify_slice(&given).is_ok());
+        // Cached only once verified, so that unauthenticated requests cannot fill the cache.
+        if is_match && cached.is_none() {
+            keys.insert(id, key);
+        }
+        is_match
     }
 
     /// The hash of the canonical request. The path is not normalized, since it may name the queue.
@@ -249,4 +265,74 @@ fn derive(secret: &[u8], scope: &str) -> [u8; 32] {
     let mut parts = scope.split('/');
     let first = step(&[b"AWS4", secret].concat(), parts.next().unwrap_or_default());
     parts.fold(first, |key: [u8; 32], part| step(&key, part))
+}
+
+/// AWS's own signer makes the signatures here, so the verifier is checked independently.
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use aws_credential_types::Credentials;
+    use aws_sigv4::http_request::{
+        SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign,
+    };
+    use aws_sigv4::sign::v4::SigningParams;
+    use hyper::Request;
+    use hyper::header::HeaderValue;
+
+    use super::*;
+
+    const SECRET: &str = "a secret/with+signs";
+    const SIGNED_AT: u64 = 1_800_000_000;
+    const BODY: &[u8] = b"{}";
+    const HEADERS: [(&str, &str); 5] = [
+        ("host", "queue.example:9324"),
+        ("x-amz-target", "AmazonSQS.ListQueues"),
+        ("x-spaced", "a   b  c"),
+        ("x-twice", "second"),
+        ("x-twice", "first"),
+    ];
+
+    fn signed(path: &str, location: SignatureLocation) -> Parts {
+        let identity = Credentials::new("app", SECRET, None, None, "test").into();
+        let mut settings = SigningSettings::default();
+        settings.signature_location = location;
+        settings.expires_in =
+            (location == SignatureLocation::QueryParams).then_some(Duration::from_secs(60));
+        let time = UNIX_EPOCH + Duration::from_secs(SIGNED_AT);
+        let params = SigningParams::builder().identity(&identity).region("eu-west-1").name("sqs");
+        let params = params.time(time).settings(settings).build().unwrap().into();
+        let url = format!("http://queue.example:9324{path}");
+        let signable =
+            SignableRequest::new("POST", &url, HEADERS.into_iter(), SignableBody::Bytes(BODY));
+        let (instructions, _) = sign(signable.unwrap(), &params).unwrap().into_parts();
+        let request = HEADERS
+            .into_iter()
+            .fold(Request::post(url), |request, (name, value)| request.header(name, value));
+        let mut request = request.body(()).unwrap();
+        instructions.apply_to_request_http1x(&mut request);
+        request.into_parts().0
+    }
+
+    #[test]
+    fn a_signature_of_the_aws_sdk_matches_only_its_own_request_and_secret() {
+        let keys = SigningKeys::default();
+        let verifies = |head: &Parts, body: &[u8], secret: &'static str| {
+            let signature = Signature::parse(head).unwrap();
+            signature.check_time(SIGNED_AT).unwrap();
+            signature.matches(&signature.string_to_sign(head, body), &secret.into(), &keys)
+        };
+        let paths =
+            ["/", "/000000000000/jobs.fifo~tenant-a%2Fb", "/?b=2&a=%C3%A9&a=1&a-b=x+y&empty=&bare"];
+        for path in paths {
+            for location in [SignatureLocation::Headers, SignatureLocation::QueryParams] {
+                let mut head = signed(path, location);
+                assert!(verifies(&head, BODY, SECRET), "{path} {location:?}");
+                assert!(!verifies(&head, b"{ }", SECRET));
+                assert!(!verifies(&head, BODY, "another secret"));
+                head.headers.insert(TARGET, HeaderValue::from_static("AmazonSQS.PurgeQueue"));
+                assert!(!verifies(&head, BODY, SECRET));
+            }
+        }
+    }
 }

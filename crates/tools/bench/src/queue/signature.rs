@@ -1,4 +1,7 @@
 //! Signs requests with AWS's Signature Version 4.
+//!
+//! This is by hand because `aws-sigv4` takes 2 to 3 µs longer a request, which is about 5% of the
+//! load generator's time. The server's verifier is tested against that crate.
 
 use std::time::SystemTime;
 
