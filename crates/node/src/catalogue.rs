@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use fairtail_log::{LogId, Millis};
 use fairtail_machine::NodeId;
 use fairtail_metadata::{CatalogueEntry, Changed, LogKind, Member, State, Update, User, UserList};
-use fairtail_raft::{Intent, Peers, is_majority};
+use fairtail_raft::{Assignment, Peers, is_majority};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
@@ -114,13 +114,13 @@ impl Catalogue {
     }
 
     /// Where the catalogue's own replicas should be.
-    pub(crate) fn intent(&self) -> Intent {
-        self.0.state.read().intent()
+    pub(crate) fn assignment(&self) -> Assignment {
+        self.0.state.read().assignment()
     }
 
     /// Where the replicas of a log, or of the catalogue itself, should be.
-    pub(crate) fn intent_of(&self, log: LogId) -> Intent {
-        self.entry(log).map_or_else(|| self.intent(), |entry| entry.placement.intent())
+    pub(crate) fn assignment_of(&self, log: LogId) -> Assignment {
+        self.entry(log).map_or_else(|| self.assignment(), |entry| entry.placement.assignment())
     }
 
     /// A node that joins just after a restore first replays the members from before it, which say

@@ -7,7 +7,7 @@ use fairtail_log::LogId;
 use fairtail_machine::{Failure, ReplicaError};
 use fairtail_metadata::CatalogueMachine;
 use fairtail_queue::machine::QueueMachine;
-use fairtail_raft::Intent;
+use fairtail_raft::Assignment;
 use fairtail_replica::Host;
 use fairtail_stream::StreamMachine;
 
@@ -37,11 +37,11 @@ impl LocalLogs {
         })
     }
 
-    pub(crate) fn intend(&self, kind: PoolKind, log: LogId, intent: Intent) {
+    pub(crate) fn assign(&self, kind: PoolKind, log: LogId, assignment: Assignment) {
         match kind {
-            PoolKind::Catalogue => self.catalogue.intend(log, intent),
-            PoolKind::Queue => self.queues.intend(log, intent),
-            PoolKind::Stream => self.streams.intend(log, intent),
+            PoolKind::Catalogue => self.catalogue.assign(log, assignment),
+            PoolKind::Queue => self.queues.assign(log, assignment),
+            PoolKind::Stream => self.streams.assign(log, assignment),
         }
     }
 }

@@ -11,7 +11,7 @@ use fairtail_log::LogId;
 use fairtail_machine::{Effect, Failure, Machine, NodeId, ReplicaError, Reply, RequestId};
 use fairtail_metadata::LogKind;
 use fairtail_raft::{
-    Driver, DriverLimits, DriverStats, Input, Intent, LogStats, PeerMessage, Peers, ReplicaId,
+    Assignment, Driver, DriverLimits, DriverStats, Input, LogStats, PeerMessage, Peers, ReplicaId,
     StatsVisitor, StopStatus,
 };
 use fairtail_replica::Host;
@@ -179,8 +179,8 @@ impl<M: Machine> Pool<M> {
         Ok(replica)
     }
 
-    pub(crate) fn intend(&self, log: LogId, intent: Intent) {
-        self.driver(log).inbox.push(Input::Intend(log, Box::new(intent)));
+    pub(crate) fn assign(&self, log: LogId, assignment: Assignment) {
+        self.driver(log).inbox.push(Input::Assign(log, Box::new(assignment)));
     }
 
     /// Waits until the log's driver has room for a request of this size.

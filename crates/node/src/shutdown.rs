@@ -100,7 +100,7 @@ impl Node {
 
     /// Whether other nodes go on to answer for a log whose replica here has failed.
     fn has_serving_quorum(&self, log: LogId) -> bool {
-        let voters = self.router.catalogue.intent_of(log).voters;
+        let voters = self.router.catalogue.assignment_of(log).voters;
         let peers = self.router.peers();
         is_majority(&voters, |id| peers.is(node_of(id), Presence::Serving))
     }

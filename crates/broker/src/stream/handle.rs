@@ -175,7 +175,7 @@ impl Stream {
     /// The nodes whose replicas are meant to vote, and have been filled.
     fn voters(&self) -> Vec<NodeId> {
         let entry = self.router().catalogue().entry(self.log.id);
-        let voters = entry.map(|entry| entry.placement.intent().voters).unwrap_or_default();
+        let voters = entry.map(|entry| entry.placement.assignment().voters).unwrap_or_default();
         let is_blank_here = !self.has_filled_replica();
         let here = self.router().node_id();
         voters.into_iter().map(node_of).filter(|&node| node != here || !is_blank_here).collect()

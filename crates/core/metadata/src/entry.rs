@@ -4,7 +4,7 @@ use bytes::Bytes;
 use fairtail_log::LogId;
 
 use fairtail_raft::replica_id;
-use fairtail_raft::{Intent, NodeId, node_of};
+use fairtail_raft::{Assignment, NodeId, node_of};
 
 pub use crate::proto::{CatalogueEntry, LogKind, PlacedReplica, Placement};
 
@@ -75,14 +75,14 @@ impl Placement {
         true
     }
 
-    pub fn intent(&self) -> Intent {
-        Intent {
+    pub fn assignment(&self) -> Assignment {
+        Assignment {
             version: self.version,
             voters: self.staying().map(|replica| replica.id).collect(),
             hosted: self.replicas.iter().map(|replica| replica.id).collect(),
             leader: Some(self.leader),
             is_moving: self.is_moving,
-            ..Intent::default()
+            ..Assignment::default()
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The cluster's nodes. Each has a replica of the catalogue, and up to five of them vote.
 
 use crate::FOUNDER;
-use fairtail_raft::{Intent, NodeId};
+use fairtail_raft::{Assignment, NodeId};
 
 pub(crate) use crate::proto::ClusterMembers;
 pub use crate::proto::{Member, Role};
@@ -79,9 +79,9 @@ impl ClusterMembers {
         voters
     }
 
-    pub(crate) fn intent(&self) -> Intent {
+    pub(crate) fn assignment(&self) -> Assignment {
         let hosted: Vec<_> = self.members.iter().map(|member| member.id).collect();
-        Intent {
+        Assignment {
             version: self.version,
             voters: self.voters.clone(),
             learners: hosted.iter().copied().filter(|id| !self.voters.contains(id)).collect(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use fairtail_log::{LogId, generation_of, generation_start};
 use fairtail_machine::NodeId;
-use fairtail_raft::{Intent, Peers};
+use fairtail_raft::{Assignment, Peers};
 
 use crate::change::PlacementPlan;
 use crate::clock_steps::ClockSteps;
@@ -146,8 +146,8 @@ impl State {
     }
 
     /// Where the catalogue's own replicas should be.
-    pub fn intent(&self) -> Intent {
-        self.membership.intent()
+    pub fn assignment(&self) -> Assignment {
+        self.membership.assignment()
     }
 
     /// The members that are leaving and hold nothing any more.

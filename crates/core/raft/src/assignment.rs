@@ -7,7 +7,7 @@ use crate::peers::ReplicaId;
 
 /// Every replica is told this, and whichever leads acts on it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Intent {
+pub struct Assignment {
     /// Keeps a leader whose node has an older catalogue from undoing a newer placement.
     pub version: u64,
     pub voters: Vec<ReplicaId>,
@@ -21,7 +21,7 @@ pub struct Intent {
     pub is_always_led: bool,
 }
 
-impl Intent {
+impl Assignment {
     pub(crate) fn has_all_voters_in(&self, members: &Members) -> bool {
         self.voters.iter().all(|voter| members.voters.contains(voter))
     }

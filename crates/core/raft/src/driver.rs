@@ -10,19 +10,19 @@ use fairtail_log::{LogId, Millis};
 use fairtail_machine::{Effect, Machine, ReplicaError, RequestId};
 use foldhash::HashMap;
 
-use crate::assignment::Intent;
+use crate::assignment::Assignment;
 use crate::config::DriverLimits;
 use crate::context::{Context, MemoryUse};
 use crate::group::Group;
 use crate::job::{DiskError, JobResult};
 use crate::leader::FindQueue;
+use crate::log_scan::LogScan;
 use crate::message::PeerMessage;
 use crate::output::Output;
 use crate::peers::{PeerHistory, Peers};
 use crate::shutdown::Shutdown;
-use crate::state::requests::Incoming;
+use crate::state::requests::LeaderInput;
 use crate::stats::StatsVisitor;
-use crate::sweep::Sweep;
 
 type LogEffect<M> = (LogId, Effect<<M as Machine>::Response, <M as Machine>::Task>);
 
@@ -36,7 +36,7 @@ pub enum Input<M: Machine> {
     /// The outcome of a machine's task.
     Event(LogId, M::Event),
     Peer(LogId, PeerMessage),
-    Intend(LogId, Box<Intent>),
+    Assign(LogId, Box<Assignment>),
     /// Every change must come, in order: a node that was gone for a moment may have restarted.
     Peers(Arc<Peers>),
     /// The result of an [`Output::Run`] or an [`Output::Archive`].
@@ -61,9 +61,9 @@ pub struct Driver<M: Machine> {
     effects: Vec<LogEffect<M>>,
     peer_history: PeerHistory,
     /// Wakes every log after a change of peers.
-    peer_sweep: Option<Sweep>,
-    /// The version of the peers at the start of the latest such sweep.
-    swept_peers: u64,
+    peer_scan: Option<LogScan>,
+    /// The version of the peers at the start of the latest such scan.
+    scanned_peers: u64,
     stats_scans: VecDeque<StatsScan<M>>,
     shutdown: Option<Shutdown>,
 }
@@ -88,7 +88,7 @@ struct ScheduledGroup<M: Machine> {
 
 struct StatsScan<M> {
     visitor: Box<dyn StatsVisitor<M>>,
-    sweep: Sweep,
+    position: LogScan,
     led: u64,
 }
 
@@ -144,8 +144,8 @@ impl<M: Machine> Driver<M> {
             context: Context::new(seed, limits, find_queue),
             effects: Vec::new(),
             peer_history: PeerHistory::default(),
-            peer_sweep: None,
-            swept_peers: 0,
+            peer_scan: None,
+            scanned_peers: 0,
             stats_scans: VecDeque::new(),
             shutdown: None,
         }
@@ -173,7 +173,7 @@ impl<M: Machine> Driver<M> {
             }
             Input::Event(log, event) => {
                 if let Some((group, context)) = self.wake_group(log) {
-                    group.request(Incoming::Event(event), context);
+                    group.request(LeaderInput::Event(event), context);
                 }
             }
             Input::Peer(log, message) => match self.wake(log) {
@@ -181,13 +181,13 @@ impl<M: Machine> Driver<M> {
                     scheduled.call(context, |group, context| group.step(message, context));
                 }
                 _ => {
-                    let answer = message.bounce().map(|absent| Output::Send(log, absent));
+                    let answer = message.absent_reply().map(|absent| Output::Send(log, absent));
                     self.context.outputs.extend(answer);
                 }
             },
-            Input::Intend(log, intent) => {
+            Input::Assign(log, assignment) => {
                 if let Some((group, _)) = self.wake_group(log) {
-                    group.assign(*intent);
+                    group.assign(*assignment);
                 }
             }
             Input::Peers(peers) => {
@@ -221,7 +221,11 @@ impl<M: Machine> Driver<M> {
             }
             Input::AbandonUploads => self.close_all(),
             Input::Stats(visitor) => {
-                self.stats_scans.push_back(StatsScan { visitor, sweep: Sweep::default(), led: 0 });
+                self.stats_scans.push_back(StatsScan {
+                    visitor,
+                    position: LogScan::default(),
+                    led: 0,
+                });
             }
         }
     }
@@ -229,7 +233,7 @@ impl<M: Machine> Driver<M> {
     fn request(&mut self, log: LogId, id: RequestId, request: M::Request) {
         let refusal = match self.wake(log) {
             Some((scheduled, context)) => match &mut scheduled.group {
-                Ok(group) => return group.request(Incoming::Request(id, request), context),
+                Ok(group) => return group.request(LeaderInput::Request(id, request), context),
                 Err(refusal) => refusal.clone(),
             },
             None => ReplicaError::NotLeader { leader: None },
@@ -271,7 +275,7 @@ impl<M: Machine> Driver<M> {
     }
 
     /// Schedules a turn for a log. Its group first learns of any change of peers, so that it sees
-    /// inputs in their order even if the sweep has not reached it.
+    /// inputs in their order even if the scan has not reached it.
     fn wake(&mut self, log: LogId) -> Option<(&mut ScheduledGroup<M>, &mut Context)> {
         let scheduled = self.groups.get_mut(&log)?;
         if !std::mem::replace(&mut scheduled.is_runnable, true) {
@@ -296,7 +300,7 @@ impl<M: Machine> Driver<M> {
     pub fn advance(&mut self, now: Millis) -> impl Iterator<Item = Output> {
         self.context.now = now;
         self.fire_timers();
-        self.sweep_peers();
+        self.scan_peers();
         while let Some(log) = self.context.elections.grant_next() {
             self.wake(log);
         }
@@ -321,8 +325,8 @@ impl<M: Machine> Driver<M> {
 
     /// When to call [`Self::advance`] if no input comes. Idle logs set no deadline.
     pub fn deadline(&self) -> Option<Millis> {
-        let has_work_left = self.peer_sweep.is_some()
-            || self.swept_peers != self.peer_history.version()
+        let has_work_left = self.peer_scan.is_some()
+            || self.scanned_peers != self.peer_history.version()
             || !self.stats_scans.is_empty()
             || !self.runnable.is_empty()
             || self.context.elections.can_grant();
@@ -340,18 +344,18 @@ impl<M: Machine> Driver<M> {
         }
     }
 
-    /// A sweep runs to its end before the next starts, so that a flapping peer starves no log.
-    fn sweep_peers(&mut self) {
+    /// A scan runs to its end before the next starts, so that a flapping peer starves no log.
+    fn scan_peers(&mut self) {
         let version = self.peer_history.version();
-        if self.peer_sweep.is_none() && self.swept_peers != version {
-            self.peer_sweep = Some(Sweep::default());
-            self.swept_peers = version;
+        if self.peer_scan.is_none() && self.scanned_peers != version {
+            self.peer_scan = Some(LogScan::default());
+            self.scanned_peers = version;
         }
-        let Some(sweep) = &mut self.peer_sweep else { return };
+        let Some(position) = &mut self.peer_scan else { return };
         let count = self.context.limits.logs_per_turn;
-        let logs = sweep.next_logs(&self.logs, count);
+        let logs = position.next_logs(&self.logs, count);
         if logs.len() < count {
-            self.peer_sweep = None;
+            self.peer_scan = None;
         }
         for log in logs {
             self.wake(log);
@@ -361,7 +365,7 @@ impl<M: Machine> Driver<M> {
     fn scan_stats(&mut self) {
         let Some(mut scan) = self.stats_scans.pop_front() else { return };
         let count = self.context.limits.logs_per_turn;
-        let logs = scan.sweep.next_logs(&self.logs, count);
+        let logs = scan.position.next_logs(&self.logs, count);
         for log in &logs {
             let Some(ScheduledGroup { group: Ok(group), .. }) = self.groups.get_mut(log) else {
                 continue;

@@ -17,6 +17,7 @@ mod entry;
 mod group;
 mod job;
 mod leader;
+mod log_scan;
 mod maintenance;
 mod message;
 mod output;
@@ -31,9 +32,8 @@ pub mod simulation;
 mod state;
 mod stats;
 mod storage;
-mod sweep;
 
-pub use assignment::Intent;
+pub use assignment::Assignment;
 pub use config::{DriverLimits, Durability, GroupConfig};
 pub use driver::{Driver, Input};
 pub use fairtail_machine::NodeId;

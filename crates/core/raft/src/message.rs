@@ -32,7 +32,7 @@ const RAFT_KINDS: [MessageType; 10] = [
 const QUIESCE: u32 = 16;
 const FIND_LEADER: u32 = 17;
 const PROGRESS_RESET: u32 = 18;
-const NOT_LEADING: u32 = 19;
+const NOT_LEADER: u32 = 19;
 const ABSENT: u32 = 20;
 const UPLOAD: u32 = 21;
 
@@ -59,7 +59,7 @@ pub(crate) enum Body {
         index: u64,
     },
     /// The sender does not lead, or has just resigned.
-    NotLeading,
+    NotLeader,
     /// The replica is not running on its node. It will look for the leader when it starts.
     Absent,
     /// A replica that is stopping wants the records up to here in the store.
@@ -80,8 +80,8 @@ impl PeerMessage {
     }
 
     /// What to tell the sender if there is no such replica here.
-    pub(crate) fn bounce(&self) -> Option<Self> {
-        let expects_answer = !matches!(self.body, Body::Absent | Body::NotLeading);
+    pub(crate) fn absent_reply(&self) -> Option<Self> {
+        let expects_answer = !matches!(self.body, Body::Absent | Body::NotLeader);
         expects_answer.then_some(Self { from: self.to, to: self.from, body: Body::Absent })
     }
 
@@ -100,7 +100,7 @@ impl PeerMessage {
             Body::ProgressReset { term, index } => {
                 Wire { kind: PROGRESS_RESET, term, index, ..wire }
             }
-            Body::NotLeading => Wire { kind: NOT_LEADING, ..wire },
+            Body::NotLeader => Wire { kind: NOT_LEADER, ..wire },
             Body::Absent => Wire { kind: ABSENT, ..wire },
             Body::Upload { index } => Wire { kind: UPLOAD, index, ..wire },
         }
@@ -116,7 +116,7 @@ impl PeerMessage {
             QUIESCE => Body::Quiesce(wire.into_raft(MessageType::MsgHeartbeat)?),
             FIND_LEADER => Body::FindLeader { resets_progress: wire.flag },
             PROGRESS_RESET => Body::ProgressReset { term, index },
-            NOT_LEADING => Body::NotLeading,
+            NOT_LEADER => Body::NotLeader,
             ABSENT => Body::Absent,
             UPLOAD => Body::Upload { index },
             kind => {

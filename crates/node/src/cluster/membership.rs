@@ -44,7 +44,7 @@ pub(crate) fn follow_members(router: &Router) {
         network.add_member(member.id, &member.address);
     }
     network.remove_members(|node| catalogue.has_removed(node));
-    local.catalogue.intend(fairtail_metadata::LOG, catalogue.intent());
+    local.catalogue.assign(fairtail_metadata::LOG, catalogue.assignment());
 }
 
 /// Returns when this node has been removed from its cluster.

@@ -51,7 +51,7 @@ pub async fn status(router: &Arc<Router>) -> Status {
     let has_majority = router.has_quorum.load(Relaxed) && router.sync_catalogue().await.is_ok();
     let peers = router.peers();
     let state = router.catalogue.state();
-    let intent = state.intent();
+    let assignment = state.assignment();
     let placements = || state.live_entries().map(|entry| &entry.placement);
     let mut replicas = BTreeMap::new();
     for replica in placements().flat_map(|placement| &placement.replicas) {
@@ -62,7 +62,7 @@ pub async fn status(router: &Arc<Router>) -> Status {
     let describe = |member: &Member| NodeStatus {
         member: member.clone(),
         is_live: peers.is_live(member.id),
-        is_voter: intent.voters.contains(&member.id),
+        is_voter: assignment.voters.contains(&member.id),
         replicas: replicas.get(&member.id).copied().unwrap_or(0),
         leaders: led.get(&member.id).copied().unwrap_or(0),
     };
@@ -73,7 +73,7 @@ pub async fn status(router: &Arc<Router>) -> Status {
         catalogue_leader: router.registry.catalogue.known_leader(),
         nodes: state.members().iter().map(describe).collect(),
         logs: placements().count(),
-        moving: moving + usize::from(intent.is_moving),
+        moving: moving + usize::from(assignment.is_moving),
         degraded: degraded_logs(router),
     }
 }

@@ -185,7 +185,7 @@ impl ReplicaManager {
                 self.create_and_open(&log, entry, placed).await?
             }
             (Some(placed), Some(Hosted::Loaded(replica, _))) if replica == placed.id => {
-                router.local.intend(log.kind, id, entry.placement.intent());
+                router.local.assign(log.kind, id, entry.placement.assignment());
             }
             _ => self.remove_replica(id, Some(&log)),
         }
@@ -238,7 +238,7 @@ impl ReplicaManager {
         match opened.await {
             Ok(replica) => {
                 self.set_replica(log, Some(replica));
-                self.router.local.intend(kind, id, self.router.catalogue.intent_of(id));
+                self.router.local.assign(kind, id, self.router.catalogue.assignment_of(id));
                 true
             }
             Err(error) => {

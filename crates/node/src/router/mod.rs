@@ -251,13 +251,13 @@ impl Router {
 
     /// The live nodes that have a replica, in the order in which they would stand for election.
     pub(crate) fn candidates(&self, log: &LogHandle) -> Vec<NodeId> {
-        let intent = match self.catalogue.entry(log.id) {
-            Some(entry) => entry.placement.intent(),
-            None if log.kind == PoolKind::Catalogue => self.catalogue.intent(),
+        let assignment = match self.catalogue.entry(log.id) {
+            Some(entry) => entry.placement.assignment(),
+            None if log.kind == PoolKind::Catalogue => self.catalogue.assignment(),
             None => return Vec::new(),
         };
         let peers = self.network.peers();
-        let mut replicas = intent.hosted;
+        let mut replicas = assignment.hosted;
         // A node that has just joined does not know the members yet.
         if replicas.is_empty() {
             replicas.extend(peers.0.keys());
@@ -266,8 +266,8 @@ impl Router {
             let node = node_of(id);
             (
                 !peers.is(node, Presence::Serving),
-                !intent.voters.contains(&id),
-                Some(node) != intent.leader,
+                !assignment.voters.contains(&id),
+                Some(node) != assignment.leader,
                 node,
             )
         });

@@ -78,7 +78,7 @@ impl<M: Machine> Group<M> {
         self.raft.become_leaderless_follower();
         self.check_leading();
         for replica in self.other_members() {
-            self.send(replica, Body::NotLeading, context);
+            self.send(replica, Body::NotLeader, context);
         }
     }
 

@@ -9,18 +9,18 @@ use raft::StateRole;
 use raft::eraftpb::ConfChangeType;
 
 use super::Group;
-use crate::assignment::Intent;
+use crate::assignment::Assignment;
 use crate::context::Context;
 use crate::output::Output;
 use crate::peers::{Peers, ReplicaId, is_majority};
 
 impl<M: Machine> Group<M> {
-    pub(crate) fn assign(&mut self, assignment: Intent) {
+    pub(crate) fn assign(&mut self, assignment: Assignment) {
         self.assignment = Some(assignment);
     }
 
     /// None if the log's members follow a newer assignment than this node has heard of.
-    pub(super) fn current_assignment(&self) -> Option<&Intent> {
+    pub(super) fn current_assignment(&self) -> Option<&Assignment> {
         self.assignment.as_ref().filter(|wanted| wanted.version >= self.members().placement)
     }
 
@@ -47,7 +47,7 @@ impl<M: Machine> Group<M> {
         }
     }
 
-    fn next_members(&self, wanted: &Intent, peers: &Peers) -> Option<Members> {
+    fn next_members(&self, wanted: &Assignment, peers: &Peers) -> Option<Members> {
         let mut next = Members { is_settled: false, ..self.members().clone() };
         let all_wanted = wanted.voters.iter().chain(&wanted.learners);
         next.learners = all_wanted.copied().filter(|id| !next.voters.contains(id)).collect();

@@ -23,7 +23,9 @@ impl<M: Machine> Group<M> {
     ) -> Result<(), DiskError> {
         let from = message.from;
         if message.to != self.replica() || self.has_closed() {
-            context.outputs.extend(message.bounce().map(|absent| Output::Send(self.id(), absent)));
+            context
+                .outputs
+                .extend(message.absent_reply().map(|absent| Output::Send(self.id(), absent)));
             return Ok(());
         }
         match message.body {
@@ -42,7 +44,7 @@ impl<M: Machine> Group<M> {
                     self.check_for_leader(context.now);
                     self.election.note_recovering_peer(context.now);
                 }
-                self.send(from, Body::NotLeading, context);
+                self.send(from, Body::NotLeader, context);
             }
             Body::ProgressReset { term, index } => {
                 if term >= self.raft.term() {
@@ -50,7 +52,7 @@ impl<M: Machine> Group<M> {
                 }
             }
             Body::Absent if self.raft.is_leader() => self.note_absent(from),
-            Body::Absent | Body::NotLeading => self.forget_leader(from),
+            Body::Absent | Body::NotLeader => self.forget_leader(from),
             Body::Upload { index } => {
                 self.is_quorum_leaving = self.loses_quorum_to_a_stop(&context.peers);
                 self.applied.maintenance.seal_now_through(index);

@@ -28,7 +28,7 @@ use fairtail_machine::{Effect, Machine, NodeId, RequestId};
 use fairtail_tier::LogView;
 
 use crate::applied::Applied;
-use crate::assignment::Intent;
+use crate::assignment::Assignment;
 use crate::config::GroupConfig;
 use crate::context::{Context, MemoryUse};
 use crate::job::DiskError;
@@ -41,7 +41,7 @@ use crate::raft_node::RaftNode;
 use crate::state::election::{Election, ElectionPermit};
 use crate::state::follower::FollowerState;
 use crate::state::heartbeats::Heartbeats;
-use crate::state::requests::{HeldRequests, Incoming, PendingReads};
+use crate::state::requests::{HeldRequests, LeaderInput, PendingReads};
 use crate::state::stop::StopState;
 use crate::state::transfer::TransferState;
 use crate::state::writes::Writes;
@@ -53,7 +53,7 @@ pub struct Group<M: Machine> {
     applied: Applied<M>,
     /// The last index that is both committed and stored here, and so may be applied.
     applicable: u64,
-    assignment: Option<Intent>,
+    assignment: Option<Assignment>,
 
     writes: Writes,
     /// The last vote that was handed to the disk.
@@ -62,8 +62,8 @@ pub struct Group<M: Machine> {
     /// When to free the files and buffers, unless another write comes.
     idle_at: Option<Millis>,
 
-    held: HeldRequests<Incoming<M>>,
-    reads: PendingReads<Incoming<M>>,
+    held: HeldRequests<LeaderInput<M>>,
+    reads: PendingReads<LeaderInput<M>>,
     /// The held requests and pending reads whose callers have gone.
     cancelled: BTreeSet<RequestId>,
 

@@ -6,7 +6,7 @@ use fairtail_machine::{Machine, ReplicaError, RequestId};
 use super::Group;
 use crate::context::Context;
 use crate::peers::node_of;
-use crate::state::requests::Incoming;
+use crate::state::requests::LeaderInput;
 
 impl<M: Machine> Group<M> {
     fn is_stopping(&self) -> bool {
@@ -20,7 +20,7 @@ impl<M: Machine> Group<M> {
             && !self.is_write_backlog_full(context)
     }
 
-    pub(crate) fn request(&mut self, request: Incoming<M>, context: &Context) {
+    pub(crate) fn request(&mut self, request: LeaderInput<M>, context: &Context) {
         if !self.takes_requests(context) || !self.held.is_empty() {
             self.held.push(request);
         } else if request.is_read() && !self.is_sole_voter() {
@@ -30,16 +30,16 @@ impl<M: Machine> Group<M> {
         }
     }
 
-    pub(super) fn deliver(&mut self, incoming: Incoming<M>, context: &Context) {
+    pub(super) fn deliver(&mut self, input: LeaderInput<M>, context: &Context) {
         if !self.is_serving() {
-            return self.held.push(incoming);
+            return self.held.push(input);
         }
-        if let Some(id) = incoming.id().filter(|id| self.cancelled.remove(id)) {
+        if let Some(id) = input.id().filter(|id| self.cancelled.remove(id)) {
             return self.applied.machine.effects().fail(id, ReplicaError::Interrupted);
         }
-        self.as_leader(context, |machine, leader| match incoming {
-            Incoming::Request(id, request) => machine.request(id, request, leader),
-            Incoming::Event(event) => machine.handle(event, leader),
+        self.as_leader(context, |machine, leader| match input {
+            LeaderInput::Request(id, request) => machine.request(id, request, leader),
+            LeaderInput::Event(event) => machine.handle(event, leader),
         });
     }
 
@@ -85,7 +85,7 @@ impl<M: Machine> Group<M> {
     }
 
     pub(super) fn refuse_held(&mut self, cause: &ReplicaError) {
-        for id in self.held.take_all().iter().filter_map(Incoming::id) {
+        for id in self.held.take_all().iter().filter_map(LeaderInput::id) {
             self.cancelled.remove(&id);
             self.applied.machine.effects().fail(id, cause.clone());
         }

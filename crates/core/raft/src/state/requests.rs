@@ -10,12 +10,12 @@ use raft::ReadState;
 pub(crate) const HOLD_TIMEOUT: Millis = 1000;
 
 /// What only a leader's machine can take.
-pub(crate) enum Incoming<M: Machine> {
+pub(crate) enum LeaderInput<M: Machine> {
     Request(RequestId, M::Request),
     Event(M::Event),
 }
 
-impl<M: Machine> Incoming<M> {
+impl<M: Machine> LeaderInput<M> {
     pub(crate) fn id(&self) -> Option<RequestId> {
         match self {
             Self::Request(id, _) => Some(*id),

@@ -17,7 +17,7 @@ use crate::world::{LOG, World};
 
 impl World {
     pub(crate) fn describe(&self) -> String {
-        let mut lines = vec![format!("{}: {:?}", self.now, self.intent)];
+        let mut lines = vec![format!("{}: {:?}", self.now, self.assignment)];
         for (n, node) in self.nodes.iter().enumerate() {
             let Some(group) = node.driver.group(LOG) else { continue };
             let (id, leads, view) = (group.replica(), group.is_serving(), group.view());

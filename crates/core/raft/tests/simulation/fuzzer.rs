@@ -182,7 +182,7 @@ impl Fuzzer {
     /// Whether the others are a majority without this node's replica, for all that it knew.
     fn can_spare(&self, n: usize) -> bool {
         let hosts = self.world.hosts();
-        !self.world.intent.is_moving && hosts.len() >= 3 && hosts.contains(&n)
+        !self.world.assignment.is_moving && hosts.len() >= 3 && hosts.contains(&n)
     }
 
     fn cause(&mut self, trouble: Trouble, n: usize) {
@@ -271,7 +271,7 @@ impl Fuzzer {
             }
         }
         let world = &mut self.world;
-        if !world.intent.is_moving && world.hosts().len() < self.replicas {
+        if !world.assignment.is_moving && world.hosts().len() < self.replicas {
             world.place(&(0..self.replicas).collect::<Vec<_>>());
         }
     }
@@ -285,7 +285,7 @@ impl Fuzzer {
             self.run_for(300);
         }
         self.world.settle();
-        assert!(!self.world.intent.is_moving, "a move never ended");
+        assert!(!self.world.assignment.is_moving, "a move never ended");
         self.assert_takes_a_write();
 
         // What a put left that landed late is found by the next leader.

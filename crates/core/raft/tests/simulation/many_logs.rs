@@ -9,8 +9,8 @@ use fairtail_histogram::Histogram;
 use fairtail_log::{LogId, Millis};
 use fairtail_machine::RequestId;
 use fairtail_raft::{
-    Driver, DriverLimits, Durability, Group, Input, Intent, Job, LogStats, Output, Peers, Presence,
-    StatsVisitor,
+    Assignment, Driver, DriverLimits, Durability, Group, Input, Job, LogStats, Output, Peers,
+    Presence, StatsVisitor,
 };
 use fairtail_replica::{DiskTask, Host, ReplicaFiles};
 use fairtail_tier::Tier;
@@ -107,11 +107,15 @@ impl Cluster {
     /// Has every log want a leader, on this node.
     fn assign_leaders(&mut self, leader: u64) {
         let voters: Vec<_> = (1..=self.members.len() as u64).collect();
-        let intent =
-            Intent { voters, leader: Some(leader), is_always_led: true, ..Intent::default() };
+        let assignment = Assignment {
+            voters,
+            leader: Some(leader),
+            is_always_led: true,
+            ..Assignment::default()
+        };
         for log in self.logs.clone() {
             for n in 0..self.members.len() {
-                self.give(n, Input::Intend(log, Box::new(intent.clone())));
+                self.give(n, Input::Assign(log, Box::new(assignment.clone())));
             }
         }
     }

@@ -8,30 +8,33 @@ use crate::world::{LOG, Slow, World};
 
 impl World {
     pub(crate) fn hosts(&self) -> Vec<usize> {
-        self.intent.hosted.iter().map(|&id| node_of(id) as usize - 1).collect()
+        self.assignment.hosted.iter().map(|&id| node_of(id) as usize - 1).collect()
     }
 
     /// Each node hears of it at another moment.
     fn announce(&mut self) {
         for n in self.hosts() {
             let slow = &mut self.nodes[n].slow;
-            let earlier =
-                slow.iter().filter(|(_, s)| matches!(s, Slow::Intent(_))).map(|(at, _)| *at).max();
+            let earlier = slow
+                .iter()
+                .filter(|(_, s)| matches!(s, Slow::Assignment(_)))
+                .map(|(at, _)| *at)
+                .max();
             let at = (self.now + self.rng.u64(..600)).max(earlier.unwrap_or(0));
-            slow.push((at, Slow::Intent(self.intent.clone())));
+            slow.push((at, Slow::Assignment(self.assignment.clone())));
         }
     }
 
     pub(crate) fn place(&mut self, nodes: &[usize]) {
-        let intent = &mut self.intent;
-        (intent.version, intent.is_moving) = (intent.version + 1, true);
-        intent.leader = Some(nodes[0] as u64 + 1);
-        intent.voters.retain(|&id| nodes.contains(&(node_of(id) as usize - 1)));
+        let assignment = &mut self.assignment;
+        (assignment.version, assignment.is_moving) = (assignment.version + 1, true);
+        assignment.leader = Some(nodes[0] as u64 + 1);
+        assignment.voters.retain(|&id| nodes.contains(&(node_of(id) as usize - 1)));
         let added: Vec<_> = nodes.iter().copied().filter(|n| !self.hosts().contains(n)).collect();
         for &n in &added {
-            let id = self.intent.version << 32 | (n as u64 + 1);
-            self.intent.voters.push(id);
-            self.intent.hosted.push(id);
+            let id = self.assignment.version << 32 | (n as u64 + 1);
+            self.assignment.voters.push(id);
+            self.assignment.hosted.push(id);
             self.nodes[n].disk.mend();
             self.nodes[n].host.create_replica(LOG, id, &[], TestMachine::FIRST_STATE).unwrap();
         }
@@ -42,9 +45,10 @@ impl World {
 
     /// The replicas that have left lose their files at once.
     pub(crate) fn settled(&mut self, version: u64) {
-        if version == self.intent.version {
+        if version == self.assignment.version {
             let before = self.hosts();
-            (self.intent.hosted, self.intent.is_moving) = (self.intent.voters.clone(), false);
+            (self.assignment.hosted, self.assignment.is_moving) =
+                (self.assignment.voters.clone(), false);
             self.wiped = None;
             for n in before {
                 if !self.hosts().contains(&n) {
@@ -66,7 +70,8 @@ impl World {
 
     /// Any nodes but those whose replica is still leaving.
     pub(crate) fn place_anywhere(&mut self) {
-        let leaving = self.intent.hosted.iter().filter(|id| !self.intent.voters.contains(id));
+        let leaving =
+            self.assignment.hosted.iter().filter(|id| !self.assignment.voters.contains(id));
         let leaving: Vec<_> = leaving.map(|&id| node_of(id) as usize - 1).collect();
         let mut nodes: Vec<_> = (0..self.nodes.len()).filter(|n| !leaving.contains(n)).collect();
         self.rng.shuffle(&mut nodes);
@@ -97,11 +102,11 @@ fn replicas_move_among_crashes_and_partitions_and_lose_nothing() {
             world.chaos_for(steps, is_synced);
         }
         world.settle_and_check();
-        assert!(!world.intent.is_moving, "the move never ended");
+        assert!(!world.assignment.is_moving, "the move never ended");
         let mut voters = world.group(world.hosts()[0]).members().voters.clone();
         voters.sort_unstable();
-        world.intent.voters.sort_unstable();
-        assert_eq!(voters, world.intent.voters);
+        world.assignment.voters.sort_unstable();
+        assert_eq!(voters, world.assignment.voters);
         acknowledged += world.acknowledged();
         moves += world.group(world.hosts()[0]).members().version;
     }
@@ -133,7 +138,7 @@ fn a_leader_that_dies_at_any_step_of_a_move_loses_nothing() {
         }
         world.settle_and_check();
         witness.watch(&world);
-        assert!(!world.intent.is_moving, "the move never ended");
+        assert!(!world.assignment.is_moving, "the move never ended");
     }
 }
 

@@ -89,7 +89,7 @@ impl World {
                     self.give(to, Input::Peer(log, message));
                 }
             }
-            Slow::Intent(intent) => self.give(n, Input::Intend(LOG, Box::new(intent))),
+            Slow::Assignment(assignment) => self.give(n, Input::Assign(LOG, Box::new(assignment))),
             Slow::Job(job) if self.hung == Some(n) => {
                 self.nodes[n].slow.push((self.now + 100, Slow::Job(job)));
             }

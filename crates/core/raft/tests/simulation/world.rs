@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fairtail_log::{LogId, Millis};
 use fairtail_machine::RequestId;
 use fairtail_raft::{
-    Driver, DriverLimits, Durability, Group, Input, Intent, PeerMessage, Peers, Presence,
+    Assignment, Driver, DriverLimits, Durability, Group, Input, PeerMessage, Peers, Presence,
     StopStatus,
 };
 use fairtail_replica::{DiskTask, Host, ReplicaFiles};
@@ -22,7 +22,7 @@ pub(crate) const LOG: LogId = LogId(1);
 
 pub(crate) enum Slow {
     Message(PeerMessage),
-    Intent(Intent),
+    Assignment(Assignment),
     Job(DiskTask),
     Archive(Box<ArchiveRound>),
     /// A round of archiving that has begun, in this term.
@@ -69,7 +69,7 @@ pub(crate) struct World {
     /// This node's disk work does not end.
     pub hung: Option<usize>,
     /// Stands in for the catalogue.
-    pub intent: Intent,
+    pub assignment: Assignment,
     /// This node is still to host a replica, but has lost its files.
     pub wiped: Option<usize>,
     pub outcomes: Outcomes,
@@ -100,7 +100,7 @@ impl World {
             nodes: Vec::new(),
             cut_off: BTreeSet::new(),
             blocked: BTreeSet::new(),
-            intent: Intent::default(),
+            assignment: Assignment::default(),
             percent_lost: 2,
             percent_repeated: 0,
             percent_late: 0,
@@ -125,13 +125,13 @@ impl World {
     pub(crate) fn new(seed: u64, replicas: u64, durability: Durability, shape: Shape) -> Self {
         let mut world = Self::without_nodes(seed, shape, Arc::default(), 0);
         let voters: Vec<_> = (1..=replicas).collect();
-        world.intent =
-            Intent { voters: voters.clone(), hosted: voters.clone(), ..Intent::default() };
+        world.assignment =
+            Assignment { voters: voters.clone(), hosted: voters.clone(), ..Assignment::default() };
         for id in voters {
             let n = world.add_node(durability);
             world.nodes[n]
                 .host
-                .create_replica(LOG, id, &world.intent.voters, TestMachine::FIRST_STATE)
+                .create_replica(LOG, id, &world.assignment.voters, TestMachine::FIRST_STATE)
                 .unwrap();
             world.open(n);
         }
@@ -158,7 +158,7 @@ impl World {
             .block_on(host.restore_log(LOG, TestMachine::FIRST_STATE, world.claim.generation))
             .unwrap();
         disk.memory.lose_power(&mut world.rng);
-        world.intent = Intent { voters: vec![1], hosted: vec![1], ..Intent::default() };
+        world.assignment = Assignment { voters: vec![1], hosted: vec![1], ..Assignment::default() };
         world.open(0);
         world
     }
@@ -226,7 +226,7 @@ impl World {
         self.nodes[n].files = Some(files);
         self.nodes[n].view = Some(group.view().clone());
         self.give(n, Input::Add(LOG, Ok(Box::new(group))));
-        self.give(n, Input::Intend(LOG, Box::new(self.intent.clone())));
+        self.give(n, Input::Assign(LOG, Box::new(self.assignment.clone())));
     }
 
     /// Ends a node's process, perhaps with its power, and starts it again.

@@ -7,11 +7,11 @@ use fairtail_log::LogId;
 
 /// A position in one pass over the logs, by id. Logs may come and go during the pass.
 #[derive(Default)]
-pub(crate) struct Sweep {
+pub(crate) struct LogScan {
     last_visited: Option<LogId>,
 }
 
-impl Sweep {
+impl LogScan {
     /// The next `count` logs. Fewer than that means that the pass is over.
     pub(crate) fn next_logs(&mut self, logs: &BTreeSet<LogId>, count: usize) -> Vec<LogId> {
         let start = self.last_visited.map_or(Bound::Unbounded, Bound::Excluded);
