@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -49,11 +49,12 @@ class Stage(contextlib.ExitStack):
         others = [RabbitMQ(self.directory(), first) for _ in range(nodes - 1)]
         return [first, *map(self.enter_context, others)]
 
-    def node(self, *flags: str) -> list[Node]:
-        return [self.enter_context(Node(self.directory(), *flags))]
+    def node(self, *flags: str, program: Path | None = None) -> list[Node]:
+        return [self.enter_context(Node(self.directory(), *flags, program=program))]
 
-    def cluster(self, *flags: str) -> Sequence[Node]:
-        return self.enter_context(Cluster(self.directory(), *flags)).grow(3).nodes
+    def cluster(self, *flags: str, program: Path | None = None) -> Sequence[Node]:
+        cluster = Cluster(self.directory(), *flags, program=program)
+        return self.enter_context(cluster).grow(3).nodes
 
     def take_turns(self, runs: dict[str, Callable[[], T]]) -> dict[str, list[T]]:
         """A first round warms up. Every other round is in reverse order."""
@@ -206,7 +207,10 @@ def fair_row(stage: Stage) -> None:
 
 
 def latency_row(stage: Stage) -> None:
-    servers: dict[str, Servers] = {"RabbitMQ": stage.rabbitmq(), "fairtail, `os`": stage.node(OS)}
+    compare_latency(stage, {"RabbitMQ": stage.rabbitmq(), "fairtail, `os`": stage.node(OS)})
+
+
+def compare_latency(stage: Stage, servers: Mapping[str, Servers]) -> None:
     runs = {n: partial(on_stream, each, "latency", messages=1500) for n, each in servers.items()}
     columns = [(kind, p) for kind in ("confirm", "delivery") for p in ("p50", "p99")]
     heading("one message at a time, ms", *map(" ".join, columns))

@@ -24,11 +24,13 @@ class Cluster:
         store: str | None = None,
         env: dict[str, str] | None = None,
         relay: Relay | None = None,
+        program: Path | None = None,
     ) -> None:
         """With a `relay`, all traffic between nodes passes through it."""
         self.directory = directory
         self.store = store or f"file://{directory}/store"
         self.flags, self.env, self.relay = flags, env, relay
+        self.program = program
         self.nodes: list[Member] = []
 
     def prepare(self, *flags: str) -> Member:
@@ -40,7 +42,7 @@ class Cluster:
         own += [f"--cluster-advertise={address}", f"--object-store={self.store}"]
         own += [f"--join={node.address}" for node in self.nodes]
         directory = self.directory / f"node-{ports['cluster']}"
-        node = Member(directory, *own, *self.flags, *flags, env=self.env)
+        node = Member(directory, *own, *self.flags, *flags, env=self.env, program=self.program)
         node.address = address
         return node
 

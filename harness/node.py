@@ -14,7 +14,14 @@ ANY_PORTS = {f"FAIRTAIL_{name}_LISTEN": "127.0.0.1:0" for name in ("SQS", "STREA
 
 
 class Node:
-    def __init__(self, directory: Path, *flags: str, env: dict[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        *flags: str,
+        env: dict[str, str] | None = None,
+        program: Path | None = None,
+    ) -> None:
+        self.program = program or built("fairtail")
         directory.mkdir(parents=True, exist_ok=True)
         self.data = directory / "data"
         self.log = directory / "node.log"
@@ -22,7 +29,7 @@ class Node:
         self.env = DUMMY_KEYS | ANY_PORTS | (env or {})
 
     def command(self) -> list[str]:
-        return [str(built("fairtail")), "serve", f"--data-dir={self.data}", *self.flags]
+        return [str(self.program), "serve", f"--data-dir={self.data}", *self.flags]
 
     def start(self) -> Self:
         return self.launch().await_ready()

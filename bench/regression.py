@@ -1,0 +1,77 @@
+"""This build's speed beside an earlier build's, on the workloads of `bench.compare`."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from bench import compare
+from bench.compare import OS, REPLAYS, Rate, Stage, cycle, measure, on_stream, publish
+from harness.node import Node
+from harness.process import built
+
+Start = Callable[[Stage, Path], Sequence[Node]]
+Work = Callable[[Sequence[Node]], Rate]
+
+
+def node(*flags: str) -> Start:
+    return lambda stage, program: stage.node(*flags, program=program)
+
+
+def node_with_a_store(stage: Stage, program: Path) -> Sequence[Node]:
+    return stage.node(f"--object-store=file://{stage.directory()}", program=program)
+
+
+def node_with_history(stage: Stage, program: Path) -> Sequence[Node]:
+    nodes = stage.node(OS, program=program)
+    on_stream(nodes, "publish", size=1000, messages=1_000_000)
+    return nodes
+
+
+def cluster(*flags: str) -> Start:
+    return lambda stage, program: stage.cluster(*flags, program=program)
+
+
+def replay(nodes: Sequence[Node]) -> Rate:
+    return measure(nodes, partial(on_stream, nodes, "replay"), REPLAYS)
+
+
+ROWS: dict[str, tuple[Start, Work]] = {
+    "publish-100-os": (node(OS), partial(publish, size=100, messages=6_000_000)),
+    "publish-1000-os": (node(OS), partial(publish, size=1000, messages=600_000)),
+    "publish-100": (node_with_a_store, partial(publish, size=100, messages=3_000_000)),
+    "publish-1000": (node_with_a_store, partial(publish, size=1000, messages=600_000)),
+    "replay": (node_with_history, replay),
+    "queue": (node(), partial(cycle, messages=96_000)),
+    "queue-tenants": (node(), partial(cycle, messages=96_000, tenants=10_000)),
+    "many-queues": (node(), partial(cycle, messages=64_000, queues=200)),
+    "cluster-publish-os": (cluster(OS), partial(publish, size=100, messages=1_500_000)),
+    "cluster-publish": (cluster(), partial(publish, size=1000, messages=250_000)),
+    "cluster-queue": (cluster(), partial(cycle, messages=32_000)),
+}
+
+
+def main() -> None:
+    names = [*ROWS, "latency"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("earlier", type=Path, help="the earlier build's `fairtail`")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(names)}; or all")
+    parser.add_argument("--rounds", type=int, default=5)
+    flags = parser.parse_args()
+    if unknown := set(flags.rows) - set(names):
+        parser.error(f"there is no row {min(unknown)}; there are {', '.join(names)}")
+    programs = {"earlier": flags.earlier, "this": built("fairtail")}
+    compare.heading("work", "build", "messages a CPU second", "ratio", "messages a second")
+    for row in flags.rows or names:
+        with Stage(flags.rounds) as stage:
+            if row == "latency":
+                servers = {name: node(OS)(stage, path) for name, path in programs.items()}
+                compare.compare_latency(stage, servers)
+                continue
+            start, work = ROWS[row]
+            runs = {name: partial(work, start(stage, path)) for name, path in programs.items()}
+            stage.compare(row, dict(runs))
+
+
+if __name__ == "__main__":
+    main()
