@@ -129,7 +129,7 @@ def test_a_poll_of_an_empty_lane_holds_up_no_other_and_wakes_for_its_own(node, j
 
 def test_a_send_that_is_wholly_throttled_costs_no_fsync(tmp_path):
     with Node(tmp_path) as node:
-        sqs = Sqs(node.sqs_address)
+        sqs = sqs_client(node)
         queue = sqs.create_queue(QueueName="jobs")["QueueUrl"]
         tag(sqs, queue, send_rate__slow=0.001)
         send(sqs, queue, "slow")

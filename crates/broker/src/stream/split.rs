@@ -9,18 +9,25 @@ pub(super) fn fits(record: &Record, max_bytes: usize) -> bool {
 
 /// The same record always gives the same pieces, so a reader that reads it again can skip some.
 pub(super) fn split(record: &Record, max_bytes: usize) -> Vec<Record> {
-    let (mut pieces, mut start, mut first_offset) = (Vec::new(), 0, record.first_offset);
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    let mut first_offset = record.first_offset;
     let mut unsplit = record.payload.iter().peekable();
     while unsplit.peek().is_some() {
-        let (mut bytes, mut entries, mut messages) = (0, 0, 0);
+        let mut bytes = 0;
+        let mut entries = 0;
+        let mut messages = 0;
         while let Some((entry, count)) =
             unsplit.next_if(|(entry, _)| entries == 0 || bytes + entry.len() <= max_bytes)
         {
-            (bytes, entries, messages) = (bytes + entry.len(), entries + 1, messages + count);
+            bytes += entry.len();
+            entries += 1;
+            messages += count;
         }
         let payload = record.payload.slice(start..start + bytes, entries, messages);
         pieces.push(Record { first_offset, payload, ..record.clone() });
-        (start, first_offset) = (start + bytes, first_offset + u64::from(messages));
+        start += bytes;
+        first_offset += u64::from(messages);
     }
     pieces
 }

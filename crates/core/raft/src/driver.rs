@@ -404,7 +404,7 @@ impl<M: Machine> Driver<M> {
         context.memory.replace_part(std::mem::replace(&mut scheduled.memory, memory), memory);
 
         // A timer that fires early only costs a turn, so it is only ever moved to an earlier time.
-        // One that is overdue is set to now, which puts it behind the others that are.
+        // An overdue timer is set to now, which puts it behind the other overdue ones.
         let deadline = group.and_then(Group::deadline).map(|at| at.max(context.now));
         if let Some(at) = deadline.filter(|&at| scheduled.timer.is_none_or(|armed| at < armed)) {
             if let Some(armed) = scheduled.timer.replace(at) {

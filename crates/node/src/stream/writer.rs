@@ -181,7 +181,7 @@ impl Pipeline {
                 match self.find_leader().await {
                     Ok(term) => self.term = Some(term),
                     Err(error) => {
-                        // Those that came during the search have waited too.
+                        // Writes that came during the search have waited too.
                         self.waiting.extend(std::iter::from_fn(|| incoming.try_recv().ok()));
                         for item in std::mem::take(&mut self.waiting) {
                             self.fail(item, error.clone());
