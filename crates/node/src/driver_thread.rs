@@ -13,8 +13,8 @@ use fairtail_tier::Tier;
 use foldhash::HashMap;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
+use crate::event_loop::{EventLoop, Task};
 use crate::inbox::Inbox;
-use crate::threads::EventLoop;
 use crate::workers::{Notice, Workers};
 
 /// Carries out a machine's task. It runs on a driver's thread, and must not wait.
@@ -111,12 +111,12 @@ impl<M: Machine> DriverThread<M> {
         }
     }
 
-    fn carry_out(&mut self, output: Output) {
+    fn carry_out(&mut self, output: Output, quick_writes: &mut VecDeque<Task>) {
         match output {
             Output::Send(log, message) => self.workers.network.send(self.kind, log, message),
             Output::Run(log, job) => {
                 let inbox = self.inbox.clone();
-                self.workers.run(&self.replicas[&log].files, job, move |result| {
+                self.workers.run(&self.replicas[&log].files, job, quick_writes, move |result| {
                     inbox.push(Input::Done(log, result));
                 });
             }
@@ -189,14 +189,14 @@ impl<M: Machine> EventLoop for DriverLoop<M> {
         self.driver.deadline().map(until)
     }
 
-    fn step(&mut self, arrived: &mut VecDeque<Mail<M>>) {
+    fn step(&mut self, arrived: &mut VecDeque<Mail<M>>, quick_writes: &mut VecDeque<Task>) {
         let Self { driver, thread, clock } = self;
         let now = clock.now();
         for mail in arrived.drain(..) {
             driver.handle(thread.open_mail(mail), now);
         }
         for output in driver.advance(now) {
-            thread.carry_out(output);
+            thread.carry_out(output, quick_writes);
         }
         for (log, effect) in driver.drain_effects() {
             thread.carry_out_effect(log, effect);

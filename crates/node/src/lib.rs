@@ -10,6 +10,7 @@ pub mod cluster;
 pub mod consumers;
 mod data_dir;
 mod driver_thread;
+mod event_loop;
 mod fence;
 mod inbox;
 mod keyring;

@@ -131,7 +131,12 @@ impl<M: Machine> Pool<M> {
                 start_task.clone(),
             );
             let event_loop = DriverLoop { driver, thread, clock: clock.clone() };
-            workers.threads.start_event_loop(name, inbox.clone(), event_loop);
+            workers.threads.start_event_loop(
+                name,
+                inbox.clone(),
+                workers.appends.clone(),
+                event_loop,
+            );
             Handle {
                 inbox,
                 budget: ByteBudget::new(REQUEST_BUDGET),

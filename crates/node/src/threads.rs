@@ -1,25 +1,14 @@
 //! Starts the node's own threads, each of which serves an [`Inbox`]. In a simulation they are tasks.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+#[cfg(feature = "simulation")]
+use std::{collections::VecDeque, time::Duration};
 
+use crate::event_loop::{EventLoop, SharedLoop, Task};
 use crate::inbox::Inbox;
 use crate::platform::Platform;
 #[cfg(feature = "simulation")]
 use crate::simulation::{Scheduler, ThreadKind};
-
-pub(crate) type Task = Box<dyn FnOnce() + Send>;
-
-/// The body of a thread that takes all its mail at once.
-pub(crate) trait EventLoop: Send + 'static {
-    type Mail: Send;
-
-    /// How long it may wait for mail. None is for ever.
-    fn time_limit(&self) -> Option<Duration>;
-    /// Drains `arrived`, which is empty if the time limit has run out.
-    fn step(&mut self, arrived: &mut VecDeque<Self::Mail>);
-}
 
 #[derive(Clone)]
 pub(crate) struct Threads {
@@ -58,16 +47,20 @@ impl Threads {
         });
     }
 
+    /// `disk_threads` take the loop's writes while its own thread cannot.
     pub(crate) fn start_event_loop<L: EventLoop>(
         &self,
         name: &str,
         inbox: Arc<Inbox<L::Mail>>,
-        mut event_loop: L,
+        disk_threads: Arc<Inbox<Task>>,
+        event_loop: L,
     ) {
-        let mut arrived = VecDeque::new();
         #[cfg(feature = "simulation")]
         if let Some(scheduler) = self.scheduler.clone() {
             tokio::spawn(async move {
+                let mut event_loop = event_loop;
+                let mut arrived = VecDeque::new();
+                let mut writes = VecDeque::new();
                 loop {
                     match event_loop.time_limit() {
                         Some(limit) => _ = tokio::time::timeout(limit, inbox.has_item()).await,
@@ -75,27 +68,27 @@ impl Threads {
                     }
                     scheduler.turn(ThreadKind::Driver).await;
                     inbox.take_all(&mut arrived, Some(Duration::ZERO));
-                    event_loop.step(&mut arrived);
+                    event_loop.step(&mut arrived, &mut writes);
+                    writes.drain(..).for_each(|write| disk_threads.push::<Task>(write));
                     tokio::task::consume_budget().await;
                 }
             });
             return;
         }
-        spawn(name, move || {
-            loop {
-                inbox.take_all(&mut arrived, event_loop.time_limit());
-                event_loop.step(&mut arrived);
-            }
-        });
+        let shared = Arc::new(SharedLoop::new(event_loop, inbox, disk_threads));
+        let standby = shared.clone();
+        let standby = spawn("standby", move || standby.run_standby());
+        spawn(name, move || shared.run_primary(&standby));
     }
 }
 
 /// A thread that the node cannot do without: if it panics, the process ends.
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::thread::Thread {
     let guarded = move || {
         if std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_err() {
             std::process::abort();
         }
     };
-    std::thread::Builder::new().name(name.into()).spawn(guarded).expect("a thread can start");
+    let started = std::thread::Builder::new().name(name.into()).spawn(guarded);
+    started.expect("a thread can start").thread().clone()
 }

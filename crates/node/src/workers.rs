@@ -1,5 +1,6 @@
 //! The threads that do the drivers' disk work.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,8 +12,9 @@ use fairtail_rpc::Network;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use crate::event_loop::Task;
 use crate::inbox::Inbox;
-use crate::threads::{Task, Threads};
+use crate::threads::Threads;
 
 /// How many logs append at once. File systems merge concurrent fsyncs into one journal commit.
 const APPEND_THREADS: usize = 8;
@@ -29,7 +31,7 @@ pub(crate) enum Notice {
 /// a lagging follower never holds up an append that a client waits for.
 #[derive(Clone)]
 pub(crate) struct Workers {
-    appends: Arc<Inbox<Task>>,
+    pub appends: Arc<Inbox<Task>>,
     fetches: Arc<Inbox<Task>>,
     maintenance: Arc<Inbox<Task>>,
     pub threads: Threads,
@@ -65,10 +67,12 @@ impl Workers {
         }
     }
 
+    /// Starts a job, or adds it to `quick_writes` if it only writes to the page cache.
     pub(crate) fn run(
         &self,
         files: &ReplicaFiles,
         job: Job,
+        quick_writes: &mut VecDeque<Task>,
         on_done: impl FnOnce(JobResult) + Send + 'static,
     ) {
         let inbox = match job.priority() {
@@ -77,15 +81,17 @@ impl Workers {
             Priority::Maintenance => &self.maintenance,
         };
         let sync_times = job.is_commit_sync().then(|| self.sync_times.clone());
+        let is_quick = job.is_buffered_write();
         let task = files.submit(job);
-        inbox.push::<Task>(Box::new(move || {
+        let task: Task = Box::new(move || {
             let timer = sync_times.map(|times| (times, Instant::now()));
             let result = task.run();
             if let Some((times, began)) = timer {
                 times.lock().record(began.elapsed());
             }
             on_done(result);
-        }));
+        });
+        if is_quick { quick_writes.push_back(task) } else { inbox.push(task) }
     }
 
     pub(crate) fn drop_later(&self, value: impl Send + 'static) {

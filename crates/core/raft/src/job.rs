@@ -152,6 +152,12 @@ pub enum Priority {
 }
 
 impl Job {
+    /// Whether it only adds records to the page cache, which seldom blocks.
+    pub fn is_buffered_write(&self) -> bool {
+        matches!(self, Self::Append(Append { sync: false, vote: None, batch, .. })
+            if batch.truncate_after.is_none())
+    }
+
     pub fn priority(&self) -> Priority {
         match self {
             Self::Append(_) => Priority::Append,
