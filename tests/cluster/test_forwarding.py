@@ -51,6 +51,8 @@ def test_receives_that_wait_for_the_connection_are_released_or_delivered_once(tm
         leader = create_led_queue(cluster.grow(2), "q")
         follower = next(node for node in cluster.nodes if node is not leader)
         sqs, at_leader = Sqs(follower.sqs_address), sqs_client(leader)
+        # Headroom could keep the last receive's batch short.
+        sqs.call("TagQueue", QueueUrl="q", Tags={"fairtail:headroom": "off"})
         sqs.delete("q", sqs.receive("q"))
         for n in range(MESSAGES):
             sqs.call("SendMessage", QueueUrl="q", MessageBody=str(n).ljust(BODY_BYTES))
@@ -67,8 +69,9 @@ def test_receives_that_wait_for_the_connection_are_released_or_delivered_once(tm
         await_counts(0, MESSAGES)
         for consumer in consumers:
             consumer.close()
-        # The receives that had no room are released without the connection's help.
-        await_counts(20, MESSAGES - 20)
+        # The two receives that had no room are released without the connection's help. So is any
+        # whose messages were still being read.
+        wait_for(lambda: counts(at_leader, "q")[0] >= 20, pause=0.05)
         relay.heal()
         await_counts(MESSAGES, 0)
 

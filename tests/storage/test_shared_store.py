@@ -92,9 +92,9 @@ def test_a_cluster_that_is_stopped_can_move_to_a_copy(cluster):
     for node in nodes:
         point_at(node, copy)
     cluster.start_all()
-    before = len(copy.fragments())
     fill(nodes[0], "later", BODIES[:4])
-    wait_for(lambda: len(copy.fragments()) >= before + 2)
+    # Only the new stream's fragments count: the first's orphans are being deleted meanwhile.
+    wait_for(lambda: sum("logs/0000000002/" in key for key in copy.fragments()) == 2)
     assert read(nodes[1]) == (0, BODIES)
     assert repair(nodes[2]).returncode == 0
 
