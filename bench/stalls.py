@@ -23,7 +23,7 @@ PADDING = "x" * 100_000
 
 
 def fill(node: Node, queue: str, messages: int, tenants: int) -> None:
-    flags = {"messages": messages, "tenants": tenants, "size": 16}
+    flags = {"messages": messages, "tenants": tenants, "size": 24}
     report_of(start_bench("queue", queue, "--mode=send", server=node.sqs_address, **flags))
 
 
