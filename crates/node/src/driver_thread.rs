@@ -135,8 +135,8 @@ impl<M: Machine> DriverThread<M> {
             Output::LeaderChanged(log, leader) => {
                 self.replicas[&log].leader.send_replace(leader);
             }
-            Output::Settled(log, placement) => {
-                let _ = self.workers.notices.send(Notice::Settled { log, placement });
+            Output::MoveCompleted(log, placement) => {
+                let _ = self.workers.notices.send(Notice::MoveCompleted { log, placement });
             }
             Output::Stopped { log, is_shortage } => {
                 self.close_replica(log);

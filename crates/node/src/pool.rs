@@ -90,9 +90,19 @@ pub(crate) struct Ticket<M: Machine> {
     reply: oneshot::Receiver<ReplyResult<M>>,
 }
 
-impl<M: Machine> Ticket<M> {
-    pub(crate) fn id(&self) -> RequestId {
-        self.id
+/// Cancels its request if it is dropped, and passes the ticket on, since a reply still comes.
+struct CancelOnDrop<'a, M: Machine, F: FnOnce(Ticket<M>)> {
+    pool: &'a Pool<M>,
+    log: LogId,
+    waiting: Option<(Ticket<M>, F)>,
+}
+
+impl<M: Machine, F: FnOnce(Ticket<M>)> Drop for CancelOnDrop<'_, M, F> {
+    fn drop(&mut self) {
+        if let Some((ticket, on_cancel)) = self.waiting.take() {
+            self.pool.driver(self.log).inbox.push(Input::Cancel(self.log, ticket.id));
+            on_cancel(ticket);
+        }
     }
 }
 
@@ -219,9 +229,21 @@ impl<M: Machine> Pool<M> {
         self.submit(log, request, Some(permit)).await
     }
 
-    /// Has a request that is waiting answered at once.
-    pub(crate) fn cancel(&self, log: LogId, id: RequestId) {
-        self.driver(log).inbox.push(Input::Cancel(log, id));
+    /// Sends a request that may wait long in its machine. If this future is dropped, the machine
+    /// is told to answer at once, and `on_cancel` gets the ticket for that answer.
+    pub(crate) async fn ask_cancellable(
+        &self,
+        log: LogId,
+        request: M::Request,
+        permit: Option<OwnedSemaphorePermit>,
+        on_cancel: impl FnOnce(Ticket<M>),
+    ) -> Result<M::Response, Failure> {
+        let waiting = Some((self.submit(log, request, permit), on_cancel));
+        let mut guard = CancelOnDrop { pool: self, log, waiting };
+        let (ticket, _) = guard.waiting.as_mut().expect("it was just set");
+        let response = ticket.await;
+        guard.waiting = None;
+        response
     }
 
     /// Gives a machine the outcome of its task.

@@ -18,7 +18,7 @@ use crate::pool::PoolKind;
 use crate::proto::MethodId;
 use crate::registry::LogHandle;
 use crate::repair::{AskScrub, ReadSegment};
-use crate::replicas::CatchUp;
+use crate::replicas::ApplyCatalogue;
 use crate::router::{Attempt, Call, Forwarded, Output, Router, to_call_error};
 use crate::stats::{ListLags, ListQueues, ListStreams};
 use crate::{queue, stream};
@@ -69,9 +69,11 @@ fn dispatch(node: Arc<Node>, call: IncomingCall) -> Result<Serving, CallError> {
         MethodId::FindProbe => as_node(node, call, |node, find: FindProbe| async move {
             Ok(find.answer(&node.router).await)
         }),
-        MethodId::CatchUp => as_node(node, call, |node, catch_up: CatchUp| async move {
-            Ok(node.replicas.catch_up(catch_up).await?)
-        }),
+        MethodId::ApplyCatalogue => {
+            as_node(node, call, |node, request: ApplyCatalogue| async move {
+                Ok(node.replicas.apply_catalogue(request).await?)
+            })
+        }
         MethodId::ExchangeKeys => as_node(node, call, |node, keys: ExchangeKeys| async move {
             Ok(node.keyring.answer(keys).await?)
         }),

@@ -7,7 +7,7 @@ use std::time::Instant;
 use fairtail_histogram::Histogram;
 use fairtail_log::LogId;
 use fairtail_raft::{Job, JobResult, Priority};
-use fairtail_replica::ReplicaFiles;
+use fairtail_replica::{DiskTask, ReplicaFiles};
 use fairtail_rpc::Network;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -24,7 +24,7 @@ const MAINTENANCE_THREADS: usize = 2;
 /// What the node must act on. A log tells of each once, until it is opened or placed again.
 pub(crate) enum Notice {
     Stopped { log: LogId, is_shortage: bool },
-    Settled { log: LogId, placement: u64 },
+    MoveCompleted { log: LogId, placement: u64 },
 }
 
 /// Shared by all of a node's drivers. Each [`Priority`] has its own threads, so that a snapshot or
@@ -67,7 +67,7 @@ impl Workers {
         }
     }
 
-    /// Starts a job, or adds it to `quick_writes` if it only writes to the page cache.
+    /// Starts a job. The part that only writes to the page cache goes in `quick_writes`.
     pub(crate) fn run(
         &self,
         files: &ReplicaFiles,
@@ -80,21 +80,33 @@ impl Workers {
             Priority::Fetch => &self.fetches,
             Priority::Maintenance => &self.maintenance,
         };
+        let has_buffered_write = job.has_buffered_write();
         let sync_times = job.is_commit_sync().then(|| self.sync_times.clone());
-        let is_quick = job.is_buffered_write();
         let task = files.submit(job);
-        let task: Task = Box::new(move || {
-            let timer = sync_times.map(|times| (times, Instant::now()));
-            let result = task.run();
-            if let Some((times, began)) = timer {
-                times.lock().record(began.elapsed());
+        match (has_buffered_write, sync_times) {
+            (true, None) => quick_writes.push_back(Box::new(move || on_done(task.run()))),
+            (true, Some(times)) => {
+                let inbox = inbox.clone();
+                quick_writes.push_back(Box::new(move || {
+                    task.write();
+                    inbox.push::<Task>(Box::new(move || on_done(run_timed(task, &times))));
+                }));
             }
-            on_done(result);
-        });
-        if is_quick { quick_writes.push_back(task) } else { inbox.push(task) }
+            (false, None) => inbox.push::<Task>(Box::new(move || on_done(task.run()))),
+            (false, Some(times)) => {
+                inbox.push::<Task>(Box::new(move || on_done(run_timed(task, &times))));
+            }
+        }
     }
 
     pub(crate) fn drop_later(&self, value: impl Send + 'static) {
         self.maintenance.push::<Task>(Box::new(move || drop(value)));
     }
+}
+
+fn run_timed(task: DiskTask, times: &Mutex<Histogram>) -> JobResult {
+    let began = Instant::now();
+    let result = task.run();
+    times.lock().record(began.elapsed());
+    result
 }

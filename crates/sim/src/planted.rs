@@ -31,7 +31,7 @@ pub(crate) fn plant(bug: Bug, history: &History) {
                 command.leases.retain(|lease| lease.departure > 0);
             }),
             Bug::ArrivalIsNotLogged if is_queue => edit(command, |command: &mut Command| {
-                command.sends.iter_mut().for_each(|sends| sends.arrival = None);
+                command.sends.iter_mut().for_each(|sends| sends.moved_from = None);
             }),
             Bug::DeduplicationIdIsNotLogged if is_queue => {
                 edit(command, |command: &mut Command| {

@@ -9,8 +9,8 @@ use fairtail_metadata::{Change, DeadLetterLink};
 use fairtail_node::queue::{self, Granted, Received};
 use fairtail_node::{LogHandle, Node, Router, random_bytes, unexpected_outcome};
 use fairtail_queue::api::{
-    self, ChangeVisibility, Delete, Description, Message, Operation, Outcome, Outgoing, Peek,
-    Peeked, Poll, Receive, Refusal, Scope, Sent, VisibilityChange,
+    self, ChangeVisibility, Delete, Description, Message, Operation, Outcome, Peek, Peeked, Poll,
+    Receive, Refusal, Scope, SendBatch, Sent, VisibilityChange,
 };
 use fairtail_queue::{
     Id, Lane, MoveTask, Receipt, SettingsChange, TaskStatus, TenantReport, TenantStats,
@@ -68,9 +68,9 @@ impl Queue {
     }
 
     /// Returns once the messages are committed.
-    pub async fn send(&self, messages: Outgoing) -> Result<Sent, Error> {
+    pub async fn send(&self, messages: SendBatch) -> Result<Sent, Error> {
         let is_bound = self.scope.tenant.is_some();
-        execute!(self, Operation::Send(Outgoing { is_bound, ..messages }) => Sent)
+        execute!(self, Operation::Send(SendBatch { is_bound, ..messages }) => Sent)
     }
 
     /// The messages become visible again if this future is dropped, or its grant is not kept.

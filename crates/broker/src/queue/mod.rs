@@ -7,8 +7,8 @@ mod receipts;
 pub use directory::{Queues, first_settings};
 pub use fairtail_node::queue::Granted;
 pub use fairtail_queue::api::{
-    Attribute, DeadLetterOrigin, Description, MAX_PEEKED, Message, Outgoing, Peeked, Poll, Reason,
-    Refusal, Sending, Sent, Stored, VisibilityChange,
+    Attribute, DeadLetterOrigin, Description, MAX_PEEKED, Message, Peeked, Poll, Reason, Refusal,
+    SendBatch, SendEntry, Sent, Stored, VisibilityChange,
 };
 pub use fairtail_queue::{
     Counts, DEDICATED, DeadLetters, Id, Lane, MAX_RETENTION_SECONDS, MAX_TAGS, MessageState,

@@ -2,7 +2,7 @@
 //! another queue. It is recognised after its message is gone, after a restart, and on any node.
 //!
 //! ```text
-//! base64url of: version u8 | offset u64 | tenant u64 | attempt u32 | received u64 |
+//! base64url of: version u8 | offset u64 | tenant u64 | receive_count u32 | received u64 |
 //!               the tenant's name | 16 of HMAC
 //! ```
 
@@ -38,7 +38,7 @@ impl Receipts {
         handle.put_u8(VERSION);
         handle.put_u64(receipt.message.offset);
         handle.put_u64(receipt.message.tenant);
-        handle.put_u32(receipt.attempt);
+        handle.put_u32(receipt.receive_count);
         handle.put_u64(receipt.received);
         handle.put_slice(tenant.as_bytes());
         handle.put_slice(&self.mac(log, &handle).finalize().into_bytes()[..SIGNATURE_BYTES]);
@@ -57,7 +57,7 @@ impl Receipts {
         }
         (fields.get_u8() == VERSION).then(|| Receipt {
             message: MessageKey { offset: fields.get_u64(), tenant: fields.get_u64() },
-            attempt: fields.get_u32(),
+            receive_count: fields.get_u32(),
             received: fields.get_u64(),
         })
     }
@@ -71,7 +71,7 @@ mod tests {
     fn a_handle_works_only_unchanged_and_on_its_own_log() {
         let receipts = Receipts::new(b"secret", 0);
         let message = MessageKey { offset: 9, tenant: 4 };
-        let receipt = Receipt { message, attempt: 2, received: 77 };
+        let receipt = Receipt { message, receive_count: 2, received: 77 };
         let handle = receipts.sign(LogId(1), receipt, "acme");
         assert_eq!(receipts.verify(LogId(1), &handle, Some("acme")), Some(receipt));
         assert_eq!(receipts.verify(LogId(1), &handle, Some("acm")), None);

@@ -9,7 +9,7 @@ mod tenant;
 mod units;
 
 pub use fleet::{Fleet, Headroom};
-pub use scheduler::{Scheduler, TenantFilter, Usage};
+pub use scheduler::{FairScheduler, TenantFilter, Usage};
 pub use sharded_map::ShardedMap;
 pub use tenant::TenantClass;
 pub use units::{TenantId, Weight};

@@ -49,7 +49,7 @@ pub struct Usage {
 type RunQueue = BTreeSet<(VirtualTime, u64, TenantId)>;
 
 #[derive(Default)]
-pub struct Scheduler {
+pub struct FairScheduler {
     /// Only the tenants that have jobs waiting or running.
     tenants: ShardedMap<TenantId, TenantState>,
     global: GlobalState,
@@ -72,7 +72,7 @@ struct GlobalState {
     quiet: Meter,
 }
 
-impl Scheduler {
+impl FairScheduler {
     /// How many tenants have jobs waiting or running.
     pub fn tenants(&self) -> usize {
         self.tenants.len()
@@ -107,9 +107,9 @@ impl Scheduler {
 
     /// Charges the tenant up to `now`, and says whether it [is dominant](Usage::is_dominant).
     pub fn is_dominant(&mut self, id: TenantId, now: Duration) -> bool {
-        let settled_at = self.global.advance(now);
+        let charged_at = self.global.advance(now);
         let Some(tenant) = self.tenants.get_mut(&id) else { return false };
-        tenant.settle(settled_at);
+        tenant.charge_until(charged_at);
         self.usage(id, now).is_dominant
     }
 
@@ -122,7 +122,7 @@ impl Scheduler {
         class: Option<TenantClass>,
         now: Duration,
     ) {
-        let (tenant, global) = self.settled_tenant(id, weight, now);
+        let (tenant, global) = self.charged_tenant(id, weight, now);
         tenant.backlog_since.get_or_insert(global.now);
         if tenant.is_noisy {
             global.requeue(id, tenant);
@@ -149,7 +149,7 @@ impl Scheduler {
             return;
         };
         let global = &mut self.global;
-        tenant.settle(global.advance(now));
+        tenant.charge_until(global.advance(now));
         global.remove_from_run_queue(id, tenant);
         let (old, new) = (tenant.weight.thousandths(), weight.thousandths());
         global.total_weight = global.total_weight - old + new;
@@ -179,7 +179,7 @@ impl Scheduler {
             let [_, noisy] = &global.run_queues[class];
             let Some(&(.., id)) = noisy.first() else { continue };
             let tenant = self.tenants.get_mut(&id).expect("a runnable tenant is known");
-            tenant.settle(now);
+            tenant.charge_until(now);
             global.requeue(id, tenant);
         }
         let queues_per_class = if filter.is_quiet_only { 1 } else { 2 };
@@ -188,7 +188,7 @@ impl Scheduler {
             let queues = global.run_queues[..classes].iter().flat_map(|of| &of[..queues_per_class]);
             let &(charged, _, id) = queues.filter_map(RunQueue::first).min()?;
             let tenant = self.tenants.get_mut(&id).expect("a runnable tenant is known");
-            tenant.settle(now);
+            tenant.charge_until(now);
             let is_excluded = filter.is_quiet_only && global.is_noisy(tenant);
             let is_next =
                 !is_excluded && (tenant.charged() <= charged || corrections >= MAX_CORRECTIONS);
@@ -211,7 +211,7 @@ impl Scheduler {
 
     /// Counts a running job that [`Self::start_next`] did not choose.
     pub fn start(&mut self, id: TenantId, weight: Weight, now: Duration) {
-        let (tenant, global) = self.settled_tenant(id, weight, now);
+        let (tenant, global) = self.charged_tenant(id, weight, now);
         global.start_job(tenant);
         global.requeue(id, tenant);
     }
@@ -228,7 +228,7 @@ impl Scheduler {
         let (own_mean, global_mean) = (blend(tenant.mean_job_time), blend(global.mean_job_time));
         tenant.mean_job_time = Some(own_mean);
         global.mean_job_time = Some(global_mean);
-        tenant.settle(now);
+        tenant.charge_until(now);
         // Workers that died holding many of a tenant's jobs must not shut it out for hours.
         let max_debt = tenant.virtual_time(MAX_DEBT * global.all.running + 2 * took);
         tenant.used = tenant.used.min(global.virtual_clock + max_debt);
@@ -251,7 +251,7 @@ impl Scheduler {
     }
 
     /// Adds the tenant if it is new, and charges it up to `now`.
-    fn settled_tenant(
+    fn charged_tenant(
         &mut self,
         id: TenantId,
         weight: Weight,
@@ -263,7 +263,7 @@ impl Scheduler {
             global.total_weight += weight.thousandths();
             TenantState::new(weight, global.virtual_clock, now)
         });
-        tenant.settle(now);
+        tenant.charge_until(now);
         (tenant, global)
     }
 
@@ -352,7 +352,7 @@ impl GlobalState {
     /// Queues a runnable tenant behind the others that have the same charge.
     fn enqueue(&mut self, id: TenantId, tenant: &mut TenantState) {
         self.arrivals += 1;
-        tenant.arrival = self.arrivals;
+        tenant.enqueue_number = self.arrivals;
         self.insert_in_run_queue(id, tenant);
     }
 
@@ -363,13 +363,13 @@ impl GlobalState {
     fn insert_in_run_queue(&mut self, id: TenantId, tenant: &mut TenantState) {
         tenant.queued_charge = tenant.charged();
         if let Some(queue) = self.run_queue(tenant) {
-            queue.insert((tenant.queued_charge, tenant.arrival, id));
+            queue.insert((tenant.queued_charge, tenant.enqueue_number, id));
         }
     }
 
     fn remove_from_run_queue(&mut self, id: TenantId, tenant: &TenantState) {
         if let Some(queue) = self.run_queue(tenant) {
-            queue.remove(&(tenant.queued_charge, tenant.arrival, id));
+            queue.remove(&(tenant.queued_charge, tenant.enqueue_number, id));
         }
     }
 }

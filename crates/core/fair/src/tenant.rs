@@ -32,7 +32,7 @@ pub(crate) struct TenantState {
     pub class: Option<TenantClass>,
     /// These two are the tenant's sort key in its run queue.
     pub queued_charge: VirtualTime,
-    pub arrival: u64,
+    pub enqueue_number: u64,
     /// When the tenant last stopped being runnable.
     pub dequeued_at: Micros,
 }
@@ -50,7 +50,7 @@ impl TenantState {
             is_noisy: false,
             class: None,
             queued_charge: 0,
-            arrival: 0,
+            enqueue_number: 0,
             dequeued_at: now,
         }
     }
@@ -60,7 +60,7 @@ impl TenantState {
     }
 
     /// Charges the running jobs' time up to `now`.
-    pub(crate) fn settle(&mut self, now: Micros) {
+    pub(crate) fn charge_until(&mut self, now: Micros) {
         let consumed = self.meter.running.saturating_mul(now - self.meter.at);
         self.meter.advance(now);
         self.used += self.virtual_time(consumed);

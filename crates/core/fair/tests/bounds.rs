@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use fairtail_fair::{Scheduler, TenantClass, TenantFilter, Weight};
+use fairtail_fair::{FairScheduler, TenantClass, TenantFilter, Weight};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -31,7 +31,7 @@ struct Tenant {
     longest_wait: u64,
 }
 
-fn start_next(scheduler: &mut Scheduler, now: Duration) -> Option<u64> {
+fn start_next(scheduler: &mut FairScheduler, now: Duration) -> Option<u64> {
     scheduler.start_next(TenantFilter::default(), now, |_| true).map(|(id, _)| id)
 }
 
@@ -46,7 +46,7 @@ fn trickle(job: u64) -> Tenant {
 /// Returns the tenants with their worker time between `from` and `until`, and their waits.
 fn run(mut tenants: Vec<Tenant>, workers: usize, from: u64, until: u64) -> Vec<Tenant> {
     let at = Duration::from_millis;
-    let mut scheduler = Scheduler::default();
+    let mut scheduler = FairScheduler::default();
     // An event with a length ends a job; one without brings a tenant in.
     let mut events: BinaryHeap<_> =
         tenants.iter().enumerate().map(|(n, t)| Reverse((t.joins_at, n, None))).collect();
@@ -160,7 +160,7 @@ fn jobs_that_have_not_ended_already_count() {
 #[test]
 fn an_old_debt_fades() {
     let at = Duration::from_secs;
-    let mut scheduler = Scheduler::default();
+    let mut scheduler = FairScheduler::default();
     scheduler.backlogged(1, Weight::ONE, Some(TenantClass::Common), at(0));
     assert_eq!(start_next(&mut scheduler, at(0)), Some(1));
     scheduler.drained(1, at(0));
@@ -174,7 +174,7 @@ fn an_old_debt_fades() {
 #[test]
 fn a_tenant_with_nothing_left_is_forgotten() {
     let now = Duration::ZERO;
-    let mut scheduler = Scheduler::default();
+    let mut scheduler = FairScheduler::default();
     for id in 0..100 {
         scheduler.backlogged(id, Weight::ONE, Some(TenantClass::Common), now);
     }
@@ -191,7 +191,7 @@ fn a_tenant_with_nothing_left_is_forgotten() {
 #[test]
 fn a_fleet_that_dies_holding_jobs_does_not_shut_their_tenant_out_for_hours() {
     let at = Duration::from_secs;
-    let mut scheduler = Scheduler::default();
+    let mut scheduler = FairScheduler::default();
     scheduler.backlogged(1, Weight::ONE, Some(TenantClass::Common), at(0));
     (0..160).for_each(|_| assert_eq!(start_next(&mut scheduler, at(0)), Some(1)));
     scheduler.backlogged(2, Weight::ONE, Some(TenantClass::Common), at(1));
@@ -210,7 +210,7 @@ fn a_fleet_that_dies_holding_jobs_does_not_shut_their_tenant_out_for_hours() {
 /// runs before tenant 1 is served again.
 fn jobs_to_catch_up(new_weights: &[(u64, f64)]) -> u64 {
     let at = Duration::from_millis;
-    let mut scheduler = Scheduler::default();
+    let mut scheduler = FairScheduler::default();
     for id in [1, 2] {
         scheduler.backlogged(id, Weight::ONE, Some(TenantClass::Common), at(0));
     }

@@ -15,7 +15,7 @@ use std::fmt;
 pub use damage::Damage;
 pub use filter::{ANY_FILTER_VALUE, FilterBuilder, FilterQuery};
 pub use payload::{Payload, PayloadBuilder};
-pub use proto::Members;
+pub use proto::RaftConfig;
 pub use record::{CHUNK_HEADER_BYTES, Kind, Position, Record, decode_records};
 
 /// Milliseconds since 1970.

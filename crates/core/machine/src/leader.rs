@@ -9,6 +9,9 @@ use crate::NodeId;
 /// A segment is sealed when it reaches this size, unless its machine wants a smaller one.
 pub const SEGMENT_BYTES: u64 = 16_000_000;
 
+/// A queue's backlog is fetched from the store in pieces of about this size.
+pub const BACKLOG_PIECE_BYTES: u64 = 1 << 20;
+
 /// The Raft group as its leading machine sees it. No method waits or does I/O.
 pub trait Leader {
     fn now(&self) -> Millis;
@@ -21,9 +24,9 @@ pub trait Leader {
     /// Appends a record. Returns the index at which it will be applied, unless the leader steps
     /// down first.
     fn propose(&mut self, command: &[u8], payload: Payload) -> u64;
-    /// Whether an fsync is running. A record that is proposed now would wait for the next one, so
-    /// a machine may as well go on batching.
-    fn is_syncing(&self) -> bool;
+    /// Whether a write, or its fsync, is running. A record that is proposed now would wait for the
+    /// next one, so a machine may as well go on batching.
+    fn is_write_in_flight(&self) -> bool;
     /// Seals the open segment early if it is mostly commands, so that compaction can free them.
     fn seal_if_mostly_overhead(&mut self);
 

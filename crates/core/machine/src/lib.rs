@@ -11,7 +11,7 @@ mod pending;
 
 pub use effect::{Effect, Effects, Reply, RequestId};
 pub use error::{Error, Failure, ReplicaError};
-pub use leader::{Leader, Residence, SEGMENT_BYTES};
+pub use leader::{BACKLOG_PIECE_BYTES, Leader, Residence, SEGMENT_BYTES};
 pub use machine::{Capture, EncodedState, Machine, Retention};
 pub use pending::Pending;
 pub use roaring::RoaringTreemap as Offsets;

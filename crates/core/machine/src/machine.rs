@@ -1,7 +1,7 @@
 //! The trait that queues, streams and the catalogue implement.
 
 use bytes::Bytes;
-use fairtail_log::{Damage, Members, Millis, Record};
+use fairtail_log::{Damage, Millis, RaftConfig, Record};
 
 use crate::Offsets;
 use crate::effect::{Effects, RequestId};
@@ -36,7 +36,7 @@ pub trait Machine: Send + 'static {
     fn capture(&mut self) -> Capture;
     /// Applies a committed command. `now` is only for state that is not replicated.
     fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage>;
-    fn members_changed(&mut self, _members: &Members) {}
+    fn members_changed(&mut self, _members: &RaftConfig) {}
     /// The driver drains these after each turn, on every replica.
     fn effects(&mut self) -> &mut Effects<Self::Response, Self::Task>;
 
@@ -46,7 +46,7 @@ pub trait Machine: Send + 'static {
     fn step_down(&mut self, cause: &ReplicaError);
     /// Whether a request is answered without a record of its own. Such a request first waits for a
     /// ReadIndex round, since the leader may have been deposed without knowing it.
-    fn is_read(request: &Self::Request) -> bool;
+    fn needs_read_index(request: &Self::Request) -> bool;
     fn request(&mut self, id: RequestId, request: Self::Request, leader: &mut dyn Leader);
     /// The caller of a request has gone. If the request is waiting, the machine answers it now.
     fn cancel(&mut self, _id: RequestId, _now: Millis) {}
@@ -76,7 +76,7 @@ pub trait Machine: Send + 'static {
         SEGMENT_BYTES
     }
     /// The log has gone idle.
-    fn release_buffers(&mut self) {}
+    fn free_buffers(&mut self) {}
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

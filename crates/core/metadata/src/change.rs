@@ -4,7 +4,7 @@ use fairtail_log::LogId;
 
 pub use crate::proto::command::Change;
 
-pub(crate) use crate::proto::ReplicaMove;
+pub(crate) use crate::proto::Reassignment;
 pub use crate::proto::{
     ChangeStatus, Command, DeadLetterLink, NewLog, NodeStateChange, Outcome, PlacementPlan,
     PlacementRef, ReplicaRef,

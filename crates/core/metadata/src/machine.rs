@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fairtail_log::{Damage, Members, Millis, Payload, Record};
+use fairtail_log::{Damage, Millis, Payload, RaftConfig, Record};
 use fairtail_machine::{
     Capture, Effects, EncodedState, Leader, Machine, NodeId, Offsets, Pending, ReplicaError,
     RequestId,
@@ -78,7 +78,7 @@ impl Machine for CatalogueMachine {
         Ok(())
     }
 
-    fn members_changed(&mut self, members: &Members) {
+    fn members_changed(&mut self, members: &RaftConfig) {
         self.effects.start(Update::Voters(members.voters.clone()));
     }
 
@@ -94,7 +94,7 @@ impl Machine for CatalogueMachine {
     }
 
     /// A command with no change asks for the index of the last one.
-    fn is_read(command: &Command) -> bool {
+    fn needs_read_index(command: &Command) -> bool {
         command.change.is_none()
     }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::change::ReplicaMove;
+use crate::change::Reassignment;
 use crate::membership::ClusterMembers;
 use crate::{CatalogueEntry, LogKind, Member, Placement, PlacementPlan, PlacementRef};
 use fairtail_raft::{NodeId, Peers, Presence};
@@ -136,8 +136,9 @@ pub(crate) fn plan(
     peers: &Peers,
 ) -> PlacementPlan {
     let active = ids(membership, Member::is_active);
-    let present = ids(membership, |m| m.is_active() && !m.is_lost);
-    let serving = ids(membership, |m| present.contains(&m.id) && peers.is(m.id, Presence::Serving));
+    let not_lost = ids(membership, |m| m.is_active() && !m.is_lost);
+    let serving =
+        ids(membership, |m| not_lost.contains(&m.id) && peers.is(m.id, Presence::Serving));
     let entries = || entries.iter().filter(|entry| !entry.is_deleted);
     // A move that waits for a dead node does not hold up the others.
     let is_under_way = |placement: &Placement| {
@@ -151,28 +152,28 @@ pub(crate) fn plan(
         let chooser = NodeChooser { membership, loads: &loads, kind };
         let before = placement.nodes();
         let mut nodes = before.clone();
-        let live =
+        let reachable =
             placement.replicas.iter().filter(|replica| peers.is_live(replica.node())).count();
-        let lacks_quorum = 2 * live <= placement.replicas.len() && !placement.is_moving;
-        let is_waiting = placement.is_moving && before.iter().all(|node| present.contains(node));
+        let lacks_quorum = 2 * reachable <= placement.replicas.len() && !placement.is_moving;
+        let is_waiting = placement.is_moving && before.iter().all(|node| not_lost.contains(node));
         if moving < MAX_CONCURRENT_MOVES && !is_waiting && !lacks_quorum {
             let wanted = (entry.wanted_replicas.max(1) as usize).min(active.len());
-            let free: Vec<_> =
+            let targets: Vec<_> =
                 serving.iter().copied().filter(|&node| placement.on(node).is_none()).collect();
-            nodes.retain(|node| present.contains(node));
-            chooser.grow(&mut nodes, &free, wanted);
+            nodes.retain(|node| not_lost.contains(node));
+            chooser.grow(&mut nodes, &targets, wanted);
             // With no node to take its place, a replica stays where it is.
             let lost =
-                before.iter().filter(|node| active.contains(node) && !present.contains(node));
+                before.iter().filter(|node| active.contains(node) && !not_lost.contains(node));
             let draining =
                 before.iter().filter(|node| !active.contains(node) && peers.is_live(**node));
             nodes.extend(lost.chain(draining).take(wanted.saturating_sub(nodes.len())));
             if nodes == before && before.iter().all(|node| serving.contains(node)) {
-                chooser.improve(&mut nodes, &free);
+                chooser.improve(&mut nodes, &targets);
             }
         }
         let eligible: Vec<_> =
-            nodes.iter().copied().filter(|node| present.contains(node)).collect();
+            nodes.iter().copied().filter(|node| not_lost.contains(node)).collect();
         let Some(best) =
             chooser.leader(if eligible.is_empty() { &nodes } else { &eligible }, &serving)
         else {
@@ -188,7 +189,7 @@ pub(crate) fn plan(
             moving += usize::from(next.version != placement.version);
             loads.count(kind, placement, -1);
             loads.count(kind, &next, 1);
-            moves.push(ReplicaMove {
+            moves.push(Reassignment {
                 from: PlacementRef::new(entry.id(), placement.version),
                 nodes,
                 leader,

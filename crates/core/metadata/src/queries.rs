@@ -72,7 +72,7 @@ impl State {
         after: &'a str,
     ) -> impl Iterator<Item = &'a String> {
         let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
-        let names = self.names[kind as usize].range::<str, _>((start, Bound::Unbounded));
+        let names = self.names[kind as usize].range::<_, str>((start, Bound::Unbounded));
         names.map(|(name, _)| name).take_while(move |name| name.starts_with(prefix))
     }
 

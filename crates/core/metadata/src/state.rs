@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::{Damage, LogId, generation_start};
+use imbl::OrdMap;
 use prost::Message;
-use rpds::RedBlackTreeMapSync;
 
-use crate::change::ReplicaMove;
+use crate::change::Reassignment;
 use crate::membership::ClusterMembers;
 use crate::placement::{self, NodeLoads};
 use crate::users::Users;
@@ -31,15 +31,15 @@ pub struct State {
     pub(crate) changed_at: u64,
     pub(crate) secret: Bytes,
     pub(crate) last_id: u64,
-    pub(crate) entries: RedBlackTreeMapSync<LogId, Arc<CatalogueEntry>>,
+    pub(crate) entries: OrdMap<LogId, Arc<CatalogueEntry>>,
     pub(crate) membership: ClusterMembers,
-    pub(crate) super_streams: RedBlackTreeMapSync<String, SuperStream>,
+    pub(crate) super_streams: OrdMap<String, SuperStream>,
     pub(crate) users: Arc<Users>,
     pub(crate) clock_steps: ClockSteps,
     /// Oldest first.
     outcomes: Arc<VecDeque<RecentOutcome>>,
     /// An index of `entries`, for each kind of log.
-    pub(crate) names: [RedBlackTreeMapSync<String, LogId>; 2],
+    pub(crate) names: [OrdMap<String, LogId>; 2],
     /// Derived from `entries`.
     pub(crate) loads: NodeLoads,
 }
@@ -106,10 +106,10 @@ impl State {
 
     fn insert(&mut self, entry: CatalogueEntry) {
         if !entry.is_deleted {
-            self.names[entry.kind() as usize].insert_mut(entry.name.clone(), entry.id());
+            self.names[entry.kind() as usize].insert(entry.name.clone(), entry.id());
             self.loads.count(entry.kind(), &entry.placement, 1);
         }
-        self.entries.insert_mut(entry.id(), Arc::new(entry));
+        self.entries.insert(entry.id(), Arc::new(entry));
     }
 
     /// `edit` returns whether it changed the entry. A tombstone is never edited.
@@ -126,7 +126,7 @@ impl State {
         if !edit(&mut entry) {
             return ChangeStatus::Unchanged;
         }
-        self.names[before.kind() as usize].remove_mut(&before.name);
+        self.names[before.kind() as usize].remove(&before.name);
         self.loads.count(before.kind(), &before.placement, -1);
         self.insert(entry);
         changed.logs.insert(before.id());
@@ -202,14 +202,14 @@ impl State {
             }
             Change::RemoveTombstone(log) => {
                 let is_deleted = self.entries.get(&LogId(log)).is_some_and(|l| l.is_deleted);
-                (log, changed_if(is_deleted && self.entries.remove_mut(&LogId(log))))
+                (log, changed_if(is_deleted && self.entries.remove(&LogId(log)).is_some()))
             }
             Change::ReplicaFailed(ReplicaRef { log, replica }) => {
                 (log, self.edit(log, changed, |l| remove_failed_replica(&mut l.placement, replica)))
             }
             Change::Restored(generation) => (0, self.apply_restore(generation, changed)),
             Change::MoveReplicas(moves) => {
-                for ReplicaMove { from, nodes, leader } in moves.moves {
+                for Reassignment { from, nodes, leader } in moves.moves {
                     let is_member = |&node: &NodeId| self.membership.get(node).is_some();
                     let are_members = nodes.iter().all(is_member);
                     self.edit(from.log, changed, |CatalogueEntry { placement, .. }| {
@@ -252,7 +252,7 @@ impl State {
             Change::CreateSuperStream(new) => self.create_super_stream(new, changed),
             Change::DeleteSuperStream(name) => {
                 let deleted = self.super_streams.get(&name).cloned();
-                self.super_streams.remove_mut(&name);
+                self.super_streams.remove(&name);
                 for partition in deleted.iter().flat_map(|deleted| &deleted.partitions) {
                     self.apply(Change::DeleteLog(partition.log), changed);
                 }
@@ -295,11 +295,8 @@ impl State {
     }
 
     fn name_count(&self) -> u64 {
-        self.names
-            .iter()
-            .map(|names| names.size())
-            .chain([self.super_streams.size()])
-            .sum::<usize>() as u64
+        self.names.iter().map(|names| names.len()).chain([self.super_streams.len()]).sum::<usize>()
+            as u64
     }
 
     /// Returns the id of the first partition.
@@ -324,7 +321,7 @@ impl State {
         let first = self.last_id + 1;
         let create = |(new_log, key)| Partition { log: self.create(new_log, changed).0, key };
         let partitions = partitions.into_iter().zip(keys).map(create).collect();
-        self.super_streams.insert_mut(name, SuperStream { partitions });
+        self.super_streams.insert(name, SuperStream { partitions });
         (first, ChangeStatus::Changed)
     }
 

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use fairtail_fair::{Scheduler, TenantClass, TenantFilter, Weight};
-use fairtail_queue::{Command, Queue, ReceiveOptions, Settings, Source};
+use fairtail_fair::{FairScheduler, TenantClass, TenantFilter, Weight};
+use fairtail_queue::{Command, Queue, ReceiveOptions, ReceiveScope, Settings};
 
 const ROUNDS: u64 = 2_000_000;
 const WORKERS: usize = 64;
@@ -16,7 +16,7 @@ fn job(tenant: u64) -> Duration {
 
 /// The start and the end of a job, in the scheduler alone.
 fn scheduler(tenants: u64) -> Duration {
-    let (mut scheduler, mut running) = (Scheduler::default(), VecDeque::new());
+    let (mut scheduler, mut running) = (FairScheduler::default(), VecDeque::new());
     let mut now = Duration::ZERO;
     (0..tenants)
         .for_each(|id| scheduler.backlogged(id, Weight::ONE, Some(TenantClass::Common), now));
@@ -46,7 +46,7 @@ fn queue(tenants: u64, isolation: &str) -> (Duration, Duration) {
     }
     let (options, all) = (
         ReceiveOptions { max_messages: 1, visibility_timeout: 30_000, ..ReceiveOptions::default() },
-        Source::default(),
+        ReceiveScope::default(),
     );
     let (mut receiving, mut deleting) = (Duration::ZERO, Duration::ZERO);
     for round in 0..ROUNDS / WORKERS as u64 {

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use fairtail_queue::{
-    Command, Fingerprint, Queue, ReceiveOptions, Sends, Settings, SettingsChange, ShedTo, Source,
-    machine::STEPS_PER_TURN,
+    Command, Fingerprint, Queue, ReceiveOptions, ReceiveScope, Sends, Settings, SettingsChange,
+    ShedTo, machine::STEPS_PER_TURN,
 };
 use rustix::time::{ClockId, clock_gettime};
 
@@ -92,7 +92,7 @@ impl Bench {
         let options =
             ReceiveOptions { max_messages: 1000, visibility_timeout: 30_000, ..Default::default() };
         while self.commit(|queue, command, now| {
-            command.leases = queue.receive(options, &Source::default(), now, |_| true);
+            command.leases = queue.receive(options, &ReceiveScope::default(), now, |_| true);
         }) {}
     }
 

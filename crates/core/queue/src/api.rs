@@ -10,17 +10,17 @@ pub use crate::proto::request::Operation;
 pub use crate::proto::response::Outcome;
 pub use crate::proto::{
     Attribute, ChangeVisibility, DeadLetterOrigin, Deduplication, Delete, Deliveries, Delivery,
-    Description, Leased, Message, MessageHeader, Outgoing, Peek, Peeked, PeekedMessages, Poll,
-    Reason, Receive, Refusal, Refusals, Release, Request, Response, Scope, Sent, Stored,
+    Description, Leased, Message, MessageHeader, Peek, Peeked, PeekedMessages, Poll, Reason,
+    Receive, Refusal, Refusals, Release, Request, Response, Scope, SendBatch, Sent, Stored,
     VisibilityChange,
 };
-use crate::{Arrival, MessageInfo, SettingsError, Source};
+use crate::{Arrival, MessageInfo, ReceiveScope, SettingsError};
 
 pub const MAX_PEEKED: u32 = 100;
 
 impl Operation {
-    /// Whether it is answered without a record of its own, and so needs a ReadIndex round.
-    pub fn is_read(&self) -> bool {
+    /// Whether it may be answered before any record of its own is committed.
+    pub fn needs_read_index(&self) -> bool {
         matches!(
             self,
             Self::Receive(_)
@@ -36,11 +36,11 @@ impl Operation {
     pub fn is_idempotent(&self) -> bool {
         match self {
             // The queue drops the repeats of these.
-            Self::Send(outgoing) => (outgoing.headers.iter())
-                .all(|header| header.deduplication.is_some() || header.arrival.is_some()),
+            Self::Send(batch) => (batch.headers.iter())
+                .all(|header| header.deduplication.is_some() || header.moved_from.is_some()),
             Self::Configure(change) => change.expected_notes.is_empty(),
             Self::Release(_) | Self::Delete(_) | Self::ChangeVisibility(_) => true,
-            _ => self.is_read(),
+            _ => self.needs_read_index(),
         }
     }
 
@@ -48,9 +48,9 @@ impl Operation {
     pub fn is_allowed_when_fenced(&self) -> bool {
         match self {
             // A message that another queue moves here must arrive, or it could be read in neither.
-            Self::Send(outgoing) => outgoing.headers.iter().all(|header| header.arrival.is_some()),
+            Self::Send(batch) => batch.headers.iter().all(|header| header.moved_from.is_some()),
             Self::Release(_) | Self::Delete(_) | Self::ChangeVisibility(_) => true,
-            _ => self.is_read(),
+            _ => self.needs_read_index(),
         }
     }
 }
@@ -71,26 +71,26 @@ impl Message {
 
 /// A message, and how it is to be sent.
 #[derive(Clone, Default)]
-pub struct Sending {
+pub struct SendEntry {
     pub message: Message,
     /// Overrides the queue's delay.
     pub delay_seconds: Option<u32>,
     /// The sender gave no deduplication id, so a hash of the body stands in.
     pub is_id_of_content: bool,
     /// Set if another queue moves the message here.
-    pub arrival: Option<Arrival>,
+    pub moved_from: Option<Arrival>,
 }
 
-impl Outgoing {
-    pub fn new(messages: Vec<Sending>) -> Self {
-        let bytes = messages.iter().map(|sending| sending.message.encoded_len()).sum();
+impl SendBatch {
+    pub fn new(messages: Vec<SendEntry>) -> Self {
+        let bytes = messages.iter().map(|entry| entry.message.encoded_len()).sum();
         let mut encoded = Vec::with_capacity(bytes);
-        let headers = messages.into_iter().map(|sending| {
-            let Sending { message, delay_seconds, is_id_of_content, arrival } = sending;
+        let headers = messages.into_iter().map(|entry| {
+            let SendEntry { message, delay_seconds, is_id_of_content, moved_from } = entry;
             let start = encoded.len();
             message.encode(&mut encoded).expect("a vector grows");
             let size = message.size() as u32;
-            let is_deduplicated = !message.deduplication_id.is_empty() && arrival.is_none();
+            let is_deduplicated = !message.deduplication_id.is_empty() && moved_from.is_none();
             let deduplication = is_deduplicated.then(|| Deduplication {
                 id: message.deduplication_id,
                 is_of_content: is_id_of_content,
@@ -102,7 +102,7 @@ impl Outgoing {
                 tenant: message.tenant,
                 delay_seconds,
                 deduplication,
-                arrival,
+                moved_from,
                 first_sent: message.origin.map_or(0, |origin| origin.first_sent),
             }
         });
@@ -124,9 +124,9 @@ impl Refusal {
 }
 
 impl Scope {
-    pub(crate) fn source(&self) -> Source {
+    pub(crate) fn parse(&self) -> ReceiveScope {
         let lane = self.lane.as_ref().and_then(|lane| lane.parse().ok());
-        Source::new(lane, self.tenant.as_deref().map(Into::into))
+        ReceiveScope::new(lane, self.tenant.as_deref().map(Into::into))
     }
 }
 

@@ -39,12 +39,16 @@ impl Command {
 
 impl Sends {
     fn is_plain(&self) -> bool {
-        self.fingerprint.is_none() && self.arrival.is_none()
+        self.fingerprint.is_none() && self.moved_from.is_none()
     }
 }
 
 impl Lease {
     pub fn receipt(&self) -> Receipt {
-        Receipt { message: self.message, attempt: self.attempt, received: self.received }
+        Receipt {
+            message: self.message,
+            receive_count: self.receive_count,
+            received: self.received,
+        }
     }
 }

@@ -20,12 +20,12 @@ pub enum Lane {
 
 /// Which messages a poll may have. By default, all.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Source {
+pub struct ReceiveScope {
     tenant: Option<Arc<str>>,
     lane: Option<Lane>,
 }
 
-impl Source {
+impl ReceiveScope {
     pub fn new(lane: Option<Lane>, tenant: Option<Arc<str>>) -> Self {
         match (tenant, &lane) {
             (None, Some(Lane::Tenant(name))) => Self { tenant: Some(name.clone()), lane },
@@ -37,13 +37,13 @@ impl Source {
         self.lane.as_ref()
     }
 
-    /// Set if the source is narrowed to one tenant.
+    /// Set if the scope is narrowed to one tenant.
     pub fn tenant(&self) -> Option<&str> {
         self.tenant.as_deref()
     }
 
     /// Whether its polls come from the workers that tenants share. Only those have headroom.
-    pub fn is_common(&self) -> bool {
+    pub fn uses_shared_fleet(&self) -> bool {
         self.tenant.is_none() && matches!(self.lane, None | Some(Lane::Main))
     }
 }

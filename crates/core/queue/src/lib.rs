@@ -32,7 +32,7 @@ pub use dispatcher::{
     DropPreview, MessageInfo, ReceiveOptions, RedriveBatch, ShedTo, Throttled, VisibilityError,
 };
 pub use ids::{Millis, Offset, TenantId};
-pub use lane::{Lane, Source, cell_of, is_tenant, shards_of};
+pub use lane::{Lane, ReceiveScope, cell_of, is_tenant, shards_of};
 pub use ledger::{BadSnapshot, CapturedLedger};
 pub use move_task::MoveError;
 pub use parked::Parked;

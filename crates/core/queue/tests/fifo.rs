@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fairtail_queue::{
-    Arrival, Command, Fingerprint, Lease, Queue, ReceiveOptions, Sends, Settings, Source,
+    Arrival, Command, Fingerprint, Lease, Queue, ReceiveOptions, ReceiveScope, Sends, Settings,
     TenantPurge, VisibilityError,
 };
 use proptest::prelude::*;
@@ -75,7 +75,7 @@ impl Run {
     fn holds(&self, lease: &Lease) -> Option<bool> {
         let message = self.model.get(&lease.message.offset)?;
         Some(
-            message.attempts == lease.attempt
+            message.attempts == lease.receive_count
                 && (self.now + 1..u64::MAX).contains(&message.hidden_until),
         )
     }
@@ -91,7 +91,7 @@ impl Run {
                 dead_letter_queue: 9,
                 ..ReceiveOptions::default()
             },
-            &Source::default(),
+            &ReceiveScope::default(),
             now,
             |_| true,
         );
@@ -129,7 +129,7 @@ impl Run {
     fn note(&mut self, leases: &[Lease]) {
         for lease in leases {
             let message = self.model.get_mut(&lease.message.offset).unwrap();
-            (message.attempts, message.hidden_until) = (lease.attempt, lease.hidden_until);
+            (message.attempts, message.hidden_until) = (lease.receive_count, lease.hidden_until);
         }
         self.commit(Command { leases: leases.to_vec(), ..Command::default() });
     }
@@ -277,8 +277,8 @@ fn many_ids_expire_at_once_although_they_are_freed_later() {
 fn a_moved_message_arrives_once_and_expires_by_its_first_send() {
     let mut queue = Queue::new(Settings { retention_seconds: 60, ..Settings::new(0) });
     let mut arrive = |source, departure, first_sent| {
-        let arrival = Some(Arrival { source, departure });
-        let sends = vec![Sends { count: 1, arrival, first_sent, ..Sends::default() }];
+        let moved_from = Some(Arrival { source, departure });
+        let sends = vec![Sends { count: 1, moved_from, first_sent, ..Sends::default() }];
         queue = Queue::restore(&queue.capture().encode()).unwrap();
         queue.apply(&Command { sends, ..Command::default() }, 50_000, 0).unwrap();
     };

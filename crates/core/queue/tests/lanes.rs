@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fairtail_queue::{
-    Command, Lane, Lease, Queue, ReceiveOptions, Settings, SettingsChange, ShedTo, Source,
+    Command, Lane, Lease, Queue, ReceiveOptions, ReceiveScope, Settings, SettingsChange, ShedTo,
     Throttled, cell_of, shards_of,
 };
 use proptest::prelude::*;
@@ -41,14 +41,14 @@ fn lanes() -> Vec<Lane> {
     [Lane::Main, Lane::Overflow].into_iter().chain(numbered).chain(own).collect()
 }
 
-fn of(lane: Lane) -> Source {
-    Source::new(Some(lane), None)
+fn of(lane: Lane) -> ReceiveScope {
+    ReceiveScope::new(Some(lane), None)
 }
 
 #[derive(Debug, Clone)]
 enum Step {
     Send(&'static str, u32),
-    Receive(Source, usize),
+    Receive(ReceiveScope, usize),
     Delete(Index),
     Release(Index),
     Wait(u64),
@@ -60,7 +60,7 @@ enum Step {
 fn step() -> impl Strategy<Value = Step> {
     let tenant = || select(&TENANTS[..]);
     let source = (prop::option::of(select(lanes())), prop::option::weighted(0.2, tenant()))
-        .prop_map(|(lane, tenant)| Source::new(lane, tenant.map(Into::into)));
+        .prop_map(|(lane, tenant)| ReceiveScope::new(lane, tenant.map(Into::into)));
     prop_oneof![
         10 => (tenant(), prop_oneof![9 => 1..5u32, 1 => 50..90u32]).prop_map(|(t, n)| Step::Send(t, n)),
         14 => (source, 1..11usize).prop_map(|(source, max_messages)| Step::Receive(source, max_messages)),
@@ -119,7 +119,7 @@ impl Run {
     }
 
     /// Returns the tenant of each message.
-    fn receive(&mut self, source: &Source, max_messages: usize) -> Vec<&'static str> {
+    fn receive(&mut self, source: &ReceiveScope, max_messages: usize) -> Vec<&'static str> {
         let options =
             ReceiveOptions { max_messages, visibility_timeout: 5000, ..ReceiveOptions::default() };
         let visible = self.queue.counts(source, self.now).visible;
@@ -182,12 +182,12 @@ impl Run {
     }
 
     fn check(&mut self) {
-        let all = self.queue.counts(&Source::default(), self.now);
+        let all = self.queue.counts(&ReceiveScope::default(), self.now);
         let (held, messages) = (self.held.len() as u64, self.model.len() as u64);
         assert_eq!((all.visible, all.in_flight), (messages - held, held));
         let mut visible = |source| self.queue.counts(&source, self.now).visible;
         assert_eq!(lanes().into_iter().map(of).map(&mut visible).sum::<u64>(), all.visible);
-        let tenants = TENANTS.map(|name| Source::new(None, Some(name.into())));
+        let tenants = TENANTS.map(|name| ReceiveScope::new(None, Some(name.into())));
         assert_eq!(tenants.map(visible).iter().sum::<u64>(), all.visible);
         assert_eq!(self.queue.shed_messages(), self.shed);
     }
@@ -212,7 +212,7 @@ proptest! {
             run.take(step);
             run.check();
         }
-        let sources = if drains_by_lane { lanes().into_iter().map(of).collect() } else { vec![Source::default()] };
+        let sources = if drains_by_lane { lanes().into_iter().map(of).collect() } else { vec![ReceiveScope::default()] };
         while !run.model.is_empty() {
             let before = run.model.len();
             run.take(Step::Wait(6000));
@@ -229,7 +229,7 @@ proptest! {
 fn turns(tags: &[(&str, &str)], sends: &[(&'static str, u32)], max_messages: usize) -> String {
     let mut run = Run::new(false, tags);
     sends.iter().for_each(|&(tenant, count)| run.send(tenant, count));
-    run.receive(&Source::default(), max_messages).concat()
+    run.receive(&ReceiveScope::default(), max_messages).concat()
 }
 
 #[test]
@@ -264,7 +264,7 @@ fn a_tenant_of_slow_jobs_overflows_until_its_backlog_is_gone() {
     run.send("b", 1);
     run.delete(0);
     assert_eq!(overflowed(&mut run), 4);
-    assert_eq!(run.receive(&Source::default(), 10).concat(), "baaaa");
+    assert_eq!(run.receive(&ReceiveScope::default(), 10).concat(), "baaaa");
     run.send("a", 1);
     assert_eq!(run.receive(&of(Lane::Main), 10), ["a"]);
 }
@@ -275,13 +275,13 @@ fn rates_allow_one_seconds_burst_and_outlast_a_tenants_messages() {
     let admitted = |run: &mut Run| (0..9).filter(|_| run.queue.admit("a", run.now).is_ok()).count();
     assert_eq!((admitted(&mut run), run.queue.admit("b", run.now)), (4, Ok(())));
     run.send("a", 2);
-    assert_eq!(run.receive(&Source::default(), 10).len(), 2);
+    assert_eq!(run.receive(&ReceiveScope::default(), 10).len(), 2);
     (0..2).for_each(|_| run.delete(0));
     run.send("a", 5);
-    assert_eq!(run.receive(&Source::default(), 10).len(), 0);
+    assert_eq!(run.receive(&ReceiveScope::default(), 10).len(), 0);
     assert_eq!(run.queue.next_deadline(), Some(run.now + 500));
     run.now += 500;
-    assert_eq!((admitted(&mut run), run.receive(&Source::default(), 10).len()), (2, 1));
+    assert_eq!((admitted(&mut run), run.receive(&ReceiveScope::default(), 10).len()), (2, 1));
 }
 
 #[test]
@@ -294,7 +294,7 @@ fn a_backlog_counts_what_is_not_yet_committed_and_not_what_is_in_flight() {
         ([Ok(()), Ok(()), full], [Ok(()); 3])
     );
     run.send("a", 2);
-    run.receive(&Source::default(), 1);
+    run.receive(&ReceiveScope::default(), 1);
     assert_eq!(admit(&mut run, "a"), [Ok(()), full, full]);
 }
 
@@ -317,7 +317,7 @@ fn fresh_messages_are_served_while_stale_ones_cannot_leave() {
     assert!((1..5000).contains(&departures.leases.len()));
     let options =
         ReceiveOptions { max_messages: 10, visibility_timeout: 1000, ..ReceiveOptions::default() };
-    let served = run.queue.receive(options, &Source::default(), run.now, |_| true);
+    let served = run.queue.receive(options, &ReceiveScope::default(), run.now, |_| true);
     assert_eq!(served.iter().map(|lease| lease.message.offset).collect::<Vec<_>>(), [5000]);
 }
 
@@ -336,7 +336,7 @@ fn a_poll_waits_for_the_store_only_for_its_own_lane() {
     run.send("a", 1);
     let (options, all) = (
         ReceiveOptions { max_messages: 10, visibility_timeout: 1000, ..ReceiveOptions::default() },
-        Source::default(),
+        ReceiveScope::default(),
     );
     assert_eq!(run.queue.receive(options, &all, run.now, |offset| offset != 0).len(), 1);
     let sources = [all, of(Lane::Tenant("vip".into())), of(Lane::Main)];
@@ -352,7 +352,7 @@ fn held_of(run: &mut Run, polls: u64) -> u64 {
     };
     let is_held = |&waiting: &u64| {
         run.queue.polls_waiting(waiting, run.now);
-        let leases = run.queue.receive(options, &Source::default(), run.now, |_| true);
+        let leases = run.queue.receive(options, &ReceiveScope::default(), run.now, |_| true);
         run.held.extend(&leases);
         leases.is_empty()
     };

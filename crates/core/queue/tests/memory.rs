@@ -3,7 +3,7 @@
 use std::alloc::System;
 
 use cap::Cap;
-use fairtail_queue::{Command, Queue, ReceiveOptions, Settings, Source};
+use fairtail_queue::{Command, Queue, ReceiveOptions, ReceiveScope, Settings};
 
 #[global_allocator]
 static MEMORY: Cap<System> = Cap::new(System, usize::MAX);
@@ -32,7 +32,7 @@ fn tenants_that_have_drained_leave_no_memory_behind() {
             ..ReceiveOptions::default()
         };
         for _ in 0..TENANTS {
-            command.leases.extend(queue.receive(options, &Source::default(), now, |_| true));
+            command.leases.extend(queue.receive(options, &ReceiveScope::default(), now, |_| true));
         }
         command.deletes = command.leases.iter().map(|lease| lease.message).collect();
         assert!(MEMORY.allocated() > before + 100 * TENANTS);
@@ -40,7 +40,7 @@ fn tenants_that_have_drained_leave_no_memory_behind() {
         queue.apply(&std::mem::take(&mut command), now, now).unwrap();
         while let Some(at) = queue.next_deadline() {
             now = now.max(at);
-            queue.counts(&Source::default(), now);
+            queue.counts(&ReceiveScope::default(), now);
         }
 
         // The first nodes of trees and small tables stay. One word for each tenant would be more.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use fairtail_queue::{
-    Command, Counts, Lease, MessageState, Queue, Receipt, ReceiveOptions, Settings, SettingsChange,
-    Source, VisibilityError,
+    Command, Counts, Lease, MessageState, Queue, Receipt, ReceiveOptions, ReceiveScope, Settings,
+    SettingsChange, VisibilityError,
 };
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -139,7 +139,12 @@ impl Run {
         loop {
             self.leader.begin_turn(self.now);
             let rest = options(max_messages - leases.len(), timeout);
-            leases.extend(self.leader.receive(rest, &Source::default(), self.now, is_readable));
+            leases.extend(self.leader.receive(
+                rest,
+                &ReceiveScope::default(),
+                self.now,
+                is_readable,
+            ));
             // A later turn would deliver a message with no timeout again.
             if !self.leader.is_receive_cut_short() || (timeout == 0 && !leases.is_empty()) {
                 break;
@@ -164,7 +169,7 @@ impl Run {
             }
             message.attempts += 1;
             (message.received, message.hidden_until) = (self.now, self.now + timeout);
-            assert_eq!(lease.attempt, message.attempts);
+            assert_eq!(lease.receive_count, message.attempts);
             assert_eq!(lease.first_received, message.first_received);
             self.granted.push(lease);
             self.unlogged.push(lease);
@@ -177,7 +182,7 @@ impl Run {
             None => assert_eq!(changed, Err(VisibilityError::Gone)),
             Some(m)
                 if m.attempts > 0
-                    && (m.attempts, m.received) > (receipt.attempt, receipt.received) =>
+                    && (m.attempts, m.received) > (receipt.receive_count, receipt.received) =>
             {
                 assert_eq!(changed, Err(VisibilityError::Superseded));
             }
@@ -185,7 +190,7 @@ impl Run {
                 if message.attempts == 0 {
                     message.first_received = receipt.received;
                 }
-                (message.attempts, message.received) = (receipt.attempt, receipt.received);
+                (message.attempts, message.received) = (receipt.receive_count, receipt.received);
                 message.hidden_until = self.now + timeout;
                 self.unlogged.push(changed.unwrap());
                 self.commit(Command::default());
@@ -198,7 +203,7 @@ impl Run {
         let message = self.model.get_mut(&receipt.message.offset).filter(|m| {
             m.hidden_until > self.now
                 && m.hidden_until == granted.hidden_until
-                && (m.attempts, m.received) == (receipt.attempt, receipt.received)
+                && (m.attempts, m.received) == (receipt.receive_count, receipt.received)
         });
         assert_eq!(lease.is_some(), message.is_some());
         if let Some(message) = message {
@@ -324,7 +329,7 @@ impl Run {
             in_flight: count(&|message| message.hidden_until > self.now),
             delayed: count(&|message| message.due > self.now),
         };
-        assert_eq!(self.leader.counts(&Source::default(), self.now), counts);
+        assert_eq!(self.leader.counts(&ReceiveScope::default(), self.now), counts);
         let hidden = self.model.values().map(|message| message.due.max(message.hidden_until));
         assert_eq!(self.leader.next_deadline(), hidden.filter(|&until| until > self.now).min());
         let oldest = self.model.first_key_value();
@@ -378,15 +383,18 @@ fn a_clock_that_goes_back_brings_back_no_deleted_message() {
     (0..3).for_each(|_| send.push_send("", 5000));
     queue.apply(&send, 1000, 1000).unwrap();
     queue.lead(0, 6000);
-    let leases = queue.receive(options(2, 30_000), &Source::default(), 6000, |_| true);
+    let leases = queue.receive(options(2, 30_000), &ReceiveScope::default(), 6000, |_| true);
 
     queue.step_down();
     queue.lead(0, 2000);
     let delete = Command { deletes: vec![leases[1].message], ..Command::default() };
     queue.apply(&delete, 2000, 2000).unwrap();
-    assert_eq!(queue.counts(&Source::default(), 2000), Counts { delayed: 2, ..Counts::default() });
+    assert_eq!(
+        queue.counts(&ReceiveScope::default(), 2000),
+        Counts { delayed: 2, ..Counts::default() }
+    );
     let offsets: Vec<_> = queue
-        .receive(options(9, 1), &Source::default(), 7000, |_| true)
+        .receive(options(9, 1), &ReceiveScope::default(), 7000, |_| true)
         .iter()
         .map(|l| l.message.offset)
         .collect();
@@ -400,7 +408,8 @@ fn a_delivery_stays_hidden_no_longer_than_its_limit() {
     send.push_send("", 0);
     queue.apply(&send, 0, 0).unwrap();
     queue.lead(0, 0);
-    let receipt = queue.receive(options(1, 2 * hour), &Source::default(), 0, |_| true)[0].receipt();
+    let receipt =
+        queue.receive(options(1, 2 * hour), &ReceiveScope::default(), 0, |_| true)[0].receipt();
     assert!(queue.change_visibility(receipt, 11 * hour, Some(12 * hour), hour).is_ok());
     let longer = queue.change_visibility(receipt, 11 * hour + 1000, Some(12 * hour), hour);
     assert_eq!(longer, Err(VisibilityError::TooLong));

@@ -1,6 +1,6 @@
 //! A report names who is noisy in every mode, and asking for one changes nothing.
 
-use fairtail_queue::{Command, Lease, Queue, ReceiveOptions, Settings, Source, Traffic};
+use fairtail_queue::{Command, Lease, Queue, ReceiveOptions, ReceiveScope, Settings, Traffic};
 
 const MODES: [&str; 6] = ["fair", "shared", "per-tenant", "cells", "shuffle", "overflow"];
 
@@ -20,7 +20,7 @@ fn send(queue: &mut Queue, tenant: &str, count: usize, now: u64) {
 fn receive(queue: &mut Queue, max_messages: usize, now: u64) -> Vec<Lease> {
     let options =
         ReceiveOptions { max_messages, visibility_timeout: 60_000, ..ReceiveOptions::default() };
-    let leases = queue.receive(options, &Source::default(), now, |_| true);
+    let leases = queue.receive(options, &ReceiveScope::default(), now, |_| true);
     queue.apply(&Command { leases: leases.clone(), ..Command::default() }, now, now).unwrap();
     leases
 }

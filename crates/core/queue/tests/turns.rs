@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use fairtail_queue::{
-    Arrival, Command, Lane, Lease, MoveTask, Queue, ReceiveOptions, Sends, Settings,
-    SettingsChange, ShedTo, Source, cell_of,
+    Arrival, Command, Lane, Lease, MoveTask, Queue, ReceiveOptions, ReceiveScope, Sends, Settings,
+    SettingsChange, ShedTo, cell_of,
 };
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -46,17 +46,17 @@ fn change((key, value): (&str, &str)) -> SettingsChange {
     }
 }
 
-fn lanes() -> Vec<Source> {
+fn lanes() -> Vec<ReceiveScope> {
     let numbered = (0..4).flat_map(|n| [Lane::Cell(n), Lane::Shard(n)]);
     let lanes = [Lane::Main, Lane::Overflow].into_iter().chain(numbered);
-    lanes.map(|lane| Source::new(Some(lane), None)).collect()
+    lanes.map(|lane| ReceiveScope::new(Some(lane), None)).collect()
 }
 
 #[derive(Debug, Clone)]
 enum Step {
     SendToAll { count: u32, delay: u64 },
     Flood(usize),
-    Receive(Source, usize),
+    Receive(ReceiveScope, usize),
     Delete(Index),
     Wait(u64),
     Tag((&'static str, &'static str)),
@@ -64,7 +64,7 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let source = prop_oneof![Just(Source::default()), select(lanes())];
+    let source = prop_oneof![Just(ReceiveScope::default()), select(lanes())];
     prop_oneof![
         5 => (1..3u32, select(vec![0, 0, 2000])).prop_map(|(count, delay)| Step::SendToAll { count, delay }),
         1 => (0..TENANTS).prop_map(Step::Flood),
@@ -131,7 +131,7 @@ impl Run {
     }
 
     /// Checks each delivery against the latest policy, whether or not its sweep has ended.
-    fn receive(&mut self, source: &Source, max_messages: usize) -> Vec<Lease> {
+    fn receive(&mut self, source: &ReceiveScope, max_messages: usize) -> Vec<Lease> {
         let options =
             ReceiveOptions { max_messages, visibility_timeout: 3000, ..Default::default() };
         let leases = self.queue.receive(options, source, self.now, |_| true);
@@ -226,7 +226,7 @@ proptest! {
             if sheds {
                 run.shed();
             }
-            let counts = run.queue.counts(&Source::default(), run.now);
+            let counts = run.queue.counts(&ReceiveScope::default(), run.now);
             let all = counts.visible + counts.in_flight + counts.delayed;
             prop_assert_eq!(all, run.messages.len() as u64);
         }
@@ -235,7 +235,7 @@ proptest! {
             run.now += 3000;
             run.settle();
             run.shed();
-            run.receive(&Source::default(), 100);
+            run.receive(&ReceiveScope::default(), 100);
             (0..run.granted.len()).for_each(|_| run.delete(0));
             prop_assert!(run.messages.len() < before, "{:?} are stranded", run.messages);
         }
@@ -258,7 +258,7 @@ fn no_change_of_policy_forgives_a_debt_or_resets_worker_time() {
     for tags in changes {
         let mut run = Run::new(1);
         run.send(0..2, 20, 0);
-        assert_eq!(run.receive(&Source::default(), 1)[0].message.tenant, 0);
+        assert_eq!(run.receive(&ReceiveScope::default(), 1)[0].message.tenant, 0);
         run.now += 2900;
         run.delete(0);
         let before = run.queue.tenant_report("0", run.now).worker_micros;
@@ -269,7 +269,7 @@ fn no_change_of_policy_forgives_a_debt_or_resets_worker_time() {
         assert!(before >= 2_900_000);
         assert_eq!(run.queue.tenant_report("0", run.now).worker_micros, before, "{tags:?}");
         for _ in 0..10 {
-            assert_ne!(run.receive(&Source::default(), 1)[0].message.tenant, 0, "{tags:?}");
+            assert_ne!(run.receive(&ReceiveScope::default(), 1)[0].message.tenant, 0, "{tags:?}");
             run.now += 100;
             run.delete(0);
         }
@@ -306,13 +306,13 @@ fn timers_and_a_new_leader_take_many_turns() {
     run.send(0..MANY, 1, 500);
     run.now += 500;
     assert_spread_over_turns(run.settle());
-    assert_eq!(run.receive(&Source::default(), MANY).len(), MANY);
+    assert_eq!(run.receive(&ReceiveScope::default(), MANY).len(), MANY);
     run.queue.lead(0, run.now);
     assert!(run.queue.is_loading() && run.queue.take_garbage().is_some());
     assert_spread_over_turns(run.settle());
     run.now += 3000;
     assert_spread_over_turns(run.settle());
-    assert_eq!(run.queue.counts(&Source::default(), run.now).visible, MANY as u64);
+    assert_eq!(run.queue.counts(&ReceiveScope::default(), run.now).visible, MANY as u64);
 }
 
 #[test]
@@ -320,7 +320,7 @@ fn a_receive_parks_only_so_many_tenants_in_a_turn() {
     let mut run = crowded();
     let options = ReceiveOptions { max_messages: 1, ..ReceiveOptions::default() };
     let mut looked_at = 0;
-    let leases = run.queue.receive(options, &Source::default(), run.now, |_| {
+    let leases = run.queue.receive(options, &ReceiveScope::default(), run.now, |_| {
         looked_at += 1;
         false
     });
@@ -331,14 +331,14 @@ fn a_receive_parks_only_so_many_tenants_in_a_turn() {
 #[test]
 fn a_purge_hands_the_old_state_away() {
     let mut run = crowded();
-    run.receive(&Source::default(), 10);
+    run.receive(&ReceiveScope::default(), 10);
     let mut purge = Command::default();
     purge.purge_all();
     run.commit(purge);
     assert!(run.queue.take_garbage().is_some());
     assert_eq!((run.queue.tenants(), run.queue.next_deadline()), (0, None));
     run.send([3], 1, 0);
-    assert_eq!(run.receive(&Source::default(), 10).len(), 1);
+    assert_eq!(run.receive(&ReceiveScope::default(), 10).len(), 1);
 }
 
 #[test]
@@ -346,7 +346,7 @@ fn dead_letters_expire_a_slice_at_a_time() {
     let mut run = Run::new(STEPS);
     let dead_letter = |departure| Sends {
         count: 1,
-        arrival: Some(Arrival { source: 1, departure }),
+        moved_from: Some(Arrival { source: 1, departure }),
         first_sent: departure,
         ..Sends::default()
     };
@@ -389,7 +389,7 @@ fn a_move_task_gets_past_many_tenants_that_have_nothing_to_move() {
     run.send(0..5000, 1, 0);
     let task = MoveTask { end: 5000, ..MoveTask::default() };
     run.send(0..5000, 1, 0);
-    run.receive(&Source::default(), 4999);
+    run.receive(&ReceiveScope::default(), 4999);
     let first = run.queue.redrive(&task, 0, 10, 9, run.now);
     assert!(first.leases.is_empty());
     let second = run.queue.redrive(&task, first.next_tenant.unwrap(), 10, 9, run.now);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fairtail_log::{Damage, Kind, Members, Millis, Position, Record};
+use fairtail_log::{Damage, Kind, Millis, Position, RaftConfig, Record};
 use fairtail_machine::Machine;
 use fairtail_tier::{Edit, LogView};
 use prost::Message;
@@ -14,7 +14,7 @@ pub(crate) struct Applied<M> {
     pub machine: M,
     pub view: Arc<LogView>,
     pub maintenance: Maintenance,
-    pub members: Members,
+    pub members: RaftConfig,
     pub end: Position,
 }
 
@@ -26,7 +26,7 @@ impl<M: Machine> Applied<M> {
             Kind::Command => self.machine.apply(record, now)?,
             Kind::Manifest => self.view.edit(&Edit::decode(record.command.clone())?),
             Kind::Members => {
-                let members = Members::decode(&record.command[..])?;
+                let members = RaftConfig::decode(&record.command[..])?;
                 check_members(&members)?;
                 // A snapshot can have later members than the records that follow it.
                 if members.version > self.members.version {

@@ -1,6 +1,6 @@
 //! Where the catalogue wants a log's replicas and its leader.
 
-use fairtail_log::Members;
+use fairtail_log::RaftConfig;
 use fairtail_machine::NodeId;
 
 use crate::peers::ReplicaId;
@@ -22,7 +22,7 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    pub(crate) fn has_all_voters_in(&self, members: &Members) -> bool {
+    pub(crate) fn has_all_voters_in(&self, members: &RaftConfig) -> bool {
         self.voters.iter().all(|voter| members.voters.contains(voter))
     }
 

@@ -370,7 +370,7 @@ impl<M: Machine> Driver<M> {
             let Some(ScheduledGroup { group: Ok(group), .. }) = self.groups.get_mut(log) else {
                 continue;
             };
-            scan.led += u64::from(group.is_serving());
+            scan.led += u64::from(group.is_ready_leader());
             if let Some(stats) = group.log_stats(&self.context) {
                 scan.visitor.visit(stats);
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::envelope::Stored;
-use fairtail_log::{Damage, Members, Position, Record};
+use fairtail_log::{Damage, Position, RaftConfig, Record};
 use fairtail_machine::Capture;
 use fairtail_tier::{ArchiveOutcome, LocalMetadata, Manifest, SnapshotSummary};
 
@@ -29,7 +29,7 @@ pub enum Job {
     },
     /// Loads the snapshot for a follower. It is sent with the current members, because a replica
     /// ignores a snapshot that does not name it.
-    FetchSnapshot(Box<Members>),
+    FetchSnapshot(Box<RaftConfig>),
     SaveSnapshot(Box<SaveSnapshot>),
     InstallSnapshot(Box<InstallSnapshot>),
     /// Makes the records up to this index durable, although no client waits for that.
@@ -71,7 +71,7 @@ pub struct SaveSnapshot {
     /// The state at a seal. With none, the last snapshot only gets the newer manifest and members.
     pub capture: Option<(Position, Capture)>,
     pub manifest: Arc<Manifest>,
-    pub members: Members,
+    pub members: RaftConfig,
     pub local_metadata: LocalMetadata,
 }
 
@@ -101,7 +101,7 @@ pub enum Completion {
     SnapshotFetched {
         snapshot: Bytes,
         end: Position,
-        members: Box<Members>,
+        members: Box<RaftConfig>,
     },
     SnapshotSaved {
         synced: u64,
@@ -127,7 +127,7 @@ pub enum Completion {
 /// What a group keeps of a snapshot whose state its machine has taken.
 pub struct LoadedSnapshot {
     pub saved: SnapshotSummary,
-    pub members: Members,
+    pub members: RaftConfig,
     pub state_bytes: u64,
 }
 
@@ -152,10 +152,9 @@ pub enum Priority {
 }
 
 impl Job {
-    /// Whether it only adds records to the page cache, which seldom blocks.
-    pub fn is_buffered_write(&self) -> bool {
-        matches!(self, Self::Append(Append { sync: false, vote: None, batch, .. })
-            if batch.truncate_after.is_none())
+    /// Whether it begins by adding records to the page cache, which seldom blocks.
+    pub fn has_buffered_write(&self) -> bool {
+        matches!(self, Self::Append(append) if append.batch.truncate_after.is_none())
     }
 
     pub fn priority(&self) -> Priority {

@@ -23,7 +23,7 @@ pub(crate) struct GroupLeader<'a> {
     pub tier: &'a Tier,
     pub find_queue: &'a FindQueue,
     pub now: Millis,
-    pub is_syncing: bool,
+    pub is_write_in_flight: bool,
     pub segment_bytes: u64,
 }
 
@@ -38,7 +38,7 @@ pub(crate) struct LeaderState {
     /// Raft has refused a proposal, so indexes no longer match what the machine waits for.
     pub has_lost_proposal: bool,
     /// The version of the assignment that has been reported as settled.
-    pub reported_settled: Option<u64>,
+    pub reported_completed: Option<u64>,
 }
 
 impl LeaderState {
@@ -49,7 +49,7 @@ impl LeaderState {
             segment_fill,
             last_seal: 0,
             has_lost_proposal: false,
-            reported_settled: None,
+            reported_completed: None,
         }
     }
 }
@@ -88,8 +88,8 @@ impl Leader for GroupLeader<'_> {
         (self.find_queue)(name)
     }
 
-    fn is_syncing(&self) -> bool {
-        self.is_syncing
+    fn is_write_in_flight(&self) -> bool {
+        self.is_write_in_flight
     }
 
     fn propose(&mut self, command: &[u8], payload: Payload) -> u64 {

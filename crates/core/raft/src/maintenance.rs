@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use fairtail_log::{Kind, Members, Millis, Position, Record};
+use fairtail_log::{Kind, Millis, Position, RaftConfig, Record};
 use fairtail_machine::{Capture, Machine, Retention};
 use fairtail_tier::{
     ArchiveOutcome, ArchivePolicy, ArchiveRound, Edit, LocalMetadata, LogView, SnapshotSummary,
@@ -287,7 +287,7 @@ impl Maintenance {
     /// These jobs run one at a time, so a snapshot that is fetched is the one that was last saved.
     pub(crate) fn start_job(
         &mut self,
-        members: &Members,
+        members: &RaftConfig,
         applied: u64,
         is_snapshot_wanted: bool,
     ) -> Option<Job> {
@@ -308,7 +308,7 @@ impl Maintenance {
     }
 
     /// A snapshot is due for a capture whose segments are uploaded, or to free space.
-    fn snapshot_to_save(&mut self, members: &Members, applied: u64) -> Option<SaveSnapshot> {
+    fn snapshot_to_save(&mut self, members: &RaftConfig, applied: u64) -> Option<SaveSnapshot> {
         let manifest = self.view.manifest();
         let stored = if self.has_store() { manifest.end_index() } else { u64::MAX };
         let uploaded = self.captures.partition_point(|(end, _)| end.index <= stored);

@@ -2,7 +2,7 @@
 //! its parser is unsafe on input from a network. What would make Raft panic is refused here.
 
 use bytes::Bytes;
-use fairtail_log::{Damage, LogId, Members, Position, envelope};
+use fairtail_log::{Damage, LogId, Position, RaftConfig, envelope};
 use fairtail_tier::Snapshot;
 use prost::Message as _;
 use raft::eraftpb::{self, ConfState, Message, MessageType};
@@ -191,7 +191,7 @@ impl Wire {
     }
 }
 
-pub(crate) fn check_members(members: &Members) -> Result<(), Damage> {
+pub(crate) fn check_members(members: &RaftConfig) -> Result<(), Damage> {
     let mut all = [&members.voters[..], &members.learners, &[0]].concat();
     all.sort_unstable();
     if members.voters.is_empty() || !all.is_sorted_by(|a, b| a < b) {
@@ -200,13 +200,13 @@ pub(crate) fn check_members(members: &Members) -> Result<(), Damage> {
     Ok(())
 }
 
-pub(crate) fn raft_members(members: &Members) -> ConfState {
-    let Members { voters, learners, .. } = members.clone();
+pub(crate) fn raft_members(members: &RaftConfig) -> ConfState {
+    let RaftConfig { voters, learners, .. } = members.clone();
     ConfState { voters, learners, ..ConfState::default() }
 }
 
 /// `data` is the snapshot in its envelope.
-pub(crate) fn raft_snapshot(end: Position, members: &Members, data: Bytes) -> eraftpb::Snapshot {
+pub(crate) fn raft_snapshot(end: Position, members: &RaftConfig, data: Bytes) -> eraftpb::Snapshot {
     let mut message = eraftpb::Snapshot { data, ..eraftpb::Snapshot::default() };
     let metadata = message.mut_metadata();
     (metadata.index, metadata.term) = (end.index, end.term);

@@ -19,7 +19,7 @@ pub enum Output {
     /// The node that this replica takes to lead has changed.
     LeaderChanged(LogId, Option<NodeId>),
     /// The log's members are those of this version of its assignment.
-    Settled(LogId, u64),
+    MoveCompleted(LogId, u64),
     /// The replica has failed, and its jobs have ended. After a shortage of space or of
     /// descriptors it can be opened and added again.
     Stopped {

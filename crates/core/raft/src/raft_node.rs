@@ -172,7 +172,7 @@ impl RaftNode {
         self.raw.raft.promotable()
     }
 
-    pub(crate) fn is_changing_members(&self) -> bool {
+    pub(crate) fn is_changing_config(&self) -> bool {
         self.raw.raft.has_pending_conf()
     }
 
@@ -253,7 +253,7 @@ impl RaftNode {
 #[cfg(test)]
 mod tests {
     use bytes::Bytes;
-    use fairtail_log::Members;
+    use fairtail_log::RaftConfig;
     use fairtail_log::{Kind, Payload, Position};
     use raft::eraftpb::HardState;
 
@@ -261,8 +261,8 @@ mod tests {
     use crate::entry;
     use crate::message::raft_snapshot;
 
-    fn members() -> Members {
-        Members { voters: vec![1, 2, 3], ..Members::default() }
+    fn members() -> RaftConfig {
+        RaftConfig { voters: vec![1, 2, 3], ..RaftConfig::default() }
     }
 
     fn replica() -> RaftNode {
@@ -311,7 +311,7 @@ mod tests {
     fn reads_follow_an_election_and_proposals() {
         let mut node = leader();
         assert_eq!((node.term(), node.voted_for(), node.leader()), (2, 1, Some(1)));
-        assert!(node.is_leader() && node.is_voter() && !node.is_changing_members());
+        assert!(node.is_leader() && node.is_voter() && !node.is_changing_config());
         assert_eq!(
             node.follower(2),
             Some(FollowerProgress { id: 2, matched: 2, committed: 0, next: 3 })
@@ -319,7 +319,7 @@ mod tests {
         assert_eq!(node.followers().count(), 2);
         node.propose(entry::new(Kind::Members, 0, &[], Payload::default())).unwrap();
         assert_eq!((node.committed(), node.storage().end().index, node.last_index()), (2, 2, 3));
-        assert!(node.is_changing_members());
+        assert!(node.is_changing_config());
     }
 
     #[test]

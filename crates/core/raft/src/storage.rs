@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use fairtail_log::{Members, Position, Record};
+use fairtail_log::{Position, RaftConfig, Record};
 use raft::eraftpb::{self, Entry, HardState};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
@@ -25,7 +25,7 @@ pub(crate) struct Storage {
     unapplied: VecDeque<Record>,
     pub catch_up: CatchUpCache,
     /// The members that Raft has been told of.
-    pub members: Members,
+    pub members: RaftConfig,
     /// False while the snapshot rests on segments that only this disk has.
     pub can_send_snapshot: bool,
     /// Read only when the Raft node is created.
@@ -39,7 +39,7 @@ struct TermStart {
 
 impl Storage {
     /// A log with no records after its snapshot.
-    pub(crate) fn new(base: Position, members: Members) -> Self {
+    pub(crate) fn new(base: Position, members: RaftConfig) -> Self {
         Self {
             base,
             applied: base,
@@ -55,7 +55,7 @@ impl Storage {
     }
 
     /// Starts again from a snapshot that the leader sent.
-    pub(crate) fn reset(&mut self, base: Position, members: Members) {
+    pub(crate) fn reset(&mut self, base: Position, members: RaftConfig) {
         self.catch_up.clear();
         *self = Self { catch_up: std::mem::take(&mut self.catch_up), ..Self::new(base, members) };
     }

@@ -15,7 +15,7 @@ pub const MAX_LISTED: usize = 100;
 
 impl Operation {
     /// Whether it is answered without a record of its own, and so needs a ReadIndex round.
-    pub fn is_read(&self) -> bool {
+    pub fn needs_read_index(&self) -> bool {
         matches!(
             self,
             Self::GetSequence(_) | Self::GetOffset(_) | Self::Describe(()) | Self::Inspect(())
@@ -35,7 +35,7 @@ impl Operation {
         match self {
             Self::Write(write) => write.batch.is_none(),
             Self::GroupHeartbeat(_) => true,
-            _ => self.is_read(),
+            _ => self.needs_read_index(),
         }
     }
 }

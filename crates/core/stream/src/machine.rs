@@ -289,8 +289,8 @@ impl Machine for StreamMachine {
         }
     }
 
-    fn is_read(operation: &Operation) -> bool {
-        operation.is_read()
+    fn needs_read_index(operation: &Operation) -> bool {
+        operation.needs_read_index()
     }
 
     fn request(&mut self, id: RequestId, operation: Operation, leader: &mut dyn Leader) {
@@ -342,7 +342,7 @@ impl Machine for StreamMachine {
         self.draft
             .on_commit
             .extend(self.groups.due.drain(..).map(|id| (id, OnCommit::Acknowledge)));
-        if !leader.is_syncing() {
+        if !leader.is_write_in_flight() {
             self.propose_draft(leader);
         }
     }
@@ -359,7 +359,7 @@ impl Machine for StreamMachine {
         self.state.settings().effective_segment_bytes()
     }
 
-    fn release_buffers(&mut self) {
+    fn free_buffers(&mut self) {
         self.pending.shrink();
         self.effects.shrink();
     }

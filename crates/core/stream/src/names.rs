@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
+use imbl::{OrdMap, OrdSet};
 
 use crate::proto::Usage;
 
@@ -15,8 +15,8 @@ pub(crate) const MAX_NAMES: usize = 100_000;
 /// A clone takes constant time.
 #[derive(Clone, Default)]
 pub(crate) struct NameTable {
-    entries: RedBlackTreeMapSync<Arc<str>, Entry>,
-    oldest_first: RedBlackTreeSetSync<(u64, Arc<str>)>,
+    entries: OrdMap<Arc<str>, Entry>,
+    oldest_first: OrdSet<(u64, Arc<str>)>,
     /// Since the stream was created.
     evicted: u64,
 }
@@ -61,23 +61,23 @@ impl NameTable {
     pub(crate) fn set(&mut self, name: &str, value: u64, written_at: u64) {
         let name = match self.entries.get_key_value(name) {
             Some((name, old)) => {
-                self.oldest_first.remove_mut(&(old.written_at, name.clone()));
+                self.oldest_first.remove(&(old.written_at, name.clone()));
                 name.clone()
             }
             None => name.into(),
         };
-        self.oldest_first.insert_mut((written_at, name.clone()));
-        self.entries.insert_mut(name, Entry { value, written_at });
+        self.oldest_first.insert((written_at, name.clone()));
+        self.entries.insert(name, Entry { value, written_at });
     }
 
     /// Returns the last name that was evicted, if any was.
     pub(crate) fn evict_excess(&mut self) -> Option<Arc<str>> {
         let mut last = None;
-        while self.entries.size() > MAX_NAMES
-            && let Some(oldest) = self.oldest_first.first().cloned()
+        while self.entries.len() > MAX_NAMES
+            && let Some(oldest) = self.oldest_first.get_min().cloned()
         {
-            self.oldest_first.remove_mut(&oldest);
-            self.entries.remove_mut(&oldest.1);
+            self.oldest_first.remove(&oldest);
+            self.entries.remove(&oldest.1);
             self.evicted += 1;
             last = Some(oldest.1);
         }

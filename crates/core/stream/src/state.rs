@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use fairtail_log::{Damage, Record};
+use imbl::OrdMap;
 use prost::Message;
-use rpds::RedBlackTreeMapSync;
 
 use crate::api::{Evictions, Inspection, MAX_LISTED, StoredOffset};
 use crate::names::NameTable;
@@ -19,7 +19,7 @@ pub struct State {
     pub(crate) earlier_settings: Vec<Settings>,
     pub(crate) sequences: NameTable,
     pub(crate) offsets: NameTable,
-    pub(crate) groups: RedBlackTreeMapSync<String, Group>,
+    pub(crate) groups: OrdMap<String, Group>,
     /// The first offset of the newest chunk.
     pub(crate) last_chunk: Option<u64>,
 }
@@ -91,9 +91,9 @@ impl State {
         }
         for (name, group) in command.groups {
             if group.members.is_empty() {
-                self.groups.remove_mut(&name);
+                self.groups.remove(&name);
             } else {
-                self.groups.insert_mut(name, group);
+                self.groups.insert(name, group);
             }
         }
         if record.payload.messages > 0 {

@@ -51,7 +51,7 @@ impl Leader for Log {
         index
     }
 
-    fn is_syncing(&self) -> bool {
+    fn is_write_in_flight(&self) -> bool {
         false
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fairtail_log::{Members, Record, envelope};
+use fairtail_log::{RaftConfig, Record, envelope};
 use fairtail_machine::EncodedState;
 use fairtail_raft::{
     Completion, DiskError, InstallSnapshot, Job, JobResult, LoadedSnapshot, SaveSnapshot,
@@ -45,6 +45,12 @@ impl ReplicaFiles {
 }
 
 impl DiskTask {
+    /// Writes an append's records, and leaves its fsync to [`Self::run`], which also reports a
+    /// failure of this write.
+    pub fn write(&self) {
+        let _ = self.files.writer.write_queued(false);
+    }
+
     /// This blocks. The result goes back to the driver.
     pub fn run(self) -> JobResult {
         let files = &*self.files;
@@ -88,10 +94,10 @@ impl OpenFiles {
         read.map_or(Ok(Vec::new()), |read| read.run().map_err(disk_error))
     }
 
-    fn fetch_snapshot(&self, members: Box<Members>) -> JobResult {
+    fn fetch_snapshot(&self, members: Box<RaftConfig>) -> JobResult {
         let loaded = Snapshot::load(self.dir()).map_err(disk_error)?;
         let end = loaded.checkpoint.end;
-        let snapshot = envelope::wrap(&Snapshot { members: Members::clone(&members), ..loaded });
+        let snapshot = envelope::wrap(&Snapshot { members: RaftConfig::clone(&members), ..loaded });
         Ok(Completion::SnapshotFetched { snapshot, end, members })
     }
 

@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 use fairtail_log::{
-    Kind as RecordKind, LogId, Members, Record, envelope, generation_of, generation_start,
+    Kind as RecordKind, LogId, RaftConfig, Record, envelope, generation_of, generation_start,
 };
 use fairtail_storage::{LogDir, Span, decode_segment};
 use prost::Message;
@@ -162,7 +162,7 @@ impl Store {
         let log = dir.id();
         let History { snapshot, segments } = self.history(log, listed).await?;
         // This version outranks every change of members in the segments.
-        let members = Members { version: term, ..first.members.clone() };
+        let members = RaftConfig { version: term, ..first.members.clone() };
         let snapshot =
             Snapshot { members, local_metadata: first.local_metadata, ..snapshot.unwrap_or(first) };
         dir.create()?;

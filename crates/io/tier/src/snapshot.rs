@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fairtail_log::envelope::Stored;
-use fairtail_log::{Damage, Members, Position};
+use fairtail_log::{Damage, Position, RaftConfig};
 use fairtail_machine::Offsets;
 use fairtail_storage::small_file;
 use fairtail_storage::{Error, LogDir, Span};
@@ -45,7 +45,7 @@ impl Snapshot {
         Self {
             checkpoint,
             manifest,
-            members: Members { voters, ..Members::default() },
+            members: RaftConfig { voters, ..RaftConfig::default() },
             local_metadata,
         }
     }

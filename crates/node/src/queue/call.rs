@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use fairtail_machine::{Error, Failure};
 use fairtail_queue::api::{Operation, Outcome, Request, Response};
-use prost::Message;
 
 use super::read;
 use crate::proto::MethodId;
@@ -34,8 +33,11 @@ impl Call for Request {
     }
 
     async fn run(self, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<Response> {
-        let bytes = self.encoded_len();
         let operation = self.operation.ok_or_else(not_understood)?;
+        let bytes = match &operation {
+            Operation::Send(batch) => batch.encoded.len(),
+            other => other.encoded_len(),
+        };
         if matches!(operation, Operation::Send(_)) {
             router.local.admit_write(log, bytes).await?;
         }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use fairtail_log::LogId;
 use fairtail_machine::Error;
 use fairtail_metadata::LogKind;
-use fairtail_queue::api::{DeadLetterOrigin, Message, Operation, Outgoing, Sending};
+use fairtail_queue::api::{DeadLetterOrigin, Message, Operation, SendBatch, SendEntry};
 use fairtail_queue::machine::{MoveBatch, MoveReport};
 use fairtail_queue::{Arrival, Lease, MoveError};
 use uuid::Uuid;
@@ -29,7 +29,7 @@ enum Destination {
 struct Prepared {
     lease: Lease,
     destination: Destination,
-    sending: Sending,
+    sending: SendEntry,
 }
 
 pub(super) async fn run(router: &Arc<Router>, source: &LogHandle, batch: &MoveBatch) -> MoveReport {
@@ -51,7 +51,8 @@ pub(super) async fn run(router: &Arc<Router>, source: &LogHandle, batch: &MoveBa
     }
     for run in ready.chunk_by(|a, b| a.destination == b.destination) {
         let Prepared { lease, destination, .. } = &run[0];
-        let messages = Outgoing::new(run.iter().map(|prepared| prepared.sending.clone()).collect());
+        let messages =
+            SendBatch::new(run.iter().map(|prepared| prepared.sending.clone()).collect());
         if let Err(error) = send(router, destination, messages).await {
             tracing::warn!(log = %source.id, to = ?destination, %error, "cannot move messages");
             let error = match error {
@@ -66,7 +67,7 @@ pub(super) async fn run(router: &Arc<Router>, source: &LogHandle, batch: &MoveBa
     report
 }
 
-async fn send(router: &Arc<Router>, to: &Destination, messages: Outgoing) -> Result<(), Error> {
+async fn send(router: &Arc<Router>, to: &Destination, messages: SendBatch) -> Result<(), Error> {
     let log = match *to {
         Destination::Name(ref name) => router.find(LogKind::Queue, name).await?,
         Destination::Id(id) => {
@@ -97,7 +98,7 @@ async fn prepare(
     });
     let Some((mut message, written)) = read? else { return Ok(None) };
     let origin = message.origin.take().unwrap_or_default();
-    let arrival = Some(Arrival { source: source.id.0, departure: lease.departure });
+    let moved_from = Some(Arrival { source: source.id.0, departure: lease.departure });
     if lease.is_redriven {
         let is_allowed = |queue: &String| batch.origins.is_empty() || batch.origins.contains(queue);
         let destination = match lease.to {
@@ -109,7 +110,7 @@ async fn prepare(
         };
         let id = uuid::Builder::from_random_bytes(random_bytes()).into_uuid();
         message.id = Bytes::copy_from_slice(id.as_bytes());
-        let sending = Sending { message, arrival, ..Sending::default() };
+        let sending = SendEntry { message, moved_from, ..SendEntry::default() };
         return Ok(Some(Prepared { lease, destination, sending }));
     }
 
@@ -117,7 +118,7 @@ async fn prepare(
     let entry = router.catalogue.entry(source.id);
     let origin = DeadLetterOrigin {
         queue: entry.map(|entry| entry.name.clone()).unwrap_or_default(),
-        receives: origin.receives.saturating_add(lease.attempt),
+        receives: origin.receives.saturating_add(lease.receive_count),
         first_received: first(origin.first_received, lease.first_received),
         // A FIFO queue's dead letter starts its retention period again.
         first_sent: if batch.is_fifo { 0 } else { first(origin.first_sent, written) },
@@ -126,6 +127,7 @@ async fn prepare(
         message.deduplication_id = Uuid::from_slice(&message.id).unwrap_or_default().to_string();
     }
     let message = Message { origin: Some(origin), ..message };
-    let sending = Sending { message, arrival, delay_seconds: Some(0), is_id_of_content: false };
+    let sending =
+        SendEntry { message, moved_from, delay_seconds: Some(0), is_id_of_content: false };
     Ok(Some(Prepared { lease, destination: Destination::Id(LogId(lease.to)), sending }))
 }

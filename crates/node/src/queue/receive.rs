@@ -28,46 +28,41 @@ pub struct Received {
 
 /// Leases on their way to a consumer. Dropping this releases them.
 #[derive(Default)]
-pub struct Granted(Option<Box<Revocable>>);
-
-struct Revocable {
-    router: Arc<Router>,
-    log: Arc<LogHandle>,
+pub struct Granted {
     leases: Vec<Lease>,
+    /// None if there is nothing to release.
+    queue: Option<(Arc<Router>, Arc<LogHandle>)>,
 }
 
 impl Granted {
-    fn new(router: &Arc<Router>, log: &Arc<LogHandle>, leases: Vec<Lease>) -> Self {
-        let is_any = !leases.is_empty();
-        Self(
-            is_any
-                .then(|| Box::new(Revocable { router: router.clone(), log: log.clone(), leases })),
-        )
+    fn new(router: &Arc<Router>, log: &Arc<LogHandle>, leased: Leased) -> Self {
+        // The consumer may have had a repeat's messages the first time, so those are not released.
+        let is_revocable = !leased.is_repeat && !leased.leases.is_empty();
+        Self { leases: leased.leases, queue: is_revocable.then(|| (router.clone(), log.clone())) }
     }
 
     /// Call this once the messages have been sent to the consumer.
     pub fn keep(mut self) {
-        self.0 = None;
+        self.queue = None;
     }
 
-    fn leases(&self) -> &[Lease] {
-        self.0.as_ref().map_or(&[], |revocable| &revocable.leases)
+    fn revocable(&self) -> &[Lease] {
+        if self.queue.is_some() { &self.leases } else { &[] }
     }
 }
 
 impl Drop for Granted {
     fn drop(&mut self) {
-        if let Some(revocable) = self.0.take() {
-            release(revocable.router, revocable.log, revocable.leases);
+        if let Some((router, log)) = self.queue.take() {
+            release(&router, log, std::mem::take(&mut self.leases));
         }
     }
 }
 
 /// If this fails, the messages come back when their visibility timeout ends.
-pub(super) fn release(router: Arc<Router>, log: Arc<LogHandle>, leases: Vec<Lease>) {
-    let runtime = router.runtime.clone();
-    runtime
-        .spawn(async move { execute(&router, &log, Operation::Release(Release { leases })).await });
+pub(super) fn release(router: &Arc<Router>, log: Arc<LogHandle>, leases: Vec<Lease>) {
+    let (caller, release) = (router.clone(), Operation::Release(Release { leases }));
+    router.spawn(async move { execute(&caller, &log, release).await });
 }
 
 /// The messages become visible again if this future is dropped, or its grant is not kept.
@@ -84,7 +79,8 @@ impl Output for Received {
     type Response = Deliveries;
 
     fn adopt(response: Deliveries, router: &Arc<Router>, log: &Arc<LogHandle>) -> Self {
-        let granted = Granted::new(router, log, response.revocable);
+        let leased = Leased { leases: response.revocable, is_repeat: false };
+        let granted = Granted::new(router, log, leased);
         Self { deliveries: response.deliveries, granted }
     }
 }
@@ -99,19 +95,19 @@ pub(crate) async fn serve_receive(
     call: IncomingCall,
 ) -> Result<(), CallError> {
     let (receive, responder) = call.into_unary::<Forwarded<Receive>>()?;
-    let (Received { deliveries, granted }, leases) =
-        lease_and_read(receive, &router, &log).await.map_err(to_call_error)?;
+    let Received { deliveries, granted } =
+        receive.run(&router, &log).await.map_err(to_call_error)?;
     let mut first_read = Some(deliveries);
     let make = || {
         let first_read = first_read.take();
         async {
             let deliveries = match first_read {
                 Some(deliveries) => deliveries,
-                None => {
-                    Box::pin(read_again(&router, &log, &leases)).await.map_err(to_call_error)?
-                }
+                None => Box::pin(read_again(&router, &log, &granted.leases))
+                    .await
+                    .map_err(to_call_error)?,
             };
-            Ok(Deliveries { deliveries, revocable: granted.leases().to_vec() })
+            Ok(Deliveries { deliveries, revocable: granted.revocable().to_vec() })
         }
     };
     responder.respond_with(make).await?;
@@ -126,38 +122,6 @@ async fn read_again(router: &Router, log: &LogHandle, leases: &[Lease]) -> Attem
     Ok(reads.into_iter().flatten().collect())
 }
 
-/// A receive that waits at this node's replica. Dropping it cancels the receive.
-struct WaitingReceive<'a> {
-    router: &'a Arc<Router>,
-    log: &'a Arc<LogHandle>,
-    ticket: Option<Ticket<QueueMachine>>,
-}
-
-impl WaitingReceive<'_> {
-    async fn leased(mut self) -> Attempt<Leased> {
-        let outcome = self.ticket.as_mut().expect("it is taken only below").await;
-        self.ticket = None;
-        match outcome? {
-            Outcome::Leased(leased) => Ok(leased),
-            _ => Err(unexpected_outcome().into()),
-        }
-    }
-}
-
-impl Drop for WaitingReceive<'_> {
-    fn drop(&mut self) {
-        let Some(ticket) = self.ticket.take() else { return };
-        self.router.local.queues.cancel(self.log.id, ticket.id());
-        // The machine may have granted leases before it saw the cancellation.
-        let (router, log) = (self.router.clone(), self.log.clone());
-        self.router.runtime.spawn(async move {
-            if let Ok(Outcome::Leased(Leased { leases, is_repeat: false })) = ticket.await {
-                drop(Granted::new(&router, &log, leases));
-            }
-        });
-    }
-}
-
 impl Call for Receive {
     const METHOD: MethodId = MethodId::Receive;
     type Output = Received;
@@ -167,44 +131,55 @@ impl Call for Receive {
     }
 
     async fn run(self, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<Received> {
-        Ok(lease_and_read(self, router, log).await?.0)
+        lease_and_read(self, router, log).await
     }
 }
 
-/// Also returns the leases of the deliveries, whether or not they can be released.
 async fn lease_and_read(
     receive: Receive,
     router: &Arc<Router>,
     log: &Arc<LogHandle>,
-) -> Attempt<(Received, Vec<Lease>)> {
-    let is_ordered = receive.poll.attempt_id != 0;
-    let queues = &router.local.queues;
-    let permit = queues.admit(log.id, 0).await;
-    let ticket = queues.submit(log.id, Operation::Receive(receive), Some(permit));
-    let Leased { leases, is_repeat } =
-        WaitingReceive { router, log, ticket: Some(ticket) }.leased().await?;
-    // The consumer may have had a repeat's messages the first time, so those are not released.
-    let grant =
-        |leases| if is_repeat { Granted::default() } else { Granted::new(router, log, leases) };
-
-    let while_reading = grant(leases.clone());
+) -> Attempt<Received> {
+    // Every receive from a FIFO queue has an attempt id, and no other has.
+    let is_fifo = receive.poll.attempt_id != 0;
+    let leased = lease(receive, router, log).await?;
+    let is_repeat = leased.is_repeat;
+    let mut granted = Granted::new(router, log, leased);
     let view = log.replica().ok_or(Failure::NOT_LEADER)?.view;
-    let reads = leases.iter().map(|lease| deliver(router.tier(), &view, lease));
+    let reads = granted.leases.iter().map(|lease| deliver(router.tier(), &view, lease));
     let reads = futures_util::future::join_all(reads).await;
     if reads.iter().all(Result::is_ok) {
         let deliveries = reads.into_iter().flatten().flatten().collect();
-        return Ok((Received { deliveries, granted: while_reading }, leases));
+        return Ok(Received { deliveries, granted });
     }
     if view.is_closed() {
         return Err(Failure::NOT_LEADER);
     }
-    while_reading.keep();
-    let partial = PartialRead::sort_out(log, leases, reads, is_ordered);
-    drop(grant(partial.to_release));
-    let granted = grant(partial.delivered.clone());
+    let partial = PartialRead::sort_out(log, &granted.leases, reads, is_fifo);
+    granted.leases = partial.delivered;
+    drop(Granted::new(router, log, Leased { leases: partial.to_release, is_repeat }));
     match partial.error.filter(|_| partial.deliveries.is_empty()) {
         Some(error) => Err(Error::unavailable(error).into()),
-        None => Ok((Received { deliveries: partial.deliveries, granted }, partial.delivered)),
+        None => Ok(Received { deliveries: partial.deliveries, granted }),
+    }
+}
+
+async fn lease(receive: Receive, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<Leased> {
+    // The machine may grant leases before it sees the cancellation.
+    let release_late_leases = |ticket: Ticket<QueueMachine>| {
+        let (caller, log) = (router.clone(), log.clone());
+        router.spawn(async move {
+            if let Ok(Outcome::Leased(leased)) = ticket.await {
+                drop(Granted::new(&caller, &log, leased));
+            }
+        });
+    };
+    let queues = &router.local.queues;
+    let permit = Some(queues.admit(log.id, 0).await);
+    let receive = Operation::Receive(receive);
+    match queues.ask_cancellable(log.id, receive, permit, release_late_leases).await? {
+        Outcome::Leased(leased) => Ok(leased),
+        _ => Err(unexpected_outcome().into()),
     }
 }
 
@@ -220,15 +195,15 @@ struct PartialRead {
 impl PartialRead {
     fn sort_out(
         log: &LogHandle,
-        leases: Vec<Lease>,
+        leases: &[Lease],
         reads: Vec<Result<Option<Delivery>, fairtail_tier::Error>>,
-        is_ordered: bool,
+        is_fifo: bool,
     ) -> Self {
         let mut partial = Self::default();
-        for (lease, read) in leases.into_iter().zip(reads) {
+        for (&lease, read) in leases.iter().zip(reads) {
             match read {
                 // In a FIFO queue, no message may pass one that failed.
-                _ if partial.error.is_some() && is_ordered => partial.to_release.push(lease),
+                _ if partial.error.is_some() && is_fifo => partial.to_release.push(lease),
                 Ok(delivery) => {
                     partial.deliveries.extend(delivery);
                     partial.delivered.push(lease);
@@ -262,7 +237,9 @@ async fn deliver(
         receipt: lease.receipt(),
         sent: sent.unwrap_or(written),
         first_received: first_received.unwrap_or(lease.first_received),
-        receive_count: lease.attempt.saturating_add(origin.map_or(0, |origin| origin.receives)),
+        receive_count: lease
+            .receive_count
+            .saturating_add(origin.map_or(0, |origin| origin.receives)),
         message,
     }))
 }

@@ -13,17 +13,17 @@ use crate::router::Router;
 pub(crate) fn start_task(router: Arc<Router>, log: LogId, task: Task) {
     // A deleted queue's machine is about to be dropped, and waits for nothing.
     let Some(log) = router.registry.get(log) else { return };
-    let runtime = router.runtime.clone();
+    let spawner = router.clone();
     match task {
-        Task::Release(leases) => receive::release(router, log, leases),
+        Task::Release(leases) => receive::release(&router, log, leases),
         Task::Fetch(offset) => {
-            runtime.spawn(async move {
+            spawner.spawn(async move {
                 let fetched = fetch(&router, &log, offset).await;
                 router.local.queues.notify(log.id, Event::Fetched(offset, fetched));
             });
         }
         Task::Move(batch) => {
-            runtime.spawn(async move {
+            spawner.spawn(async move {
                 let report = mover::run(&router, &log, &batch).await;
                 router.local.queues.notify(log.id, Event::Moved(Box::new(report)));
             });

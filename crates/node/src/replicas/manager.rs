@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cluster::membership::follow_members;
 use crate::pool::PoolKind;
 use crate::pool::Replica;
-pub(crate) use crate::proto::CatchUp;
+pub(crate) use crate::proto::ApplyCatalogue;
 use crate::proto::MethodId;
 use crate::registry::LogHandle;
 use crate::router::Router;
@@ -30,8 +30,8 @@ use crate::router::Router;
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_REMOVAL_AFTER: Duration = Duration::from_secs(5);
 
-impl Method for CatchUp {
-    const ID: u32 = MethodId::CatchUp as u32;
+impl Method for ApplyCatalogue {
+    const ID: u32 = MethodId::ApplyCatalogue as u32;
     type Request = Self;
     type Response = bool;
 }
@@ -118,9 +118,9 @@ impl ReplicaManager {
         self.hosted.lock().keys().copied().collect()
     }
 
-    pub(crate) async fn catch_up(
+    pub(crate) async fn apply_catalogue(
         self: &Arc<Self>,
-        CatchUp { index, log }: CatchUp,
+        ApplyCatalogue { index, log }: ApplyCatalogue,
     ) -> Result<bool, Error> {
         self.router.await_applied(index).await?;
         self.reconcile(LogId(log)).await?;
@@ -136,11 +136,11 @@ impl ReplicaManager {
         log: LogId,
         time_limit: Duration,
     ) -> Option<bool> {
-        let catch_up = CatchUp { index, log: log.0 };
+        let request = ApplyCatalogue { index, log: log.0 };
         if node == self.router.node_id() {
-            return self.catch_up(catch_up).await.ok();
+            return self.apply_catalogue(request).await.ok();
         }
-        timeout(time_limit, self.router.ask_peer(node, catch_up)).await.ok()?.ok()
+        timeout(time_limit, self.router.ask_peer(node, request)).await.ok()?.ok()
     }
 
     /// Has every live node act on the catalogue's change at `index`, which is about `log`. Returns
@@ -262,7 +262,7 @@ impl ReplicaManager {
 
     fn remove_replica(self: &Arc<Self>, id: LogId, log: Option<&LogHandle>) {
         let local = &self.router.local;
-        let released = match self.hosted(id) {
+        let unloaded = match self.hosted(id) {
             None | Some(Hosted::Removing) => return,
             Some(Hosted::Loaded(_, PoolKind::Queue)) => Some(local.queues.remove(id)),
             Some(Hosted::Loaded(_, PoolKind::Stream)) => Some(local.streams.remove(id)),
@@ -273,8 +273,8 @@ impl ReplicaManager {
         let manager = self.clone();
         // An upload may be under way, and the store slow.
         tokio::spawn(async move {
-            if let Some(released) = released {
-                let _ = released.await;
+            if let Some(unloaded) = unloaded {
+                let _ = unloaded.await;
             }
             let remove = || {
                 let dir = manager.router.local.host.dir(id);

@@ -6,5 +6,5 @@ mod stopped;
 mod supervisor;
 
 pub use manager::ReplicaManager;
-pub(crate) use manager::{CatchUp, MachineConfig};
+pub(crate) use manager::{ApplyCatalogue, MachineConfig};
 pub(crate) use supervisor::{handle_notices, start_reconciling};

@@ -72,7 +72,7 @@ pub(crate) async fn handle_notices(
 ) {
     while let Some(notice) = notices.recv().await {
         match notice {
-            Notice::Settled { log, placement } => {
+            Notice::MoveCompleted { log, placement } => {
                 let settled = Change::MoveCompleted(PlacementRef::new(log, placement));
                 tokio::spawn(manager.router.clone().change_eventually(settled));
             }

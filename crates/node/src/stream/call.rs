@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use fairtail_log::LogId;
-use fairtail_machine::{Error, RequestId};
+use fairtail_machine::Error;
 use fairtail_stream::api::{Description, Operation, Outcome, Request, Response, Write};
 
 use crate::proto::MethodId;
@@ -45,35 +44,15 @@ impl Call for Request {
     async fn run(self, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<Response> {
         let streams = &router.local.streams;
         let outcome = match self.operation.ok_or_else(not_understood)? {
-            Operation::Write(write) => {
-                submit_write(router, log, write).await.await?;
-                Outcome::Done(())
-            }
+            // Writes keep their order by coming through `submit_write`.
+            Operation::Write(_) => return Err(not_understood()),
+            // The leader must hear if a group's member goes before its heartbeat is answered.
             heartbeat @ Operation::GroupHeartbeat(_) => {
-                let ticket = streams.submit(log.id, heartbeat, None);
-                let mut guard = CancelOnDrop { router, log: log.id, id: Some(ticket.id()) };
-                let outcome = ticket.await;
-                guard.id = None;
-                outcome?
+                streams.ask_cancellable(log.id, heartbeat, None, drop).await?
             }
             operation => streams.ask(log.id, 0, operation).await?,
         };
         Ok(Response { outcome: Some(outcome) })
-    }
-}
-
-/// Tells the leader if a group's member goes before its heartbeat is answered.
-struct CancelOnDrop<'a> {
-    router: &'a Router,
-    log: LogId,
-    id: Option<RequestId>,
-}
-
-impl Drop for CancelOnDrop<'_> {
-    fn drop(&mut self) {
-        if let Some(id) = self.id {
-            self.router.local.streams.cancel(self.log, id);
-        }
     }
 }
 

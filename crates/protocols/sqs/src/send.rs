@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use bytes::BytesMut;
 use fairtail_broker::definition::queue::{is_allowed_text, is_fifo};
-use fairtail_broker::queue::{MAX_RETENTION_SECONDS, Message, Outgoing, Queue, Reason, Sending};
+use fairtail_broker::queue::{MAX_RETENTION_SECONDS, Message, Queue, Reason, SendBatch, SendEntry};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use uuid::Uuid;
@@ -102,7 +102,7 @@ async fn send(
         return Err(ErrorKind::BatchRequestTooLong.with(cause));
     }
     if !messages.is_empty() {
-        let sent_batch = queue.send(Outgoing::new(messages)).await?;
+        let sent_batch = queue.send(SendBatch::new(messages)).await?;
         // SDKs back off and try again for a call that fails, and not for an entry that does.
         let throttled = sent_batch.refusals.iter().filter(|r| r.reason() == Reason::Throttled);
         let lacks_id = sent_batch.refusals.iter().any(|r| r.reason() == Reason::NoDeduplicationId);
@@ -134,7 +134,7 @@ fn check(
     is_fifo: bool,
     caller: &Caller<'_>,
     scratch: &mut BytesMut,
-) -> Result<(Sending, SendResult), Error> {
+) -> Result<(SendEntry, SendResult), Error> {
     let body =
         match required(entry.message_body.filter(|body| !body.0.is_empty()), "MessageBody")?.0 {
             Cow::Borrowed(body) => caller.body.slice_ref(body),
@@ -188,5 +188,5 @@ fn check(
     };
     let delay_seconds = delay.filter(|_| !is_fifo);
     let is_id_of_content = entry.message_deduplication_id.is_none();
-    Ok((Sending { message, delay_seconds, is_id_of_content, arrival: None }, sent))
+    Ok((SendEntry { message, delay_seconds, is_id_of_content, moved_from: None }, sent))
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use fairtail_broker::Error;
 use fairtail_broker::cluster::LogKind;
 use fairtail_broker::queue::{
-    self, DeadLetters, Message, Outgoing, Poll, Queue, Sending, SettingsChange,
+    self, DeadLetters, Message, Poll, Queue, SendBatch, SendEntry, SettingsChange,
 };
 
 use super::clients::{Clients, back_off, body, head_of};
@@ -94,7 +94,7 @@ async fn produce(clients: &Clients, queue: QueueSpec, producer: u8) {
 
 /// Returns whether the send was acknowledged.
 async fn send(clients: &Clients, queue: QueueSpec, mut batch: Vec<Send>) -> bool {
-    let sending = |send: &Send| Sending {
+    let sending = |send: &Send| SendEntry {
         message: Message {
             id: u128::from(send.number).to_be_bytes().to_vec().into(),
             body: body(send.number).into(),
@@ -103,9 +103,9 @@ async fn send(clients: &Clients, queue: QueueSpec, mut batch: Vec<Send>) -> bool
             ..Message::default()
         },
         delay_seconds: Some((send.delay / 1000) as u32),
-        ..Sending::default()
+        ..SendEntry::default()
     };
-    let outgoing = Outgoing::new(batch.iter().map(sending).collect());
+    let outgoing = SendBatch::new(batch.iter().map(sending).collect());
     let sent = clients.call(async |at| open(at, queue).await?.send(outgoing).await).await;
     mark_if(sent.is_none(), Mark::SendInDoubt);
     if let Some(sent) = &sent {

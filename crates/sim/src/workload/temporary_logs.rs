@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use fairtail_broker::Error;
-use fairtail_broker::queue::{Message, Outgoing, Sending, SettingsChange};
+use fairtail_broker::queue::{Message, SendBatch, SendEntry, SettingsChange};
 use fairtail_broker::stream::{Batch, PayloadBuilder, Settings};
 use tokio::sync::oneshot;
 
@@ -73,7 +73,7 @@ fn found<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
 async fn write(at: &Connection, name: &str, is_queue: bool) -> Result<(), Error> {
     if is_queue {
         let message = Message { id: vec![1; 16].into(), body: "body".into(), ..Message::default() };
-        let outgoing = Outgoing::new(vec![Sending { message, ..Sending::default() }]);
+        let outgoing = SendBatch::new(vec![SendEntry { message, ..SendEntry::default() }]);
         return at.broker.queues.get(name).await?.send(outgoing).await.map(drop);
     }
     let mut payload = PayloadBuilder::default();

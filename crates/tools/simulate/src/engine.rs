@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use fairtail_queue::{
-    Command, Lease, MessageKey, Millis, Queue, ReceiveOptions, ShedTo, Source, TenantId,
+    Command, Lease, MessageKey, Millis, Queue, ReceiveOptions, ReceiveScope, ShedTo, TenantId,
 };
 
 use crate::outcome::Tally;
@@ -187,7 +187,8 @@ impl Engine<'_> {
                 is_last_chance,
                 ..ReceiveOptions::default()
             };
-            let mut leases = self.queue.receive(options, &Source::default(), self.now, |_| true);
+            let mut leases =
+                self.queue.receive(options, &ReceiveScope::default(), self.now, |_| true);
             if leases.is_empty() {
                 self.is_poll_end_futile |= is_last_chance;
                 return;
@@ -229,6 +230,6 @@ impl Engine<'_> {
         let poll = self.polls.front().filter(|_| !self.is_poll_end_futile)?;
         let length = self.workload.long_poll;
         let end = self.now + length - (self.now - poll.since) % length;
-        (self.queue.counts(&Source::default(), self.now).visible > 0).then_some(end)
+        (self.queue.counts(&ReceiveScope::default(), self.now).visible > 0).then_some(end)
     }
 }

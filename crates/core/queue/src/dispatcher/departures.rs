@@ -25,7 +25,7 @@ impl Dispatcher {
         self.last_departure += 1;
         let last = self.returned.remove(&lease.message).unwrap_or_default();
         self.in_flight.insert(Lease {
-            attempt: last.attempt,
+            receive_count: last.receive_count,
             first_received: last.first_received,
             received: now,
             hidden_until: Millis::MAX,

@@ -51,7 +51,7 @@ impl InFlight {
         if lease.attempt_id != 0 {
             self.by_attempt_id.insert((lease.attempt_id, lease.message));
         }
-        *self.by_lane.entry(lease.lane).or_default() += u64::from(lease.receive != 0);
+        *self.by_lane.entry(lease.lane).or_default() += u64::from(lease.receive_id != 0);
         self.being_shed += usize::from(lease.is_shed);
         lease
     }
@@ -70,7 +70,7 @@ impl InFlight {
 
     fn unindex(&mut self, lease: &Lease) {
         self.by_attempt_id.remove(&(lease.attempt_id, lease.message));
-        *self.by_lane.entry(lease.lane).or_default() -= u64::from(lease.receive != 0);
+        *self.by_lane.entry(lease.lane).or_default() -= u64::from(lease.receive_id != 0);
         self.being_shed -= usize::from(lease.is_shed);
     }
 }

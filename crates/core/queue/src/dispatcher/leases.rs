@@ -42,7 +42,7 @@ impl Dispatcher {
         max_total: Option<Millis>,
         now: Millis,
     ) -> Result<Lease, VisibilityError> {
-        let Receipt { message, attempt, received } = receipt;
+        let Receipt { message, receive_count, received } = receipt;
         let in_flight = self.in_flight.get(message);
         let is_leaving = in_flight.is_some_and(|lease| lease.hidden_until == Millis::MAX);
         if !ledger.contains(message) || is_leaving {
@@ -50,7 +50,8 @@ impl Dispatcher {
         }
         // A receipt can be newer than any known lease, since a crash may lose the last ones granted.
         let last = in_flight.or_else(|| self.returned.get(&message).copied());
-        if last.is_some_and(|last| (last.attempt, last.received) > (attempt, received)) {
+        if last.is_some_and(|last| (last.receive_count, last.received) > (receive_count, received))
+        {
             return Err(VisibilityError::Superseded);
         }
         // The message's group may have gone to another consumer since.
@@ -62,7 +63,7 @@ impl Dispatcher {
         if max_total.is_some_and(|max| total > max) {
             return Err(VisibilityError::TooLong);
         }
-        let mut receive = in_flight.map_or(0, |lease| lease.receive);
+        let mut receive = in_flight.map_or(0, |lease| lease.receive_id);
         let is_dedicated_consumer = last.is_some_and(|last| last.is_dedicated_consumer);
         if receive == 0 {
             receive = self.next_receive();
@@ -73,11 +74,11 @@ impl Dispatcher {
         }
         Ok(self.in_flight.insert(Lease {
             message,
-            attempt,
+            receive_count,
             first_received: last.map_or(received, |last| last.first_received),
             received,
             hidden_until: now + timeout,
-            receive,
+            receive_id: receive,
             is_dedicated_consumer,
             lane: last.map_or(0, |last| last.lane),
             ..Lease::default()
@@ -87,7 +88,12 @@ impl Dispatcher {
     /// Does nothing if the lease has changed since it was granted.
     pub(crate) fn release(&mut self, ledger: &Ledger, lease: Lease, now: Millis) -> Option<Lease> {
         self.in_flight.get(lease.message).filter(|current| *current == lease)?;
-        let ended = Lease { attempt: lease.attempt - 1, hidden_until: now, attempt_id: 0, ..lease };
+        let ended = Lease {
+            receive_count: lease.receive_count - 1,
+            hidden_until: now,
+            attempt_id: 0,
+            ..lease
+        };
         self.in_flight.insert(ended);
         self.catch_up(ledger, now);
         Some(ended)

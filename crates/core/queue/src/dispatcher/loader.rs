@@ -79,7 +79,7 @@ impl Loader {
         let mut leases = ledger.leases.range(from(partial.next_lease).keys());
         while let Some((message, &lease)) = budget.next(|| leases.next()) {
             partial.next_lease = message.offset + 1;
-            self.dispatcher.last_receive = self.dispatcher.last_receive.max(lease.receive);
+            self.dispatcher.last_receive = self.dispatcher.last_receive.max(lease.receive_id);
             if lease.hidden_until > now {
                 partial.visible.remove(message.offset);
                 self.resume_lease(ledger, lease, now);
@@ -92,12 +92,12 @@ impl Loader {
     fn resume_lease(&mut self, ledger: &Ledger, lease: Lease, now: Millis) {
         let Dispatcher { in_flight, visible, .. } = &mut *self.dispatcher;
         in_flight.insert(lease);
-        if lease.receive == 0 {
+        if lease.receive_id == 0 {
             return;
         }
         visible.job_started(ledger, lease.message.tenant, lease.is_dedicated_consumer, now);
         if !lease.is_dedicated_consumer {
-            visible.fleet.start(lease.receive, Duration::from_millis(now));
+            visible.fleet.start(lease.receive_id, Duration::from_millis(now));
         }
     }
 }

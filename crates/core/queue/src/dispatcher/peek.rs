@@ -24,7 +24,7 @@ impl Dispatcher {
                 None => MessageState::Delayed,
             };
             let last = in_flight.as_ref().or_else(|| self.returned.get(&message));
-            MessageInfo { offset, state, receives: last.map_or(0, |lease| lease.attempt) }
+            MessageInfo { offset, state, receives: last.map_or(0, |lease| lease.receive_count) }
         };
         ledger.tenants[tenant].messages.iter().take(max).map(info).collect()
     }

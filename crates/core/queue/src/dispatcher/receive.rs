@@ -6,7 +6,7 @@ use fairtail_fair::Fleet;
 
 use super::state::Dispatcher;
 use crate::ids::{Millis, Offset};
-use crate::lane::Source;
+use crate::lane::ReceiveScope;
 use crate::ledger::Ledger;
 use crate::order::{Selected, Selector};
 use crate::proto::{Lease, MessageKey};
@@ -31,13 +31,13 @@ impl Dispatcher {
     fn selector(
         &mut self,
         ledger: &Ledger,
-        source: &Source,
+        scope: &ReceiveScope,
         is_last_chance: bool,
         now: Millis,
     ) -> Option<Selector> {
-        let selector = Selector::resolve(ledger, source)?;
+        let selector = Selector::resolve(ledger, scope)?;
         let is_quiet_only =
-            source.is_common() && self.visible.is_reserved(ledger, is_last_chance, now);
+            scope.uses_shared_fleet() && self.visible.is_reserved(ledger, is_last_chance, now);
         if is_quiet_only {
             let next_window = Fleet::next_window(Duration::from_millis(now));
             self.headroom_deadline = Some(next_window.as_millis() as Millis);
@@ -48,12 +48,12 @@ impl Dispatcher {
     pub(crate) fn awaits_fetch(
         &mut self,
         ledger: &Ledger,
-        source: &Source,
+        scope: &ReceiveScope,
         is_last_chance: bool,
         now: Millis,
     ) -> bool {
         self.visible.parked.lowest().is_some()
-            && self.selector(ledger, source, is_last_chance, now).is_some_and(|selector| {
+            && self.selector(ledger, scope, is_last_chance, now).is_some_and(|selector| {
                 !selector.is_quiet_only && self.visible.first_parked(selector).is_some()
             })
     }
@@ -63,11 +63,11 @@ impl Dispatcher {
         &mut self,
         ledger: &Ledger,
         options: ReceiveOptions,
-        source: &Source,
+        scope: &ReceiveScope,
         is_readable: &mut impl FnMut(Offset) -> bool,
         now: Millis,
     ) -> Vec<Lease> {
-        let Some(selector) = self.selector(ledger, source, options.is_last_chance, now) else {
+        let Some(selector) = self.selector(ledger, scope, options.is_last_chance, now) else {
             return Vec::new();
         };
         let receive = self.next_receive();
@@ -109,11 +109,11 @@ impl Dispatcher {
             }
             leases.push(Lease {
                 message,
-                attempt: last.map_or(1, |last| last.attempt.saturating_add(1)),
+                receive_count: last.map_or(1, |last| last.receive_count.saturating_add(1)),
                 first_received: last.map_or(now, |last| last.first_received),
                 received: now,
                 hidden_until: now + options.visibility_timeout,
-                receive,
+                receive_id: receive,
                 lane: lane.number(),
                 is_dedicated_consumer,
                 ..Lease::default()
@@ -126,7 +126,7 @@ impl Dispatcher {
                 lease.position = position;
                 lease.batch_size = delivered as u32;
             }
-            if source.is_common() {
+            if scope.uses_shared_fleet() {
                 self.visible.fleet.start(receive, Duration::from_millis(now));
             }
             self.in_flight.insert(*lease);
@@ -135,7 +135,8 @@ impl Dispatcher {
     }
 
     fn is_dead_letter(&self, message: MessageKey, options: ReceiveOptions) -> bool {
-        let has_had = |max| self.returned.get(&message).is_some_and(|last| last.attempt >= max);
+        let has_had =
+            |max| self.returned.get(&message).is_some_and(|last| last.receive_count >= max);
         options.max_receives.is_some_and(has_had)
     }
 

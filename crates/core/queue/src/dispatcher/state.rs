@@ -7,7 +7,7 @@ use super::in_flight::InFlight;
 use super::stats::Stats;
 use crate::budget::Budget;
 use crate::ids::Millis;
-use crate::lane::Source;
+use crate::lane::ReceiveScope;
 use crate::ledger::{Delays, Ledger};
 use crate::order::{Selector, VisibleMessages};
 use crate::proto::{Counts, Lease, MessageKey, MessageRun, Sends};
@@ -47,8 +47,8 @@ impl Dispatcher {
 
     /// A delayed message is in no lane yet, unless that is its tenant's own. A message that waits
     /// to be shed counts as delayed.
-    pub(crate) fn counts(&self, ledger: &Ledger, source: &Source) -> Counts {
-        match Selector::resolve(ledger, source) {
+    pub(crate) fn counts(&self, ledger: &Ledger, scope: &ReceiveScope) -> Counts {
+        match Selector::resolve(ledger, scope) {
             None => Counts::default(),
             Some(Selector { tenant: None, lane: None, .. }) => Counts {
                 visible: self.visible.count(),
@@ -90,10 +90,10 @@ impl Dispatcher {
         while let Some(lease) = budget.next(|| self.in_flight.pop_expired(now)) {
             // Visible first, so that the scheduler does not forget the tenant in between.
             self.visible.insert(ledger, MessageRun::single(lease.message), now);
-            if lease.receive != 0 {
+            if lease.receive_id != 0 {
                 self.visible.job_ended(ledger, &lease, now);
             }
-            if lease.attempt > 0 {
+            if lease.receive_count > 0 {
                 self.returned.insert(lease.message, lease);
             }
         }
@@ -137,7 +137,7 @@ impl Dispatcher {
         if ledger.settings.is_fifo {
             self.visible.refresh(ledger, key.tenant, now);
         }
-        if lease.receive != 0 {
+        if lease.receive_id != 0 {
             self.visible.job_ended(ledger, &lease, now);
         }
         Some(lease)
@@ -157,7 +157,7 @@ impl Dispatcher {
         self.visible.remove_range(ledger, range, now);
         self.delayed.remove(range);
         while let Some(lease) = self.in_flight.pop_in(range) {
-            if lease.receive != 0 {
+            if lease.receive_id != 0 {
                 self.visible.job_ended(ledger, &lease, now);
             }
         }

@@ -141,7 +141,7 @@ impl Ledger {
             return;
         }
         self.delayed.remove(MessageRun::single(lease.message));
-        let replaced = if lease.attempt > 0 || lease.departure > 0 {
+        let replaced = if lease.receive_count > 0 || lease.departure > 0 {
             self.leases.insert(lease.message, *lease)
         } else {
             self.leases.remove(&lease.message)

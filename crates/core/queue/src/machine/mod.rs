@@ -18,11 +18,11 @@ use fairtail_machine::{
 use prost::Message;
 
 pub use state::{Config, QueueMachine, QueueMetrics, STEPS_PER_TURN};
-pub use task::{Event, FETCH_BYTES, Fetched, MoveBatch, MoveReport, Task};
+pub use task::{Event, Fetched, MoveBatch, MoveReport, Task};
 
 use crate::api::{Operation, Outcome};
 use crate::{Command, Millis, Queue, SettingsError};
-use state::{MoveState, OnCommit};
+use state::{MessageMoves, OnCommit};
 
 const MAX_HELD_REQUESTS_PER_TURN: usize = 128;
 
@@ -96,7 +96,7 @@ impl Machine for QueueMachine {
     fn step_down(&mut self, cause: &ReplicaError) {
         self.queue.step_down();
         self.prefetcher.step_down();
-        self.moves = MoveState::default();
+        self.moves = MessageMoves::default();
         self.is_expiring = false;
         let unproposed = std::mem::take(&mut self.draft).on_commit;
         for on_commit in self.pending.take_all().flatten().chain(unproposed) {
@@ -116,8 +116,8 @@ impl Machine for QueueMachine {
         }
     }
 
-    fn is_read(operation: &Operation) -> bool {
-        operation.is_read()
+    fn needs_read_index(operation: &Operation) -> bool {
+        operation.needs_read_index()
     }
 
     fn request(&mut self, id: RequestId, operation: Operation, leader: &mut dyn Leader) {
@@ -129,7 +129,7 @@ impl Machine for QueueMachine {
     }
 
     fn cancel(&mut self, id: RequestId, _: Millis) {
-        if self.held.get(&id).is_some_and(Operation::is_read) {
+        if self.held.get(&id).is_some_and(Operation::needs_read_index) {
             self.held.remove(&id);
             self.effects.fail(id, ReplicaError::Interrupted);
         }
@@ -149,7 +149,7 @@ impl Machine for QueueMachine {
 
     fn poll(&mut self, leader: &mut dyn Leader) {
         let now = leader.now();
-        self.polled_at = now;
+        self.last_turn_at = now;
         self.queue.begin_turn(now);
         if self.queue.is_loading() {
             return;
@@ -168,7 +168,7 @@ impl Machine for QueueMachine {
             self.serve_waiters(leader);
             self.start_move(leader);
         }
-        if !self.draft.should_wait(now) && !leader.is_syncing() {
+        if !self.draft.should_wait(now) && !leader.is_write_in_flight() {
             self.propose(leader);
         }
     }
@@ -182,7 +182,7 @@ impl Machine for QueueMachine {
             return Some(0);
         }
         let timers = [
-            self.draft.deadline.filter(|&at| at > self.polled_at),
+            self.draft.deadline.filter(|&at| at > self.last_turn_at),
             self.receive_deadline(),
             self.move_deadline(),
             self.find_shed_target_at,
@@ -196,7 +196,7 @@ impl Machine for QueueMachine {
         self.queue.dead_messages()
     }
 
-    fn release_buffers(&mut self) {
+    fn free_buffers(&mut self) {
         self.pending.shrink();
         self.effects.shrink();
     }

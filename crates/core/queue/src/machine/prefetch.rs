@@ -8,12 +8,12 @@
 
 use std::ops::Range;
 
-use fairtail_machine::{Leader, Residence};
+use fairtail_machine::{BACKLOG_PIECE_BYTES, Leader, Residence};
 
-use super::task::{FETCH_BYTES, Fetched};
+use super::task::Fetched;
 use crate::{Millis, Offset, Parked};
 
-const BLOCK: i64 = FETCH_BYTES as i64;
+const BLOCK: i64 = BACKLOG_PIECE_BYTES as i64;
 const MAX_TOKENS: i64 = 16 * BLOCK;
 const TOKENS_PER_DELIVERED_BYTE: u64 = 2;
 /// So that tenants are not left waiting on a queue whose consumers are slow.

@@ -9,7 +9,7 @@ use super::state::{AwaitingMove, OnCommit, QueueMachine, millis};
 use super::task::Task;
 use super::waiters::Waiter;
 use crate::api::{Leased, Outcome, Receive};
-use crate::{DeadLetters, Lane, Lease, Millis, ReceiveOptions, ShedTo, Source};
+use crate::{DeadLetters, Lane, Lease, Millis, ReceiveOptions, ReceiveScope, ShedTo};
 
 /// A poll may run this long past its wait time while its messages are fetched from the store. An
 /// empty reply would wrongly say that there are none.
@@ -48,7 +48,7 @@ impl QueueMachine {
         let waiter = Waiter {
             id,
             options,
-            source: scope.source(),
+            scope: scope.parse(),
             deadline: now + wait.saturating_sub(waited),
             extension: 0,
             has_awaited_dead_letters: false,
@@ -115,7 +115,7 @@ impl QueueMachine {
             other_queue(name, leader).map_or(ShedTo::Missing, ShedTo::Queue)
         });
         self.queue.shed(to, &mut self.draft.command, now);
-        if to == ShedTo::Missing && self.queue.counts(&Source::default(), now).visible > 0 {
+        if to == ShedTo::Missing && self.queue.counts(&ReceiveScope::default(), now).visible > 0 {
             self.find_shed_target_at = Some(now + SHED_TARGET_POLL_INTERVAL);
         }
     }
@@ -124,20 +124,20 @@ impl QueueMachine {
         let now = leader.now();
         self.resume_after_moves(now);
         self.queue.polls_waiting(self.waiters.common(), now);
-        for source in self.queue.take_woken(self.waiters.has_narrow(), now) {
-            self.waiters.wake(&source);
+        for scope in self.queue.take_woken(self.waiters.has_narrow(), now) {
+            self.waiters.wake(&scope);
         }
         let mut is_starved = false;
         // A lane's own fleet comes before the one that serves all lanes.
-        while let Some(source) = self.waiters.next_awake() {
-            is_starved |= self.serve(&source, leader);
+        while let Some(scope) = self.waiters.next_awake() {
+            is_starved |= self.serve(&scope, leader);
             if self.room(1, now) == 0 || self.queue.is_receive_cut_short() {
                 break;
             }
-            self.waiters.put_to_sleep(&source);
+            self.waiters.put_to_sleep(&scope);
         }
-        is_starved |= self.serve(&Source::new(Some(Lane::Main), None), leader);
-        is_starved |= self.serve(&Source::default(), leader);
+        is_starved |= self.serve(&ReceiveScope::new(Some(Lane::Main), None), leader);
+        is_starved |= self.serve(&ReceiveScope::default(), leader);
         while let Some(waiter) = self.waiters.pop_expired(now) {
             is_starved |= self.time_out(waiter, leader);
         }
@@ -147,12 +147,12 @@ impl QueueMachine {
     }
 
     /// Returns whether a receive is left that waits for the store.
-    fn serve(&mut self, source: &Source, leader: &dyn Leader) -> bool {
+    fn serve(&mut self, scope: &ReceiveScope, leader: &dyn Leader) -> bool {
         let now = leader.now();
-        while let Some(&Waiter { id, options, .. }) = self.waiters.first(source) {
-            let leases = self.lease(options, source, leader);
+        while let Some(&Waiter { id, options, .. }) = self.waiters.first(scope) {
+            let leases = self.lease(options, scope, leader);
             if leases.is_empty() {
-                return self.queue.awaits_fetch(source, false, now) && self.room(1, now) > 0;
+                return self.queue.awaits_fetch(scope, false, now) && self.room(1, now) > 0;
             }
             let waiter = self.waiters.remove(id).expect("it was the first");
             self.grant(waiter, leases, now);
@@ -163,7 +163,7 @@ impl QueueMachine {
     fn lease(
         &mut self,
         mut options: ReceiveOptions,
-        source: &Source,
+        scope: &ReceiveScope,
         leader: &dyn Leader,
     ) -> Vec<Lease> {
         let now = leader.now();
@@ -177,7 +177,7 @@ impl QueueMachine {
             options.dead_letter_queue = to;
         }
         self.queue
-            .receive(options, source, now, |offset| self.prefetcher.try_deliver(offset, leader))
+            .receive(options, scope, now, |offset| self.prefetcher.try_deliver(offset, leader))
     }
 
     /// Ends or extends a receive whose time is up. Returns whether it waits for the store.
@@ -185,7 +185,7 @@ impl QueueMachine {
         let now = leader.now();
         let leases = self.lease(
             ReceiveOptions { is_last_chance: true, ..waiter.options },
-            &waiter.source,
+            &waiter.scope,
             leader,
         );
         if !leases.is_empty() {
@@ -199,7 +199,7 @@ impl QueueMachine {
             return self.queue.parked().is_some();
         }
         let is_fetching =
-            self.queue.awaits_fetch(&waiter.source, true, now) && self.room(1, now) > 0;
+            self.queue.awaits_fetch(&waiter.scope, true, now) && self.room(1, now) > 0;
         if !is_fetching {
             self.reply_received(waiter);
         } else if self.prefetcher.outage().is_none() && waiter.extension < MAX_EXTENSION {
@@ -259,7 +259,8 @@ impl QueueMachine {
 
     pub(super) fn receive_deadline(&self) -> Option<Millis> {
         let polls = self.waiters.deadline();
-        let retry = self.prefetcher.retry_at().filter(|&at| polls.is_some() && at > self.polled_at);
+        let retry =
+            self.prefetcher.retry_at().filter(|&at| polls.is_some() && at > self.last_turn_at);
         let moves = self.awaiting_moves.front().map(|first| first.deadline);
         [polls, retry, moves].into_iter().flatten().min()
     }

@@ -15,7 +15,7 @@ impl QueueMachine {
     pub(super) fn execute(&mut self, id: RequestId, operation: Operation, leader: &mut dyn Leader) {
         let now = leader.now();
         match operation {
-            Operation::Send(outgoing) => self.send(id, &outgoing, leader),
+            Operation::Send(batch) => self.send(id, &batch, leader),
             Operation::Receive(receive) => self.receive(id, receive, now),
             Operation::Release(release) => {
                 let leases = release.leases.into_iter();
@@ -52,7 +52,7 @@ impl QueueMachine {
             Operation::Describe(scope) => {
                 let settings = self.queue.settings().clone();
                 let description = Description {
-                    counts: self.queue.counts(&scope.source(), now),
+                    counts: self.queue.counts(&scope.parse(), now),
                     shed: self.queue.shed_messages(),
                     throttled: self.throttled,
                     traffic: self.queue.traffic(),

@@ -4,7 +4,7 @@ use fairtail_machine::{Leader, RequestId};
 use sha2::{Digest, Sha256};
 
 use super::state::{OnCommit, QueueMachine, millis};
-use crate::api::{MessageHeader, Outcome, Outgoing, Reason, Refusal, Sent, Stored};
+use crate::api::{MessageHeader, Outcome, Reason, Refusal, SendBatch, Sent, Stored};
 use crate::{Fingerprint, Id, Millis, Sends};
 
 /// Fair order is not log order, and reading one message reads and checks its whole chunk.
@@ -15,25 +15,24 @@ const ENTRY_HEADER_BYTES: usize = 4;
 const MAX_DEDUPLICATION_IDS: usize = 5_000_000;
 
 impl QueueMachine {
-    pub(super) fn send(&mut self, id: RequestId, outgoing: &Outgoing, leader: &mut dyn Leader) {
+    pub(super) fn send(&mut self, id: RequestId, batch: &SendBatch, leader: &mut dyn Leader) {
         let now = leader.now();
-        let mut refusals = self.refuse_missing_ids(outgoing);
+        let mut refusals = self.refuse_missing_ids(batch);
         let mut keys = Vec::new();
         if refusals.is_empty() {
-            let mut bytes_left =
-                outgoing.encoded.len() + ENTRY_HEADER_BYTES * outgoing.headers.len();
-            for (position, (header, encoded)) in outgoing.iter().enumerate() {
+            let mut bytes_left = batch.encoded.len() + ENTRY_HEADER_BYTES * batch.headers.len();
+            for (position, (header, encoded)) in batch.iter().enumerate() {
                 match self.check_limits(header, now).and_then(|()| self.throttle(header, now)) {
                     Ok(()) => {
                         self.draft_body(encoded, bytes_left, leader);
-                        keys.extend(self.draft_header(header, outgoing.is_bound, now));
+                        keys.extend(self.draft_header(header, batch.is_bound, now));
                     }
                     Err((reason, cause)) => refusals.push(Refusal::new(position, reason, cause)),
                 }
                 bytes_left -= encoded.len();
             }
         }
-        if refusals.len() == outgoing.headers.len() {
+        if refusals.len() == batch.headers.len() {
             // There is nothing to commit, so a tenant that is throttled causes no fsync.
             self.reply_sent(id, refusals, &[]);
         } else {
@@ -42,21 +41,21 @@ impl QueueMachine {
     }
 
     /// Refuses the whole send if any of its messages lacks a deduplication id that it must have.
-    fn refuse_missing_ids(&self, outgoing: &Outgoing) -> Vec<Refusal> {
+    fn refuse_missing_ids(&self, batch: &SendBatch) -> Vec<Refusal> {
         let lacks_id = |header: &MessageHeader| {
             header.deduplication.as_ref().is_some_and(|deduplication| deduplication.is_of_content)
         };
-        if self.queue.settings().deduplicates_by_content || !outgoing.headers.iter().any(lacks_id) {
+        if self.queue.settings().deduplicates_by_content || !batch.headers.iter().any(lacks_id) {
             return Vec::new();
         }
         let cause = "every message needs a deduplication id";
         let refuse = |position| Refusal::new(position, Reason::NoDeduplicationId, cause);
-        (0..outgoing.headers.len()).map(refuse).collect()
+        (0..batch.headers.len()).map(refuse).collect()
     }
 
     fn check_limits(&self, header: &MessageHeader, now: Millis) -> Result<(), (Reason, String)> {
         // A message that another queue moves here has been acknowledged already.
-        if header.arrival.is_some() {
+        if header.moved_from.is_some() {
             return Ok(());
         }
         let (queue, settings) = (&self.queue, self.queue.settings());
@@ -91,7 +90,7 @@ impl QueueMachine {
     }
 
     fn throttle(&mut self, header: &MessageHeader, now: Millis) -> Result<(), (Reason, String)> {
-        if header.arrival.is_some() {
+        if header.moved_from.is_some() {
             return Ok(());
         }
         self.queue.admit(&header.tenant, now).map_err(|cause| {
@@ -119,11 +118,11 @@ impl QueueMachine {
 
     /// Adds the message to the command. Returns its deduplication key, if it has one.
     fn draft_header(&mut self, header: &MessageHeader, is_bound: bool, now: Millis) -> Option<Id> {
-        let MessageHeader { tenant, arrival, first_sent, deduplication, .. } = header;
+        let MessageHeader { tenant, moved_from, first_sent, deduplication, .. } = header;
         let settings = self.queue.settings();
         let delay = header.delay_seconds.unwrap_or(settings.delay_seconds);
         let due = if delay == 0 { 0 } else { now + millis(delay) };
-        if arrival.is_none() && deduplication.is_none() {
+        if moved_from.is_none() && deduplication.is_none() {
             self.draft.command.push_send(tenant, due);
             return None;
         }
@@ -143,7 +142,7 @@ impl QueueMachine {
             count: 1,
             due,
             fingerprint,
-            arrival: *arrival,
+            moved_from: *moved_from,
             first_sent: *first_sent,
         });
         key

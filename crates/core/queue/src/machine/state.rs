@@ -39,8 +39,8 @@ pub struct QueueMachine {
     /// Oldest first.
     pub(super) awaiting_moves: VecDeque<AwaitingMove>,
     pub(super) prefetcher: Prefetcher,
-    pub(super) moves: MoveState,
-    pub(super) polled_at: Millis,
+    pub(super) moves: MessageMoves,
+    pub(super) last_turn_at: Millis,
     /// When to look again for the queue that messages are shed to, which does not exist.
     pub(super) find_shed_target_at: Option<Millis>,
     /// Messages that this replica has refused for a tenant's limits, since the node started.
@@ -113,7 +113,7 @@ pub(super) struct AwaitingMove {
 }
 
 #[derive(Default)]
-pub(super) struct MoveState {
+pub(super) struct MessageMoves {
     /// A move batch is running, or a command that follows from one is not yet applied.
     pub is_busy: bool,
     pub retry_at: Millis,
@@ -146,8 +146,8 @@ impl QueueMachine {
             waiters: Waiters::default(),
             awaiting_moves: VecDeque::new(),
             prefetcher: Prefetcher::default(),
-            moves: MoveState::default(),
-            polled_at: 0,
+            moves: MessageMoves::default(),
+            last_turn_at: 0,
             find_shed_target_at: None,
             throttled: 0,
             is_expiring: false,

@@ -4,9 +4,6 @@ use std::ops::Range;
 
 use crate::{Lease, MoveError, Offset};
 
-/// About how many bytes one [`Task::Fetch`] reads.
-pub const FETCH_BYTES: u64 = 1 << 20;
-
 pub enum Task {
     /// Brings the block with this offset from the object store into memory.
     Fetch(Offset),

@@ -1,16 +1,16 @@
-//! Receives that wait for a message. Those of one source are served in the order of arrival, so
+//! Receives that wait for a message. Those of one scope are served in the order of arrival, so
 //! that no worker starves.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fairtail_machine::RequestId;
 
-use crate::{Lease, Millis, ReceiveOptions, Source};
+use crate::{Lease, Millis, ReceiveOptions, ReceiveScope};
 
 pub(super) struct Waiter {
     pub id: RequestId,
     pub options: ReceiveOptions,
-    pub source: Source,
+    pub scope: ReceiveScope,
     pub deadline: Millis,
     /// How far the deadline has been extended, to wait for the object store.
     pub extension: Millis,
@@ -23,11 +23,11 @@ pub(super) struct Waiter {
 #[derive(Default)]
 pub(super) struct Waiters {
     by_id: BTreeMap<RequestId, Waiter>,
-    by_source: BTreeMap<Source, BTreeSet<RequestId>>,
+    by_scope: BTreeMap<ReceiveScope, BTreeSet<RequestId>>,
     by_deadline: BTreeSet<(Millis, RequestId)>,
     by_attempt: BTreeMap<u64, RequestId>,
-    /// The narrow sources that may have a message. Thousands of others can wait at no cost.
-    awake: BTreeSet<Source>,
+    /// The narrow scopes that may have a message. Thousands of others can wait at no cost.
+    awake: BTreeSet<ReceiveScope>,
     common: u64,
 }
 
@@ -52,51 +52,51 @@ impl Waiters {
             replaced = earlier.and_then(|id| self.remove(id));
             self.by_attempt.insert(waiter.options.attempt_id, waiter.id);
         }
-        if waiter.source.is_common() {
+        if waiter.scope.uses_shared_fleet() {
             self.common += 1;
         } else {
-            self.awake.insert(waiter.source.clone());
+            self.awake.insert(waiter.scope.clone());
         }
         self.by_deadline.insert((waiter.deadline, waiter.id));
-        self.by_source.entry(waiter.source.clone()).or_default().insert(waiter.id);
+        self.by_scope.entry(waiter.scope.clone()).or_default().insert(waiter.id);
         self.by_id.insert(waiter.id, waiter);
         replaced
     }
 
     /// Notes that a lane, or a tenant in any lane, now has a message.
-    pub(super) fn wake(&mut self, woken: &Source) {
-        let is_concerned = |source: &&Source| match woken.tenant() {
-            Some(tenant) => source.tenant() == Some(tenant),
-            None => *source == woken && !source.is_common(),
+    pub(super) fn wake(&mut self, woken: &ReceiveScope) {
+        let is_concerned = |scope: &&ReceiveScope| match woken.tenant() {
+            Some(tenant) => scope.tenant() == Some(tenant),
+            None => *scope == woken && !scope.uses_shared_fleet(),
         };
-        let sources = self.by_source.range(woken..).map(|(source, _)| source);
-        self.awake.extend(sources.take_while(is_concerned).cloned());
+        let scopes = self.by_scope.range(woken..).map(|(scope, _)| scope);
+        self.awake.extend(scopes.take_while(is_concerned).cloned());
     }
 
-    pub(super) fn next_awake(&self) -> Option<Source> {
+    pub(super) fn next_awake(&self) -> Option<ReceiveScope> {
         self.awake.first().cloned()
     }
 
-    pub(super) fn put_to_sleep(&mut self, source: &Source) {
-        self.awake.remove(source);
+    pub(super) fn put_to_sleep(&mut self, scope: &ReceiveScope) {
+        self.awake.remove(scope);
     }
 
-    /// The receive that has waited longest for a source.
-    pub(super) fn first(&self, source: &Source) -> Option<&Waiter> {
-        self.by_id.get(self.by_source.get(source)?.first()?)
+    /// The receive that has waited longest for a scope.
+    pub(super) fn first(&self, scope: &ReceiveScope) -> Option<&Waiter> {
+        self.by_id.get(self.by_scope.get(scope)?.first()?)
     }
 
     pub(super) fn remove(&mut self, id: RequestId) -> Option<Waiter> {
         let waiter = self.by_id.remove(&id)?;
         self.by_deadline.remove(&(waiter.deadline, id));
-        let others = self.by_source.get_mut(&waiter.source).expect("every waiter is indexed");
+        let others = self.by_scope.get_mut(&waiter.scope).expect("every waiter is indexed");
         others.remove(&id);
         if others.is_empty() {
-            self.by_source.remove(&waiter.source);
-            self.awake.remove(&waiter.source);
+            self.by_scope.remove(&waiter.scope);
+            self.awake.remove(&waiter.scope);
         }
         self.by_attempt.remove(&waiter.options.attempt_id);
-        self.common -= u64::from(waiter.source.is_common());
+        self.common -= u64::from(waiter.scope.uses_shared_fleet());
         Some(waiter)
     }
 

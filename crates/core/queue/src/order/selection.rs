@@ -8,14 +8,14 @@ use super::lanes::LaneId;
 use super::tenant_lanes::TenantLanes;
 use super::visible::{Sweep, VisibleMessages};
 use crate::ids::{Millis, Offset, TenantId};
-use crate::lane::{Lane, Source};
+use crate::lane::{Lane, ReceiveScope};
 use crate::ledger::Ledger;
 use crate::policy::Isolation;
 use crate::proto::MessageKey;
 
 const MAX_PARKED_SCANNED: usize = 1000;
 
-/// Which messages a receive may have: a [`Source`], with its names resolved.
+/// Which messages a receive may have: a [`ReceiveScope`], with its names resolved.
 #[derive(Clone, Copy)]
 pub(crate) struct Selector {
     pub tenant: Option<TenantId>,
@@ -33,21 +33,21 @@ pub(crate) struct Selected {
 /// What came of looking at the tenant that is next.
 enum Candidate {
     Started(MessageKey, LaneId),
-    Unreadable(MessageKey),
+    NeedsFetch(MessageKey),
     /// The tenant had to be rescheduled first, and may not be next any more.
     Rescheduled,
 }
 
 impl Selector {
-    /// None if the source can have no message.
-    pub(crate) fn resolve(ledger: &Ledger, source: &Source) -> Option<Self> {
-        let tenant = match source.tenant() {
+    /// None if the scope can have no message.
+    pub(crate) fn resolve(ledger: &Ledger, scope: &ReceiveScope) -> Option<Self> {
+        let tenant = match scope.tenant() {
             Some(name) => Some(ledger.tenant_id(name)?),
             None => None,
         };
-        let lane = match source.lane() {
+        let lane = match scope.lane() {
             Some(Lane::Tenant(name)) => {
-                let owner = tenant.filter(|_| source.tenant() == Some(name))?;
+                let owner = tenant.filter(|_| scope.tenant() == Some(name))?;
                 if TenantLanes::of(ledger, owner) != TenantLanes::Whole(LaneId::Own(owner)) {
                     return None;
                 }
@@ -105,7 +105,7 @@ impl VisibleMessages {
             };
             match candidate {
                 Candidate::Started(key, lane) => return Some(self.take(ledger, key, lane, now)),
-                Candidate::Unreadable(key) => {
+                Candidate::NeedsFetch(key) => {
                     self.parked.insert(key);
                     self.refresh(ledger, key.tenant, now);
                 }
@@ -196,7 +196,7 @@ impl VisibleMessages {
             }
         }
         if !is_readable(key.offset) {
-            return Candidate::Unreadable(key);
+            return Candidate::NeedsFetch(key);
         }
         self.job_started(ledger, key.tenant, selector.tenant.is_some(), now);
         if selector.lane.is_none() && selector.tenant.is_none() {
@@ -233,7 +233,7 @@ impl VisibleMessages {
                 };
                 let (key, starts) = (MessageKey { offset, tenant }, is_readable(offset));
                 candidate =
-                    if starts { Candidate::Started(key, lane) } else { Candidate::Unreadable(key) };
+                    if starts { Candidate::Started(key, lane) } else { Candidate::NeedsFetch(key) };
                 starts
             })?;
         if let Candidate::Rescheduled = candidate {

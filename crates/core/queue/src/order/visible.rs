@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
-use fairtail_fair::{Fleet, Scheduler, ShardedMap, Weight};
+use fairtail_fair::{FairScheduler, Fleet, ShardedMap, Weight};
 
 use super::lanes::{LaneId, LaneScheduler};
 use super::max_age::MaxAge;
@@ -13,7 +13,7 @@ use super::tenant_queue::{SchedulingState, TenantQueue};
 use crate::budget::Budget;
 use crate::collections::{OffsetSet, Timers};
 use crate::ids::{Millis, Offset, TenantId};
-use crate::lane::Source;
+use crate::lane::ReceiveScope;
 use crate::ledger::Ledger;
 use crate::parked::Parked;
 use crate::policy::{Isolation, Rules};
@@ -45,7 +45,7 @@ pub(crate) struct VisibleMessages {
     depths: Depths,
     tenants_in_main: u64,
     /// Counts every tenant's worker time, and orders the tenants whose lanes are fair.
-    pub(super) scheduler: Scheduler,
+    pub(super) scheduler: FairScheduler,
     pub(super) lanes: LaneScheduler,
     /// How many messages each tenant's dedicated consumers have.
     dedicated_running: BTreeMap<TenantId, u64>,
@@ -57,8 +57,8 @@ pub(crate) struct VisibleMessages {
     pub(super) receive_rates: RateLimiter,
     /// When each throttled tenant's receive rate allows it another message.
     throttled: Timers<TenantId>,
-    /// The sources that have gained a message. None while no poll waits on a narrow source.
-    pub woken: Option<BTreeSet<Source>>,
+    /// The scopes that have gained a message. None while no poll waits on a narrow scope.
+    pub woken: Option<BTreeSet<ReceiveScope>>,
     /// Counts the policy changes that concerned every tenant.
     pub(super) policy_version: u32,
     pub(super) sweep: Sweep,
@@ -213,7 +213,7 @@ impl VisibleMessages {
             let took = Duration::from_millis(ended.saturating_sub(lease.received));
             let in_time = (now < lease.hidden_until).then_some(took);
             self.scheduler.finish(tenant, took, Duration::from_millis(now));
-            self.fleet.finish(lease.receive, in_time, Duration::from_millis(now));
+            self.fleet.finish(lease.receive_id, in_time, Duration::from_millis(now));
         } else if let Some(left @ 1..) = self.dedicated_running.remove(&tenant).map(|n| n - 1) {
             self.dedicated_running.insert(tenant, left);
         }
@@ -354,8 +354,8 @@ impl VisibleMessages {
     fn wake(&mut self, ledger: &Ledger, tenant: TenantId, lanes: &TenantLanes) {
         let Some(woken) = &mut self.woken else { return };
         let lanes = lanes.shares(1).filter_map(|(lane, _)| lane.named());
-        woken.extend(lanes.map(|lane| Source::new(Some(lane), None)));
+        woken.extend(lanes.map(|lane| ReceiveScope::new(Some(lane), None)));
         let name = ledger.tenants.get(tenant).map(|known| known.name.clone());
-        woken.extend(name.map(|name| Source::new(None, Some(name))));
+        woken.extend(name.map(|name| ReceiveScope::new(None, Some(name))));
     }
 }

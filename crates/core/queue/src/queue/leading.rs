@@ -13,7 +13,7 @@ use crate::dispatcher::{
     VisibilityError,
 };
 use crate::ids::{Millis, Offset, TenantId};
-use crate::lane::Source;
+use crate::lane::ReceiveScope;
 use crate::ledger::Ledger;
 use crate::parked::Parked;
 use crate::proto::{
@@ -94,9 +94,9 @@ impl Queue {
         (dispatcher, ledger)
     }
 
-    pub fn counts(&mut self, source: &Source, now: Millis) -> Counts {
+    pub fn counts(&mut self, scope: &ReceiveScope, now: Millis) -> Counts {
         let (dispatcher, ledger) = self.caught_up(now);
-        dispatcher.counts(ledger, source)
+        dispatcher.counts(ledger, scope)
     }
 
     /// How many of `wanted` more messages can be delivered without exceeding `max_in_flight`.
@@ -157,14 +157,14 @@ impl Queue {
         preview.advance(ledger, &dispatcher.visible, budget, now)
     }
 
-    /// Says how many polls of [common](Source::is_common) sources wait. Call it before receives.
+    /// Says how many polls of [common](ReceiveScope::uses_shared_fleet) scopes wait. Call it before receives.
     pub fn polls_waiting(&mut self, polls: u64, now: Millis) {
         self.caught_up(now).0.visible.fleet.polls_waiting(polls, Duration::from_millis(now));
     }
 
     /// The lanes and tenants that have gained a message since the last call, if that call said to
     /// `keep_watching`.
-    pub fn take_woken(&mut self, keep_watching: bool, now: Millis) -> BTreeSet<Source> {
+    pub fn take_woken(&mut self, keep_watching: bool, now: Millis) -> BTreeSet<ReceiveScope> {
         let woken = &mut self.caught_up(now).0.visible.woken;
         std::mem::replace(woken, keep_watching.then(BTreeSet::new)).unwrap_or_default()
     }
@@ -174,12 +174,12 @@ impl Queue {
     pub fn receive(
         &mut self,
         options: ReceiveOptions,
-        source: &Source,
+        scope: &ReceiveScope,
         now: Millis,
         mut is_readable: impl FnMut(Offset) -> bool,
     ) -> Vec<Lease> {
         let (dispatcher, ledger) = self.caught_up(now);
-        dispatcher.receive(ledger, options, source, &mut is_readable, now)
+        dispatcher.receive(ledger, options, scope, &mut is_readable, now)
     }
 
     /// Renews the leases that an earlier receive with the same attempt id was given.
@@ -193,9 +193,14 @@ impl Queue {
     }
 
     /// Whether a poll would get a message, if that message were readable.
-    pub fn awaits_fetch(&mut self, source: &Source, is_last_chance: bool, now: Millis) -> bool {
+    pub fn awaits_fetch(
+        &mut self,
+        scope: &ReceiveScope,
+        is_last_chance: bool,
+        now: Millis,
+    ) -> bool {
         let (dispatcher, ledger) = self.caught_up(now);
-        dispatcher.awaits_fetch(ledger, source, is_last_chance, now)
+        dispatcher.awaits_fetch(ledger, scope, is_last_chance, now)
     }
 
     /// These offsets are readable now.

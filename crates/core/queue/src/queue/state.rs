@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::budget::Budget;
 use crate::dispatcher::{Dispatcher, Loader};
 use crate::ids::{Millis, Offset};
-use crate::lane::Source;
+use crate::lane::ReceiveScope;
 use crate::ledger::{BadSnapshot, CapturedLedger, Ledger};
 use crate::proto::{Id, Lease, Original, Settings, Traffic};
 use crate::report::{Report, all_quiet};
@@ -131,7 +131,7 @@ impl Queue {
     pub fn report(&mut self, now: Millis) -> Report {
         let (ledger, steps) = (&self.ledger, self.budget().left());
         let Some(dispatcher) = &mut self.dispatcher else { return Report::of_ledger(ledger, now) };
-        let counts = dispatcher.counts(ledger, &Source::default());
+        let counts = dispatcher.counts(ledger, &ReceiveScope::default());
         let Dispatcher { stats, visible, .. } = &mut **dispatcher;
         let tenant_stats = (stats.tenant_stats(ledger, visible, steps, now))
             .or_else(|| stats.last_tenant_stats())

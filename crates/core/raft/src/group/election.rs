@@ -106,7 +106,7 @@ impl<M: Machine> Group<M> {
         let is_running = if permit.is_for_transfer {
             self.transfer.is_under_way() || self.raft.leader().is_none()
         } else {
-            self.raft.role() != StateRole::Follower && !self.is_serving()
+            self.raft.role() != StateRole::Follower && !self.is_ready_leader()
         };
         if !is_running || self.has_closed() || is_due(self.election_permit_expiry(), now) {
             self.election_permit = None;

@@ -11,7 +11,7 @@ use crate::message::Body;
 
 impl<M: Machine> Group<M> {
     pub(super) fn begin_leading(&mut self, context: &Context) {
-        if self.is_serving()
+        if self.is_ready_leader()
             || !self.raft.is_leader()
             || !self.has_applied_all()
             || self.transfer.is_under_way()
@@ -45,7 +45,7 @@ impl<M: Machine> Group<M> {
             tier: &self.config.tier,
             find_queue: &context.find_queue,
             now: context.now,
-            is_syncing: self.writes.is_running(),
+            is_write_in_flight: self.writes.is_running(),
             segment_bytes: machine.segment_bytes(),
         };
         action(machine, &mut leader);

@@ -2,7 +2,7 @@
 //!
 //! A new replica is a learner until it keeps up, and an old one is removed only after that.
 
-use fairtail_log::{Kind, Members, Payload};
+use fairtail_log::{Kind, Payload, RaftConfig};
 use fairtail_machine::Machine;
 use prost::Message as _;
 use raft::StateRole;
@@ -21,34 +21,36 @@ impl<M: Machine> Group<M> {
 
     /// None if the log's members follow a newer assignment than this node has heard of.
     pub(super) fn current_assignment(&self) -> Option<&Assignment> {
-        self.assignment.as_ref().filter(|wanted| wanted.version >= self.members().placement)
+        self.assignment.as_ref().filter(|wanted| wanted.version >= self.members().placement_version)
     }
 
     /// Proposes the next step toward the assignment, or reports that it has been reached.
-    pub(super) fn change_members(&mut self, context: &mut Context) {
+    pub(super) fn change_raft_config(&mut self, context: &mut Context) {
         let Some(wanted) = self.current_assignment().filter(|wanted| wanted.is_moving) else {
             return;
         };
-        if !self.is_serving() || self.transfer.is_under_way() || self.raft.is_changing_members() {
+        if !self.is_ready_leader() || self.transfer.is_under_way() || self.raft.is_changing_config()
+        {
             return;
         }
         let members = self.members();
         let placement = wanted.version;
-        if members.is_settled && members.placement == placement {
+        if members.confirms_placement && members.placement_version == placement {
             let state = self.leader_state.as_mut().expect("the replica is serving");
-            if state.reported_settled.replace(placement) != Some(placement) {
-                context.outputs.push(Output::Settled(self.id(), placement));
+            if state.reported_completed.replace(placement) != Some(placement) {
+                context.outputs.push(Output::MoveCompleted(self.id(), placement));
             }
-        } else if let Some(next) = self.next_members(wanted, &context.peers) {
-            let next = Members { version: members.version + 1, placement, ..next };
+        } else if let Some(next) = self.next_raft_config(wanted, &context.peers) {
+            let next =
+                RaftConfig { version: members.version + 1, placement_version: placement, ..next };
             self.as_leader(context, |_, leader| {
                 leader.append(Kind::Members, &next.encode_to_vec(), Payload::default());
             });
         }
     }
 
-    fn next_members(&self, wanted: &Assignment, peers: &Peers) -> Option<Members> {
-        let mut next = Members { is_settled: false, ..self.members().clone() };
+    fn next_raft_config(&self, wanted: &Assignment, peers: &Peers) -> Option<RaftConfig> {
+        let mut next = RaftConfig { confirms_placement: false, ..self.members().clone() };
         let all_wanted = wanted.voters.iter().chain(&wanted.learners);
         next.learners = all_wanted.copied().filter(|id| !next.voters.contains(id)).collect();
         next.learners.sort_unstable();
@@ -66,7 +68,7 @@ impl<M: Machine> Group<M> {
         let Some(retiring) = unwanted.min_by_key(order) else {
             // One more record shows the remaining replicas, also after a restart, that the last
             // change was committed. Only then may the others delete their files.
-            return Some(Members { is_settled: true, ..next });
+            return Some(RaftConfig { confirms_placement: true, ..next });
         };
         next.voters.retain(|&id| id != retiring);
         next.learners.extend(Some(retiring).filter(|&id| wanted.wants(id)));

@@ -23,7 +23,7 @@ mod turn;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use fairtail_log::{Damage, LogId, Members, Millis};
+use fairtail_log::{Damage, LogId, Millis, RaftConfig};
 use fairtail_machine::{Effect, Machine, NodeId, RequestId};
 use fairtail_tier::LogView;
 
@@ -139,12 +139,12 @@ impl<M: Machine> Group<M> {
         self.applied.machine.effects().drain()
     }
 
-    pub fn members(&self) -> &Members {
+    pub fn members(&self) -> &RaftConfig {
         &self.applied.members
     }
 
     /// Whether this replica leads, and has applied all that earlier leaders committed.
-    pub fn is_serving(&self) -> bool {
+    pub fn is_ready_leader(&self) -> bool {
         self.leader_state.is_some()
     }
 
@@ -155,7 +155,7 @@ impl<M: Machine> Group<M> {
 
     /// None if another node answers for the log.
     pub(crate) fn log_stats(&mut self, context: &Context) -> Option<LogStats<'_, M>> {
-        let is_leader = self.is_serving();
+        let is_leader = self.is_ready_leader();
         // A leader that is cut off may have been replaced without knowing it.
         let is_ours =
             (is_leader || self.would_stand_first(context)) && self.reaches_quorum(&context.peers);
@@ -169,7 +169,7 @@ impl<M: Machine> Group<M> {
     }
 
     fn other_members(&self) -> Vec<ReplicaId> {
-        let Members { voters, learners, .. } = self.members();
+        let RaftConfig { voters, learners, .. } = self.members();
         voters.iter().chain(learners).copied().filter(|&id| id != self.replica()).collect()
     }
 

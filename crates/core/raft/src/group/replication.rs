@@ -2,7 +2,7 @@
 //! from its cache of recent ones, from a read of the disk, or with the snapshot.
 
 use bytes::Bytes;
-use fairtail_log::{Members, Position, Record};
+use fairtail_log::{Position, RaftConfig, Record};
 use fairtail_machine::Machine;
 
 use super::Group;
@@ -68,7 +68,12 @@ impl<M: Machine> Group<M> {
         Ok(())
     }
 
-    pub(super) fn send_fetched_snapshot(&mut self, data: Bytes, end: Position, members: &Members) {
+    pub(super) fn send_fetched_snapshot(
+        &mut self,
+        data: Bytes,
+        end: Position,
+        members: &RaftConfig,
+    ) {
         // If the members changed during the read, Raft finds no snapshot and asks for another.
         let is_current = members.version == self.members().version;
         let catch_up = &mut self.raft.storage_mut().catch_up;

@@ -14,7 +14,7 @@ impl<M: Machine> Group<M> {
     }
 
     fn takes_requests(&self, context: &Context) -> bool {
-        self.is_serving()
+        self.is_ready_leader()
             && !self.transfer.is_under_way()
             && !self.is_stopping()
             && !self.is_write_backlog_full(context)
@@ -23,7 +23,7 @@ impl<M: Machine> Group<M> {
     pub(crate) fn request(&mut self, request: LeaderInput<M>, context: &Context) {
         if !self.takes_requests(context) || !self.held.is_empty() {
             self.held.push(request);
-        } else if request.is_read() && !self.is_sole_voter() {
+        } else if request.needs_read_index() && !self.is_sole_voter() {
             self.reads.push(request);
         } else {
             self.deliver(request, context);
@@ -31,7 +31,7 @@ impl<M: Machine> Group<M> {
     }
 
     pub(super) fn deliver(&mut self, input: LeaderInput<M>, context: &Context) {
-        if !self.is_serving() {
+        if !self.is_ready_leader() {
             return self.held.push(input);
         }
         if let Some(id) = input.id().filter(|id| self.cancelled.remove(id)) {
@@ -53,16 +53,16 @@ impl<M: Machine> Group<M> {
         }
     }
 
-    pub(super) fn release_requests(&mut self, context: &Context) {
+    pub(super) fn drain_waiting_requests(&mut self, context: &Context) {
         if !self.held.is_empty() {
-            self.release_held(context);
+            self.drain_held(context);
         }
         if let Some(round) = self.reads.begin_round() {
             self.raft.read_index(round);
         }
     }
 
-    fn release_held(&mut self, context: &Context) {
+    fn drain_held(&mut self, context: &Context) {
         if self.takes_requests(context) {
             for request in self.held.take_all() {
                 self.request(request, context);
@@ -73,7 +73,7 @@ impl<M: Machine> Group<M> {
             self.refuse_held(&ReplicaError::NotLeader { leader: Some(node_of(leader)) });
         } else if self.is_stopping() {
             self.refuse_held(&ReplicaError::NotLeader { leader: None });
-        } else if self.is_sole_voter() || self.is_serving() {
+        } else if self.is_sole_voter() || self.is_ready_leader() {
             self.held.cancel_timeout();
         } else {
             let may_soon_serve = self.reaches_quorum(&context.peers)

@@ -45,17 +45,17 @@ impl<M: Machine> Group<M> {
         let Some(successor) = self.transfer.successor() else { return };
         if !self.raft.is_leader() {
             self.transfer.end();
-        } else if self.is_serving() && self.is_drained_to(successor) {
+        } else if self.is_ready_leader() && self.is_drained_to(successor) {
             self.end_leading(&ReplicaError::NotLeader { leader: Some(node_of(successor)) });
             self.raft.transfer_leader(successor);
             self.transfer.begin_step(successor, context.now);
         } else if is_due(self.transfer.deadline(), context.now) {
             self.transfer.give_up(context.now);
             // The successor may yet stand, so this term cannot go on.
-            if !self.is_serving() {
+            if !self.is_ready_leader() {
                 self.resign(context);
             }
-            self.release_requests(context);
+            self.drain_waiting_requests(context);
             self.as_leader(context, |machine, leader| machine.poll(leader));
         }
     }

@@ -19,7 +19,7 @@ impl<M: Machine> Group<M> {
             self.follow(context);
             self.seek_leader(context);
             self.begin_leading(context);
-            self.release_requests(context);
+            self.drain_waiting_requests(context);
             self.as_leader(context, |machine, leader| machine.poll(leader));
             if self.transfer.is_under_way() {
                 self.as_leader(context, |machine, leader| machine.flush(leader));
@@ -27,7 +27,7 @@ impl<M: Machine> Group<M> {
             if is_due(self.seal_at(), context.now) {
                 self.as_leader(context, |_, leader| leader.seal());
             }
-            self.change_members(context);
+            self.change_raft_config(context);
             self.transfer_leadership(context);
             self.send_heartbeats(context);
             self.update_election_permit(context.now);
@@ -58,7 +58,7 @@ impl<M: Machine> Group<M> {
     pub(crate) fn deadline(&self) -> Option<Millis> {
         let unapplied = (self.applied.end.index < self.applicable).then_some(0);
         earliest([
-            self.is_serving().then(|| self.leader_deadline()).flatten(),
+            self.is_ready_leader().then(|| self.leader_deadline()).flatten(),
             self.held.deadline(),
             self.heartbeats.deadline(),
             self.follower.deadline(),
@@ -138,7 +138,7 @@ impl<M: Machine> Group<M> {
         self.raft.free_buffers();
         self.raft.storage_mut().shrink();
         self.applied.view.clear_tail();
-        self.applied.machine.release_buffers();
+        self.applied.machine.free_buffers();
         context.start_job(self.id(), Job::CloseFiles);
     }
 }

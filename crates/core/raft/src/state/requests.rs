@@ -23,8 +23,8 @@ impl<M: Machine> LeaderInput<M> {
         }
     }
 
-    pub(crate) fn is_read(&self) -> bool {
-        matches!(self, Self::Request(_, request) if M::is_read(request))
+    pub(crate) fn needs_read_index(&self) -> bool {
+        matches!(self, Self::Request(_, request) if M::needs_read_index(request))
     }
 }
 

@@ -20,7 +20,7 @@ impl World {
         let mut lines = vec![format!("{}: {:?}", self.now, self.assignment)];
         for (n, node) in self.nodes.iter().enumerate() {
             let Some(group) = node.driver.group(LOG) else { continue };
-            let (id, leads, view) = (group.replica(), group.is_serving(), group.view());
+            let (id, leads, view) = (group.replica(), group.is_ready_leader(), group.view());
             let (offsets, version) = (view.offsets(), view.manifest().version);
             lines.push(format!("node {n}: replica {id}, leads {leads}, offsets {offsets:?}"));
             lines.push(format!("  manifest {version}, {:?}", group.members()));

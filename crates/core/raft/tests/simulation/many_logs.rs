@@ -131,7 +131,7 @@ impl Cluster {
 
     fn led_by(&self, n: usize) -> usize {
         let serves =
-            |&&log: &&LogId| self.members[n].driver.group(log).is_some_and(Group::is_serving);
+            |&&log: &&LogId| self.members[n].driver.group(log).is_some_and(Group::is_ready_leader);
         self.logs.iter().filter(serves).count()
     }
 

@@ -188,6 +188,6 @@ fn an_idle_log_sets_no_timer_and_does_no_work_even_after_a_restart() {
     world.crash(0, true);
     world.run_for(100);
     assert_eq!(world.nodes[0].driver.deadline(), None);
-    assert!(!world.group(0).is_serving(), "it held an election with nothing to do");
+    assert!(!world.group(0).is_ready_leader(), "it held an election with nothing to do");
     assert_eq!(world.read(0).len(), 25);
 }

@@ -51,7 +51,7 @@ impl World {
                 Output::StopStatus(status) => self.nodes[n].stop_status = *status,
                 Output::Drop(_) | Output::LeaderChanged(..) | Output::Removed(_) => {}
                 Output::Archive(round) => self.delay(n, 100, Slow::Archive(round)),
-                Output::Settled(_, version) => settled = Some(version),
+                Output::MoveCompleted(_, version) => settled = Some(version),
                 Output::Stopped { is_shortage, .. } => {
                     self.nodes[n].stopped = Some(is_shortage);
                 }

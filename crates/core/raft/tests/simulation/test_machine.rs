@@ -150,7 +150,7 @@ impl Machine for TestMachine {
         &mut self.effects
     }
 
-    fn is_read(message: &u64) -> bool {
+    fn needs_read_index(message: &u64) -> bool {
         *message >= READ
     }
 

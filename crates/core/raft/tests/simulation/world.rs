@@ -251,7 +251,7 @@ impl World {
     }
 
     pub(crate) fn leader(&self) -> Option<usize> {
-        let serves = |n: usize| self.nodes[n].driver.group(LOG).is_some_and(Group::is_serving);
+        let serves = |n: usize| self.nodes[n].driver.group(LOG).is_some_and(Group::is_ready_leader);
         (0..self.nodes.len()).find(|&n| !self.cut_off.contains(&n) && serves(n))
     }
 

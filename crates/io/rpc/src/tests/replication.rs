@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fairtail_log::{LogId, Members, Position, envelope};
+use fairtail_log::{LogId, Position, RaftConfig, envelope};
 use fairtail_raft::{PeerMessage, Peers, Wire};
 use fairtail_tier::{Checkpoint, Snapshot};
 use parking_lot::Mutex;
@@ -66,7 +66,7 @@ fn snapshot(state_bytes: usize) -> Bytes {
     let end = Position { index: 1, term: 1, ..Position::default() };
     envelope::wrap(&Snapshot {
         checkpoint: Checkpoint { end, state: filled(state_bytes), ..Checkpoint::default() },
-        members: Members { voters: vec![1, 2], ..Members::default() },
+        members: RaftConfig { voters: vec![1, 2], ..RaftConfig::default() },
         ..Snapshot::default()
     })
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use fairtail_log::Record;
-use fairtail_machine::Residence;
+use fairtail_machine::{BACKLOG_PIECE_BYTES, Residence};
 use fairtail_storage::Target;
 
 use crate::cache::blocks::BlockKey;
@@ -14,8 +14,6 @@ use crate::cache::piece_index::BacklogPiece;
 use crate::error::Error;
 use crate::tier::Tier;
 use crate::view::LogView;
-
-const BACKLOG_PIECE_BYTES: u64 = 1 << 20;
 
 impl Tier {
     /// Does no I/O.

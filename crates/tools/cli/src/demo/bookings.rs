@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairtail_broker::queue::{Message, Outgoing, Sending};
+use fairtail_broker::queue::{Message, SendBatch, SendEntry};
 use fairtail_broker::stream::{Batch, PayloadBuilder, Stream};
 use fairtail_broker::{Broker, Error};
 use fairtail_stream_codec::amqp;
@@ -72,7 +72,7 @@ fn ticks(period: Duration) -> Interval {
     ticks
 }
 
-fn booking(tenant: &str, random: &mut Rng) -> Sending {
+fn booking(tenant: &str, random: &mut Rng) -> SendEntry {
     let from = random.usize(..PLACES.len());
     let to = (from + random.usize(1..PLACES.len())) % PLACES.len();
     let body = json!({
@@ -89,9 +89,9 @@ fn booking(tenant: &str, random: &mut Rng) -> Sending {
         tenant: tenant.into(),
         ..Message::default()
     };
-    Sending { message, ..Sending::default() }
+    SendEntry { message, ..SendEntry::default() }
 }
 
-async fn send(broker: &Arc<Broker>, queue: &str, bookings: Vec<Sending>) -> Result<(), Error> {
-    broker.queues.get(queue).await?.send(Outgoing::new(bookings)).await.map(drop)
+async fn send(broker: &Arc<Broker>, queue: &str, bookings: Vec<SendEntry>) -> Result<(), Error> {
+    broker.queues.get(queue).await?.send(SendBatch::new(bookings)).await.map(drop)
 }
