@@ -56,7 +56,7 @@ groups:
         annotations:
           summary: "Quiet tenants of {{ $labels.queue }} wait over a minute"
       - alert: FairtailNoisyTenant
-        expr: fairtail_tenant_noisy == 1 and fairtail_tenant_oldest_age_seconds > 300
+        expr: fairtail_tenant_noisy == 1 and fairtail_tenant_oldest_age_seconds > 300 unless fairtail_tenant_limited == 1
         for: 10m
         labels: { severity: warning }
         annotations:

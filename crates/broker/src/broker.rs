@@ -8,6 +8,7 @@ use fairtail_node::{Node, StartError, StopError};
 use crate::cluster::Cluster;
 use crate::queue::Queues;
 use crate::stream::Streams;
+use crate::tenants::Tenants;
 use crate::users::{Authenticator, Exposure, Users};
 
 pub struct Options {
@@ -19,6 +20,7 @@ pub struct Options {
 pub struct Broker {
     pub queues: Queues,
     pub streams: Streams,
+    pub tenants: Tenants,
     pub users: Users,
     pub auth: Authenticator,
     pub cluster: Cluster,
@@ -37,6 +39,7 @@ impl Broker {
         Arc::new(Self {
             queues: Queues::new(node.clone()),
             streams: Streams::new(node.clone(), virtual_hosts),
+            tenants: Tenants::new(node.clone()),
             users: Users::new(node.clone()),
             auth: Authenticator::new(node.clone(), exposure),
             cluster: Cluster::new(node.clone()),

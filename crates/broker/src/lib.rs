@@ -1,4 +1,4 @@
-//! The API that protocols call: queues, streams, users and the cluster, in terms of no protocol.
+//! The API that protocols call: queues, streams, tenants' plans, users and the cluster, in terms of no protocol.
 //!
 //! Any node serves any call. Its router takes an operation to the leader of the log.
 
@@ -8,6 +8,7 @@ pub mod definition;
 mod logs;
 pub mod queue;
 pub mod stream;
+pub mod tenants;
 pub mod users;
 pub mod virtual_host;
 

@@ -5,6 +5,7 @@ fn main() {
             "Command.change.add_user",
             "Command.change.edit_user",
             "Command.change.reencrypt",
+            "Command.change.edit_tenant_policies",
         ])
         .vec(&["Reencryption.replaces"])
         .derive("Eq", &["CatalogueEntry", "Placement", "ClusterMembers"])

@@ -4,7 +4,9 @@ use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
 use clap_complete::Shell;
-use fairtail_cli::{bench, cluster, demo, queues, simulate, streams, tenants, users, verify};
+use fairtail_cli::{
+    bench, cluster, demo, messages, plans, queues, simulate, streams, tenants, users, verify,
+};
 
 use crate::flags::Serve;
 
@@ -18,8 +20,12 @@ pub(crate) enum Command {
     Demo(demo::Demo),
     /// See and change queues and their policies
     Queues(queues::Queues),
-    /// Find a queue's noisy tenant, and limit, inspect, purge or redrive it
+    /// Find a queue's noisy tenant, and limit, pause, inspect, purge or redrive it
     Tenants(tenants::Tenants),
+    /// See and change the plans that tenants can be assigned
+    Plans(plans::Plans),
+    /// Find one message of a queue by its id, and delete or redrive it
+    Messages(messages::Messages),
     /// See, change, read and write streams
     Streams(streams::Streams),
     /// See and change who may do what

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, ValueEnum, value_parser};
+use fairtail_broker::definition::plan::PlanDefinition;
 use fairtail_broker::definition::queue::QueueDefinition;
 use fairtail_broker::users::User;
 use fairtail_cli::flag_values::{
@@ -95,9 +96,11 @@ pub(crate) struct Serve {
     pub tls: TlsFlags,
     #[command(flatten)]
     pub limits: Limits,
-    /// Only the configuration file declares queues.
+    /// Only the configuration file declares queues and plans.
     #[arg(skip)]
     pub queues: Vec<QueueDefinition>,
+    #[arg(skip)]
+    pub plans: Vec<PlanDefinition>,
     /// None without a file, which is not the same as a file that lists none.
     #[arg(skip)]
     pub users: Option<Vec<User>>,

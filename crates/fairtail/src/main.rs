@@ -19,7 +19,9 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 use fairtail_cli::failure::Outcome;
 use fairtail_cli::process::block_on;
-use fairtail_cli::{bench, cluster, output, queues, simulate, streams, tenants, users, verify};
+use fairtail_cli::{
+    bench, cluster, messages, output, plans, queues, simulate, streams, tenants, users, verify,
+};
 
 use command::Command;
 
@@ -42,6 +44,8 @@ fn run() -> Outcome {
         Command::Demo(flags) => demo::run(&flags),
         Command::Queues(flags) => block_on(queues::run(flags)),
         Command::Tenants(flags) => block_on(tenants::run(flags)),
+        Command::Plans(flags) => block_on(plans::run(flags)),
+        Command::Messages(flags) => block_on(messages::run(flags)),
         Command::Streams(flags) => streams::run(flags),
         Command::Users(flags) => block_on(users::run(flags)),
         Command::Cluster(flags) => block_on(cluster::run(flags)),

@@ -8,7 +8,7 @@ use fairtail_net::memory::ClientMemory;
 use fairtail_net::tcp::{keep_alive, limit_unsent_bytes};
 use fairtail_net::tls::{Accepted, Acceptor, Socket};
 use fairtail_net::{ConnectionGroup, Listener, http};
-use fairtail_sqs::{SqsServer, SqsService};
+use fairtail_sqs::{Connection, SqsServer, SqsService};
 use fairtail_stream_protocol::{
     AdvertisedAddress, DEFAULT_MAX_PUBLISH_FRAME, DEFAULT_OFFERED_FRAME, LargeFrames, StreamServer,
 };
@@ -69,8 +69,9 @@ pub(crate) fn serve_sqs(
         limit_unsent_bytes(&socket);
         async move {
             let Some(accepted) = acceptor.accept(socket, &stopping).await else { return };
+            let connection = Connection::default();
             http::server::serve(accepted, head_timeout, &stopping, &account, |request| {
-                server.handle(request)
+                server.handle(request, &connection)
             })
             .await
         }

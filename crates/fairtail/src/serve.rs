@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use fairtail_admin::{AdminServer, Metrics, Phase};
+use fairtail_broker::definition::plan::PlanDefinition;
 use fairtail_broker::definition::queue::QueueDefinition;
 use fairtail_broker::users::{Exposure, User};
 use fairtail_broker::{
-    Broker, Durability, Limits, NodeOptions, Options, StartError, Store, cluster,
+    Broker, Durability, Error, Limits, NodeOptions, Options, StartError, Store, cluster,
 };
 use fairtail_cli::process::{runtime, signalled};
 use fairtail_net::memory::ClientMemory;
@@ -95,6 +96,7 @@ async fn serve(
         if !broker.auth.has_users() {
             check_without_users(flags)?;
         }
+        declare_plans(&flags.plans, &broker).await?;
         declare_queues(&flags.queues, &broker).await
     };
     // The node leads logs by now, and may have taken writes through other nodes, so it must stop
@@ -162,6 +164,19 @@ async fn declare_users(file: Option<&[User]>, broker: &Arc<Broker>) {
             ?names,
             "these users have been changed or removed since the file listed them; see `fairtail users list`"
         );
+    }
+}
+
+async fn declare_plans(plans: &[PlanDefinition], broker: &Broker) -> Result<(), String> {
+    let declare = || PlanDefinition::apply_all(plans, broker);
+    let declared = declare
+        .retry(RETRY_FOREVER)
+        .when(|error| matches!(error, Error::Unavailable(_)) && !broker.is_fenced())
+        .notify(|error, _| tracing::warn!(%error, "cannot declare the plans yet"))
+        .await;
+    match declared {
+        Err(error) if !broker.is_fenced() => Err(format!("cannot declare the plans: {error}")),
+        _ => Ok(()),
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use fairtail_log::{LogId, Millis};
-use fairtail_machine::NodeId;
+use fairtail_machine::{CatalogueView, NodeId, TenantPolicies};
 use fairtail_metadata::{CatalogueEntry, Changed, LogKind, Member, State, Update, User, UserList};
 use fairtail_raft::{Assignment, Peers, is_majority};
 use parking_lot::{Mutex, RwLock};
@@ -163,6 +163,20 @@ impl Catalogue {
 
     pub(crate) fn timestamp_at(&self, now: Millis) -> Millis {
         now.saturating_add_signed(self.0.state.read().clock_steps().offset())
+    }
+}
+
+impl CatalogueView for Catalogue {
+    fn find_queue(&self, name: &str) -> Option<LogId> {
+        self.find(LogKind::Queue, name)
+    }
+
+    fn name_of(&self, log: LogId) -> Option<String> {
+        self.entry(log).map(|entry| entry.name.clone())
+    }
+
+    fn tenant_policies(&self) -> Option<Arc<TenantPolicies>> {
+        Some(self.0.state.read().tenants().policies().clone())
     }
 }
 

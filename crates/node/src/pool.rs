@@ -129,10 +129,9 @@ impl<M: Machine> Pool<M> {
             PoolKind::Stream => "streams",
         };
         let start_driver = |_| {
-            let catalogue = catalogue.clone();
-            let find_queue = Box::new(move |name: &str| catalogue.find(LogKind::Queue, name));
             let inbox = Arc::new(Inbox::default());
-            let driver = Driver::new(random_u64(), DriverLimits::default(), find_queue);
+            let driver =
+                Driver::new(random_u64(), DriverLimits::default(), Box::new(catalogue.clone()));
             let thread = DriverThread::new(
                 kind as u8,
                 inbox.clone(),

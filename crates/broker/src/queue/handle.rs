@@ -9,11 +9,13 @@ use fairtail_metadata::{Change, DeadLetterLink};
 use fairtail_node::queue::{self, Granted, Received};
 use fairtail_node::{LogHandle, Node, Router, random_bytes, unexpected_outcome};
 use fairtail_queue::api::{
-    self, ChangeVisibility, Delete, Description, Message, Operation, Outcome, Peek, Peeked, Poll,
-    Receive, Refusal, Scope, SendBatch, Sent, VisibilityChange,
+    self, ChangeVisibility, Delete, Deleted, Description, FindMessage, ListTenants, Message,
+    Operation, Outcome, Peek, PeekedMessages, Poll, Receive, Refusal, Scope, SendBatch, Sent,
+    VisibilityChange,
 };
 use fairtail_queue::{
-    Id, Lane, MoveTask, Receipt, SettingsChange, TaskStatus, TenantReport, TenantStats,
+    Id, Lane, MessageKey, MoveTask, Receipt, SettingsChange, TaskStatus, TenantPage, TenantReport,
+    TenantStats,
 };
 use sha2::{Digest, Sha256};
 
@@ -69,8 +71,8 @@ impl Queue {
 
     /// Returns once the messages are committed.
     pub async fn send(&self, messages: SendBatch) -> Result<Sent, Error> {
-        let is_bound = self.scope.tenant.is_some();
-        execute!(self, Operation::Send(SendBatch { is_bound, ..messages }) => Sent)
+        let bound_tenant = self.scope.tenant.clone();
+        execute!(self, Operation::Send(SendBatch { bound_tenant, ..messages }) => Sent)
     }
 
     /// The messages become visible again if this future is dropped, or its grant is not kept.
@@ -96,7 +98,7 @@ impl Queue {
     fn sign(&self, delivery: api::Delivery) -> Delivery {
         let api::Delivery { message, receipt, sent, first_received, receive_count } = delivery;
         Delivery {
-            receipt_handle: self.shared.receipts.sign(self.log.id, receipt, &message.tenant),
+            receipt_handle: self.shared.receipts.sign(self.log.id, receipt, message.tenant_name()),
             offset: receipt.message.offset,
             message,
             sent,
@@ -112,8 +114,8 @@ impl Queue {
 
     /// Returns once the messages are gone for good, with the receipts that were refused. In a
     /// standard queue the receipt of any delivery of a message will do.
-    pub async fn delete(&self, receipts: Vec<Receipt>) -> Result<Vec<Refusal>, Error> {
-        Ok(execute!(self, Operation::Delete(Delete { receipts }) => Refusals)?.refusals)
+    pub async fn delete(&self, receipts: Vec<Receipt>) -> Result<Deleted, Error> {
+        execute!(self, Operation::Delete(Delete { receipts }) => Deleted)
     }
 
     /// Returns the changes that were refused.
@@ -181,12 +183,37 @@ impl Queue {
         Ok(*execute!(self, Operation::DescribeTenant(tenant.into()) => TenantReport)?)
     }
 
-    /// Up to `max_messages` of a tenant's messages, oldest first. It changes nothing.
-    pub async fn peek(&self, tenant: &str, max_messages: u32) -> Result<Vec<Peeked>, Error> {
-        let peek = Peek { tenant: tenant.into(), max_messages };
-        let mut messages = execute!(self, Operation::Peek(peek) => Peeked)?.messages;
-        self.router().catalogue().to_timestamps(messages.iter_mut().map(|peeked| &mut peeked.sent));
-        Ok(messages)
+    /// The tenants that have messages, in the order in which they came. `from` is a page's `next`.
+    pub async fn list_tenants(&self, from: u64, max_tenants: u32) -> Result<TenantPage, Error> {
+        execute!(self, Operation::ListTenants(ListTenants { from, max_tenants }) => Tenants)
+    }
+
+    /// Up to `max_messages` of a tenant's messages from an offset on, oldest first. It changes nothing.
+    pub async fn peek(
+        &self,
+        tenant: &str,
+        from: u64,
+        max_messages: u32,
+    ) -> Result<PeekedMessages, Error> {
+        self.look(Operation::Peek(Peek { tenant: tenant.into(), max_messages, from })).await
+    }
+
+    /// Searches part of the log for a message, from an offset on. It changes nothing.
+    pub async fn find_message(&self, id: [u8; 16], from: u64) -> Result<PeekedMessages, Error> {
+        self.look(Operation::FindMessage(FindMessage { id: id.to_vec().into(), from })).await
+    }
+
+    async fn look(&self, operation: Operation) -> Result<PeekedMessages, Error> {
+        let mut page = execute!(self, operation => Peeked)?;
+        self.router()
+            .catalogue()
+            .to_timestamps(page.messages.iter_mut().map(|peeked| &mut peeked.sent));
+        Ok(page)
+    }
+
+    /// Deletes a message in any state. Returns false if it has gone, or is being moved.
+    pub async fn drop_message(&self, message: MessageKey) -> Result<bool, Error> {
+        Ok(execute!(self, Operation::DropMessage(message) => Count)? > 0)
     }
 
     /// Returns how many messages it dropped, once that is committed.
@@ -206,15 +233,17 @@ impl Queue {
         self.change_task(MoveTask { id, destination, origins, rate, ..MoveTask::default() }).await
     }
 
-    /// Starts a move task for one tenant, and returns how many messages that tenant has here.
-    pub async fn redrive_tenant(
+    /// Starts a move task for one tenant, or one of its messages. Returns how many it is to move.
+    pub async fn redrive(
         &self,
         tenant: &str,
+        message: Option<MessageKey>,
         destination: Option<String>,
     ) -> Result<u64, Error> {
         let id = uuid::Builder::from_random_bytes(random_bytes()).into_uuid().into_bytes().into();
         let tenant = Some(tenant.into());
-        self.change_task(MoveTask { id, destination, tenant, ..MoveTask::default() }).await?;
+        self.change_task(MoveTask { id, destination, tenant, message, ..MoveTask::default() })
+            .await?;
         let tasks = self.describe().await?.settings.tasks;
         Ok(tasks.iter().find(|task| task.id == id).map_or(0, |task| task.to_move))
     }

@@ -31,6 +31,10 @@ impl Meter {
         self.current += cost;
     }
 
+    pub(crate) fn add_time(&mut self, time: Micros) {
+        self.current += time;
+    }
+
     pub(crate) fn recent(&self) -> Micros {
         self.previous + self.current
     }
@@ -69,15 +73,35 @@ impl RecentPeak {
         self.current.max(self.previous)
     }
 
-    /// Returns whether the level is a new peak.
-    pub(crate) fn set(&mut self, level: u64, now: Micros) -> bool {
+    pub(crate) fn set(&mut self, level: u64, now: Micros) {
         let window = now / WINDOW;
         if window > self.window {
             self.previous = if window == self.window + 1 { self.current } else { self.level };
             (self.current, self.window) = (self.level, window);
         }
-        let is_new = level > self.get();
         (self.level, self.current) = (level, self.current.max(level));
-        is_new
     }
+}
+
+/// The longest of some recent times. It halves each time that it has stood for four times itself.
+#[derive(Default)]
+pub(crate) struct RecentMax {
+    time: Micros,
+    set_at: Micros,
+}
+
+impl RecentMax {
+    pub(crate) fn get(&self) -> Micros {
+        self.time
+    }
+
+    pub(crate) fn record(&mut self, time: Micros, now: Micros) {
+        if time >= self.time || self.set_at + 4 * self.time < now {
+            (self.time, self.set_at) = (time.max(self.time / 2), now);
+        }
+    }
+}
+
+pub(crate) fn moving_average(mean: Option<Micros>, sample: Micros) -> Micros {
+    mean.map_or(sample, |mean| (7 * mean + sample) / 8)
 }

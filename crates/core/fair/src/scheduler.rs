@@ -5,11 +5,14 @@
 //! A job is paid for in advance at its expected cost, which keeps a tenant of slow jobs from taking
 //! every worker before the first one ends. The real cost replaces the advance as time passes. Each
 //! call takes O(log tenants).
+//!
+//! A tenant is *paced* while it is noisy, and also as soon as a flood of its messages begins. The
+//! others are *quiet*, and a decision can be confined to them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::meter::Meter;
+use crate::meter::{Meter, WINDOW, moving_average};
 use crate::sharded_map::ShardedMap;
 use crate::tenant::{JOB_OVERHEAD, TenantClass, TenantState};
 use crate::units::{Micros, TenantId, VirtualTime, Weight, micros, virtual_time};
@@ -28,6 +31,11 @@ const NOISY_AFTER: Micros = 1_000_000;
 /// just under it would take the headroom, and weights would stop working.
 const NOISY_HALF_SHARES: u128 = 1;
 const DOMINANT_HALF_SHARES: u128 = 4;
+/// A tenant with a backlog is paced once it has this many jobs, or one for each worker if that is more.
+const MAX_UNPACED_JOBS: u64 = 16;
+/// The least wait after which a tenant is served out of turn, and how often one is looked at.
+const MIN_STARVATION: Micros = 5_000_000;
+const STARVATION_CHECK_INTERVAL: Micros = 10_000;
 
 /// Which tenants a decision may choose. By default, all.
 #[derive(Debug, Clone, Copy, Default)]
@@ -43,10 +51,13 @@ pub struct Usage {
     pub is_noisy: bool,
     /// The tenant is noisy, and has had twice its share or half of all recent worker time.
     pub is_dominant: bool,
+    /// It has had half of all recent worker time, and a second for each of its running jobs.
+    pub has_most_worker_time: bool,
 }
 
 /// Runnable tenants, sorted by what they have been charged and then by arrival.
-type RunQueue = BTreeSet<(VirtualTime, u64, TenantId)>;
+type RunQueue = BTreeSet<RunQueueKey>;
+type RunQueueKey = (VirtualTime, u64, TenantId);
 
 #[derive(Default)]
 pub struct FairScheduler {
@@ -59,7 +70,7 @@ pub struct FairScheduler {
 #[derive(Default)]
 struct GlobalState {
     now: Micros,
-    /// For each [`TenantClass`]: the quiet tenants, then the noisy ones.
+    /// For each [`TenantClass`]: the quiet tenants, then the paced ones.
     run_queues: [[RunQueue; 2]; 2],
     runnable_weight: u64,
     total_weight: u64,
@@ -68,8 +79,12 @@ struct GlobalState {
     virtual_clock: VirtualTime,
     mean_job_time: Option<Micros>,
     all: Meter,
-    /// The quiet tenants' part of `all`. A tenant that turns noisy takes its recent use out.
+    /// The quiet tenants' part of `all`. A tenant that becomes paced takes its recent use out.
     quiet: Meter,
+    fleet_size: u64,
+    /// The search for a starving tenant goes down the run queues, one tenant at a time.
+    starvation_cursor: Option<RunQueueKey>,
+    starvation_check_at: Micros,
 }
 
 impl FairScheduler {
@@ -80,6 +95,33 @@ impl FairScheduler {
 
     pub fn running(&self, id: TenantId) -> u64 {
         self.tenants.get(&id).map_or(0, |tenant| tenant.meter.running)
+    }
+
+    /// As of the tenant's last job or change. Without a backlog there is nothing to pace.
+    pub fn is_paced(&self, id: TenantId) -> bool {
+        self.tenants
+            .get(&id)
+            .is_some_and(|tenant| tenant.is_paced && tenant.backlog_since.is_some())
+    }
+
+    /// How many paced tenants are runnable.
+    pub fn paced_tenants(&self) -> usize {
+        self.global.run_queues.iter().map(|[_, paced]| paced.len()).sum()
+    }
+
+    pub(crate) fn quiet_running(&self) -> u64 {
+        self.global.quiet.running
+    }
+
+    pub(crate) fn set_fleet_size(&mut self, workers: u64) {
+        self.global.fleet_size = workers;
+    }
+
+    /// Says whether a backlogged tenant has far more jobs waiting than there are workers.
+    pub fn set_flood(&mut self, id: TenantId, is_flood: bool) {
+        if let Some(tenant) = self.tenants.get_mut(&id) {
+            tenant.is_flood = is_flood;
+        }
     }
 
     /// Works on copies of the meters, so that asking changes no decision.
@@ -96,11 +138,18 @@ impl FairScheduler {
         let has_used = |half_shares| self.global.has_used(tenant, half_shares, own, all, now);
         let is_noisy = has_used(NOISY_HALF_SHARES);
         let is_dominant = is_noisy && (has_used(DOMINANT_HALF_SHARES) || 2 * own >= all);
-        Usage { worker_time: Duration::from_micros(own), is_noisy, is_dominant }
+        let has_most_worker_time =
+            2 * own >= all && own > NOISY_AFTER * tenant.meter.running.max(1);
+        Usage {
+            worker_time: Duration::from_micros(own),
+            is_noisy,
+            is_dominant,
+            has_most_worker_time,
+        }
     }
 
     /// How many workers the quiet tenants have recently needed.
-    pub fn quiet_workers(&mut self, now: Duration) -> u64 {
+    pub(crate) fn quiet_workers(&mut self, now: Duration) -> u64 {
         self.global.advance(now);
         self.global.quiet.workers()
     }
@@ -124,7 +173,7 @@ impl FairScheduler {
     ) {
         let (tenant, global) = self.charged_tenant(id, weight, now);
         tenant.backlog_since.get_or_insert(global.now);
-        if tenant.is_noisy {
+        if tenant.is_paced {
             global.requeue(id, tenant);
         }
         global.set_class(id, tenant, class);
@@ -134,9 +183,9 @@ impl FairScheduler {
     pub fn drained(&mut self, id: TenantId, now: Duration) {
         self.global.advance(now);
         let Some(tenant) = self.tenants.get_mut(&id) else { return };
-        tenant.backlog_since = None;
+        (tenant.backlog_since, tenant.is_flood) = (None, false);
         self.global.set_class(id, tenant, None);
-        if tenant.meter.running == 0 {
+        if tenant.jobs() == 0 {
             self.forget(id);
         }
     }
@@ -175,27 +224,40 @@ impl FairScheduler {
         let global = &mut self.global;
         let classes = if filter.is_common_only { 1 } else { 2 };
         for class in (0..classes).filter(|_| filter.is_quiet_only) {
-            // The noisy tenant with the lowest charge is the likeliest to have turned quiet.
-            let [_, noisy] = &global.run_queues[class];
-            let Some(&(.., id)) = noisy.first() else { continue };
+            // The paced tenant with the lowest charge is the likeliest to have turned quiet.
+            let [_, paced] = &global.run_queues[class];
+            let Some(&(.., id)) = paced.first() else { continue };
             let tenant = self.tenants.get_mut(&id).expect("a runnable tenant is known");
             tenant.charge_until(now);
             global.requeue(id, tenant);
         }
         let queues_per_class = if filter.is_quiet_only { 1 } else { 2 };
+        if let Some(id) = global.next_to_check(classes, queues_per_class) {
+            let tenant = self.tenants.get_mut(&id).expect("a runnable tenant is known");
+            if global.is_starving(tenant) {
+                if !can_start(id) {
+                    return Some((id, false));
+                }
+                tenant.charge_until(now);
+                tenant.starts_out_of_turn += 1;
+                global.start_job(tenant);
+                global.requeue(id, tenant);
+                return Some((id, true));
+            }
+        }
         let mut corrections = 0;
         loop {
             let queues = global.run_queues[..classes].iter().flat_map(|of| &of[..queues_per_class]);
-            let &(charged, _, id) = queues.filter_map(RunQueue::first).min()?;
+            let &(queued_charge, _, id) = queues.filter_map(RunQueue::first).min()?;
             let tenant = self.tenants.get_mut(&id).expect("a runnable tenant is known");
             tenant.charge_until(now);
-            let is_excluded = filter.is_quiet_only && global.is_noisy(tenant);
-            let is_next =
-                !is_excluded && (tenant.charged() <= charged || corrections >= MAX_CORRECTIONS);
+            let is_excluded = filter.is_quiet_only && global.is_paced(tenant);
+            let is_next = !is_excluded
+                && (tenant.charged() <= queued_charge || corrections >= MAX_CORRECTIONS);
             let starts = is_next && can_start(id);
             if starts {
                 // An overrun that was only now charged must not move the clock past other tenants.
-                global.virtual_clock = global.virtual_clock.max(tenant.used.min(charged));
+                global.virtual_clock = global.virtual_clock.max(tenant.used.min(queued_charge));
                 global.start_job(tenant);
             }
             if is_next && !starts {
@@ -216,6 +278,32 @@ impl FairScheduler {
         global.requeue(id, tenant);
     }
 
+    /// A job that has just started turns out to wait inside its consumer. Its advance stays paid.
+    pub(crate) fn defer(&mut self, id: TenantId, now: Duration) {
+        self.change_running(id, -1, now);
+    }
+
+    pub(crate) fn begin_deferred(&mut self, id: TenantId, now: Duration) {
+        self.change_running(id, 1, now);
+    }
+
+    fn change_running(&mut self, id: TenantId, by: i64, now: Duration) {
+        let Some(tenant) = self.tenants.get_mut(&id) else { return };
+        tenant.charge_until(self.global.advance(now));
+        tenant.deferred = tenant.deferred.strict_add_signed(-by);
+        self.global.each_meter(tenant, |meter| meter.running = meter.running.strict_add_signed(by));
+    }
+
+    /// Adds worker time that was not counted when it passed. The tenant must just have started a job.
+    pub(crate) fn charge(&mut self, id: TenantId, time: Duration) {
+        let Some(tenant) = self.tenants.get_mut(&id) else { return };
+        // A consumer may have only held the message all that time, so it counts up to a limit.
+        let time = micros(time).min(MAX_DEBT);
+        tenant.used += tenant.virtual_time(time);
+        tenant.prepaid = tenant.prepaid.saturating_sub(time);
+        self.global.each_meter(tenant, |meter| meter.add_time(time.min(WINDOW)));
+    }
+
     /// A job has ended, in whatever way, after holding a worker for `took`.
     pub fn finish(&mut self, id: TenantId, took: Duration, now: Duration) {
         let Some(tenant) = self.tenants.get_mut(&id).filter(|tenant| tenant.meter.running > 0)
@@ -224,22 +312,20 @@ impl FairScheduler {
         };
         let global = &mut self.global;
         let (now, took) = (global.advance(now), micros(took));
-        let blend = |mean: Option<Micros>| mean.map_or(took, |mean| (7 * mean + took) / 8);
-        let (own_mean, global_mean) = (blend(tenant.mean_job_time), blend(global.mean_job_time));
+        let own_mean = moving_average(tenant.mean_job_time, took);
+        let global_mean = moving_average(global.mean_job_time, took);
         tenant.mean_job_time = Some(own_mean);
         global.mean_job_time = Some(global_mean);
         tenant.charge_until(now);
         // Workers that died holding many of a tenant's jobs must not shut it out for hours.
         let max_debt = tenant.virtual_time(MAX_DEBT * global.all.running + 2 * took);
         tenant.used = tenant.used.min(global.virtual_clock + max_debt);
-        global.all.running -= 1;
-        global.quiet.running -= u64::from(!tenant.is_noisy);
-        tenant.meter.running -= 1;
-        tenant.progress_at = now;
-        tenant.prepaid = tenant.prepaid.min(own_mean * tenant.meter.running);
+        global.each_meter(tenant, |meter| meter.running -= 1);
+        (tenant.progress_at, tenant.starts_out_of_turn) = (now, 0);
+        tenant.prepaid = tenant.prepaid.min(own_mean * tenant.jobs());
         if tenant.backlog_since.is_some() {
             global.requeue(id, tenant);
-        } else if tenant.meter.running == 0 {
+        } else if tenant.jobs() == 0 {
             // The tenant's debt is forgotten with it, so the clock advances instead. Otherwise
             // tenants that come and go would stay ahead of a backlogged one for ever.
             let weight = global.runnable_weight + tenant.weight.thousandths();
@@ -285,9 +371,45 @@ impl GlobalState {
         self.now
     }
 
-    /// The tenant must have been settled.
-    fn is_noisy(&self, tenant: &TenantState) -> bool {
-        self.has_used(tenant, NOISY_HALF_SHARES, tenant.meter.recent(), self.all.recent(), self.now)
+    /// The tenant must have been charged up to now.
+    fn is_paced(&self, tenant: &TenantState) -> bool {
+        let (own, all) = (tenant.meter.recent(), self.all.recent());
+        let is_first_wave = tenant.is_flood && own > 0
+            || tenant.meter.running >= (self.fleet_size / 2).max(2)
+            || tenant.jobs() >= self.fleet_size.max(MAX_UNPACED_JOBS);
+        is_first_wave && tenant.backlog_since.is_some()
+            || self.has_used(tenant, NOISY_HALF_SHARES, own, all, self.now)
+    }
+
+    /// Changes the tenant's meter, and those that include it.
+    fn each_meter(&mut self, tenant: &mut TenantState, change: impl Fn(&mut Meter)) {
+        change(&mut tenant.meter);
+        change(&mut self.all);
+        if !tenant.is_paced {
+            change(&mut self.quiet);
+        }
+    }
+
+    fn next_to_check(&mut self, classes: usize, queues_per_class: usize) -> Option<TenantId> {
+        if self.now < self.starvation_check_at {
+            return None;
+        }
+        self.starvation_check_at = self.now + STARVATION_CHECK_INTERVAL;
+        let end = self.starvation_cursor.unwrap_or((VirtualTime::MAX, 0, 0));
+        let queues = self.run_queues[..classes].iter().flat_map(|of| &of[..queues_per_class]);
+        self.starvation_cursor =
+            queues.filter_map(|queue| queue.range(..end).next_back()).max().copied();
+        self.starvation_cursor.map(|(.., id)| id)
+    }
+
+    /// Whatever a tenant seems to owe, it gets half its share of one worker. So a wrong belief about
+    /// which jobs are running cannot starve it. Jobs that never end make each wait longer.
+    fn is_starving(&self, tenant: &TenantState) -> bool {
+        let job = tenant.mean_job_time.or(self.mean_job_time).unwrap_or(INITIAL_JOB_ESTIMATE);
+        let wait = 2 * u128::from(job) * u128::from(self.runnable_weight)
+            / u128::from(tenant.weight.thousandths());
+        let wait = wait.max(MIN_STARVATION.into()) << tenant.starts_out_of_turn.min(8);
+        u128::from(self.now - tenant.served_at) > wait
     }
 
     /// Whether the tenant has had a backlog for a while, and its `own` part of `all` recent worker
@@ -310,7 +432,7 @@ impl GlobalState {
     fn start_job(&mut self, tenant: &mut TenantState) {
         tenant.start_job(self.mean_job_time.unwrap_or(INITIAL_JOB_ESTIMATE), self.now);
         self.all.start(JOB_OVERHEAD);
-        if !tenant.is_noisy {
+        if !tenant.is_paced {
             self.quiet.start(JOB_OVERHEAD);
         }
     }
@@ -326,6 +448,7 @@ impl GlobalState {
                 let halvings = ((self.now - tenant.dequeued_at) / DEBT_HALF_LIFE).min(127);
                 let debt = tenant.used.saturating_sub(self.virtual_clock);
                 tenant.used = self.virtual_clock + (debt >> halvings);
+                tenant.served_at = self.now;
                 self.runnable_weight += tenant.weight.thousandths();
             }
             (_, None) => {
@@ -337,11 +460,11 @@ impl GlobalState {
         self.enqueue(id, tenant);
     }
 
-    /// Classifies a settled tenant as quiet or noisy, and queues it by its current charge.
+    /// Classifies a tenant that is charged up to now as quiet or paced, and queues it by its current charge.
     fn requeue(&mut self, id: TenantId, tenant: &mut TenantState) {
         self.remove_from_run_queue(id, tenant);
-        let is_noisy = self.is_noisy(tenant);
-        match (std::mem::replace(&mut tenant.is_noisy, is_noisy), is_noisy) {
+        let is_paced = self.is_paced(tenant);
+        match (std::mem::replace(&mut tenant.is_paced, is_paced), is_paced) {
             (false, true) => self.quiet.remove(&tenant.meter),
             (true, false) => self.quiet.add(&tenant.meter),
             _ => {}
@@ -357,7 +480,7 @@ impl GlobalState {
     }
 
     fn run_queue(&mut self, tenant: &TenantState) -> Option<&mut RunQueue> {
-        Some(&mut self.run_queues[tenant.class? as usize][usize::from(tenant.is_noisy)])
+        Some(&mut self.run_queues[tenant.class? as usize][usize::from(tenant.is_paced)])
     }
 
     fn insert_in_run_queue(&mut self, id: TenantId, tenant: &mut TenantState) {

@@ -26,8 +26,16 @@ pub(crate) struct TenantState {
     /// When a job last ended, or a job started while none was running.
     pub progress_at: Micros,
     pub backlog_since: Option<Micros>,
+    /// Jobs that have been delivered, and wait inside a consumer.
+    pub deferred: u64,
+    /// Its backlog is so deep that it is paced from its first job.
+    pub is_flood: bool,
     /// The result of the last classification.
-    pub is_noisy: bool,
+    pub is_paced: bool,
+    /// When a job last started, or the tenant became runnable.
+    pub served_at: Micros,
+    /// How many jobs have started out of turn since one last ended.
+    pub starts_out_of_turn: u32,
     /// Set while the tenant is runnable, which means that it is in a run queue.
     pub class: Option<TenantClass>,
     /// These two are the tenant's sort key in its run queue.
@@ -47,12 +55,21 @@ impl TenantState {
             mean_job_time: None,
             progress_at: now,
             backlog_since: None,
-            is_noisy: false,
+            deferred: 0,
+            is_flood: false,
+            is_paced: false,
+            served_at: now,
+            starts_out_of_turn: 0,
             class: None,
             queued_charge: 0,
             enqueue_number: 0,
             dequeued_at: now,
         }
+    }
+
+    /// Running or deferred.
+    pub(crate) fn jobs(&self) -> u64 {
+        self.meter.running + self.deferred
     }
 
     pub(crate) fn virtual_time(&self, worker_time: Micros) -> VirtualTime {
@@ -73,13 +90,13 @@ impl TenantState {
 
     /// `estimate` is the expected cost of a job while none of this tenant's has ended.
     pub(crate) fn start_job(&mut self, estimate: Micros, now: Micros) {
-        if self.meter.running == 0 {
+        self.served_at = now;
+        if self.jobs() == 0 {
             self.progress_at = now;
         }
         // Until a job ends, each costs more than the last: they may take any time, and a worker
         // cannot be taken back.
-        let expected =
-            self.mean_job_time.unwrap_or(estimate.saturating_mul(self.meter.running + 1));
+        let expected = self.mean_job_time.unwrap_or(estimate.saturating_mul(self.jobs() + 1));
         // Jobs that run long raise the expectation before any of them ends.
         self.prepaid = self.prepaid.saturating_add(expected.max(now - self.progress_at));
         self.used += self.virtual_time(JOB_OVERHEAD);

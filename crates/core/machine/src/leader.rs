@@ -1,10 +1,11 @@
 //! What a machine may use while its replica leads.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use fairtail_log::{LogId, Millis, Payload};
 
-use crate::NodeId;
+use crate::{NodeId, TenantPolicies};
 
 /// A segment is sealed when it reaches this size, unless its machine wants a smaller one.
 pub const SEGMENT_BYTES: u64 = 16_000_000;
@@ -33,9 +34,26 @@ pub trait Leader {
     /// The committed offsets that the log holds.
     fn offsets(&self) -> Range<u64>;
     fn residence(&self, offset: u64) -> Residence;
-    /// Looks a queue up in this node's copy of the catalogue.
-    fn find_queue(&self, name: &str) -> Option<LogId>;
+    fn catalogue(&self) -> &dyn CatalogueView;
 }
+
+/// This node's copy of the catalogue. By default it is empty.
+pub trait CatalogueView: Send {
+    fn find_queue(&self, _name: &str) -> Option<LogId> {
+        None
+    }
+
+    fn name_of(&self, _log: LogId) -> Option<String> {
+        None
+    }
+
+    /// The same pointer, for as long as they have not changed.
+    fn tenant_policies(&self) -> Option<Arc<TenantPolicies>> {
+        None
+    }
+}
+
+impl CatalogueView for () {}
 
 /// Where a message would be read from.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,5 +1,5 @@
-//! The cluster's metadata, called the catalogue: the logs, the nodes and the users, and which node
-//! holds which replica.
+//! The cluster's metadata, called the catalogue: the logs, the nodes, the users, the tenants' plans
+//! and pauses, and which node holds which replica.
 //!
 //! The catalogue records intent, which a node carries out idempotently and can resume after a
 //! crash. Only what is committed here lets a log's files be removed.
@@ -14,6 +14,7 @@ mod placement;
 mod proto;
 mod queries;
 mod state;
+mod tenants;
 mod users;
 
 pub use change::{
@@ -27,4 +28,8 @@ pub use machine::{CatalogueMachine, Update};
 pub use membership::{Member, Role};
 pub use proto::NewSuperStream;
 pub use state::{Changed, State};
+pub use tenants::{
+    MAX_ASSIGNMENTS, MAX_PAUSED_TENANTS, MAX_PAUSES_PER_TENANT, MAX_PLANS, PauseEdit, PlanEdit,
+    TenantPolicyEdit, TenantPolicyRefusal, Tenants,
+};
 pub use users::{Allow, DeclaredUsers, MAX_USERS, Reencryption, User, UserEdit, UserList};

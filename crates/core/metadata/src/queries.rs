@@ -14,6 +14,7 @@ use crate::entry::{CatalogueEntry, LogKind};
 use crate::membership::Member;
 use crate::placement;
 use crate::state::State;
+use crate::tenants::Tenants;
 use crate::users::{DeclaredUsers, Reencryption, UserList};
 
 impl State {
@@ -30,6 +31,10 @@ impl State {
     /// The generation that new log ids belong to.
     pub fn generation(&self) -> u32 {
         generation_of(self.last_id)
+    }
+
+    pub fn tenants(&self) -> &Tenants {
+        &self.tenants
     }
 
     pub fn clock_steps(&self) -> &ClockSteps {

@@ -11,6 +11,7 @@ use prost::Message;
 use crate::change::Reassignment;
 use crate::membership::ClusterMembers;
 use crate::placement::{self, NodeLoads};
+use crate::tenants::Tenants;
 use crate::users::Users;
 use crate::{
     CatalogueEntry, Change, ChangeStatus, ClockSteps, DeadLetterLink, FOUNDER, LOG, LogKind,
@@ -35,6 +36,7 @@ pub struct State {
     pub(crate) membership: ClusterMembers,
     pub(crate) super_streams: OrdMap<String, SuperStream>,
     pub(crate) users: Arc<Users>,
+    pub(crate) tenants: Arc<Tenants>,
     pub(crate) clock_steps: ClockSteps,
     /// Oldest first.
     outcomes: Arc<VecDeque<RecentOutcome>>,
@@ -79,13 +81,16 @@ impl State {
             outcomes: self.outcomes.iter().copied().collect(),
             users: Users::clone(&self.users),
             clock_steps: self.clock_steps.clone(),
+            tenant_policies: self.tenants.save(),
         };
         saved.encode_to_vec().into()
     }
 
     pub(crate) fn restore(saved: &[u8]) -> Result<Self, Damage> {
         let saved = SavedState::decode(saved)?;
+        let tenants = Tenants::restore(saved.tenant_policies.unwrap_or_default());
         let mut state = Self {
+            tenants: Arc::new(tenants.ok_or(Damage::Invalid("a tenant's plan does not exist"))?),
             changed_at: saved.changed_at,
             secret: saved.secret,
             last_id: saved.last_id,
@@ -187,6 +192,7 @@ impl State {
                     | Change::ReplicaCreated(_)
                     | Change::RemoveTombstone(_)
                     | Change::LinkDeadLetters(_)
+                    | Change::EditTenantPolicies(_)
             );
         match change {
             Change::CreateLog(new_log) => self.create(*new_log, changed),
@@ -272,6 +278,13 @@ impl State {
             Change::RemoveUser(name) => (0, self.users_mut().remove(&name)),
             Change::DeclareUsers(declaration) => (0, self.users_mut().declare(declaration)),
             Change::Reencrypt(reencryption) => (0, self.users_mut().reencrypt(*reencryption)),
+            Change::EditTenantPolicies(edit) => match self.tenants.edited(*edit) {
+                Ok(tenants) => {
+                    self.tenants = Arc::new(tenants);
+                    (0, ChangeStatus::Changed)
+                }
+                Err(refusal) => (refusal as u64, ChangeStatus::Refused),
+            },
             Change::ClockStep(step) => (0, changed_if(self.clock_steps.push(step))),
         }
     }

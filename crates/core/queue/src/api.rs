@@ -9,14 +9,15 @@ use prost::Message as _;
 pub use crate::proto::request::Operation;
 pub use crate::proto::response::Outcome;
 pub use crate::proto::{
-    Attribute, ChangeVisibility, DeadLetterOrigin, Deduplication, Delete, Deliveries, Delivery,
-    Description, Leased, Message, MessageHeader, Peek, Peeked, PeekedMessages, Poll, Reason,
-    Receive, Refusal, Refusals, Release, Request, Response, Scope, SendBatch, Sent, Stored,
-    VisibilityChange,
+    Attribute, ChangeVisibility, DeadLetterOrigin, Deduplication, Delete, Deleted, Deliveries,
+    Delivery, Description, FindMessage, Leased, ListTenants, Message, MessageHeader, Peek, Peeked,
+    PeekedMessages, Poll, Reason, Receive, Refusal, Refusals, Release, Request, Response, Scope,
+    SendBatch, Sent, Stored, VisibilityChange,
 };
 use crate::{Arrival, MessageInfo, ReceiveScope, SettingsError};
 
 pub const MAX_PEEKED: u32 = 100;
+pub const MAX_LISTED_TENANTS: u32 = 1000;
 
 impl Operation {
     /// Whether it may be answered before any record of its own is committed.
@@ -28,6 +29,9 @@ impl Operation {
                 | Self::GetTenantStats(())
                 | Self::DescribeTenant(_)
                 | Self::Peek(_)
+                | Self::ListTenants(_)
+                | Self::GetOldestOffset(())
+                | Self::FindMessage(_)
                 | Self::PreviewConfigure(_)
         )
     }
@@ -62,6 +66,10 @@ impl Attribute {
 }
 
 impl Message {
+    pub fn tenant_name(&self) -> &str {
+        self.tenant.as_deref().unwrap_or(&self.group)
+    }
+
     /// The bytes that count against a queue's largest message size.
     pub fn size(&self) -> usize {
         let attribute = |a: &Attribute| a.name.len() + a.data_type.len() + a.value.len();
@@ -99,6 +107,7 @@ impl SendBatch {
             MessageHeader {
                 length: (encoded.len() - start) as u32,
                 size,
+                group: message.group,
                 tenant: message.tenant,
                 delay_seconds,
                 deduplication,
@@ -106,7 +115,7 @@ impl SendBatch {
                 first_sent: message.origin.map_or(0, |origin| origin.first_sent),
             }
         });
-        Self { headers: headers.collect(), encoded: encoded.into(), is_bound: false }
+        Self { headers: headers.collect(), encoded: encoded.into(), bound_tenant: None }
     }
 
     /// Each message's header and encoding.
@@ -131,8 +140,8 @@ impl Scope {
 }
 
 impl From<MessageInfo> for Peeked {
-    fn from(MessageInfo { offset, state, receives }: MessageInfo) -> Self {
-        Self { offset, state: state.into(), receives, ..Self::default() }
+    fn from(MessageInfo { key, state, receives }: MessageInfo) -> Self {
+        Self { key, state: state.into(), receives, ..Self::default() }
     }
 }
 

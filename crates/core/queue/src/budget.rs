@@ -24,6 +24,11 @@ impl Budget {
         self.0 = self.0.saturating_sub(steps);
     }
 
+    /// Spends a step, unless none is left.
+    pub(crate) fn try_spend(&mut self) -> bool {
+        self.next(|| Some(())).is_some()
+    }
+
     /// Spends a step if `next` yields an item. Does not call `next` if no step is left.
     pub(crate) fn next<T>(&mut self, next: impl FnOnce() -> Option<T>) -> Option<T> {
         let item = (!self.is_spent()).then(next)??;

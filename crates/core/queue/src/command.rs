@@ -5,12 +5,18 @@ use crate::proto::{Command, Lease, Receipt, Sends};
 
 impl Command {
     pub fn push_send(&mut self, tenant: &str, due: Millis) {
-        match self.sends.last_mut() {
-            Some(last) if last.tenant == tenant && last.due == due && last.is_plain() => {
+        self.push_ranked_send(tenant, due, 0);
+    }
+
+    pub fn push_ranked_send(&mut self, tenant: &str, due: Millis, priority: u8) {
+        let priority = priority.into();
+        match self.sends.last_mut().filter(|last| last.is_plain()) {
+            Some(last) if (&*last.tenant, last.due, last.priority) == (tenant, due, priority) => {
                 last.count += 1
             }
             _ => {
-                self.sends.push(Sends { tenant: tenant.into(), count: 1, due, ..Sends::default() })
+                let tenant = tenant.into();
+                self.sends.push(Sends { tenant, count: 1, due, priority, ..Sends::default() })
             }
         }
     }
@@ -39,7 +45,7 @@ impl Command {
 
 impl Sends {
     fn is_plain(&self) -> bool {
-        self.fingerprint.is_none() && self.moved_from.is_none()
+        self.fingerprint.is_none() && self.moved_from.is_none() && self.group.is_empty()
     }
 }
 

@@ -11,6 +11,8 @@ use crate::proto::{Id, MessageKey, MessageRun};
 pub type Millis = u64;
 /// A message's position in its queue's log.
 pub type Offset = u64;
+/// Among one tenant's messages, the highest goes first.
+pub(crate) type Priority = u8;
 
 /// By tenant first, so that one tenant's entries in a map can be found without visiting others'.
 impl Ord for MessageKey {

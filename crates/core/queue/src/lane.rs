@@ -42,9 +42,18 @@ impl ReceiveScope {
         self.tenant.as_deref()
     }
 
-    /// Whether its polls come from the workers that tenants share. Only those have headroom.
+    /// Whether its polls come from the workers that tenants share. Only those are paced.
     pub fn uses_shared_fleet(&self) -> bool {
-        self.tenant.is_none() && matches!(self.lane, None | Some(Lane::Main))
+        self.shared_number().is_some()
+    }
+
+    /// Tells the scopes of the shared workers apart.
+    pub(crate) fn shared_number(&self) -> Option<u8> {
+        match (&self.tenant, &self.lane) {
+            (None, None) => Some(0),
+            (None, Some(Lane::Main)) => Some(1),
+            _ => None,
+        }
     }
 }
 

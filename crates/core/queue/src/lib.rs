@@ -37,12 +37,13 @@ pub use ledger::{BadSnapshot, CapturedLedger};
 pub use move_task::MoveError;
 pub use parked::Parked;
 pub use policy::{
-    DEDICATED, ISOLATION, MAX_RETENTION_SECONDS, POLICY_KEYS, POLICY_PREFIX, SHED_TO, tenant_in_key,
+    DEDICATED, ISOLATION, MAX_RETENTION_SECONDS, PLAN_KEYS, POLICY_KEYS, POLICY_PREFIX, SHED_TO,
+    check_plan_setting, check_tenant_name, tenant_in_key,
 };
 pub use proto::{
     Arrival, Command, Counts, DeadLetters, Fingerprint, Id, Lease, MessageKey, MessageState,
-    MoveTask, Original, Receipt, Sends, Settings, SettingsChange, TaskStatus, TenantPurge,
-    TenantReport, TenantStats, Traffic, WaitTotal,
+    MoveTask, Original, Receipt, Sends, Settings, SettingsChange, TaskStatus, TenantPage,
+    TenantPurge, TenantReport, TenantStats, Traffic, WaitTotal,
 };
 pub use queue::Queue;
 pub use report::{Report, Waits};

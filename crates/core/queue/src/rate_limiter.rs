@@ -26,6 +26,11 @@ impl Rate {
         let interval_nanos = (1e9 / per_second) as u64;
         (0.001..=1e7).contains(&per_second).then_some(Self { interval_nanos })
     }
+
+    /// How many messages it allows at once.
+    pub(crate) fn burst(self) -> u64 {
+        (BURST as u64 / self.interval_nanos).max(1)
+    }
 }
 
 struct Bucket {

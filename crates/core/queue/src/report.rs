@@ -58,6 +58,7 @@ pub(crate) fn all_quiet(ledger: &Ledger, counts: Counts, now: Millis) -> Arc<Ten
         taken_at: now,
         tenants: ledger.tenants.len() as u64,
         oldest_age,
+        receivable: counts.visible,
         quiet_visible: counts.visible,
         quiet_in_flight: counts.in_flight,
         quiet_oldest_age: oldest_age,

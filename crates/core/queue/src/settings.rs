@@ -50,10 +50,16 @@ impl Settings {
         if !self.has_notes(&change.expected_notes) {
             return Err(SettingsError::Overtaken);
         }
-        policy::check_together(|key| {
+        let tag = |key: &str| {
             change.tags.get(key).or(self.tags.get(key)).filter(|_| !removed.contains(key))
-        })
-        .map_err(|(key, reason)| SettingsError::Policy { key: key.into(), reason })
+        };
+        // A tenant that an earlier tag names must still be possible once the naming changes.
+        let is_renaming = policy::TENANT_NAMING
+            .iter()
+            .any(|&key| change.tags.contains_key(key) || removed.contains(key));
+        let kept = is_renaming.then(|| self.tags.keys()).into_iter().flatten();
+        policy::check_together(tag, change.tags.keys().chain(kept))
+            .map_err(|(key, reason)| SettingsError::Policy { key: key.into(), reason })
     }
 
     /// Makes the whole change, or none of it.
@@ -78,6 +84,7 @@ impl Settings {
         if let Some(dead_letters) = &change.dead_letters {
             self.dead_letters.clone_from(dead_letters);
         }
+        fairtail_machine::record_declarations(&mut self.declared, &change.declared);
         self.notes.extend(change.notes.clone());
         self.notes.retain(|_, value| !value.is_empty());
         Ok(())

@@ -340,23 +340,27 @@ fn a_poll_waits_for_the_store_only_for_its_own_lane() {
     );
     assert_eq!(run.queue.receive(options, &all, run.now, |offset| offset != 0).len(), 1);
     let sources = [all, of(Lane::Tenant("vip".into())), of(Lane::Main)];
-    assert_eq!(sources.map(|s| run.queue.awaits_fetch(&s, true, run.now)), [true, true, false]);
+    assert_eq!(sources.map(|s| run.queue.awaits_fetch(options, &s, run.now)), [true, true, false]);
 }
 
-/// Serves so many long polls, and returns how many are held.
-fn held_of(run: &mut Run, polls: u64) -> u64 {
-    let options = ReceiveOptions {
+/// Has so many workers make a long poll each, and returns how many are held.
+fn held_of(run: &mut Run, workers: u64) -> u64 {
+    let all = ReceiveScope::default();
+    let options = |consumer| ReceiveOptions {
         max_messages: 1,
         visibility_timeout: 600_000,
+        consumer,
+        is_long_poll: true,
         ..ReceiveOptions::default()
     };
-    let is_held = |&waiting: &u64| {
-        run.queue.polls_waiting(waiting, run.now);
-        let leases = run.queue.receive(options, &ReceiveScope::default(), run.now, |_| true);
+    (1..=workers).for_each(|worker| run.queue.add_poll(worker, options(worker), &all, run.now));
+    let is_held = |&worker: &u64| {
+        let leases = run.queue.receive(options(worker), &all, run.now, |_| true);
+        run.queue.remove_poll(worker);
         run.held.extend(&leases);
         leases.is_empty()
     };
-    (1..=polls).rev().find(is_held).unwrap_or(0)
+    (1..=workers).filter(is_held).count() as u64
 }
 
 #[test]
@@ -366,12 +370,14 @@ fn jobs_that_workers_have_dropped_are_not_taken_for_a_fleet() {
     (0..10).for_each(|_| assert_eq!(held_of(&mut run, 4), 0));
     run.held.clear();
     run.send("a", 1000);
-    for second in 0..60 {
+    for second in 1..90 {
         run.now += 1000;
         (0..run.held.len()).for_each(|_| run.delete(0));
+        // One worker is kept free for a minute after the quiet tenant's last job, and never more.
         let held = held_of(&mut run, 4);
-        assert!(held == 0 || second < 4, "{held} of 4 workers are held after {second} s");
+        assert!(held <= u64::from(second <= 60), "{held} of 4 workers are held after {second} s");
     }
+    assert_eq!(run.queue.workers(run.now).0, 4);
 }
 
 #[test]
@@ -383,7 +389,6 @@ fn a_dedicated_fleet_is_no_quiet_traffic_for_the_common_one() {
         (0..run.held.len()).for_each(|_| run.delete(0));
         run.send("vip", 10);
         run.receive(&of(Lane::Tenant("vip".into())), 10);
-        // The flood counts as quiet itself for its first second.
-        assert!(held_of(&mut run, 16) == 0 || run.now <= 3000);
+        assert_eq!(held_of(&mut run, 16), 0);
     }
 }

@@ -315,8 +315,8 @@ impl Run {
         };
         let own = self.model.iter().filter(|(_, message)| message.tenant == tenant);
         let expected: Vec<_> = own.take(20).map(|(&at, m)| (at, state(m), m.attempts)).collect();
-        let peeked = self.leader.peek(&tenant.to_string(), 20, self.now);
-        let peeked: Vec<_> = peeked.iter().map(|g| (g.offset, g.state, g.receives)).collect();
+        let peeked = self.leader.peek(&tenant.to_string(), 0, 20, self.now);
+        let peeked: Vec<_> = peeked.iter().map(|g| (g.key.offset, g.state, g.receives)).collect();
         assert_eq!(peeked, expected);
     }
 

@@ -114,13 +114,12 @@ fn reports_change_no_decision() {
         for step in 0..400 {
             let now = 1000 + 70 * step;
             send(&mut queue, ["a", "b", "c"][step as usize % 3], 1 + 4 * (step as usize % 3), now);
-            queue.polls_waiting(2, now);
             given.extend(receive(&mut queue, 2, now));
             let deletes = given.iter().rev().skip(14).take(2).map(|lease| lease.message).collect();
             queue.apply(&Command { deletes, ..Command::default() }, now, now).unwrap();
             if is_watched {
                 queue.report(now + 6000);
-                queue.peek("c", 10, now);
+                queue.peek("c", 0, 10, now);
                 queue.tenant_report("c", now);
             }
         }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use fairtail_histogram::Histogram;
 use fairtail_log::{LogId, Millis};
+use fairtail_machine::CatalogueView;
 use fairtail_tier::ArchiveRound;
 
 use crate::config::DriverLimits;
 use crate::election_permits::ElectionPermits;
 use crate::job::Job;
-use crate::leader::FindQueue;
 use crate::output::Output;
 use crate::peers::Peers;
 
@@ -18,7 +18,7 @@ pub(crate) struct Context {
     pub rng: fastrand::Rng,
     pub peers: Arc<Peers>,
     pub limits: DriverLimits,
-    pub find_queue: FindQueue,
+    pub catalogue: Box<dyn CatalogueView>,
     pub elections: ElectionPermits,
     /// The sum over all groups, as of each one's last turn.
     pub memory: MemoryUse,
@@ -47,13 +47,13 @@ impl MemoryUse {
 }
 
 impl Context {
-    pub(crate) fn new(seed: u64, limits: DriverLimits, find_queue: FindQueue) -> Self {
+    pub(crate) fn new(seed: u64, limits: DriverLimits, catalogue: Box<dyn CatalogueView>) -> Self {
         Self {
             now: 0,
             rng: fastrand::Rng::with_seed(seed),
             peers: Arc::default(),
             limits,
-            find_queue,
+            catalogue,
             elections: ElectionPermits::new(limits.concurrent_elections),
             memory: MemoryUse::default(),
             commits: Histogram::default(),

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use fairtail_log::{LogId, Millis};
-use fairtail_machine::{Effect, Machine, ReplicaError, RequestId};
+use fairtail_machine::{CatalogueView, Effect, Machine, ReplicaError, RequestId};
 use foldhash::HashMap;
 
 use crate::assignment::Assignment;
@@ -15,7 +15,6 @@ use crate::config::DriverLimits;
 use crate::context::{Context, MemoryUse};
 use crate::group::Group;
 use crate::job::{DiskError, JobResult};
-use crate::leader::FindQueue;
 use crate::log_scan::LogScan;
 use crate::message::PeerMessage;
 use crate::output::Output;
@@ -135,13 +134,13 @@ impl<M: Machine> ScheduledGroup<M> {
 }
 
 impl<M: Machine> Driver<M> {
-    pub fn new(seed: u64, limits: DriverLimits, find_queue: FindQueue) -> Self {
+    pub fn new(seed: u64, limits: DriverLimits, catalogue: Box<dyn CatalogueView>) -> Self {
         Self {
             groups: HashMap::default(),
             logs: BTreeSet::new(),
             runnable: Vec::new(),
             timers: BTreeSet::new(),
-            context: Context::new(seed, limits, find_queue),
+            context: Context::new(seed, limits, catalogue),
             effects: Vec::new(),
             peer_history: PeerHistory::default(),
             peer_scan: None,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fairtail_log::{Kind, LogId, Millis, Payload, Record};
-use fairtail_machine::{Leader, NodeId, Residence};
+use fairtail_machine::{CatalogueView, Leader, NodeId, Residence};
 use fairtail_tier::{LogView, Tier};
 
 use crate::entry;
@@ -13,15 +13,12 @@ use crate::raft_node::RaftNode;
 /// An open segment may always hold this much besides messages.
 const MIN_SEALED_OVERHEAD: u64 = 32 * 1024;
 
-/// Looks a queue up by name in the node's copy of the catalogue.
-pub type FindQueue = Box<dyn Fn(&str) -> Option<LogId> + Send>;
-
 pub(crate) struct GroupLeader<'a> {
     pub raft: &'a mut RaftNode,
     pub state: &'a mut LeaderState,
     pub view: &'a LogView,
     pub tier: &'a Tier,
-    pub find_queue: &'a FindQueue,
+    pub catalogue: &'a dyn CatalogueView,
     pub now: Millis,
     pub is_write_in_flight: bool,
     pub segment_bytes: u64,
@@ -37,7 +34,7 @@ pub(crate) struct LeaderState {
     pub last_seal: u64,
     /// Raft has refused a proposal, so indexes no longer match what the machine waits for.
     pub has_lost_proposal: bool,
-    /// The version of the assignment that has been reported as settled.
+    /// The version of the assignment that has been reported as complete.
     pub reported_completed: Option<u64>,
 }
 
@@ -84,8 +81,8 @@ impl Leader for GroupLeader<'_> {
         self.tier.residence(self.view, offset)
     }
 
-    fn find_queue(&self, name: &str) -> Option<LogId> {
-        (self.find_queue)(name)
+    fn catalogue(&self) -> &dyn CatalogueView {
+        self.catalogue
     }
 
     fn is_write_in_flight(&self) -> bool {

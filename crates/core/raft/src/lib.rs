@@ -42,7 +42,6 @@ pub use job::{
     AnyState, Append, Completion, DiskError, InstallSnapshot, Job, JobResult, LoadedSnapshot,
     Priority, RecordBatch, SaveSnapshot,
 };
-pub use leader::FindQueue;
 pub use message::{PeerMessage, Wire};
 pub use output::Output;
 pub use peers::{Peers, Presence, ReplicaId, is_majority, node_of, replica_id};

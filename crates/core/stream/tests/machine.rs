@@ -65,8 +65,8 @@ impl Leader for Log {
         Residence::Local
     }
 
-    fn find_queue(&self, _: &str) -> Option<LogId> {
-        None
+    fn catalogue(&self) -> &dyn fairtail_machine::CatalogueView {
+        &()
     }
 }
 

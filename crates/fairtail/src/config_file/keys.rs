@@ -6,8 +6,8 @@ use fairtail_cli::flag_values::one_line;
 use fairtail_simulate::nearest;
 use toml::Spanned;
 
-pub(super) const QUEUES: &str = "queues";
-pub(super) const USERS: &str = "users";
+/// The keys that are lists of tables.
+pub(super) const TABLES: [&str; 3] = ["queues", "plans", "users"];
 
 pub(super) type TomlTable = BTreeMap<Spanned<String>, toml::Value>;
 
@@ -34,10 +34,10 @@ impl NodeKeys<'_> {
     }
 
     fn unknown(&self, key: &str, value: &toml::Value) -> String {
-        let known = || self.names().chain([QUEUES, USERS]);
+        let known = || self.names().chain(TABLES);
         let likely = nearest(&spelt_as_flag(key), known());
         let inner = value.as_table().and_then(|table| table.keys().next());
-        let Some(inner) = inner.filter(|_| likely != QUEUES && likely != USERS) else {
+        let Some(inner) = inner.filter(|_| !TABLES.contains(&likely)) else {
             return format!("unknown key {key:?}; the nearest known one is {likely:?}");
         };
         // As in `[limits]` with `max-logs`, or `[tls]` with `cert`.
@@ -49,7 +49,7 @@ impl NodeKeys<'_> {
     /// Returns the flag, and its value as the command line would have it.
     pub(super) fn check(&self, key: &str, value: toml::Value) -> Result<(String, String), String> {
         let flag = spelt_as_flag(key);
-        if flag == QUEUES || flag == USERS {
+        if TABLES.contains(&&*flag) {
             return Err(format!("write {flag:?} in lower case"));
         }
         if !self.names().any(|long| long == flag) {

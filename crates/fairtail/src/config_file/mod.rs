@@ -4,6 +4,7 @@
 
 mod keys;
 mod origins;
+mod plans;
 mod queues;
 mod users;
 
@@ -11,13 +12,14 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
+use fairtail_broker::definition::plan::PlanDefinition;
 use fairtail_broker::definition::queue::QueueDefinition;
 use fairtail_broker::definition::user;
 use fairtail_broker::users::User;
 use serde::Deserialize;
 use toml::Spanned;
 
-use keys::{NodeKeys, Problem, QUEUES, TomlTable, USERS, spelt_as_flag};
+use keys::{NodeKeys, Problem, TABLES, TomlTable, spelt_as_flag};
 
 pub(crate) use origins::Origins;
 
@@ -27,6 +29,7 @@ pub(crate) struct ConfigFile {
     /// The value for each flag's id.
     pub defaults: BTreeMap<String, String>,
     pub queues: Vec<QueueDefinition>,
+    pub plans: Vec<PlanDefinition>,
     pub users: Vec<User>,
 }
 
@@ -35,6 +38,8 @@ pub(crate) struct ConfigFile {
 struct Tables<QueueTable> {
     #[serde(default = "Vec::new")]
     queues: Vec<Spanned<QueueTable>>,
+    #[serde(default)]
+    plans: Vec<Spanned<TomlTable>>,
     #[serde(default)]
     users: Vec<Spanned<TomlTable>>,
 }
@@ -68,7 +73,7 @@ fn parse(text: &str, flags: &NodeKeys<'_>, origins: &mut Origins) -> Result<Conf
     for (key, value) in toml::from_str::<TomlTable>(text).map_err(malformed)? {
         let start = key.span().start;
         let key = key.into_inner();
-        if key == QUEUES || key == USERS {
+        if TABLES.contains(&&*key) {
             // Checked here, since the parser's message would quote what it found instead.
             if !value.as_array().is_some_and(|all| all.iter().all(toml::Value::is_table)) {
                 let thing = key.trim_end_matches('s');
@@ -86,7 +91,8 @@ fn parse(text: &str, flags: &NodeKeys<'_>, origins: &mut Origins) -> Result<Conf
     tables.queues.iter().try_for_each(|queue| queues::check_keys(queue, flags))?;
     let declared = toml::from_str::<Tables<queues::QueueTable>>(text).map_err(malformed)?.queues;
     let queues = queues::read(declared, origins)?;
-    Ok(ConfigFile { defaults, queues, users: users::read(tables.users, flags)? })
+    let plans = plans::read(tables.plans, flags)?;
+    Ok(ConfigFile { defaults, queues, plans, users: users::read(tables.users, flags)? })
 }
 
 fn malformed(error: &toml::de::Error, text: &str, flags: &NodeKeys<'_>) -> Problem {
@@ -103,7 +109,8 @@ fn malformed(error: &toml::de::Error, text: &str, flags: &NodeKeys<'_>) -> Probl
     let first_word = spelt_as_flag(
         line.split(['=', ':']).next().unwrap_or_default().trim_start_matches('\u{feff}').trim(),
     );
-    let mut known = flags.names().chain(queues::known_keys()).chain(user::KEYS);
+    let mut known =
+        flags.names().chain(queues::known_keys()).chain(plans::known_keys()).chain(user::KEYS);
     match known.find(|key| key.eq_ignore_ascii_case(&first_word)) {
         Some(key) => (position, format!("at {key:?}: {message}")),
         None => (position, message.into()),

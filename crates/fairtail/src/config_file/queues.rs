@@ -111,7 +111,7 @@ impl QueueTable {
 }
 
 /// Attributes and tags are strings, so a number becomes its digits and a table its JSON.
-fn text(value: &toml::Value) -> String {
+pub(super) fn text(value: &toml::Value) -> String {
     value.as_str().map_or_else(|| serde_json::to_string(value).unwrap_or_default(), String::from)
 }
 

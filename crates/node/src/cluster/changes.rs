@@ -42,7 +42,9 @@ impl Router {
     /// This node's catalogue has the change when this returns.
     pub async fn change(self: &Arc<Self>, change: Change) -> Result<Outcome, Error> {
         // Without a token, a retry of these would report that it had nothing to do.
-        let needs_token = change.is_about_users() || changes_logs(&change);
+        let needs_token = change.is_about_users()
+            || changes_logs(&change)
+            || matches!(change, Change::EditTenantPolicies(_));
         let token = if needs_token { random_u64() } else { 0 };
         self.command(Command { change: Some(change), token }).await
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fairtail_machine::{Error, Failure};
 use fairtail_queue::api::{Operation, Outcome, Request, Response};
 
-use super::read;
+use super::{find, read};
 use crate::proto::MethodId;
 use crate::registry::LogHandle;
 use crate::router::{Attempt, Call, Router, not_understood, unexpected_outcome};
@@ -41,7 +41,10 @@ impl Call for Request {
         if matches!(operation, Operation::Send(_)) {
             router.local.admit_write(log, bytes).await?;
         }
-        let mut outcome = router.local.queues.ask(log.id, bytes, operation).await?;
+        let mut outcome = match operation {
+            Operation::FindMessage(wanted) => Box::pin(find::message(router, log, wanted)).await?,
+            operation => router.local.queues.ask(log.id, bytes, operation).await?,
+        };
         if let Outcome::Peeked(peeked) = &mut outcome {
             let view = log.replica().ok_or(Failure::NOT_LEADER)?.view;
             // Boxed, so that every other operation's future stays small.

@@ -1,6 +1,7 @@
 //! Takes queue operations to their leaders, and does the I/O that a queue's machine cannot.
 
 mod call;
+mod find;
 mod mover;
 mod read;
 mod receive;

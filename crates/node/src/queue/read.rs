@@ -39,7 +39,7 @@ pub(super) async fn message(
 /// Adds each message, cut short, and leaves out those that have been dropped meanwhile.
 pub(super) async fn fill_peeked(tier: &Tier, view: &LogView, all: &mut Vec<Peeked>) -> Attempt<()> {
     let fill = |peeked: Peeked| async move {
-        let read = message(tier, view, peeked.offset).await.map_err(read_failure)?;
+        let read = message(tier, view, peeked.key.offset).await.map_err(read_failure)?;
         Attempt::Ok(read.map(|(message, written)| with_message(peeked, message, written)))
     };
     let reads =

@@ -10,6 +10,7 @@ use hyper::header::{AUTHORIZATION, FORWARDED, HOST};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 
+use crate::connection::Connection;
 use crate::error::{Error, required};
 use crate::fields::Text;
 use crate::lane_url;
@@ -19,6 +20,9 @@ pub(crate) const ACCOUNT: &str = "000000000000";
 
 pub(crate) struct Caller<'a> {
     pub service: &'a SqsService,
+    pub connection: &'a Connection,
+    /// The consumer that a receive on this connection is from.
+    pub consumer: u64,
     pub head: &'a Parts,
     pub body: &'a Bytes,
     pub access: Access,

@@ -134,6 +134,8 @@ impl From<Refusal> for Error {
             Reason::TooManyTenants => ErrorKind::OverLimit.with(cause),
             Reason::DelayedTooLong => invalid("DelaySeconds", cause),
             Reason::Throttled => ErrorKind::RequestThrottled.with(cause),
+            Reason::OtherTenant => ErrorKind::AccessDenied.with("This user may not name another tenant, in MessageGroupId or in the queue's tenant attribute."),
+            Reason::BadAttribute => invalid("MessageAttributes", cause),
             Reason::Gone => invalid("ReceiptHandle", cause),
             Reason::Superseded => ErrorKind::MessageNotInflight.with(cause),
             Reason::HiddenTooLong => invalid("VisibilityTimeout", "one delivery can stay hidden for 12 hours in all"),

@@ -31,7 +31,7 @@ pub(crate) async fn delete(
     request: ReceiptEntry<'_>,
 ) -> Result<EmptyResult, Error> {
     let queue = caller.queue(request.queue_url.as_ref()).await?;
-    batch::only(delete_all(&queue, &[request]).await?)
+    batch::only(delete_all(caller, &queue, &[request]).await?)
 }
 
 pub(crate) async fn delete_batch<'a>(
@@ -40,7 +40,7 @@ pub(crate) async fn delete_batch<'a>(
 ) -> Result<BatchResult<'a, EmptyResult>, Error> {
     let queue = caller.queue(request.queue_url.as_ref()).await?;
     let ids = batch::check_ids(request.entries.0.iter_mut().map(|entry| entry.id.take()))?;
-    Ok(BatchResult::new(ids, delete_all(&queue, &request.entries.0).await?))
+    Ok(BatchResult::new(ids, delete_all(caller, &queue, &request.entries.0).await?))
 }
 
 pub(crate) async fn change(
@@ -60,11 +60,17 @@ pub(crate) async fn change_batch<'a>(
     Ok(BatchResult::new(ids, change_all(&queue, &request.entries.0).await?))
 }
 
-async fn delete_all(queue: &Queue, entries: &[ReceiptEntry<'_>]) -> Result<Outcomes, Error> {
+async fn delete_all(
+    caller: &Caller<'_>,
+    queue: &Queue,
+    entries: &[ReceiptEntry<'_>],
+) -> Result<Outcomes, Error> {
     let checked = entries.iter().map(|entry| Ok((receipt(queue, entry)?, EmptyResult {})));
     let (receipts, mut outcomes) = batch::split(checked);
     if !receipts.is_empty() {
-        batch::refuse(&mut outcomes, queue.delete(receipts).await?);
+        let deleted = queue.delete(receipts).await?;
+        caller.connection.join(deleted.consumer);
+        batch::refuse(&mut outcomes, deleted.refusals);
     }
     Ok(outcomes)
 }

@@ -5,6 +5,7 @@ mod batch;
 mod body;
 mod browser;
 mod caller;
+mod connection;
 mod content;
 mod error;
 mod fields;
@@ -25,6 +26,7 @@ mod service;
 mod signature;
 mod xml;
 
+pub use connection::Connection;
 pub use server::SqsServer;
 pub use service::SqsService;
 

@@ -88,6 +88,7 @@ pub(crate) async fn poll(
     }
     let wanted = in_range(request.max_number_of_messages, 1..=10, "MaxNumberOfMessages")?;
     let poll = Poll {
+        consumer: caller.consumer,
         attempt_id: if is_fifo(name) { attempt_id(request)? } else { 0 },
         // Ten messages can be ten megabytes. When memory is tight, other clients would be evicted
         // for them.
@@ -175,7 +176,7 @@ fn system_attributes<'a>(
     ];
     let texts = [
         ("SenderId", ACCOUNT),
-        ("MessageGroupId", &delivery.message.tenant),
+        ("MessageGroupId", &delivery.message.group),
         ("MessageDeduplicationId", &delivery.message.deduplication_id),
         (TRACE_HEADER, &delivery.message.trace_header),
     ];

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use bytes::BytesMut;
 use fairtail_broker::definition::queue::{is_allowed_text, is_fifo};
-use fairtail_broker::queue::{MAX_RETENTION_SECONDS, Message, Queue, Reason, SendBatch, SendEntry};
+use fairtail_broker::queue::{
+    MAX_RETENTION_SECONDS, Message, Queue, Reason, Refusal, SendBatch, SendEntry,
+};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use uuid::Uuid;
@@ -14,7 +16,6 @@ use crate::caller::Caller;
 use crate::content::{self, Attributes, Digest};
 use crate::error::{Error, ErrorKind, in_range, invalid, required};
 use crate::fields::{RawText, Text, check_id};
-use crate::guard::denied;
 
 const MAX_BATCH_BYTES: usize = 1 << 20;
 
@@ -53,7 +54,7 @@ pub(crate) async fn one(
     caller: &Caller<'_>,
     mut request: SendRequest<'_>,
 ) -> Result<SendResult, Error> {
-    bind_to_tenant(caller, &mut request)?;
+    bind_to_tenant(caller, &mut request);
     let (name, queue) = caller.named_queue(request.queue_url.as_ref()).await?;
     let is_fifo = is_fifo(name);
     // The queue's own limit refuses a single message, with another error.
@@ -66,7 +67,7 @@ pub(crate) async fn batch<'a>(
 ) -> Result<BatchResult<'a, SendResult>, Error> {
     let url = request.queue_url.as_ref();
     let entries = &mut request.entries.0;
-    entries.iter_mut().try_for_each(|entry| bind_to_tenant(caller, entry))?;
+    entries.iter_mut().for_each(|entry| bind_to_tenant(caller, entry));
     let (name, queue) = caller.named_queue(url).await?;
     let is_fifo = is_fifo(name);
     let ids = batch::check_ids(entries.iter_mut().map(|entry| entry.id.take()))?;
@@ -78,11 +79,11 @@ pub(crate) async fn batch<'a>(
     Ok(BatchResult::new(ids, outcomes))
 }
 
-/// A user who is bound to a tenant sends as that tenant.
-fn bind_to_tenant(caller: &Caller<'_>, entry: &mut SendRequest<'_>) -> Result<(), Error> {
-    let Some(own) = caller.access.tenant() else { return Ok(()) };
-    let named = entry.message_group_id.get_or_insert_with(|| own.to_owned().into());
-    if **named == *own { Ok(()) } else { Err(denied("name another tenant in MessageGroupId")) }
+/// A user who is bound to a tenant need not name it. The queue refuses any other.
+fn bind_to_tenant(caller: &Caller<'_>, entry: &mut SendRequest<'_>) {
+    if let Some(own) = caller.access.tenant() {
+        entry.message_group_id.get_or_insert_with(|| own.to_owned().into());
+    }
 }
 
 async fn send(
@@ -95,7 +96,7 @@ async fn send(
     let mut scratch = BytesMut::with_capacity(32 * entries.len());
     let checked = entries.into_iter().map(|entry| check(entry, is_fifo, caller, &mut scratch));
     let (messages, mut outcomes) = batch::split(checked);
-    let size: usize = messages.iter().map(|sending| sending.message.size()).sum();
+    let size: usize = messages.iter().map(|entry| entry.message.size()).sum();
     if size > max_bytes {
         let cause =
             format!("A batch's messages have at most {max_bytes} bytes, and these have {size}.");
@@ -105,8 +106,9 @@ async fn send(
         let sent_batch = queue.send(SendBatch::new(messages)).await?;
         // SDKs back off and try again for a call that fails, and not for an entry that does.
         let throttled = sent_batch.refusals.iter().filter(|r| r.reason() == Reason::Throttled);
-        let lacks_id = sent_batch.refusals.iter().any(|r| r.reason() == Reason::NoDeduplicationId);
-        if lacks_id || throttled.count() == outcomes.len() {
+        let fails_whole =
+            |r: &Refusal| matches!(r.reason(), Reason::NoDeduplicationId | Reason::OtherTenant);
+        if sent_batch.refusals.iter().any(fails_whole) || throttled.count() == outcomes.len() {
             return Err(sent_batch.refusals[0].clone().into());
         }
         batch::refuse(&mut outcomes, sent_batch.refusals);
@@ -179,7 +181,8 @@ fn check(
         body_digest: keep(&sent.body.0),
         body,
         attributes,
-        tenant: group.unwrap_or_default().into(),
+        group: group.unwrap_or_default().into(),
+        tenant: None,
         deduplication_id,
         origin: None,
         trace_header: trace_header

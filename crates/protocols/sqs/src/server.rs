@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use crate::body::BodyBudget;
 use crate::caller::Caller;
+use crate::connection::Connection;
 use crate::protocol::{ResultEncoder, WireProtocol};
 use crate::service::SqsService;
 use crate::signature::{self, Signature, SigningKeys};
@@ -31,6 +32,7 @@ impl SqsServer {
     pub async fn handle(
         &self,
         request: Request<Incoming>,
+        connection: &Connection,
     ) -> (Response<Full<Bytes>>, impl FnOnce() + use<>) {
         let service = &self.service;
         let broker = &service.broker;
@@ -53,12 +55,14 @@ impl SqsServer {
             };
             let (action, body) = protocol.decode(&head, body)?;
             let verb = actions::required_verb(&action)?;
+            let consumer = connection.consumer(&head);
             let (action, body) = if action == "ReceiveMessage" {
                 ("ReceiveMessage".into(), receive::detach(&mut head, body))
             } else {
                 (action, body)
             };
-            let caller = Caller { service, head: &head, body: &body, access, verb };
+            let caller =
+                Caller { service, connection, consumer, head: &head, body: &body, access, verb };
             actions::run(
                 &caller,
                 ResultEncoder { protocol, action: &action, request_id },

@@ -44,7 +44,15 @@ pub(super) async fn start(clients: &Rc<Clients>) {
     for [source, target] in QUEUES {
         create(clients, target, SettingsChange::default()).await;
         let dead_letters = Some(DeadLetters { target: target.name.into(), receives: MAX_RECEIVES });
-        create(clients, source, SettingsChange { dead_letters, ..SettingsChange::default() }).await;
+        // The checker follows groups, so their order must hold whichever tenants they belong to.
+        let tags = one_of(&[
+            None,
+            Some(("fairtail:tenant-separator", "/")),
+            Some(("fairtail:backoff", "100ms..1s")),
+        ]);
+        let tags = tags.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        create(clients, source, SettingsChange { dead_letters, tags, ..SettingsChange::default() })
+            .await;
     }
     for [source, target] in QUEUES {
         for producer in 0..2 {
@@ -78,7 +86,7 @@ async fn produce(clients: &Clients, queue: QueueSpec, producer: u8) {
             let draft = |_| Send {
                 queue,
                 number: clients.next_number(),
-                tenant: format!("tenant-{producer}-{}", fastrand::u8(..2)),
+                tenant: format!("tenant-{producer}/{}", fastrand::u8(..2)),
                 delay: if !queue.is_fifo && one_in(5) { 1000 * fastrand::u64(1..4) } else { 0 },
                 attempt: Attempt { began: now(), acknowledged: None },
                 offset: None,
@@ -98,7 +106,7 @@ async fn send(clients: &Clients, queue: QueueSpec, mut batch: Vec<Send>) -> bool
         message: Message {
             id: u128::from(send.number).to_be_bytes().to_vec().into(),
             body: body(send.number).into(),
-            tenant: send.tenant.clone(),
+            group: send.tenant.clone(),
             deduplication_id: if queue.is_fifo { send.number.to_string() } else { String::new() },
             ..Message::default()
         },
@@ -126,6 +134,7 @@ fn any_poll(clients: &Clients, queue: QueueSpec) -> Poll {
         visibility_seconds: Some(one_of(&[1, 2, 5])),
         wait_seconds: Some(one_of(&[0, 1, 5])),
         attempt_id: if queue.is_fifo && fastrand::bool() { clients.next_number() } else { 0 },
+        consumer: fastrand::u64(..4),
     }
 }
 
@@ -182,7 +191,7 @@ async fn receive(clients: &Clients, spec: QueueSpec, poll: Poll, is_read_back: b
             offset,
             number: head_of(&message.body),
             id: message.id.first_chunk().copied().map_or(0, u128::from_be_bytes),
-            tenant: message.tenant,
+            tenant: message.group,
             receive,
             call: call.clone(),
             granted: receipt.received.saturating_sub(EPOCH),
@@ -247,7 +256,7 @@ async fn delete(clients: &Clients, spec: QueueSpec, held: &[Held]) {
     let delete = async |at: &Connection| {
         let queue = open(at, spec).await?;
         let Some(receipts) = receipts(&queue, held) else { return Ok(None) };
-        queue.delete(receipts).await.map(Some)
+        queue.delete(receipts).await.map(|deleted| Some(deleted.refusals))
     };
     let attempt_at = attempts(began, clients.call(delete).await);
     let recorded = &mut clients.history.borrow_mut().deliveries;
@@ -284,7 +293,7 @@ pub(super) async fn read_back(clients: &Clients) {
         max_messages: 10,
         visibility_seconds: Some(600),
         wait_seconds: Some(0),
-        attempt_id: 0,
+        ..Poll::default()
     };
     for pair in QUEUES {
         // A message may move from either queue to the other, between the two looks.

@@ -117,6 +117,7 @@ impl AdminClient {
             if let Some(Value::Array(more)) = page.remove(key) {
                 all.extend(more);
             }
+            let has_figures = page.contains_key(UNREACHED);
             let nodes = page.remove(UNREACHED).unwrap_or_default();
             unreached.extend(items(&nodes).filter_map(Value::as_u64));
             if let Some(Value::String(next)) = page.remove("next") {
@@ -130,7 +131,7 @@ impl AdminClient {
                 note(format!("warning: node {node} did not answer, so its figures are missing"));
             }
             page.insert(key.into(), all.into());
-            page.insert(UNREACHED.into(), unreached.into_iter().collect());
+            page.extend(has_figures.then(|| (UNREACHED.into(), unreached.into_iter().collect())));
             return Ok(page.into());
         }
     }

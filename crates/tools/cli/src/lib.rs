@@ -3,6 +3,7 @@
 //!
 //! The doc comments of types that derive Clap's traits are the text of `--help`.
 
+mod assignments;
 pub mod bench;
 mod client;
 pub mod cluster;
@@ -11,7 +12,9 @@ pub mod demo;
 pub mod failure;
 pub mod flag_values;
 mod local_cluster;
+pub mod messages;
 pub mod output;
+pub mod plans;
 pub mod process;
 pub mod queues;
 mod repair;

@@ -6,11 +6,12 @@ use clap::{Args, Subcommand, ValueEnum};
 use fairtail_broker::queue::POLICY_PREFIX;
 use hyper::Method;
 use serde_json::{Map, Value, json};
+use wildmatch::WildMatch;
 
 use crate::client::{AdminClient, encoded};
 use crate::confirm::Confirm;
-use crate::failure::Outcome;
-use crate::output::{cell, items, messages, note, print_fields, print_table, time_cell};
+use crate::failure::{Exit, Failure, Outcome};
+use crate::output::{cell, items, messages, note, print, print_fields, print_table, time_cell};
 
 const QUEUES: &str = "/api/v1/queues";
 
@@ -90,12 +91,12 @@ enum Order {
 }
 
 /// Accepts a key with or without the prefix that it has as a tag.
-fn policy_key(text: &str) -> &str {
+pub(crate) fn policy_key(text: &str) -> &str {
     text.strip_prefix(POLICY_PREFIX).unwrap_or(text)
 }
 
 /// A tenant's name can have a `=` in it, both in `weight:NAME=3` and in `dedicated=NAME`.
-fn setting(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn setting(text: &str) -> Result<(String, String), &'static str> {
     let text = policy_key(text);
     let (key, value) = match text.split_once('=') {
         Some((key, _)) if key.contains(':') => text.rsplit_once('='),
@@ -109,10 +110,42 @@ pub(crate) fn path(queue: &str) -> String {
     format!("{QUEUES}/{}", encoded(queue))
 }
 
+/// Does `act` for the queue, or for each that matches if it is a glob. Stops at the first failure.
+pub(crate) async fn for_each(
+    admin: &AdminClient,
+    queue: &str,
+    act: impl AsyncFn(&str) -> Outcome,
+) -> Outcome {
+    let Some((prefix, _)) = queue.split_once('*') else { return act(queue).await };
+    let list = admin.all_pages(&format!("{QUEUES}?prefix={}", encoded(prefix)), "queues").await?;
+    let glob = WildMatch::new(queue);
+    let names = items(&list["queues"]).filter_map(|row| row["name"].as_str());
+    let names: Vec<_> = names.filter(|name| glob.matches(name)).collect();
+    if names.is_empty() {
+        return Err(Failure::new(Exit::NotFound, format!("no queue matches {queue:?}")));
+    }
+    for name in names {
+        if !admin.json {
+            print(format!("== {name}"))?;
+        }
+        act(name).await.map_err(|failure| Failure {
+            cause: format!("{name}: {}", failure.cause),
+            ..failure
+        })?;
+    }
+    Ok(())
+}
+
 pub async fn run(Queues { admin, action }: Queues) -> Outcome {
+    let admin = &admin;
     match action {
-        Action::List { prefix, sort } => list(&admin, &prefix.unwrap_or_default(), sort).await,
-        Action::Show { queue } => admin.show(&admin.get(&path(&queue)).await?, print_queue),
+        Action::List { prefix, sort } => list(admin, &prefix.unwrap_or_default(), sort).await,
+        Action::Show { queue } => {
+            for_each(admin, &queue, async |queue| {
+                admin.show(&admin.get(&path(queue)).await?, print_queue)
+            })
+            .await
+        }
         Action::Create { queue, policy } => {
             let body = json!({ "name": queue, "policy": Value::from_iter(policy) });
             admin.done(
@@ -121,45 +154,81 @@ pub async fn run(Queues { admin, action }: Queues) -> Outcome {
             )
         }
         Action::Delete { queue, confirm } => {
-            confirm.ask(&format!("delete the queue {queue:?} and its messages"))?;
-            admin.done(
-                &admin.send(Method::DELETE, &path(&queue), None).await?,
-                format!("deleted {queue}"),
-            )
+            confirm.ask(&format!("delete {} and its messages", described(&queue)))?;
+            for_each(admin, &queue, async |queue| {
+                admin.done(
+                    &admin.send(Method::DELETE, &path(queue), None).await?,
+                    format!("deleted {queue}"),
+                )
+            })
+            .await
         }
         Action::Purge { queue, confirm } => {
-            confirm.ask(&format!("delete all messages of the queue {queue:?}"))?;
-            let path = format!("{}/messages", path(&queue));
-            admin.done(&admin.send(Method::DELETE, &path, None).await?, format!("purged {queue}"))
+            confirm.ask(&format!("delete all messages of {}", described(&queue)))?;
+            for_each(admin, &queue, async |queue| {
+                let path = format!("{}/messages", path(queue));
+                admin.done(
+                    &admin.send(Method::DELETE, &path, None).await?,
+                    format!("purged {queue}"),
+                )
+            })
+            .await
         }
         Action::Policy(Policy::Show { queue }) => {
-            admin.show(&admin.get::<Value>(&path(&queue)).await?["policy"], print_policy)
+            for_each(admin, &queue, async |queue| {
+                admin.show(&policy_of(admin, queue).await?, print_policy)
+            })
+            .await
         }
         Action::Policy(Policy::Set { queue, settings, confirm }) => {
-            let change = settings.into_iter().map(|(key, value)| (key, value.into()));
-            change_policy(&admin, &queue, change.collect(), &confirm).await
+            let change: Map<_, _> =
+                settings.into_iter().map(|(key, value)| (key, value.into())).collect();
+            for_each(admin, &queue, async |queue| {
+                admin.show(
+                    &change_policy(admin, queue, change.clone(), &confirm).await?,
+                    print_policy,
+                )
+            })
+            .await
         }
         Action::Policy(Policy::Unset { queue, keys, confirm }) => {
-            let before = admin.get::<Value>(&path(&queue)).await?;
-            let keys = keys.iter().map(|key| policy_key(key));
-            // After a typo, a limit would stay in force unnoticed.
-            for key in keys.clone().filter(|key| before["policy"].get(key).is_none()) {
-                note(format!("warning: {key:?} is not set"));
-            }
-            let change = keys.map(|key| (key.into(), Value::Null));
-            change_policy(&admin, &queue, change.collect(), &confirm).await
+            for_each(admin, &queue, async |queue| unset(admin, queue, &keys, &confirm).await).await
         }
     }
 }
 
-/// Changes a policy and prints the result. Null removes a key. Asks first if messages would be
+/// For a question, such as `the queue "jobs"`.
+pub(crate) fn described(queue: &str) -> String {
+    if queue.contains('*') {
+        format!("every queue that matches {queue:?}")
+    } else {
+        format!("the queue {queue:?}")
+    }
+}
+
+pub(crate) async fn policy_of(admin: &AdminClient, queue: &str) -> Outcome<Value> {
+    Ok(admin.get::<Value>(&path(queue)).await?["policy"].take())
+}
+
+async fn unset(admin: &AdminClient, queue: &str, keys: &[String], confirm: &Confirm) -> Outcome {
+    let before = policy_of(admin, queue).await?;
+    let keys = keys.iter().map(|key| policy_key(key));
+    // After a typo, a limit would stay in force unnoticed.
+    for key in keys.clone().filter(|key| before.get(key).is_none()) {
+        note(format!("warning: {key:?} is not set"));
+    }
+    let change = keys.map(|key| (key.into(), Value::Null)).collect();
+    admin.show(&change_policy(admin, queue, change, confirm).await?, print_policy)
+}
+
+/// Changes a policy and returns the result. Null removes a key. Asks first if messages would be
 /// dropped.
 pub(crate) async fn change_policy(
     admin: &AdminClient,
     queue: &str,
     change: Map<String, Value>,
     confirm: &Confirm,
-) -> Outcome {
+) -> Outcome<Value> {
     let path = format!("{}/policy", path(queue));
     let body = Some(Value::from(change));
     let tried: Value =
@@ -168,7 +237,7 @@ pub(crate) async fn change_policy(
         let dropped = messages(&tried["would-drop"]);
         confirm.ask(&format!("drop {dropped} of the queue {queue:?} for good, as too old"))?;
     }
-    admin.show(&admin.send(Method::PATCH, &path, body).await?, print_policy)
+    admin.send(Method::PATCH, &path, body).await
 }
 
 /// Each key of a policy, with its value.
@@ -234,10 +303,15 @@ fn print_queue(queue: &Value) -> Outcome {
         "dead-lettered",
         "dead-letter-queue",
         "dead-letter-sources",
+        "workers",
     ];
+    let warning = (queue["deletes-before-work"] == true).then(|| {
+        let text = "a consumer seems to delete messages before it works on them, so its job time is not counted";
+        ("warning", text.into())
+    });
     let policy =
         settings(&queue["policy"]).map(|(key, value)| ("policy", format!("{key}={value}")));
-    print_fields(keys.into_iter().map(|key| (key, cell(&queue[key]))).chain(policy))
+    print_fields(keys.into_iter().map(|key| (key, cell(&queue[key]))).chain(policy).chain(warning))
 }
 
 fn print_policy(policy: &Value) -> Outcome {

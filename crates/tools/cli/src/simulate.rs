@@ -7,7 +7,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use fairtail_simulate::scenario::{self, BUILT_IN};
 use fairtail_simulate::{
-    Consumer, Mode, Options, Report, Tags, Workload, chart, nearest, table, trace, values,
+    Consumers, Mode, Options, Report, Tags, Workload, chart, nearest, table, trace, values,
 };
 
 use crate::failure::{Failure, Outcome};
@@ -30,9 +30,9 @@ pub struct Simulate {
     /// A longer wait harms a tenant [default: a tenth of the deadline]
     #[arg(long, value_name = "TIME", value_parser = values::period, allow_negative_numbers = true)]
     tolerance: Option<u64>,
-    /// single (one message a worker), batch (ten), or pool (one poller for all workers)
-    #[arg(long, value_name = "SHAPE")]
-    consumer: Option<Consumer>,
+    /// single, batch, pool, prefetch, delete-first, parallel-batch or full-batch; several share the workers
+    #[arg(long, value_name = "SHAPE,...")]
+    consumer: Option<Consumers>,
     /// A queue tag for every mode, such as fairtail:max-age=5m; can be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = tag)]
     tag: Vec<(String, String)>,
@@ -42,6 +42,15 @@ pub struct Simulate {
     /// A trace's noisy tenant; can be repeated [default: found from the data]
     #[arg(long, value_name = "TENANT")]
     noisy: Vec<String>,
+    /// The heading of a trace's times [default: time]
+    #[arg(long, value_name = "HEADING")]
+    time_column: Option<String>,
+    /// The heading of a trace's tenants [default: tenant]
+    #[arg(long, value_name = "HEADING")]
+    tenant_column: Option<String>,
+    /// The heading of a trace's durations [default: duration]
+    #[arg(long, value_name = "HEADING")]
+    duration_column: Option<String>,
     /// Draw a scenario's jobs from this seed
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -61,7 +70,8 @@ pub fn run(flags: Simulate) -> Outcome {
         return print_raw(file);
     }
     let Simulate { workers, consumer, deadline, tolerance, seed, tag: tags, noisy, .. } = flags;
-    let options = Options { workers, consumer, deadline, tolerance, seed, tags, noisy };
+    let columns = [flags.time_column, flags.tenant_column, flags.duration_column];
+    let options = Options { workers, consumer, deadline, tolerance, seed, tags, noisy, columns };
     let inputs = flags.input.map_or(BUILT_IN.map(|(name, _)| name.into()).into(), |one| vec![one]);
     let mut modes = Mode::ALL.to_vec();
     modes.retain(|mode| flags.mode.is_empty() || flags.mode.contains(mode));
@@ -95,6 +105,9 @@ fn load(input: &Path, options: &Options) -> Result<Workload, String> {
     };
     if !options.noisy.is_empty() {
         return Err("--noisy is for a trace; in a scenario, write noisy = true".into());
+    }
+    if options.columns.iter().any(Option::is_some) {
+        return Err("a scenario has no columns; leave out the flags that name them".into());
     }
     scenario::read(&name, &file, options)
 }

@@ -1,16 +1,19 @@
 //! `fairtail tenants`: finds a queue's noisy tenant, and acts on that one alone.
 
+use std::path::PathBuf;
+
 use clap::{Args, Subcommand, value_parser};
 use hyper::Method;
 use serde_json::{Map, Value, json};
 
+use crate::assignments::{assign_file, assign_one};
 use crate::client::{AdminClient, encoded};
 use crate::confirm::Confirm;
-use crate::failure::{Failure, Outcome};
+use crate::failure::Outcome;
 use crate::output::{
-    cell, instant_cell, items, messages, print, print_fields, print_table, time_cell,
+    cell, instant_cell, items, messages, note, print, print_fields, print_table, time_cell,
 };
-use crate::queues;
+use crate::queues::{self, for_each};
 
 #[derive(Args)]
 pub struct Tenants {
@@ -23,7 +26,12 @@ pub struct Tenants {
 #[derive(Subcommand)]
 enum Action {
     /// Show the tenants that stand out by worker time, backlog or age
-    List { queue: String },
+    List {
+        queue: String,
+        /// Show every tenant that has messages
+        #[arg(long)]
+        all: bool,
+    },
     /// Show one tenant's counts, and the policy that names it
     Show(Tenant),
     /// Set one tenant's limits or weight; `off` frees it of a limit that the others have
@@ -42,7 +50,37 @@ enum Action {
         /// How many, up to 100
         #[arg(long, value_name = "N", default_value = "10", value_parser = value_parser!(u8).range(1..=100))]
         limit: u8,
+        /// Go on where an earlier peek ended
+        #[arg(long, value_name = "CURSOR", default_value = "0")]
+        after: u64,
     },
+    /// Stop delivering a tenant's messages; with '*', on every queue, and those created later
+    Pause {
+        #[command(flatten)]
+        tenant: Tenant,
+        #[command(flatten)]
+        traffic: Traffic,
+    },
+    /// End a tenant's pause, of delivery and of sends unless one is named
+    Resume {
+        #[command(flatten)]
+        tenant: Tenant,
+        #[command(flatten)]
+        traffic: Traffic,
+    },
+    /// List the paused tenants
+    Pauses,
+    /// Give a tenant a plan, on every queue
+    Assign {
+        #[arg(required_unless_present = "file", requires = "plan")]
+        tenant: Option<String>,
+        plan: Option<String>,
+        /// A CSV file with the columns tenant and plan; an empty plan takes it away
+        #[arg(long, value_name = "FILE", conflicts_with = "tenant")]
+        file: Option<PathBuf>,
+    },
+    /// Take a tenant's plan away
+    Unassign { tenant: String },
     /// Delete one tenant's messages
     Purge {
         #[command(flatten)]
@@ -62,9 +100,20 @@ enum Action {
 
 #[derive(Args)]
 struct Tenant {
+    /// A queue, or a glob such as '*'
     queue: String,
-    /// Its MessageGroupId, or "" for the messages that have none
+    /// Its name, or "" for the messages that name none
     tenant: String,
+}
+
+#[derive(Args)]
+struct Traffic {
+    /// Its sends, which are refused while they are paused
+    #[arg(long)]
+    sends: bool,
+    /// Its deliveries
+    #[arg(long)]
+    delivery: bool,
 }
 
 /// The node checks the values.
@@ -89,6 +138,9 @@ struct TenantLimits {
     /// Its share of worker time, where others have 1
     #[arg(long, value_name = "N")]
     weight: Option<String>,
+    /// The first and the longest delay before a retry, such as 1s..5m
+    #[arg(long, value_name = "TIME..TIME")]
+    backoff: Option<String>,
     /// Remove those of these settings that are not given
     #[arg(long)]
     clear: bool,
@@ -103,6 +155,7 @@ impl TenantLimits {
             ("max-backlog", self.max_backlog),
             ("max-age", self.max_age),
             ("weight", self.weight),
+            ("backoff", self.backoff),
         ];
         let changed = all.into_iter().filter(|(_, value)| self.clear || value.is_some());
         changed.map(|(key, value)| (format!("{key}:{tenant}"), value.into())).collect()
@@ -110,47 +163,125 @@ impl TenantLimits {
 }
 
 impl Tenant {
-    fn path(&self, rest: &str) -> String {
-        format!("{}/tenant{rest}?tenant={}", queues::path(&self.queue), encoded(&self.tenant))
+    fn path(&self, queue: &str, rest: &str) -> String {
+        format!("{}/tenant{rest}?tenant={}", queues::path(queue), encoded(&self.tenant))
     }
 }
 
 pub async fn run(Tenants { admin, action }: Tenants) -> Outcome {
+    let admin = &admin;
     match action {
-        Action::List { queue } => {
-            admin.show(&admin.get(&format!("{}/tenants", queues::path(&queue))).await?, print_list)
+        Action::List { queue, all } => {
+            for_each(admin, &queue, async |queue| list(admin, queue, all).await).await
         }
-        Action::Show(tenant) => show(&admin, &tenant).await,
-        Action::Limit { tenant, .. } if tenant.tenant.is_empty() => Err(Failure::bad_input(
-            "messages with no group id have no limits of their own; set the queue's with `queues policy`",
-        )),
+        Action::Show(tenant) => {
+            for_each(admin, &tenant.queue, async |queue| show(admin, queue, &tenant).await).await
+        }
         Action::Limit { tenant: Tenant { queue, tenant }, limits, confirm } => {
-            queues::change_policy(&admin, &queue, limits.change_for(&tenant), &confirm).await
+            let change = limits.change_for(&tenant);
+            for_each(admin, &queue, async |queue| limit(admin, queue, &change, &confirm).await)
+                .await
         }
-        Action::Peek { tenant, limit } => {
-            let path = format!("{}&limit={limit}", tenant.path("/messages"));
-            admin.show(&admin.get(&path).await?, print_messages)
+        Action::Peek { tenant, limit, after } => {
+            for_each(admin, &tenant.queue, async |queue| {
+                let path =
+                    format!("{}&limit={limit}&after={after}", tenant.path(queue, "/messages"));
+                admin.show(&admin.get(&path).await?, print_messages)
+            })
+            .await
         }
+        Action::Pause { tenant, traffic } => change_pause(admin, &tenant, "/pause", traffic).await,
+        Action::Resume { tenant, traffic } => {
+            change_pause(admin, &tenant, "/resume", traffic).await
+        }
+        Action::Pauses => {
+            admin.show(&admin.all_pages("/api/v1/pauses?", "pauses").await?, print_pauses)
+        }
+        Action::Assign { file: Some(file), .. } => assign_file(admin, &file).await,
+        Action::Assign { tenant, plan, .. } => {
+            assign_one(admin, tenant.unwrap_or_default(), plan).await
+        }
+        Action::Unassign { tenant } => assign_one(admin, tenant, None).await,
         Action::Purge { tenant, confirm } => {
-            confirm.ask(&format!(
-                "delete the messages of {:?} in the queue {:?}",
-                tenant.tenant, tenant.queue
-            ))?;
-            let answer: Value = admin.send(Method::DELETE, &tenant.path("/messages"), None).await?;
-            admin.done(&answer, format!("purged {}", messages(&answer["purged"])))
+            let (name, queue) = (&tenant.tenant, queues::described(&tenant.queue));
+            confirm.ask(&format!("delete the messages of {name:?} in {queue}"))?;
+            for_each(admin, &tenant.queue, async |queue| {
+                let answer: Value =
+                    admin.send(Method::DELETE, &tenant.path(queue, "/messages"), None).await?;
+                admin.done(&answer, format!("purged {}", messages(&answer["purged"])))
+            })
+            .await
         }
         Action::Redrive { tenant, to } => {
-            let body = to.map_or_else(|| json!({}), |to| json!({ "to": to }));
-            let answer: Value =
-                admin.send(Method::POST, &tenant.path("/redrive"), Some(body)).await?;
-            admin.done(&answer, format!("moving {}", messages(&answer["to-move"])))
+            for_each(admin, &tenant.queue, async |queue| {
+                let path = tenant.path(queue, "/redrive");
+                let answer: Value =
+                    admin.send(Method::POST, &path, Some(json!({ "to": to }))).await?;
+                admin.done(&answer, format!("moving {}", messages(&answer["to-move"])))
+            })
+            .await
         }
     }
 }
 
-const HEADING: [&str; 6] = ["TENANT", "NOISY", "VISIBLE", "IN-FLIGHT", "OLDEST", "WORKER-TIME"];
+/// Prints the keys that have changed. A script gets the whole policy.
+async fn limit(
+    admin: &AdminClient,
+    queue: &str,
+    change: &Map<String, Value>,
+    confirm: &Confirm,
+) -> Outcome {
+    let before = queues::policy_of(admin, queue).await?;
+    admin.show(&queues::change_policy(admin, queue, change.clone(), confirm).await?, |after| {
+        let mut changed = change.keys().filter(|&key| before[key] != after[key]).peekable();
+        if changed.peek().is_none() {
+            return print("nothing has changed");
+        }
+        print_table(
+            ["KEY", "WAS", "NOW"],
+            changed.map(|key| [key.clone(), cell(&before[key]), cell(&after[key])]),
+        )
+    })
+}
 
-fn row(tenant: &Value) -> [String; 6] {
+async fn change_pause(
+    admin: &AdminClient,
+    tenant: &Tenant,
+    verb: &str,
+    traffic: Traffic,
+) -> Outcome {
+    let body = json!({ "delivery": traffic.delivery, "sends": traffic.sends });
+    admin.show(
+        &admin.send(Method::POST, &tenant.path(&tenant.queue, verb), Some(body)).await?,
+        |left| match items(&left["pauses"]).next() {
+            Some(_) => print_pauses(left),
+            None => print(format!("{:?} is not paused on any queue", tenant.tenant)),
+        },
+    )
+}
+
+fn print_pauses(list: &Value) -> Outcome {
+    let row = |pause: &Value| ["tenant", "queues", "what", "paused"].map(|key| cell(&pause[key]));
+    print_table(["TENANT", "QUEUES", "WHAT", "PAUSED"], items(&list["pauses"]).map(row))
+}
+
+const HEADING: [&str; 10] = [
+    "TENANT",
+    "NOISY",
+    "VISIBLE",
+    "IN-FLIGHT",
+    "OLDEST",
+    "WORKER-TIME",
+    "DELAYED",
+    "BACKING-OFF",
+    "HELD",
+    "PLAN",
+];
+
+fn row(tenant: &Value) -> [String; 10] {
+    let holds = ["paused", "sends-paused", "limited"];
+    let is_shown = |key| tenant[key] == true && (key != "limited" || tenant["paused"] == false);
+    let held = holds.into_iter().filter(|&key| is_shown(key)).collect();
     [
         cell(&tenant["name"]),
         cell(&tenant["noisy"]),
@@ -158,13 +289,26 @@ fn row(tenant: &Value) -> [String; 6] {
         cell(&tenant["in-flight"]),
         time_cell(&tenant["oldest-age-ms"]),
         time_cell(&tenant["recent-worker-ms"]),
+        cell(&tenant["delayed"]),
+        cell(&tenant["backing-off"]),
+        cell(&held),
+        cell(&tenant["plan"]),
     ]
 }
 
-async fn show(admin: &AdminClient, tenant: &Tenant) -> Outcome {
-    let mut answer: Map<String, Value> = admin.get(&tenant.path("")).await?;
-    let queue: Value = admin.get(&queues::path(&tenant.queue)).await?;
-    let own = queues::settings(&queue["policy"]).filter_map(|(key, value)| {
+async fn list(admin: &AdminClient, queue: &str, is_all: bool) -> Outcome {
+    let path = format!("{}/tenants", queues::path(queue));
+    if !is_all {
+        return admin.show(&admin.get(&path).await?, print_list);
+    }
+    let list = admin.all_pages(&format!("{path}/all?"), "tenants").await?;
+    admin.show(&list, |list| print_table(HEADING, items(&list["tenants"]).map(row)))
+}
+
+async fn show(admin: &AdminClient, queue: &str, tenant: &Tenant) -> Outcome {
+    let mut answer: Map<String, Value> = admin.get(&tenant.path(queue, "")).await?;
+    let policy = queues::policy_of(admin, queue).await?;
+    let own = queues::settings(&policy).filter_map(|(key, value)| {
         key.split_once(':').filter(|&(_, name)| name == tenant.tenant).map(|(key, _)| (key, value))
     });
     answer.insert("policy".into(), own.collect());
@@ -205,5 +349,9 @@ fn print_messages(answer: &Value) -> Outcome {
     print_table(
         ["ID", "SENT", "STATE", "RECEIVES", "BYTES", "BODY"],
         items(&answer["messages"]).map(row),
-    )
+    )?;
+    if let Some(next) = answer["next"].as_str() {
+        note(format!("There are more; to see them, add --after {next}"));
+    }
+    Ok(())
 }

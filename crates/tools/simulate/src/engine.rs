@@ -2,36 +2,36 @@
 //! take none.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap};
 
 use fairtail_queue::{
-    Command, Lease, MessageKey, Millis, Queue, ReceiveOptions, ReceiveScope, ShedTo, TenantId,
+    Command, Lease, MessageKey, Millis, Queue, Receipt, ReceiveOptions, ReceiveScope, ShedTo,
 };
 
+use crate::consumers::Process;
 use crate::outcome::Tally;
-use crate::workload::BATCH;
+use crate::workload::Job;
 use crate::{Consumer, Mode, Outcome, Workload};
 
 /// The queue's time at the workload's start. To a queue, zero means none.
 const START: Millis = 1_000_000;
-/// Headroom looks back ten seconds, so after this long with no event it decides as before.
+/// Pacing has a timer every few seconds, however long jobs take. After this long with no event,
+/// they are run ever more rarely.
 const SETTLED_AFTER: Millis = 30_000;
 
 #[derive(Clone, Copy)]
 struct WaitingPoll {
-    since: Millis,
-    most: usize,
+    process: usize,
+    options: ReceiveOptions,
+    ends_at: Millis,
 }
 
 /// A worker is done with a message.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct JobEnd {
     at: Millis,
-    /// Only the last job of a batch frees its worker. This sorts that job last, even if the jobs
-    /// take no time.
-    frees_worker: bool,
-    offset: u64,
-    tenant: TenantId,
+    /// Jobs that end together do so in the order of their start.
+    number: u64,
 }
 
 struct Engine<'a> {
@@ -41,14 +41,17 @@ struct Engine<'a> {
     next_job: usize,
     /// The job of each message, by its offset.
     jobs: Vec<usize>,
-    /// Workers with neither a job nor a poll of their own.
-    free: usize,
-    polls: VecDeque<WaitingPoll>,
+    processes: Vec<Process>,
+    /// The processes that hold part of a batch, and wait for the rest.
+    awaiting_batch: Vec<usize>,
+    /// By id, so the oldest comes first.
+    polls: BTreeMap<u64, WaitingPoll>,
+    /// By number: the process, and its message.
+    running: BTreeMap<u64, (usize, Lease)>,
     finishes: BinaryHeap<Reverse<JobEnd>>,
+    last_number: u64,
     /// When a job was last sent, handed out or finished.
     changed_at: Millis,
-    /// A poll has timed out empty since the last change, so other polls' timeouts can be skipped.
-    is_poll_end_futile: bool,
     tally: Tally<'a>,
 }
 
@@ -61,15 +64,17 @@ pub fn run(workload: &Workload, mode: Mode) -> Outcome {
         now: START,
         next_job: 0,
         jobs: Vec::new(),
-        free: workload.workers as usize,
-        polls: VecDeque::new(),
+        processes: workload.consumer.processes(workload.workers as usize),
+        awaiting_batch: Vec::new(),
+        polls: BTreeMap::new(),
+        running: BTreeMap::new(),
         finishes: BinaryHeap::new(),
+        last_number: 0,
         changed_at: START,
-        is_poll_end_futile: false,
         tally: Tally::new(workload),
     };
     // The fleet is waiting before the first job comes.
-    engine.start_polls();
+    (0..engine.processes.len()).for_each(|process| engine.poll(process));
     while let Some(next) = engine.step() {
         engine.now = next;
     }
@@ -82,39 +87,61 @@ impl Engine<'_> {
         self.finish_jobs();
         self.send_jobs();
         self.shed();
-        // Serving a held poll sets a timer for every few seconds, however long jobs take.
-        let deadline_if_settled = self.queue.next_deadline();
         self.serve();
-        let is_settled = self.now - self.changed_at > SETTLED_AFTER;
-        let deadline = if is_settled { deadline_if_settled } else { self.queue.next_deadline() };
+        // A poll that ends empty is made again at once, which matters only to pacing.
+        let is_pacing = self.queue.is_pacing(self.now);
+        if is_pacing {
+            self.end_polls();
+        } else if self.queue.counts(&ReceiveScope::default(), self.now).visible == 0 {
+            std::mem::take(&mut self.awaiting_batch).into_iter().for_each(|at| self.work(at, true));
+        }
+        let poll_end = self.polls.values().next().filter(|_| is_pacing).map(|poll| poll.ends_at);
+        let settled_for = (self.now - self.changed_at).saturating_sub(SETTLED_AFTER);
+        let not_before = self.now + 1 + if is_pacing { settled_for / 8 } else { 0 };
+        let timer = self.queue.next_deadline().into_iter().chain(poll_end).min();
+        let timer = timer.filter(|_| self.queue.tenants() > 0).map(|at| at.max(not_before));
         let send = self.workload.jobs.get(self.next_job).map(|job| START + job.sent);
         let finish = self.finishes.peek().map(|finish| finish.0.at);
-        let deadline = deadline.filter(|_| self.queue.tenants() > 0).map(|at| at.max(self.now + 1));
-        [send, finish, deadline, self.next_poll_end()].into_iter().flatten().min()
+        [send, finish, timer].into_iter().flatten().min()
     }
 
     fn apply(&mut self, command: &Command) {
         self.queue.apply(command, self.now, self.now).expect("only settings can be refused");
     }
 
-    fn note_change(&mut self) {
-        (self.changed_at, self.is_poll_end_futile) = (self.now, false);
+    fn job(&self, message: MessageKey) -> Job {
+        self.workload.jobs[self.jobs[message.offset as usize]]
+    }
+
+    fn delete(&mut self, message: MessageKey) {
+        self.apply(&Command { deletes: vec![message], ..Command::default() });
     }
 
     fn finish_jobs(&mut self) {
-        let mut command = Command::default();
         while self.finishes.peek().is_some_and(|finish| finish.0.at <= self.now)
-            && let Some(Reverse(JobEnd { frees_worker, offset, tenant, .. })) = self.finishes.pop()
+            && let Some(Reverse(JobEnd { number, .. })) = self.finishes.pop()
+            && let Some((index, lease)) = self.running.remove(&number)
         {
-            // A failed job's message stays hidden until its visibility timeout.
-            if !self.workload.jobs[self.jobs[offset as usize]].fails {
-                command.deletes.push(MessageKey { offset, tenant });
+            let process = &mut self.processes[index];
+            process.busy -= 1;
+            process.done.extend((process.shape != Consumer::DeleteFirst).then_some(lease));
+            if process.shape != Consumer::FullBatch || process.busy == 0 {
+                let done = std::mem::take(&mut process.done);
+                done.into_iter().for_each(|lease| self.acknowledge(lease.receipt()));
             }
-            self.free += usize::from(frees_worker);
-            self.note_change();
+            self.changed_at = self.now;
+            self.work(index, false);
         }
-        if !command.deletes.is_empty() {
-            self.apply(&command);
+    }
+
+    /// A failed job's message stays hidden until its visibility timeout, or its tenant's retry.
+    fn acknowledge(&mut self, receipt: Receipt) {
+        let job = self.job(receipt.message);
+        if !job.fails {
+            self.delete(receipt.message);
+        } else if let Some(delay) = self.workload.tenants[job.tenant].retry_after {
+            // The message may have timed out, and be another worker's by now.
+            let _ = self.queue.change_visibility(receipt, delay, None, self.now);
         }
     }
 
@@ -136,7 +163,7 @@ impl Engine<'_> {
         }
         if !command.sends.is_empty() {
             self.apply(&command);
-            self.note_change();
+            self.changed_at = now;
         }
     }
 
@@ -147,89 +174,91 @@ impl Engine<'_> {
             if command.shed.is_empty() {
                 return;
             }
-            let sent = |key: &MessageKey| self.workload.jobs[self.jobs[key.offset as usize]].sent;
+            let sent = |key: &MessageKey| self.job(*key).sent;
             self.tally.shed +=
                 command.shed.iter().filter(|key| sent(key) >= self.workload.warm_up).count() as u64;
             self.apply(&command);
         }
     }
 
-    fn start_polls(&mut self) {
-        let poll = |most| WaitingPoll { since: self.now, most };
-        let most = match self.workload.consumer {
-            Consumer::Single => 1,
-            Consumer::Batch => BATCH,
-            Consumer::Pool => {
-                if self.polls.is_empty() && self.free > 0 {
-                    self.polls.push_back(poll(self.free.min(BATCH)));
-                }
-                return;
-            }
+    fn poll(&mut self, process: usize) {
+        let max_messages = self.processes[process].wanted();
+        if max_messages == 0 {
+            return;
+        }
+        let options = ReceiveOptions {
+            max_messages,
+            visibility_timeout: self.workload.visibility,
+            max_receives: Some(self.workload.attempts),
+            consumer: process as u64 + 1,
+            is_long_poll: true,
+            ..ReceiveOptions::default()
         };
-        self.polls.extend(std::iter::repeat_n(poll(most), std::mem::take(&mut self.free)));
+        self.last_number += 1;
+        self.processes[process].is_polling = true;
+        let ends_at = self.now + self.workload.long_poll;
+        self.polls.insert(self.last_number, WaitingPoll { process, options, ends_at });
+        self.queue.add_poll(self.last_number, options, &ReceiveScope::default(), self.now);
     }
 
-    /// Serves the polls, oldest first, until one gets nothing.
+    /// Serves the polls in the queue's order, until none gets anything.
     fn serve(&mut self) {
-        loop {
-            self.start_polls();
-            self.queue.polls_waiting(self.polls.len() as u64, self.now);
-            let Some(&WaitingPoll { since, most }) = self.polls.front() else { return };
-            // A poll that ends empty is made again at once.
-            let is_last_chance =
-                self.now > since && (self.now - since).is_multiple_of(self.workload.long_poll);
-            let timeout = self.workload.visibility;
-            let most_receives = Some(self.workload.attempts);
-            let options = ReceiveOptions {
-                max_messages: most,
-                visibility_timeout: timeout,
-                max_receives: most_receives,
-                is_last_chance,
-                ..ReceiveOptions::default()
-            };
-            let mut leases =
-                self.queue.receive(options, &ReceiveScope::default(), self.now, |_| true);
-            if leases.is_empty() {
-                self.is_poll_end_futile |= is_last_chance;
-                return;
-            }
-            self.note_change();
-            let dead = leases.extract_if(.., |lease| lease.departure != 0);
-            let deletes: Vec<_> = dead.map(|lease| lease.message).collect();
-            if !deletes.is_empty() {
-                self.apply(&Command { deletes, ..Command::default() });
-            }
-            if !leases.is_empty() {
-                self.polls.pop_front();
-                self.start_jobs(&leases);
-            }
-        }
+        while let Some(next) = self.queue.next_polls(&ReceiveScope::default(), self.now)
+            && next.into_iter().flatten().any(|id| self.try_poll(id, false))
+        {}
     }
 
-    fn start_jobs(&mut self, leases: &[Lease]) {
-        let is_pool = self.workload.consumer == Consumer::Pool;
-        let mut start = self.now;
-        for (position, lease) in (1..).zip(leases) {
-            let MessageKey { offset, tenant } = lease.message;
-            let job = self.jobs[offset as usize];
-            self.tally.attempt(job, start - START);
-            let at = start + self.workload.jobs[job].takes;
-            let frees_worker = is_pool || position == leases.len();
-            self.finishes.push(Reverse(JobEnd { at, frees_worker, offset, tenant }));
-            if is_pool {
-                self.free -= 1;
-            } else {
-                start = at;
-            }
+    fn end_polls(&mut self) {
+        while let Some((&id, _)) =
+            self.polls.first_key_value().filter(|(_, poll)| poll.ends_at <= self.now)
+        {
+            self.try_poll(id, true);
         }
+        self.serve();
     }
 
-    /// When the oldest poll times out. That matters only while visible messages are held back from
-    /// it.
-    fn next_poll_end(&mut self) -> Option<Millis> {
-        let poll = self.polls.front().filter(|_| !self.is_poll_end_futile)?;
-        let length = self.workload.long_poll;
-        let end = self.now + length - (self.now - poll.since) % length;
-        (self.queue.counts(&ReceiveScope::default(), self.now).visible > 0).then_some(end)
+    /// Returns whether the poll got anything, if only a dead letter.
+    fn try_poll(&mut self, id: u64, is_last_chance: bool) -> bool {
+        let WaitingPoll { process, options, .. } = self.polls[&id];
+        let options = ReceiveOptions { is_last_chance, ..options };
+        let mut leases = self.queue.receive(options, &ReceiveScope::default(), self.now, |_| true);
+        let has_got_any = !leases.is_empty();
+        let dead: Vec<_> = leases.extract_if(.., |lease| lease.departure != 0).collect();
+        dead.into_iter().for_each(|lease| self.delete(lease.message));
+        if has_got_any {
+            self.changed_at = self.now;
+        }
+        if !leases.is_empty() || is_last_chance {
+            self.polls.remove(&id);
+            self.queue.remove_poll(id);
+            self.processes[process].is_polling = false;
+            self.processes[process].buffer.extend(leases);
+            self.work(process, false);
+        }
+        has_got_any
+    }
+
+    /// Has a process start what it can, and poll if it wants more.
+    fn work(&mut self, index: usize, is_last_batch: bool) {
+        // A poller is quicker to ask again than its workers are to start.
+        if self.processes[index].shape != Consumer::FullBatch {
+            self.poll(index);
+        }
+        for lease in self.processes[index].start(is_last_batch) {
+            self.tally.attempt(self.jobs[lease.message.offset as usize], self.now - START);
+            self.last_number += 1;
+            let at = self.now + self.job(lease.message).takes;
+            self.finishes.push(Reverse(JobEnd { at, number: self.last_number }));
+            self.running.insert(self.last_number, (index, lease));
+            if self.processes[index].shape == Consumer::DeleteFirst {
+                self.delete(lease.message);
+            }
+        }
+        let process = &self.processes[index];
+        if process.busy == 0 && !process.buffer.is_empty() && !self.awaiting_batch.contains(&index)
+        {
+            self.awaiting_batch.push(index);
+        }
+        self.poll(index);
     }
 }

@@ -5,6 +5,7 @@
 //! clock here, so the same input always gives the same figures.
 
 mod chart;
+mod consumers;
 mod engine;
 mod fields;
 mod noise;
@@ -18,9 +19,10 @@ pub mod values;
 mod workload;
 
 pub use chart::chart;
+pub use consumers::{Consumer, Consumers};
 pub use engine::run;
 pub use outcome::{Outcome, TenantOutcome};
 pub use policy::{Mode, Tags};
 pub use report::{Report, table};
 pub use text::{nearest, printable};
-pub use workload::{Consumer, Options, Workload};
+pub use workload::{Options, Workload};

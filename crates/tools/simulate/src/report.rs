@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::outcome::NEVER;
 use crate::text::{counted, grouped, percent, printable, shortened, time};
-use crate::{Consumer, Mode, Outcome, Tags, Workload, run};
+use crate::{Consumers, Mode, Outcome, Tags, Workload, run};
 
 const NAMES_SHOWN: usize = 5;
 const WIDTH: usize = 96;
@@ -15,7 +15,7 @@ pub struct Report {
     name: String,
     about: String,
     workers: u32,
-    consumer: Consumer,
+    consumer: Consumers,
     duration_ms: Millis,
     pub(crate) deadline_ms: Millis,
     tolerance_ms: Millis,
@@ -67,7 +67,7 @@ impl Report {
             name: workload.name.clone(),
             about: workload.about.clone(),
             workers: workload.workers,
-            consumer: workload.consumer,
+            consumer: workload.consumer.clone(),
             duration_ms: workload.duration,
             deadline_ms: workload.deadline,
             tolerance_ms: workload.tolerance,
@@ -87,11 +87,7 @@ impl Report {
     }
 
     pub(crate) fn setting(&self) -> String {
-        let consumer = match self.consumer {
-            Consumer::Single => "one message each",
-            Consumer::Batch => "batches of ten",
-            Consumer::Pool => "one poller",
-        };
+        let consumer = self.consumer.description();
         format!(
             "{} ({consumer}); {} in {}; {}, {} noisy; deadline {}; tolerance {}",
             counted(self.workers.into(), "worker"),

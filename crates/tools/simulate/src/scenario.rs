@@ -9,8 +9,8 @@ use toml::de::{DeTable, DeValue};
 use crate::fields::{TableReader, scalar};
 use crate::text::{decode, grouped, place, quoted};
 use crate::values::{self, MAX_JOBS, MAX_NAME_LEN, MAX_TENANTS, number, whole};
-use crate::workload::{BATCH, Job, MAX_POLL, Tenant, default_tolerance};
-use crate::{Consumer, Options, Tags, Workload};
+use crate::workload::{Job, MAX_POLL, Tenant, default_tolerance};
+use crate::{Options, Tags, Workload};
 
 pub const MAX_FILE_BYTES: u64 = 1_000_000;
 const MAX_DELIVERIES: usize = 5_000_000;
@@ -39,8 +39,19 @@ const KEYS: [&str; 14] = [
     "tags",
     "tenants",
 ];
-const GROUP_KEYS: [&str; 10] =
-    ["name", "count", "noisy", "rate", "burst", "start", "end", "job-time", "spread", "failing"];
+const GROUP_KEYS: [&str; 11] = [
+    "name",
+    "count",
+    "noisy",
+    "rate",
+    "burst",
+    "start",
+    "end",
+    "job-time",
+    "spread",
+    "failing",
+    "retry-after",
+];
 
 /// Tenants that behave alike. The rate and the burst are per tenant.
 struct TenantGroup {
@@ -54,6 +65,7 @@ struct TenantGroup {
     job_time: Millis,
     spread: f64,
     failing: f64,
+    retry_after: Option<Millis>,
 }
 
 /// `name` is for a scenario that gives none.
@@ -73,7 +85,7 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
         name: top.get("name", words)?.filter(|name| !name.is_empty()).unwrap_or(name.into()),
         about: top.get("about", words)?.unwrap_or_default(),
         workers: workers.ok_or_else(|| top.missing("workers"))?,
-        consumer: options.consumer.or(top.get("consumer", str::parse)?).unwrap_or_default(),
+        consumer: options.consumer.clone().or(top.get("consumer", str::parse)?).unwrap_or_default(),
         deadline,
         tolerance: options
             .tolerance
@@ -111,7 +123,11 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
                     fields.about("name", &format!("makes a second tenant {}", quoted(&name)))
                 );
             }
-            workload.tenants.push(Tenant { name, is_noisy: group.is_noisy });
+            workload.tenants.push(Tenant {
+                name,
+                is_noisy: group.is_noisy,
+                retry_after: group.retry_after,
+            });
         }
         // Each group has its own generator, so changing one leaves the others' jobs as they were.
         let room = MAX_JOBS - workload.jobs.len();
@@ -158,7 +174,7 @@ fn tags(top: &TableReader) -> Result<Vec<(String, String)>, String> {
 }
 
 fn max_deliveries(workload: &Workload) -> usize {
-    let ahead = if workload.consumer == Consumer::Batch { BATCH as u64 - 1 } else { 0 };
+    let ahead = workload.consumer.max_ahead();
     let held_up = ahead * workload.jobs.iter().map(|job| job.takes).max().unwrap_or(0);
     let may_return = |job: &Job| job.fails || job.takes + held_up >= workload.visibility;
     let deliveries = |job| if may_return(job) { workload.attempts as usize } else { 1 };
@@ -190,6 +206,7 @@ impl TenantGroup {
                 .ok_or_else(|| fields.missing("job-time"))?,
             spread: share("spread")?.unwrap_or(0.0),
             failing: share("failing")?.unwrap_or(0.0),
+            retry_after: fields.get("retry-after", values::visibility)?,
         };
         if rate.is_none() && burst.is_none() {
             Err(fields.about("rate", "or \"burst\" is needed"))

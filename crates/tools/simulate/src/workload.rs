@@ -1,52 +1,24 @@
 //! What a run plays: jobs, and the fleet that does them.
 
-use std::str::FromStr;
-
 use fairtail_queue::Millis;
 
-use crate::Tags;
+use crate::{Consumers, Tags};
 
-/// The most that one receive returns.
-pub(crate) const BATCH: usize = 10;
 pub(crate) const MAX_POLL: Millis = 20_000;
-
-/// How workers get their messages.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Consumer {
-    /// Each worker receives one message at a time.
-    #[default]
-    Single,
-    /// Each worker receives up to ten, and does them one after another.
-    Batch,
-    /// One poller asks for as many as there are free workers, up to ten.
-    Pool,
-}
-
-impl FromStr for Consumer {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().to_lowercase().as_str() {
-            "single" => Ok(Self::Single),
-            "batch" => Ok(Self::Batch),
-            "pool" => Ok(Self::Pool),
-            _ => Err("give single, batch or pool".into()),
-        }
-    }
-}
 
 /// The command line's options, which override a scenario's keys.
 #[derive(Default)]
 pub struct Options {
     pub workers: Option<u32>,
-    pub consumer: Option<Consumer>,
+    pub consumer: Option<Consumers>,
     pub deadline: Option<Millis>,
     pub tolerance: Option<Millis>,
     pub seed: Option<u64>,
     pub tags: Vec<(String, String)>,
     /// A trace's noisy tenants, in place of those that its data shows.
     pub noisy: Vec<String>,
+    /// The headings of a trace's time, tenant and duration, where they are not those words.
+    pub columns: [Option<String>; 3],
 }
 
 #[derive(Debug, PartialEq)]
@@ -54,7 +26,7 @@ pub struct Workload {
     pub(crate) name: String,
     pub(crate) about: String,
     pub(crate) workers: u32,
-    pub(crate) consumer: Consumer,
+    pub(crate) consumer: Consumers,
     pub(crate) deadline: Millis,
     /// A longer wait harms a tenant.
     pub(crate) tolerance: Millis,
@@ -79,6 +51,8 @@ pub struct Workload {
 pub(crate) struct Tenant {
     pub name: String,
     pub is_noisy: bool,
+    /// A worker hides a failed job's message for this long. Otherwise it leaves it to time out.
+    pub retry_after: Option<Millis>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

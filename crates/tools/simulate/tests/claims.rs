@@ -12,7 +12,7 @@ fn play(file: &str, mode: Mode, options: &Options) -> Outcome {
 }
 
 fn shaped(consumer: Consumer, seed: u64) -> Options {
-    Options { consumer: Some(consumer), seed: Some(seed), ..Options::default() }
+    Options { consumer: Some(consumer.into()), seed: Some(seed), ..Options::default() }
 }
 
 #[test]

@@ -15,7 +15,7 @@ fn waits_misses_and_use_follow_the_consumers_shape() {
         (Consumer::Pool, 2000, 4000, 0.0),
         (Consumer::Batch, 4000, 9000, 0.5),
     ] {
-        let options = Options { consumer: Some(consumer), ..Options::default() };
+        let options = Options { consumer: Some(consumer.into()), ..Options::default() };
         let outcome = play("workers = 2\nduration = 20", "burst = 10, job-time = 1", &options);
         assert_eq!((outcome.quiet_p50_ms, outcome.quiet_p99_ms), (Some(p50), Some(p99)));
         assert_eq!((outcome.quiet_missed_share, outcome.fleet_use), (Some(missed), 0.25));

@@ -9,10 +9,12 @@ use super::error::DefinitionError;
 use super::syntax::{is_fifo, is_queue_name};
 use super::{attributes, equivalence, redrive};
 use crate::Broker;
+use crate::definition::file_record::FileRecord;
 use crate::queue::{SettingsChange, first_settings};
 
 pub struct QueueDefinition {
     name: String,
+    attributes: BTreeMap<String, String>,
     wanted: SettingsChange,
 }
 
@@ -41,7 +43,7 @@ impl QueueDefinition {
             ..attributes::parse(attributes, declares_fifo)?
         };
         attributes::check_consistency(&first_settings(declares_fifo, &wanted, 0)?)?;
-        Ok(Self { name: name.into(), wanted })
+        Ok(Self { name: name.into(), attributes: attributes.clone(), wanted })
     }
 
     pub fn wanted(&self) -> &SettingsChange {
@@ -81,9 +83,9 @@ impl QueueDefinition {
         Ok(())
     }
 
-    /// Creates each queue, or changes it to match. Attributes and tags that a definition leaves out
-    /// stay as they are. The queues may name each other as dead-letter queues, in any order. An
-    /// error comes with its queue's name.
+    /// Creates each queue, or gives it the attributes and tags that are new in the configuration
+    /// file. The queues may name each other as dead-letter queues, in any order. An error comes with
+    /// its queue's name.
     pub async fn apply_all<'a>(
         all: &'a [Self],
         broker: &Arc<Broker>,
@@ -103,15 +105,21 @@ impl QueueDefinition {
 
     async fn apply(&self, broker: &Arc<Broker>) -> Result<(), DefinitionError> {
         let queue = broker.queues.get(&self.name).await?;
-        let wanted = &self.wanted;
-        redrive::check_shed_target(broker, &self.name, &wanted.tags).await?;
         let settings = queue.describe().await?.settings;
-        let has_tag = |(key, value)| settings.tags.get(key) == Some(value);
-        if !equivalence::has_attributes(&settings, wanted) || !wanted.tags.iter().all(has_tag) {
-            redrive::check_dead_letter_target(broker, &self.name, wanted.dead_letters.as_ref())
-                .await?;
-            configure(&queue, wanted.clone()).await?;
+        let mut record = FileRecord::new(&settings.declared, broker.node());
+        let (mut attributes, mut tags) = (self.attributes.clone(), self.wanted.tags.clone());
+        attributes.retain(|name, value| record.is_new(["attribute", name, value]));
+        tags.retain(|key, value| record.is_new(["tag", key, value]));
+        let declared = record.into_update();
+        if declared.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let mut change = attributes::parse(&attributes, is_fifo(&self.name))?;
+        if equivalence::has_attributes(&settings, &change) {
+            change = SettingsChange::default();
+        }
+        redrive::check_shed_target(broker, &self.name, &tags).await?;
+        redrive::check_dead_letter_target(broker, &self.name, change.dead_letters.as_ref()).await?;
+        configure(&queue, SettingsChange { tags, declared, ..change }).await
     }
 }

@@ -1,11 +1,13 @@
 //! The containers that a queue's state is made of.
 
 mod chunked_deque;
+mod message_set;
 mod offset_set;
 mod tenant_map;
 mod timers;
 
 pub(crate) use chunked_deque::ChunkedDeque;
+pub(crate) use message_set::MessageSet;
 pub(crate) use offset_set::OffsetSet;
 pub(crate) use tenant_map::TenantMap;
 pub(crate) use timers::Timers;

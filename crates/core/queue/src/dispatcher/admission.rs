@@ -10,10 +10,12 @@ use crate::rate_limiter::RateLimiter;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Throttled {
-    #[error("this tenant is sending faster than the queue's send-rate")]
+    #[error("this tenant is sending faster than its send-rate")]
     Rate,
-    #[error("this tenant has {0} messages waiting, which is the queue's max-backlog")]
+    #[error("this tenant has {0} messages waiting, which is its max-backlog")]
     Backlog(u32),
+    #[error("an operator has paused this tenant's sends")]
+    Paused,
 }
 
 #[derive(Default)]
@@ -32,11 +34,14 @@ impl Admission {
         now: Millis,
     ) -> Result<(), Throttled> {
         let rules = ledger.policy.rules(tenant);
+        if rules.are_sends_paused {
+            return Err(Throttled::Paused);
+        }
         if rules.send_rate.is_some_and(|rate| self.rates.allows_at(tenant, rate) > now) {
             return Err(Throttled::Rate);
         }
         if let Some(max) = rules.max_backlog {
-            let waiting = |id| ledger.count_of(id).saturating_sub(visible.running(id));
+            let waiting = |id| ledger.count_of(id).saturating_sub(visible.hidden(id).in_flight());
             let uncommitted = self.uncommitted.get(tenant).copied().unwrap_or(0);
             if ledger.tenant_id(tenant).map_or(0, waiting) + u64::from(uncommitted) >= max.into() {
                 return Err(Throttled::Backlog(max));

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::state::Dispatcher;
 use crate::ids::{Millis, Offset, TenantId};
 use crate::ledger::Ledger;
-use crate::proto::Lease;
+use crate::proto::{Lease, MessageKey};
 
 /// Bounds the time of one step of a move task.
 const MAX_TENANTS_PER_REDRIVE: usize = 4096;
@@ -47,20 +47,34 @@ impl Dispatcher {
         let mut leases = Vec::<Lease>::new();
         let mut tenants = ledger.tenants.range(tenants).map(|(tenant, _)| tenant);
         for tenant in tenants.by_ref().take(MAX_TENANTS_PER_REDRIVE) {
-            let mut next = self.visible.head(tenant);
-            while let Some(message) = next.filter(|message| message.offset < end) {
-                self.visible.remove(ledger, message, now);
-                let lease = Lease { message, to, is_redriven: true, ..Lease::default() };
-                leases.push(self.depart(lease, now));
+            let mut following = None::<MessageKey>;
+            let is_included = |message: &MessageKey| message.offset < end;
+            while let Some(message) = (following.filter(is_included))
+                .or_else(|| self.visible.oldest_free(ledger, tenant).filter(is_included))
+            {
+                leases.extend(self.redrive_one(ledger, message, to, now));
                 if leases.len() >= max_messages {
                     return RedriveBatch { leases, next_tenant: Some(tenant) };
                 }
-                next = self.visible.following(ledger, message);
+                following =
+                    self.visible.following(ledger, message).filter(|_| ledger.settings.is_fifo);
             }
         }
         // In a FIFO queue, the last group may have more once these messages have arrived.
         let next_tenant = tenants.next().or(leases.last().map(|lease| lease.message.tenant));
         RedriveBatch { leases, next_tenant }
+    }
+
+    /// Does nothing unless the message is visible.
+    pub(crate) fn redrive_one(
+        &mut self,
+        ledger: &Ledger,
+        message: MessageKey,
+        to: u64,
+        now: Millis,
+    ) -> Option<Lease> {
+        let lease = Lease { message, to, is_redriven: true, ..Lease::default() };
+        self.visible.remove(ledger, message, now).then(|| self.depart(lease, now))
     }
 
     /// Cancels a departure. The message is visible again at `due`.

@@ -2,13 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fairtail_fair::DeliveryId;
+
 use crate::collections::Timers;
 use crate::ids::Millis;
 use crate::proto::{Lease, MessageKey, MessageRun};
 
+/// A lease, and the fleet's name for it while a consumer has its message.
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub lease: Lease,
+    pub delivery: Option<DeliveryId>,
+}
+
 #[derive(Default)]
 pub(super) struct InFlight {
-    leases: Timers<MessageKey, Lease>,
+    leases: Timers<MessageKey, Entry>,
     /// The leases of the receives that can be retried.
     by_attempt_id: BTreeSet<(u64, MessageKey)>,
     /// How many messages consumers have from each lane, by the lane's number.
@@ -30,6 +39,10 @@ impl InFlight {
     }
 
     pub(super) fn get(&self, message: MessageKey) -> Option<Lease> {
+        self.entry(message).map(|entry| entry.lease)
+    }
+
+    pub(super) fn entry(&self, message: MessageKey) -> Option<Entry> {
         self.leases.get(message).copied()
     }
 
@@ -43,10 +56,15 @@ impl InFlight {
         self.leases.next_due()
     }
 
-    /// Replaces the message's lease if it has one, and returns the new lease.
+    /// Replaces the message's lease if it has one, and returns the new lease. Its delivery stays.
     pub(super) fn insert(&mut self, lease: Lease) -> Lease {
-        if let Some(replaced) = self.leases.insert(lease.message, lease.hidden_until, lease) {
-            self.unindex(&replaced);
+        self.insert_delivery(lease, self.entry(lease.message).and_then(|entry| entry.delivery))
+    }
+
+    pub(super) fn insert_delivery(&mut self, lease: Lease, delivery: Option<DeliveryId>) -> Lease {
+        let entry = Entry { lease, delivery };
+        if let Some(replaced) = self.leases.insert(lease.message, lease.hidden_until, entry) {
+            self.unindex(&replaced.lease);
         }
         if lease.attempt_id != 0 {
             self.by_attempt_id.insert((lease.attempt_id, lease.message));
@@ -56,15 +74,15 @@ impl InFlight {
         lease
     }
 
-    pub(super) fn remove(&mut self, message: MessageKey) -> Option<Lease> {
-        self.leases.remove(message).inspect(|lease| self.unindex(lease))
+    pub(super) fn remove(&mut self, message: MessageKey) -> Option<Entry> {
+        self.leases.remove(message).inspect(|entry| self.unindex(&entry.lease))
     }
 
-    pub(super) fn pop_expired(&mut self, now: Millis) -> Option<Lease> {
-        self.leases.pop_due(now).map(|(_, lease)| lease).inspect(|lease| self.unindex(lease))
+    pub(super) fn pop_expired(&mut self, now: Millis) -> Option<Entry> {
+        self.leases.pop_due(now).map(|(_, entry)| entry).inspect(|entry| self.unindex(&entry.lease))
     }
 
-    pub(super) fn pop_in(&mut self, range: MessageRun) -> Option<Lease> {
+    pub(super) fn pop_in(&mut self, range: MessageRun) -> Option<Entry> {
         self.remove(self.leases.first_key_in(range.keys())?)
     }
 

@@ -1,14 +1,12 @@
 //! Builds a new leader's dispatcher from the ledger, over as many turns as that takes. The ledger
 //! must not change meanwhile.
 
-use std::time::Duration;
-
 use super::state::Dispatcher;
 use crate::budget::Budget;
-use crate::collections::OffsetSet;
+use crate::collections::MessageSet;
 use crate::ids::{Millis, Offset, TenantId};
 use crate::ledger::Ledger;
-use crate::proto::{Lease, MessageRun};
+use crate::proto::MessageRun;
 
 pub(crate) struct Loader {
     dispatcher: Box<Dispatcher>,
@@ -19,7 +17,7 @@ pub(crate) struct Loader {
 
 struct PartialTenant {
     /// The tenant's messages, less the hidden ones that have been found so far.
-    visible: OffsetSet,
+    visible: MessageSet,
     next_lease: Offset,
     next_delay: Offset,
 }
@@ -27,11 +25,9 @@ struct PartialTenant {
 impl Loader {
     /// Departures will get numbers above `min_departure`.
     pub(crate) fn new(ledger: &Ledger, min_departure: u64) -> Self {
-        let mut dispatcher = Box::new(Dispatcher {
-            delayed: ledger.delayed.clone(),
-            last_departure: ledger.last_departure.max(min_departure),
-            ..Dispatcher::default()
-        });
+        let mut dispatcher = Box::<Dispatcher>::default();
+        dispatcher.delayed = ledger.delayed.clone();
+        dispatcher.last_departure = ledger.last_departure.max(min_departure);
         dispatcher.visible.begin_loading();
         Self { dispatcher, next_tenant: 0, partial: None }
     }
@@ -80,24 +76,17 @@ impl Loader {
         while let Some((message, &lease)) = budget.next(|| leases.next()) {
             partial.next_lease = message.offset + 1;
             self.dispatcher.last_receive = self.dispatcher.last_receive.max(lease.receive_id);
-            if lease.hidden_until > now {
-                partial.visible.remove(message.offset);
-                self.resume_lease(ledger, lease, now);
-            } else {
+            if lease.hidden_until <= now {
                 self.dispatcher.returned.insert(*message, lease);
+                if !self.dispatcher.back_off(ledger, &lease, now) {
+                    continue;
+                }
+            } else if lease.receive_id == 0 {
+                self.dispatcher.in_flight.insert(lease);
+            } else {
+                self.dispatcher.adopt(ledger, lease, now);
             }
-        }
-    }
-
-    fn resume_lease(&mut self, ledger: &Ledger, lease: Lease, now: Millis) {
-        let Dispatcher { in_flight, visible, .. } = &mut *self.dispatcher;
-        in_flight.insert(lease);
-        if lease.receive_id == 0 {
-            return;
-        }
-        visible.job_started(ledger, lease.message.tenant, lease.is_dedicated_consumer, now);
-        if !lease.is_dedicated_consumer {
-            visible.fleet.start(lease.receive_id, Duration::from_millis(now));
+            partial.visible.remove(message.offset);
         }
     }
 }

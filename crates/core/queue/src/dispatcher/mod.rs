@@ -1,9 +1,10 @@
-//! What the leader knows of each message: whether it is delayed, visible or in flight.
+//! What the leader knows of each message: whether it is delayed, visible, in flight or backing off.
 //!
 //! The dispatcher runs ahead of the ledger for leases, which take effect when they are granted.
 //! Sends and deletes reach it when they are committed.
 
 mod admission;
+mod deliveries;
 mod departures;
 mod in_flight;
 mod leases;

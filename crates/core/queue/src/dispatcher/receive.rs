@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use fairtail_fair::Fleet;
+use fairtail_fair::{ConsumerId, Poll};
 
 use super::state::Dispatcher;
 use crate::ids::{Millis, Offset};
 use crate::lane::ReceiveScope;
 use crate::ledger::Ledger;
-use crate::order::{Selected, Selector};
+use crate::order::{Selected, Selector, VisibleMessages};
 use crate::proto::{Lease, MessageKey};
 
 const RETRYABLE_FOR: Millis = 5 * 60 * 1000;
@@ -23,38 +23,59 @@ pub struct ReceiveOptions {
     /// A message that has been received this often departs to the dead-letter queue instead.
     pub max_receives: Option<u32>,
     pub dead_letter_queue: u64,
-    /// The poll's wait time is up, so automatic headroom does not hold it.
+    pub consumer: ConsumerId,
+    /// A poll that cannot wait is not paced.
+    pub is_long_poll: bool,
+    /// The poll's wait time is up.
     pub is_last_chance: bool,
 }
 
 impl Dispatcher {
-    fn selector(
+    pub(crate) fn add_poll(
         &mut self,
         ledger: &Ledger,
+        id: u64,
+        options: ReceiveOptions,
         scope: &ReceiveScope,
-        is_last_chance: bool,
         now: Millis,
-    ) -> Option<Selector> {
-        let selector = Selector::resolve(ledger, scope)?;
-        let is_quiet_only =
-            scope.uses_shared_fleet() && self.visible.is_reserved(ledger, is_last_chance, now);
-        if is_quiet_only {
-            let next_window = Fleet::next_window(Duration::from_millis(now));
-            self.headroom_deadline = Some(next_window.as_millis() as Millis);
-        }
-        Some(Selector { is_quiet_only, ..selector })
+    ) {
+        let poll = Poll {
+            id,
+            consumer: options.consumer,
+            max_messages: options.max_messages as u32,
+            shared_scope: scope.shared_number(),
+        };
+        let VisibleMessages { fleet, scheduler, .. } = &mut self.visible;
+        fleet.add_poll(poll, scheduler, Duration::from_millis(now));
+        self.follow_backoff_changes(ledger, now);
+    }
+
+    pub(crate) fn remove_poll(&mut self, id: u64) {
+        let VisibleMessages { fleet, scheduler, .. } = &mut self.visible;
+        fleet.remove_poll(id, scheduler, Duration::from_millis(self.caught_up_at));
+    }
+
+    fn allowance(
+        &mut self,
+        ledger: &Ledger,
+        options: ReceiveOptions,
+        scope: &ReceiveScope,
+        now: Millis,
+    ) -> Option<usize> {
+        scope.uses_shared_fleet().then(|| self.visible.allowance(ledger, options, now))?
     }
 
     pub(crate) fn awaits_fetch(
         &mut self,
         ledger: &Ledger,
+        options: ReceiveOptions,
         scope: &ReceiveScope,
-        is_last_chance: bool,
         now: Millis,
     ) -> bool {
         self.visible.parked.lowest().is_some()
-            && self.selector(ledger, scope, is_last_chance, now).is_some_and(|selector| {
-                !selector.is_quiet_only && self.visible.first_parked(selector).is_some()
+            && Selector::resolve(ledger, scope).is_some_and(|selector| {
+                let is_quiet_only = self.allowance(ledger, options, scope, now) == Some(0);
+                self.visible.first_parked(Selector { is_quiet_only, ..selector }).is_some()
             })
     }
 
@@ -64,74 +85,128 @@ impl Dispatcher {
         ledger: &Ledger,
         options: ReceiveOptions,
         scope: &ReceiveScope,
-        is_readable: &mut impl FnMut(Offset) -> bool,
+        try_claim: &mut impl FnMut(Offset) -> bool,
         now: Millis,
     ) -> Vec<Lease> {
-        let Some(selector) = self.selector(ledger, scope, options.is_last_chance, now) else {
+        let Some(mut selector) =
+            Selector::resolve(ledger, scope).filter(|_| self.visible.count() > 0)
+        else {
             return Vec::new();
         };
-        let receive = self.next_receive();
+        let mut allowance = self.allowance(ledger, options, scope, now);
+        let receive_id = self.next_receive();
         let is_dedicated_consumer = selector.tenant.is_some();
         let mut leases = Vec::<Lease>::new();
         let mut delivered = 0;
         while delivered < options.max_messages
             && leases.len() - delivered < MAX_DEAD_LETTERS_PER_RECEIVE
         {
-            // A FIFO queue gives as much of one group as it can, since the group is then locked.
-            // Only another dead letter may follow a dead letter that has not been moved yet.
-            let last = leases.last().filter(|_| ledger.settings.is_fifo);
-            let following = last.and_then(|last| {
-                let next = self.visible.following(ledger, last.message)?;
-                let may_follow = last.departure == 0 || self.is_dead_letter(next, options);
-                (may_follow && is_readable(next.offset))
-                    .then(|| self.visible.take_following(ledger, next, selector, now))?
-            });
-            let Some(Selected { message, lane, is_noisy }) =
-                following.or_else(|| self.visible.take_next(ledger, selector, now, is_readable))
+            selector.is_quiet_only = allowance.is_some_and(|allowance| delivered >= allowance);
+            let Some(selected) =
+                self.select(ledger, options, selector, leases.last(), try_claim, now)
             else {
+                // The only tenant may just have turned out to be a flood. Then nothing is paced.
+                if selector.is_quiet_only && self.allowance(ledger, options, scope, now).is_none() {
+                    allowance = None;
+                    continue;
+                }
                 break;
             };
-            if self.is_dead_letter(message, options) {
-                let to = options.dead_letter_queue;
-                let lease = self.depart(Lease { message, to, ..Lease::default() }, now);
-                self.visible.job_ended(ledger, &Lease { is_dedicated_consumer, ..lease }, now);
-                leases.push(lease);
-                if self.visible.skips.next(|| Some(())).is_none() {
+            let lease =
+                Lease { message: selected.message, is_dedicated_consumer, ..Lease::default() };
+            if self.is_dead_letter(selected.message, options) {
+                leases.push(self.depart_as_dead_letter(
+                    ledger,
+                    lease,
+                    options.dead_letter_queue,
+                    now,
+                ));
+                if !self.visible.skip_budget.try_spend() {
                     break;
                 }
                 continue;
             }
-            let last = self.returned.remove(&message);
-            self.stats.traffic.received += 1;
-            if last.is_none() {
-                let wait = now.saturating_sub(self.visible.max_age.sent_by(ledger, message.offset));
-                self.stats.count_wait(wait, is_noisy, now);
+            if selected.is_quiet && !selected.is_paced && scope.uses_shared_fleet() {
+                self.visible.note_quiet_delivery(ledger, selected.message.tenant, now);
             }
-            leases.push(Lease {
-                message,
-                receive_count: last.map_or(1, |last| last.receive_count.saturating_add(1)),
-                first_received: last.map_or(now, |last| last.first_received),
-                received: now,
-                hidden_until: now + options.visibility_timeout,
-                receive_id: receive,
-                lane: lane.number(),
-                is_dedicated_consumer,
-                ..Lease::default()
-            });
+            leases.push(self.grant(ledger, Lease { receive_id, ..lease }, &selected, options, now));
             delivered += 1;
         }
-        for (position, lease) in (0..).zip(leases.iter_mut().filter(|lease| lease.departure == 0)) {
-            if options.attempt_id != 0 {
-                lease.attempt_id = options.attempt_id;
-                lease.position = position;
+        if options.attempt_id != 0 {
+            for (position, lease) in
+                (0..).zip(leases.iter_mut().filter(|lease| lease.departure == 0))
+            {
+                (lease.attempt_id, lease.position) = (options.attempt_id, position);
                 lease.batch_size = delivered as u32;
+                self.in_flight.insert(*lease);
             }
-            if scope.uses_shared_fleet() {
-                self.visible.fleet.start(receive, Duration::from_millis(now));
-            }
-            self.in_flight.insert(*lease);
         }
         leases
+    }
+
+    /// A FIFO queue gives as much of one group as it can, since the group is then locked.
+    fn select(
+        &mut self,
+        ledger: &Ledger,
+        options: ReceiveOptions,
+        selector: Selector,
+        last: Option<&Lease>,
+        try_claim: &mut impl FnMut(Offset) -> bool,
+        now: Millis,
+    ) -> Option<Selected> {
+        let following = last.filter(|_| ledger.settings.is_fifo).and_then(|last| {
+            let next = self.visible.following(ledger, last.message)?;
+            // Only another dead letter may follow a dead letter that has not been moved yet.
+            let may_follow = last.departure == 0 || self.is_dead_letter(next, options);
+            (may_follow && try_claim(next.offset))
+                .then(|| self.visible.take_following(ledger, next, selector, now))?
+        });
+        following.or_else(|| self.visible.take_next(ledger, selector, now, try_claim))
+    }
+
+    /// Completes a lease that names its message and its receive.
+    fn grant(
+        &mut self,
+        ledger: &Ledger,
+        lease: Lease,
+        selected: &Selected,
+        options: ReceiveOptions,
+        now: Millis,
+    ) -> Lease {
+        let last = self.returned.remove(&lease.message);
+        self.stats.traffic.received += 1;
+        if last.is_none() {
+            let wait =
+                now.saturating_sub(self.visible.max_age.sent_by(ledger, lease.message.offset));
+            self.stats.count_wait(wait, selected.is_quiet, now);
+        }
+        let lease = Lease {
+            receive_count: last.map_or(1, |last| last.receive_count.saturating_add(1)),
+            first_received: last.map_or(now, |last| last.first_received),
+            received: now,
+            hidden_until: now + options.visibility_timeout,
+            lane: selected.lane.number(),
+            ..lease
+        };
+        let delivery = self.deliver(ledger, &lease, options.consumer, selected.is_paced, now);
+        self.in_flight.insert_delivery(lease, Some(delivery))
+    }
+
+    /// The message was taken as a job, which ends at once.
+    fn depart_as_dead_letter(
+        &mut self,
+        ledger: &Ledger,
+        taken: Lease,
+        to: u64,
+        now: Millis,
+    ) -> Lease {
+        let tenant = taken.message.tenant;
+        if !taken.is_dedicated_consumer {
+            self.visible.scheduler.finish(tenant, Duration::ZERO, Duration::from_millis(now));
+        }
+        self.visible.change_hidden(tenant, |hidden| hidden.held -= 1);
+        self.visible.jobs_changed(ledger, tenant, now);
+        self.depart(Lease { message: taken.message, to, ..Lease::default() }, now)
     }
 
     fn is_dead_letter(&self, message: MessageKey, options: ReceiveOptions) -> bool {

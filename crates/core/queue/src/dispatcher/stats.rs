@@ -26,9 +26,9 @@ pub(crate) struct Stats {
 }
 
 impl Stats {
-    pub(super) fn count_wait(&mut self, wait: Millis, is_noisy: bool, now: Millis) {
+    pub(super) fn count_wait(&mut self, wait: Millis, is_quiet: bool, now: Millis) {
         let Waits { quiet, noisy } = &mut **self.waits.get_or_insert_default();
-        if is_noisy { noisy } else { quiet }.record(Duration::from_millis(wait));
+        if is_quiet { quiet } else { noisy }.record(Duration::from_millis(wait));
         self.last_wait_at = now;
     }
 

@@ -7,6 +7,7 @@
 mod backdated;
 mod dedup_window;
 mod delays;
+mod groups;
 mod send_times;
 mod snapshot;
 mod state;

@@ -8,9 +8,10 @@ use roaring::RoaringTreemap;
 
 use super::dedup_window::{DedupHistory, DedupWindow};
 use super::delays::Delays;
+use super::groups::Groups;
 use super::send_times::SendTimes;
 use super::state::{Ledger, Tenant};
-use crate::collections::{OffsetSet, TenantMap};
+use crate::collections::{MessageSet, OffsetSet, TenantMap};
 use crate::ids::{Millis, Offset};
 use crate::proto::{
     Lease, MessageKey, SavedBackdated, SavedDelay, SavedLedger, SavedTenant, Settings,
@@ -30,6 +31,7 @@ pub struct CapturedLedger {
     tenants: TenantMap<Tenant>,
     delayed: Delays,
     leases: OrdMap<MessageKey, Lease>,
+    groups: Groups,
     send_times: SendTimes,
     dedup_history: DedupHistory,
     backdated: OrdMap<MessageKey, Millis>,
@@ -40,7 +42,7 @@ pub struct CapturedLedger {
 impl CapturedLedger {
     /// The offset of every message.
     pub fn offsets(&self) -> RoaringTreemap {
-        OffsetSet::union(self.tenants.iter().map(|(_, tenant)| &tenant.messages))
+        OffsetSet::union(self.tenants.iter().map(|(_, tenant)| &*tenant.messages))
     }
 
     /// Replicas that applied the same commands give the same bytes.
@@ -49,13 +51,17 @@ impl CapturedLedger {
             id,
             name: tenant.name.to_string(),
             messages: tenant.messages.save(),
+            ranked: tenant.messages.save_ranked(),
         });
         let backdated = self.backdated.iter().map(|(message, &first_sent)| SavedBackdated {
             first_sent,
             offset: message.offset,
             tenant: message.tenant,
         });
+        let (group_members, groups_behind) = self.groups.save();
         let mut saved = SavedLedger {
+            group_members,
+            groups_behind,
             settings: Settings::clone(&self.settings),
             next_offset: self.next_offset,
             tenants: tenants.collect(),
@@ -82,6 +88,7 @@ impl Ledger {
             tenants: self.tenants.clone(),
             delayed: self.delayed.clone(),
             leases: self.leases.clone(),
+            groups: self.groups.clone(),
             send_times: self.send_times.clone(),
             dedup_history: self.dedup_window.history().clone(),
             backdated: self.backdated.by_message().clone(),
@@ -98,11 +105,16 @@ impl Ledger {
         ledger.dedup_window = DedupWindow::restore(saved.dedup_window);
         ledger.last_departure = saved.last_departure;
         ledger.shed = saved.shed;
-        for SavedTenant { id, name, messages } in saved.tenants {
+        ledger.groups = Groups::restore(saved.group_members, saved.groups_behind);
+        for SavedTenant { id, name, messages, ranked } in saved.tenants {
             if ledger.tenants.last_id() >= Some(id) {
                 return Err(BadSnapshot);
             }
-            ledger.insert_tenant(id, &name, OffsetSet::restore(messages).ok_or(BadSnapshot)?);
+            ledger.insert_tenant(
+                id,
+                &name,
+                MessageSet::restore(messages, ranked).ok_or(BadSnapshot)?,
+            );
         }
         for lease in &saved.leases {
             ledger.lease(lease);

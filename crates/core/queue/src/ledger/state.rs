@@ -10,9 +10,10 @@ use imbl::OrdMap;
 use super::backdated::Backdated;
 use super::dedup_window::DedupWindow;
 use super::delays::Delays;
+use super::groups::{GroupId, Groups, group_id};
 use super::send_times::SendTimes;
-use crate::collections::{OffsetSet, TenantMap};
-use crate::ids::{Millis, Offset, TenantId};
+use crate::collections::{MessageSet, TenantMap};
+use crate::ids::{Millis, Offset, Priority, TenantId};
 use crate::move_task;
 use crate::policy::{Affected, Policy, Rules};
 use crate::proto::{Lease, MessageKey, MessageRun, MoveTask, Sends, Settings, SettingsChange};
@@ -36,6 +37,9 @@ pub(crate) struct Ledger {
     /// May also hold runs that are past their due time.
     pub delayed: Delays,
     pub leases: OrdMap<MessageKey, Lease>,
+    pub groups: Groups,
+    /// The messages that have become the first of their groups, until the dispatcher is told.
+    pub new_heads: Vec<(MessageKey, Priority)>,
     pub send_times: SendTimes,
     pub dedup_window: DedupWindow,
     pub backdated: Backdated,
@@ -49,7 +53,7 @@ pub(crate) struct Ledger {
 #[derive(Clone)]
 pub(crate) struct Tenant {
     pub name: Arc<str>,
-    pub messages: OffsetSet,
+    pub messages: MessageSet,
 }
 
 impl Ledger {
@@ -101,12 +105,17 @@ impl Ledger {
         }
         let id = self.tenant_id(&sends.tenant);
         let run = MessageRun::new(id.unwrap_or(start), start..self.next_offset);
+        let priority = sends.priority as Priority;
+        let rank = match self.settings.is_fifo {
+            true => self.join_group(sends, run.keys().start).then_some(priority),
+            false => Some(priority).filter(|&priority| priority > 0),
+        };
         if let Some(tenant) = id.and_then(|id| self.tenants.get_mut(id)) {
-            tenant.messages.insert(run.offsets());
+            tenant.messages.insert(run.offsets(), rank);
             self.messages += run.len();
         } else {
-            let mut messages = OffsetSet::default();
-            messages.insert(run.offsets());
+            let mut messages = MessageSet::default();
+            messages.insert(run.offsets(), rank);
             self.insert_tenant(start, &sends.tenant, messages);
         }
         if sends.due > 0 {
@@ -119,7 +128,56 @@ impl Ledger {
         Some(run)
     }
 
-    pub(super) fn insert_tenant(&mut self, id: TenantId, name: &str, messages: OffsetSet) {
+    /// Makes a FIFO queue's message a member of its group, if it must be one. Returns whether it is
+    /// that group's first.
+    fn join_group(&mut self, sends: &Sends, message: MessageKey) -> bool {
+        let is_named = !sends.group.is_empty();
+        if !is_named && self.groups.is_empty() {
+            return false;
+        }
+        let name = if is_named { &sends.group } else { &sends.tenant };
+        let group = group_id(name);
+        let own = MessageRun::new(message.tenant, 0..Offset::MAX);
+        if !is_named && !self.groups.has(group) && self.groups.members_in(own).next().is_none() {
+            return false;
+        }
+        if let Some(tenant) = self.tenant_id(name).filter(|&id| self.own_group_head(id).is_some()) {
+            self.groups.put_behind(group, tenant);
+        }
+        self.groups.insert(group, message, sends.priority as Priority);
+        self.groups.head(group).is_some_and(|(head, _)| head == message)
+    }
+
+    /// In a FIFO queue: the tenant's oldest message, if its group is the tenant.
+    pub(crate) fn own_group_head(&self, tenant: TenantId) -> Option<Offset> {
+        let first = self.tenants.get(tenant)?.messages.first();
+        first.filter(|&offset| !self.groups.is_member(MessageKey { offset, tenant }))
+    }
+
+    /// In a FIFO queue: the next message of the same group.
+    pub(crate) fn next_in_group(&self, message: MessageKey) -> Option<MessageKey> {
+        if self.groups.is_member(message) {
+            return self.groups.after(message);
+        }
+        let offset = self.tenants.get(message.tenant)?.messages.first_after(message.offset)?;
+        Some(MessageKey { offset, ..message }).filter(|&next| !self.groups.is_member(next))
+    }
+
+    pub(crate) fn rank_of(&self, message: MessageKey) -> Option<Priority> {
+        self.tenants.get(message.tenant)?.messages.rank_of(message.offset)
+    }
+
+    /// Lets a group's next message be delivered, now that an earlier one has gone.
+    fn advance_group(&mut self, group: GroupId) {
+        if let Some((head, priority)) = self.groups.head(group)
+            && let Some(tenant) = self.tenants.get_mut(head.tenant)
+        {
+            tenant.messages.rank(head.offset, priority);
+            self.new_heads.push((head, priority));
+        }
+    }
+
+    pub(super) fn insert_tenant(&mut self, id: TenantId, name: &str, messages: MessageSet) {
         let Some(head) = messages.first() else { return };
         let name = Arc::<str>::from(name);
         self.messages += messages.len();
@@ -161,8 +219,11 @@ impl Ledger {
 
     /// Returns false if there is no such message.
     pub(crate) fn delete(&mut self, key: MessageKey) -> bool {
-        if self.remove_from(key.tenant, |messages| _ = messages.remove(key.offset)) == 0 {
+        if self.remove_from(key.tenant, |messages| messages.remove(key.offset)) == 0 {
             return false;
+        }
+        if let Some(group) = self.groups.remove(key) {
+            self.advance_group(group);
         }
         let lease = self.end_lease(key).unwrap_or_default();
         self.shed += u64::from(lease.is_shed);
@@ -177,9 +238,13 @@ impl Ledger {
     }
 
     /// Drops one tenant's messages in a range, whatever their state. It takes a step for each
-    /// lease, delay and backdated message in the range, and for each chunk of offsets.
+    /// lease, delay, group member and backdated message in the range, and for each chunk of offsets.
     pub(crate) fn drop_range(&mut self, range: MessageRun) {
         self.remove_from(range.tenant, |messages| messages.remove_range(range.offsets()));
+        let members: Vec<_> = self.groups.members_in(range).collect();
+        let groups: BTreeSet<_> =
+            members.into_iter().filter_map(|key| self.groups.remove(key)).collect();
+        groups.into_iter().for_each(|group| self.advance_group(group));
         let leased: Vec<_> = self.leases.range(range.keys()).map(|(&key, _)| key).collect();
         for message in leased {
             self.end_lease(message);
@@ -206,13 +271,14 @@ impl Ledger {
     }
 
     /// Returns how many messages `remove` took from the tenant.
-    fn remove_from(&mut self, id: TenantId, remove: impl FnOnce(&mut OffsetSet)) -> u64 {
+    fn remove_from(&mut self, id: TenantId, remove: impl FnOnce(&mut MessageSet)) -> u64 {
         let Some(tenant) = self.tenants.get_mut(id) else { return 0 };
         let head = tenant.messages.first().expect("a tenant has messages");
         let count_before = tenant.messages.len();
         remove(&mut tenant.messages);
         let removed = count_before - tenant.messages.len();
         self.messages -= removed;
+        let waiting = self.groups.is_any_behind().then(|| group_id(&tenant.name));
         match tenant.messages.first() {
             Some(same) if same == head => return removed,
             Some(next) => drop(self.heads.insert((next, id))),
@@ -223,6 +289,11 @@ impl Ledger {
         }
         self.heads.remove(&(head, id));
         self.send_times.forget_below(self.oldest().unwrap_or(self.next_offset));
+        if let Some(group) = waiting.filter(|_| self.own_group_head(id).is_none())
+            && self.groups.stop_waiting(group)
+        {
+            self.advance_group(group);
+        }
         removed
     }
 
@@ -234,7 +305,10 @@ impl Ledger {
     ) -> Result<Affected, SettingsError> {
         if let Some(task) = change.task.clone() {
             let count_of = |name| self.tenant_id(name).map_or(0, |id| self.count_of(id));
-            let to_move = task.tenant.as_deref().map_or(self.messages, count_of);
+            let to_move = match task.message {
+                Some(message) => self.contains(message).into(),
+                None => task.tenant.as_deref().map_or(self.messages, count_of),
+            };
             let task = MoveTask { started: time, end: self.next_offset, to_move, ..task };
             move_task::change(&mut Arc::make_mut(&mut self.settings).tasks, task)?;
             return Ok(Affected::Named(Vec::new()));

@@ -1,5 +1,6 @@
 //! A queue's state machine. It batches requests into records, and replies once they are applied.
 
+mod labels;
 mod long_requests;
 mod moves;
 mod prefetch;
@@ -124,6 +125,7 @@ impl Machine for QueueMachine {
         if self.queue.is_loading() || !self.held.is_empty() {
             self.held.insert(id, operation);
         } else {
+            self.follow_cluster(leader);
             self.execute(id, operation, leader);
         }
     }
@@ -154,6 +156,7 @@ impl Machine for QueueMachine {
         if self.queue.is_loading() {
             return;
         }
+        self.follow_cluster(leader);
         for _ in 0..MAX_HELD_REQUESTS_PER_TURN {
             let Some((id, operation)) = self.held.pop_first() else { break };
             self.execute(id, operation, leader);

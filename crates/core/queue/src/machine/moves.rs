@@ -63,7 +63,7 @@ impl QueueMachine {
             self.moves.next_step_at = now;
         }
         // Zero sends each message back to the queue that it came from.
-        let find = |name: &String| leader.find_queue(name).map(|id| id.0);
+        let find = |name: &String| leader.catalogue().find_queue(name).map(|id| id.0);
         let Some(to) = task.destination.as_ref().map_or(Some(0), find) else {
             return self.end_task(TaskStatus::Failed, Some(MoveError::NoSuchQueue), leader);
         };

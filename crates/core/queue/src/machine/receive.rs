@@ -16,11 +16,12 @@ use crate::{DeadLetters, Lane, Lease, Millis, ReceiveOptions, ReceiveScope, Shed
 const MAX_EXTENSION: Millis = 10_000;
 const EXTENSION_STEP: Millis = 100;
 const SHED_TARGET_POLL_INTERVAL: Millis = 1000;
+const POLICY_POLL_INTERVAL: Millis = 100;
 const MOVE_TIMEOUT: Millis = 1000;
 
 /// The id of the queue with this name, unless it is the leader's own.
 fn other_queue(name: &str, leader: &dyn Leader) -> Option<u64> {
-    leader.find_queue(name).filter(|&id| id != leader.log()).map(|id| id.0)
+    leader.catalogue().find_queue(name).filter(|&id| id != leader.log()).map(|id| id.0)
 }
 
 impl QueueMachine {
@@ -38,6 +39,8 @@ impl QueueMachine {
             max_messages: poll.max_messages as usize,
             visibility_timeout: timeout,
             attempt_id: poll.attempt_id,
+            consumer: poll.consumer,
+            is_long_poll: wait > 0,
             ..ReceiveOptions::default()
         };
         let leases = if options.attempt_id == 0 {
@@ -59,14 +62,17 @@ impl QueueMachine {
             self.draft.command.leases.extend(&waiter.leases);
             self.finish_receive(waiter);
         } else {
-            self.wait(waiter);
+            self.wait(waiter, now);
         }
     }
 
-    fn wait(&mut self, waiter: Waiter) {
+    fn wait(&mut self, waiter: Waiter, now: Millis) {
+        let (id, options, scope) = (waiter.id, waiter.options, waiter.scope.clone());
         if let Some(replaced) = self.waiters.push(waiter) {
+            self.queue.remove_poll(replaced.id.0);
             self.reply_received(replaced);
         }
+        self.queue.add_poll(id.0, options, &scope, now);
     }
 
     fn finish_receive(&mut self, waiter: Waiter) {
@@ -123,7 +129,6 @@ impl QueueMachine {
     pub(super) fn serve_waiters(&mut self, leader: &dyn Leader) {
         let now = leader.now();
         self.resume_after_moves(now);
-        self.queue.polls_waiting(self.waiters.common(), now);
         for scope in self.queue.take_woken(self.waiters.has_narrow(), now) {
             self.waiters.wake(&scope);
         }
@@ -141,6 +146,7 @@ impl QueueMachine {
         while let Some(waiter) = self.waiters.pop_expired(now) {
             is_starved |= self.time_out(waiter, leader);
         }
+        self.draft.command.leases.extend(self.queue.take_unlogged());
         for &offset in self.prefetcher.start_fetches(self.queue.parked(), is_starved, leader) {
             self.effects.start(Task::Fetch(offset));
         }
@@ -149,15 +155,25 @@ impl QueueMachine {
     /// Returns whether a receive is left that waits for the store.
     fn serve(&mut self, scope: &ReceiveScope, leader: &dyn Leader) -> bool {
         let now = leader.now();
-        while let Some(&Waiter { id, options, .. }) = self.waiters.first(scope) {
-            let leases = self.lease(options, scope, leader);
-            if leases.is_empty() {
-                return self.queue.awaits_fetch(scope, false, now) && self.room(1, now) > 0;
-            }
-            let waiter = self.waiters.remove(id).expect("it was the first");
+        while let Some(oldest) = self.waiters.first(scope) {
+            let polls = self.queue.next_polls(scope, now).unwrap_or([Some(oldest.0), None]);
+            let mut is_starved = false;
+            let served = polls.into_iter().flatten().map(RequestId).find_map(|id| {
+                let options = self.waiters.options(id);
+                let leases = self.lease(options, scope, leader);
+                is_starved |= leases.is_empty() && self.awaits_fetch(options, scope, now);
+                (!leases.is_empty()).then_some((id, leases))
+            });
+            let Some((id, leases)) = served else { return is_starved };
+            self.queue.remove_poll(id.0);
+            let waiter = self.waiters.remove(id).expect("it was waiting");
             self.grant(waiter, leases, now);
         }
         false
+    }
+
+    fn awaits_fetch(&mut self, options: ReceiveOptions, scope: &ReceiveScope, now: Millis) -> bool {
+        self.queue.awaits_fetch(options, scope, now) && self.room(1, now) > 0
     }
 
     fn lease(
@@ -183,11 +199,10 @@ impl QueueMachine {
     /// Ends or extends a receive whose time is up. Returns whether it waits for the store.
     fn time_out(&mut self, mut waiter: Waiter, leader: &dyn Leader) -> bool {
         let now = leader.now();
-        let leases = self.lease(
-            ReceiveOptions { is_last_chance: true, ..waiter.options },
-            &waiter.scope,
-            leader,
-        );
+        let options = ReceiveOptions { is_last_chance: true, ..waiter.options };
+        let leases = self.lease(options, &waiter.scope, leader);
+        let is_fetching = leases.is_empty() && self.awaits_fetch(options, &waiter.scope, now);
+        self.queue.remove_poll(waiter.id.0);
         if !leases.is_empty() {
             self.grant(waiter, leases, now);
             return false;
@@ -195,17 +210,15 @@ impl QueueMachine {
         if self.queue.is_receive_cut_short() && waiter.extension < MAX_EXTENSION {
             waiter.extension += now + 1 - waiter.deadline;
             waiter.deadline = now + 1;
-            self.wait(waiter);
+            self.wait(waiter, now);
             return self.queue.parked().is_some();
         }
-        let is_fetching =
-            self.queue.awaits_fetch(&waiter.scope, true, now) && self.room(1, now) > 0;
         if !is_fetching {
             self.reply_received(waiter);
         } else if self.prefetcher.outage().is_none() && waiter.extension < MAX_EXTENSION {
             waiter.deadline = now + EXTENSION_STEP;
             waiter.extension += EXTENSION_STEP;
-            self.wait(waiter);
+            self.wait(waiter, now);
         } else {
             let cause = self.prefetcher.outage().unwrap_or("the object store is slow to answer");
             self.effects.fail(waiter.id, Error::unavailable(cause));
@@ -235,7 +248,7 @@ impl QueueMachine {
             .pop_front_if(|first| first.deadline <= now || self.queue.has_departed(first.departure))
         {
             if waiter.leases.is_empty() {
-                self.wait(waiter);
+                self.wait(waiter, now);
             } else {
                 self.finish_receive(waiter);
             }
@@ -253,6 +266,7 @@ impl QueueMachine {
             self.awaiting_moves.remove(position).map(|awaiting| awaiting.waiter)
         });
         if let Some(waiter) = waiter {
+            self.queue.remove_poll(id.0);
             self.reply_received(waiter);
         }
     }
@@ -262,6 +276,9 @@ impl QueueMachine {
         let retry =
             self.prefetcher.retry_at().filter(|&at| polls.is_some() && at > self.last_turn_at);
         let moves = self.awaiting_moves.front().map(|first| first.deadline);
-        [polls, retry, moves].into_iter().flatten().min()
+        // Nothing tells a queue when its tenants' plans or pauses change.
+        let policies =
+            self.queue.may_be_held_by_cluster().then_some(self.last_turn_at + POLICY_POLL_INTERVAL);
+        [polls, retry, moves, policies].into_iter().flatten().min()
     }
 }

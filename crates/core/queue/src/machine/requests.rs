@@ -6,8 +6,8 @@ use fairtail_machine::{Error, Leader, RequestId};
 
 use super::state::{OnCommit, QueueMachine, RunningPurge, millis};
 use crate::api::{
-    Description, MAX_PEEKED, Operation, Outcome, Peeked, PeekedMessages, Reason, Refusal, Refusals,
-    VisibilityChange,
+    Deleted, Description, MAX_LISTED_TENANTS, MAX_PEEKED, Operation, Outcome, Peeked,
+    PeekedMessages, Reason, Refusal, Refusals, VisibilityChange,
 };
 use crate::{Millis, Receipt, VisibilityError};
 
@@ -24,8 +24,13 @@ impl QueueMachine {
                 self.effects.reply(id, Outcome::Done(()));
             }
             Operation::Delete(delete) => {
-                let refusals = self.delete(delete.receipts, now);
-                self.reply_on_commit(id, Outcome::Refusals(refusals));
+                let deleted = self.delete(delete.receipts, now);
+                self.reply_on_commit(id, Outcome::Deleted(deleted));
+            }
+            Operation::DropMessage(message) => {
+                let is_allowed = self.queue.allow_drop(message, now);
+                self.draft.command.deletes.extend(is_allowed.then_some(message));
+                self.reply_on_commit(id, Outcome::Count(is_allowed.into()));
             }
             Operation::ChangeVisibility(change) => {
                 let refusals = self.change_visibility(change.changes, now);
@@ -51,7 +56,10 @@ impl QueueMachine {
             },
             Operation::Describe(scope) => {
                 let settings = self.queue.settings().clone();
+                let (workers, seems_to_delete_first) = self.queue.workers(now);
                 let description = Description {
+                    workers,
+                    seems_to_delete_first,
                     counts: self.queue.counts(&scope.parse(), now),
                     shed: self.queue.shed_messages(),
                     throttled: self.throttled,
@@ -71,10 +79,21 @@ impl QueueMachine {
                 self.effects.reply(id, Outcome::TenantReport(Box::new(report)));
             }
             Operation::Peek(peek) => {
-                let infos =
-                    self.queue.peek(&peek.tenant, peek.max_messages.min(MAX_PEEKED) as usize, now);
+                let wanted = peek.max_messages.min(MAX_PEEKED) as usize;
+                let mut infos = self.queue.peek(&peek.tenant, peek.from, wanted + 1, now);
+                let next =
+                    infos.drain(wanted.min(infos.len())..).next().map(|info| info.key.offset);
                 let messages = infos.into_iter().map(Peeked::from).collect();
-                self.effects.reply(id, Outcome::Peeked(PeekedMessages { messages }));
+                self.effects.reply(id, Outcome::Peeked(PeekedMessages { messages, next }));
+            }
+            Operation::ListTenants(list) => {
+                let wanted = list.max_tenants.min(MAX_LISTED_TENANTS) as usize;
+                let page = self.queue.list_tenants(list.from, wanted, now);
+                self.effects.reply(id, Outcome::Tenants(page));
+            }
+            // The node searches the log for a message, and asks only where to begin.
+            Operation::GetOldestOffset(()) | Operation::FindMessage(_) => {
+                self.effects.reply(id, Outcome::Count(self.queue.oldest_offset()));
             }
         }
     }
@@ -83,12 +102,14 @@ impl QueueMachine {
         self.draft.on_commit.push(OnCommit::Reply(id, outcome));
     }
 
-    fn delete(&mut self, receipts: Vec<Receipt>, now: Millis) -> Refusals {
-        refusals(receipts.into_iter().map(|receipt| {
-            self.queue.allow_delete(receipt, now)?;
+    fn delete(&mut self, receipts: Vec<Receipt>, now: Millis) -> Deleted {
+        let mut consumer = 0;
+        let Refusals { refusals } = refusals(receipts.into_iter().map(|receipt| {
+            consumer = self.queue.allow_delete(receipt, now)?;
             self.draft.command.deletes.push(receipt.message);
             Ok(())
-        }))
+        }));
+        Deleted { refusals, consumer }
     }
 
     fn change_visibility(&mut self, changes: Vec<VisibilityChange>, now: Millis) -> Refusals {

@@ -3,9 +3,11 @@
 use fairtail_machine::{Leader, RequestId};
 use sha2::{Digest, Sha256};
 
+use super::labels::{self, Labels};
 use super::state::{OnCommit, QueueMachine, millis};
 use crate::api::{MessageHeader, Outcome, Reason, Refusal, SendBatch, Sent, Stored};
-use crate::{Fingerprint, Id, Millis, Sends};
+use crate::policy::Labelling;
+use crate::{Fingerprint, Id, Millis, Sends, Throttled};
 
 /// Fair order is not log order, and reading one message reads and checks its whole chunk.
 const CHUNK_BYTES: usize = 64 * 1024;
@@ -17,15 +19,31 @@ const MAX_DEDUPLICATION_IDS: usize = 5_000_000;
 impl QueueMachine {
     pub(super) fn send(&mut self, id: RequestId, batch: &SendBatch, leader: &mut dyn Leader) {
         let now = leader.now();
-        let mut refusals = self.refuse_missing_ids(batch);
+        let labelling = self.queue.labelling();
+        let read = |(header, encoded)| labels::read(labelling, batch, header, encoded);
+        let labels: Vec<_> = batch.iter().map(read).collect();
+        let mut refusals = self.refuse_whole(batch, &labels);
         let mut keys = Vec::new();
         if refusals.is_empty() {
             let mut bytes_left = batch.encoded.len() + ENTRY_HEADER_BYTES * batch.headers.len();
-            for (position, (header, encoded)) in batch.iter().enumerate() {
-                match self.check_limits(header, now).and_then(|()| self.throttle(header, now)) {
-                    Ok(()) => {
-                        self.draft_body(encoded, bytes_left, leader);
-                        keys.extend(self.draft_header(header, batch.is_bound, now));
+            for (position, ((header, encoded), labels)) in batch.iter().zip(labels).enumerate() {
+                let admitted = labels.and_then(|labels| {
+                    self.check_limits(header, &labels.tenant, now)?;
+                    self.throttle(header, &labels.tenant, now).map(|()| labels)
+                });
+                match admitted {
+                    Ok(labels) => {
+                        self.draft_body(
+                            &labels::stored(header, &labels, encoded),
+                            bytes_left,
+                            leader,
+                        );
+                        keys.extend(self.draft_header(
+                            header,
+                            labels,
+                            batch.bound_tenant.as_deref(),
+                            now,
+                        ));
                     }
                     Err((reason, cause)) => refusals.push(Refusal::new(position, reason, cause)),
                 }
@@ -40,20 +58,35 @@ impl QueueMachine {
         }
     }
 
-    /// Refuses the whole send if any of its messages lacks a deduplication id that it must have.
-    fn refuse_missing_ids(&self, batch: &SendBatch) -> Vec<Refusal> {
+    /// Refuses the whole send if any of its messages is another tenant's than its bound sender's, or
+    /// lacks a deduplication id that it must have.
+    fn refuse_whole(
+        &self,
+        batch: &SendBatch,
+        labels: &[Result<Labels<'_>, (Reason, String)>],
+    ) -> Vec<Refusal> {
         let lacks_id = |header: &MessageHeader| {
             header.deduplication.as_ref().is_some_and(|deduplication| deduplication.is_of_content)
         };
-        if self.queue.settings().deduplicates_by_content || !batch.headers.iter().any(lacks_id) {
-            return Vec::new();
-        }
-        let cause = "every message needs a deduplication id";
-        let refuse = |position| Refusal::new(position, Reason::NoDeduplicationId, cause);
-        (0..batch.headers.len()).map(refuse).collect()
+        let (reason, cause) =
+            if labels.iter().any(|one| matches!(one, Err((Reason::OtherTenant, _)))) {
+                (Reason::OtherTenant, "every message must be its sender's tenant's")
+            } else if !self.queue.settings().deduplicates_by_content
+                && batch.headers.iter().any(lacks_id)
+            {
+                (Reason::NoDeduplicationId, "every message needs a deduplication id")
+            } else {
+                return Vec::new();
+            };
+        (0..batch.headers.len()).map(|position| Refusal::new(position, reason, cause)).collect()
     }
 
-    fn check_limits(&self, header: &MessageHeader, now: Millis) -> Result<(), (Reason, String)> {
+    fn check_limits(
+        &self,
+        header: &MessageHeader,
+        tenant: &str,
+        now: Millis,
+    ) -> Result<(), (Reason, String)> {
         // A message that another queue moves here has been acknowledged already.
         if header.moved_from.is_some() {
             return Ok(());
@@ -72,12 +105,12 @@ impl QueueMachine {
             ));
         }
         let delay = millis(header.delay_seconds.unwrap_or(settings.delay_seconds));
-        if let Some(max_age) = queue.max_age(&header.tenant).filter(|&max_age| delay >= max_age) {
+        if let Some(max_age) = queue.max_age(tenant).filter(|&max_age| delay >= max_age) {
             let cause = format!("the message would be shed first, at its max-age of {max_age} ms");
             return Err((Reason::DelayedTooLong, cause));
         }
         let max_tenants = self.config.max_tenants;
-        if queue.tenants() as u64 >= max_tenants && !queue.has_tenant(&header.tenant) {
+        if queue.tenants() as u64 >= max_tenants && !queue.has_tenant(tenant) {
             let cause = format!("{max_tenants} tenants already have messages in this queue");
             return Err((Reason::TooManyTenants, cause));
         }
@@ -89,12 +122,17 @@ impl QueueMachine {
         Ok(())
     }
 
-    fn throttle(&mut self, header: &MessageHeader, now: Millis) -> Result<(), (Reason, String)> {
+    fn throttle(
+        &mut self,
+        header: &MessageHeader,
+        tenant: &str,
+        now: Millis,
+    ) -> Result<(), (Reason, String)> {
         if header.moved_from.is_some() {
             return Ok(());
         }
-        self.queue.admit(&header.tenant, now).map_err(|cause| {
-            self.throttled += 1;
+        self.queue.admit(tenant, now).map_err(|cause| {
+            self.throttled += u64::from(cause != Throttled::Paused);
             (Reason::Throttled, cause.to_string())
         })
     }
@@ -117,28 +155,39 @@ impl QueueMachine {
     }
 
     /// Adds the message to the command. Returns its deduplication key, if it has one.
-    fn draft_header(&mut self, header: &MessageHeader, is_bound: bool, now: Millis) -> Option<Id> {
-        let MessageHeader { tenant, moved_from, first_sent, deduplication, .. } = header;
+    fn draft_header(
+        &mut self,
+        header: &MessageHeader,
+        labels: Labels<'_>,
+        bound_tenant: Option<&str>,
+        now: Millis,
+    ) -> Option<Id> {
+        let Labels { tenant, group, priority } = labels;
+        let MessageHeader { moved_from, first_sent, deduplication, .. } = header;
         let settings = self.queue.settings();
         let delay = header.delay_seconds.unwrap_or(settings.delay_seconds);
         let due = if delay == 0 { 0 } else { now + millis(delay) };
         if moved_from.is_none() && deduplication.is_none() {
-            self.draft.command.push_send(tenant, due);
+            self.draft.command.push_ranked_send(&tenant, due, priority);
             return None;
         }
         let fingerprint = deduplication.as_ref().map(|deduplication| {
-            let is_per_group = settings.deduplicates_by_group || is_bound;
-            // Neither a group nor an id has a space in it.
-            let hash = Sha256::new()
-                .chain_update(if is_per_group { tenant.as_str() } else { "" })
-                .chain_update(" ")
-                .chain_update(&deduplication.id);
+            let scope =
+                if settings.deduplicates_by_group { &group } else { bound_tenant.unwrap_or("") };
+            // An id has no space in it.
+            let hash =
+                Sha256::new().chain_update(scope).chain_update(" ").chain_update(&deduplication.id);
             let key: [u8; 16] = *hash.finalize().first_chunk().expect("the hash is longer");
             Box::new(Fingerprint { key: key.into(), message: deduplication.message })
         });
         let key = fingerprint.as_ref().map(|fingerprint| fingerprint.key);
+        // With a separator, a group that is its tenant must not go before that tenant's others.
+        let is_own_group =
+            !settings.is_fifo || *self.queue.labelling() == Labelling::default() && group == tenant;
         self.draft.command.sends.push(Sends {
-            tenant: tenant.clone(),
+            tenant: tenant.into(),
+            group: if is_own_group { String::new() } else { group.into() },
+            priority: priority.into(),
             count: 1,
             due,
             fingerprint,

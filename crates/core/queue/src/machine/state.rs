@@ -163,6 +163,14 @@ impl QueueMachine {
         }
     }
 
+    pub(super) fn follow_cluster(&mut self, leader: &dyn Leader) {
+        let catalogue = leader.catalogue();
+        if let Some(policies) = catalogue.tenant_policies() {
+            let name = || catalogue.name_of(leader.log()).unwrap_or_default();
+            self.queue.follow(policies, name, leader.now());
+        }
+    }
+
     pub(super) fn propose(&mut self, leader: &mut dyn Leader) {
         if self.draft.on_commit.is_empty() && self.draft.command.is_empty() {
             return;

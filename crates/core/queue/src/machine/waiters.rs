@@ -1,5 +1,5 @@
 //! Receives that wait for a message. Those of one scope are served in the order of arrival, so
-//! that no worker starves.
+//! that no worker starves. Among the shared workers, the queue puts the least busy first.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,18 +28,14 @@ pub(super) struct Waiters {
     by_attempt: BTreeMap<u64, RequestId>,
     /// The narrow scopes that may have a message. Thousands of others can wait at no cost.
     awake: BTreeSet<ReceiveScope>,
-    common: u64,
+    /// How many belong to the fleet that all tenants share.
+    shared: u64,
 }
 
 impl Waiters {
-    /// How many belong to the fleet that all tenants share.
-    pub(super) fn common(&self) -> u64 {
-        self.common
-    }
-
     /// Whether any waits for one lane or one tenant.
     pub(super) fn has_narrow(&self) -> bool {
-        self.by_id.len() as u64 > self.common
+        self.by_id.len() as u64 > self.shared
     }
 
     /// Returns the earlier receive that this one is a retry of. Its connection may be half dead, so
@@ -53,7 +49,7 @@ impl Waiters {
             self.by_attempt.insert(waiter.options.attempt_id, waiter.id);
         }
         if waiter.scope.uses_shared_fleet() {
-            self.common += 1;
+            self.shared += 1;
         } else {
             self.awake.insert(waiter.scope.clone());
         }
@@ -82,8 +78,12 @@ impl Waiters {
     }
 
     /// The receive that has waited longest for a scope.
-    pub(super) fn first(&self, scope: &ReceiveScope) -> Option<&Waiter> {
-        self.by_id.get(self.by_scope.get(scope)?.first()?)
+    pub(super) fn first(&self, scope: &ReceiveScope) -> Option<RequestId> {
+        self.by_scope.get(scope)?.first().copied()
+    }
+
+    pub(super) fn options(&self, id: RequestId) -> ReceiveOptions {
+        self.by_id[&id].options
     }
 
     pub(super) fn remove(&mut self, id: RequestId) -> Option<Waiter> {
@@ -96,7 +96,7 @@ impl Waiters {
             self.awake.remove(&waiter.scope);
         }
         self.by_attempt.remove(&waiter.options.attempt_id);
-        self.common -= u64::from(waiter.scope.uses_shared_fleet());
+        self.shared -= u64::from(waiter.scope.uses_shared_fleet());
         Some(waiter)
     }
 

@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use crate::collections::{OffsetSet, Timers};
-use crate::ids::{Millis, Offset, TenantId};
+use crate::collections::{MessageSet, Timers};
+use crate::ids::{Millis, Offset, Priority, TenantId};
 use crate::ledger::Ledger;
 use crate::proto::MessageKey;
 
@@ -24,7 +24,7 @@ pub(crate) struct MaxAge {
     recent: VecDeque<RecentSends>,
     /// When each tenant's oldest visible message turns stale.
     pub(super) timers: Timers<TenantId>,
-    stale: BTreeMap<TenantId, OffsetSet>,
+    stale: BTreeMap<TenantId, MessageSet>,
     stale_count: u64,
     /// Set while messages have nowhere to be shed to, and so are delivered.
     pub(super) is_suspended: bool,
@@ -73,7 +73,7 @@ impl MaxAge {
         ledger: &Ledger,
         tenant: TenantId,
         max_age: Option<Millis>,
-        visible: &mut OffsetSet,
+        visible: &mut MessageSet,
         now: Millis,
     ) -> u64 {
         let Some(max_age) = max_age.filter(|_| !self.is_suspended) else {
@@ -98,15 +98,21 @@ impl MaxAge {
         count_before - visible.len()
     }
 
+    pub(super) fn rank(&mut self, message: MessageKey, priority: Priority) {
+        if let Some(stale) = self.stale.get_mut(&message.tenant) {
+            stale.rank(message.offset, priority);
+        }
+    }
+
     /// Gives all of a tenant's stale messages back.
-    pub(super) fn take_stale(&mut self, tenant: TenantId) -> OffsetSet {
+    pub(super) fn take_stale(&mut self, tenant: TenantId) -> MessageSet {
         let stale = self.stale.remove(&tenant).unwrap_or_default();
         self.stale_count -= stale.len();
         stale
     }
 
     /// Returns how many of the tenant's stale messages `remove` took.
-    pub(super) fn remove(&mut self, tenant: TenantId, remove: impl FnOnce(&mut OffsetSet)) -> u64 {
+    pub(super) fn remove(&mut self, tenant: TenantId, remove: impl FnOnce(&mut MessageSet)) -> u64 {
         let Some(stale) = self.stale.get_mut(&tenant) else { return 0 };
         let count_before = stale.len();
         remove(stale);
@@ -124,7 +130,7 @@ impl MaxAge {
             self.stale.range(self.cursor..).next().or(self.stale.first_key_value())?;
         let offset = stale.first()?;
         self.cursor = tenant + 1;
-        self.remove(tenant, |stale| _ = stale.remove(offset));
+        self.remove(tenant, |stale| stale.remove(offset));
         Some(MessageKey { offset, tenant })
     }
 }

@@ -1,11 +1,14 @@
 //! The visible messages of a queue, and the order in which they are delivered.
 //!
-//! Within a tenant the oldest always goes first. Between tenants, the isolation mode decides. A
-//! tenant is not runnable while one of its limits holds it back, and a FIFO queue's group is not
+//! Within a tenant the highest priority goes first, and then the oldest.
+//! Between tenants, the isolation mode decides. A
+//! tenant is not runnable while a pause or a limit holds it back, and a FIFO queue's group is not
 //! while an earlier message of the group is hidden.
 
+mod jobs;
 mod lanes;
 mod max_age;
+mod pacing;
 mod policy_change;
 mod selection;
 mod tenant_lanes;

@@ -10,11 +10,8 @@ use super::visible::{Sweep, VisibleMessages};
 use crate::budget::Budget;
 use crate::ids::{Millis, TenantId};
 use crate::ledger::Ledger;
-use crate::policy::{Affected, Isolation};
+use crate::policy::{Affected, Isolation, MAX_TENANTS_AT_ONCE};
 use crate::proto::MessageKey;
-
-/// A change that names more tenants than this is applied by a sweep.
-const MAX_TENANTS_AT_ONCE: usize = 256;
 
 impl VisibleMessages {
     pub(crate) fn policy_changed(&mut self, ledger: &Ledger, affected: &Affected, now: Millis) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fairtail_fair::{Headroom, TenantFilter};
+use fairtail_fair::TenantFilter;
 
 use super::lanes::LaneId;
 use super::tenant_lanes::TenantLanes;
@@ -26,8 +26,9 @@ pub(crate) struct Selector {
 pub(crate) struct Selected {
     pub message: MessageKey,
     pub lane: LaneId,
-    /// What the tenant was before this message left its backlog.
-    pub is_noisy: bool,
+    /// What operators were told of the tenant before this message left its backlog.
+    pub is_quiet: bool,
+    pub is_paced: bool,
 }
 
 /// What came of looking at the tenant that is next.
@@ -62,7 +63,10 @@ impl Selector {
 impl VisibleMessages {
     /// The lowest offset that the receive could have, if it were not being fetched.
     pub(crate) fn first_parked(&self, selector: Selector) -> Option<Offset> {
-        let is_selected = |tenant| self.lane_of(tenant, selector).is_some();
+        let is_selected = |tenant| {
+            self.lane_of(tenant, selector).is_some()
+                && !(selector.is_quiet_only && self.scheduler.is_paced(tenant))
+        };
         if let Some(tenant) = selector.tenant {
             let head = self.queues.get(&tenant)?.head;
             return head.filter(|&head| self.parked.contains(head) && is_selected(tenant));
@@ -71,37 +75,23 @@ impl VisibleMessages {
         parked.find(|key| is_selected(key.tenant)).map(|key| key.offset)
     }
 
-    /// Whether headroom reserves the shared workers' next poll for quiet tenants.
-    pub(crate) fn is_reserved(
-        &mut self,
-        ledger: &Ledger,
-        is_last_chance: bool,
-        now: Millis,
-    ) -> bool {
-        let (headroom, now) = (ledger.policy.headroom, Duration::from_millis(now));
-        // Only a headroom that was set by hand lets a poll end empty while messages are waiting.
-        ledger.policy.isolation == Isolation::Fair
-            && !(is_last_chance && headroom == Headroom::Auto)
-            && self.fleet.is_reserved(headroom, self.scheduler.quiet_workers(now))
-    }
-
-    /// Takes the next message that `is_readable`, and parks the tenants whose next message is not.
-    /// The message counts as a running job until [`Self::job_ended`]. Gives up for this turn once
+    /// Takes the next message, if `try_claim` finds it on disk or in memory. A tenant whose next
+    /// message must be fetched is parked. The scheduler counts the message as a running job. Gives up for this turn once
     /// too many tenants have been passed over.
     pub(crate) fn take_next(
         &mut self,
         ledger: &Ledger,
         selector: Selector,
         now: Millis,
-        is_readable: &mut impl FnMut(Offset) -> bool,
+        try_claim: &mut impl FnMut(Offset) -> bool,
     ) -> Option<Selected> {
         if let Some(tenant) = selector.tenant.filter(|&tenant| self.is_outdated(tenant, now)) {
             self.refresh(ledger, tenant, now);
         }
         loop {
             let candidate = match self.next_by_arrival(ledger, selector) {
-                Some(next) => self.try_by_arrival(ledger, next, selector, now, is_readable),
-                None => self.try_fairly(ledger, selector, now, is_readable)?,
+                Some(next) => self.try_by_arrival(ledger, next, selector, now, try_claim),
+                None => self.try_fairly(ledger, selector, now, try_claim)?,
             };
             match candidate {
                 Candidate::Started(key, lane) => return Some(self.take(ledger, key, lane, now)),
@@ -111,7 +101,9 @@ impl VisibleMessages {
                 }
                 Candidate::Rescheduled => {}
             }
-            self.skips.next(|| Some(()))?;
+            if !self.skip_budget.try_spend() {
+                return None;
+            }
         }
     }
 
@@ -124,21 +116,26 @@ impl VisibleMessages {
         now: Millis,
     ) -> Option<Selected> {
         let lane = self.lane_of(key.tenant, selector)?;
-        if !self.is_within_limits(ledger, key.tenant, &ledger.rules(key.tenant), now) {
+        if selector.is_quiet_only && self.scheduler.is_paced(key.tenant)
+            || !self.is_within_limits(ledger, key.tenant, &ledger.rules(key.tenant), now)
+        {
             return None;
         }
-        self.job_started(ledger, key.tenant, selector.tenant.is_some(), now);
+        self.start_job(ledger, key.tenant, selector.tenant.is_some(), now);
         Some(self.take(ledger, key, lane, now))
     }
 
     fn take(&mut self, ledger: &Ledger, key: MessageKey, lane: LaneId, now: Millis) -> Selected {
         let usage = self.scheduler.usage(key.tenant, Duration::from_millis(now));
-        let is_noisy = self.is_noisy(ledger, key.tenant, usage);
+        let is_quiet =
+            !self.was_held_back(key.tenant) && !self.has_noisy_backlog(ledger, key.tenant, usage);
+        let is_paced = self.scheduler.is_paced(key.tenant);
+        self.change_hidden(key.tenant, |hidden| hidden.held += 1);
         if let Some(rate) = ledger.rules(key.tenant).receive_rate {
             self.receive_rates.spend(ledger.name(key.tenant), rate, now);
         }
-        self.edit(ledger, key.tenant, Some(lane), now, |offsets| _ = offsets.remove(key.offset));
-        Selected { message: key, lane, is_noisy }
+        self.edit(ledger, key.tenant, Some(lane), now, |offsets| offsets.remove(key.offset));
+        Selected { message: key, lane, is_quiet, is_paced }
     }
 
     /// Whether a change of policy or a `max-age` timer has yet to be applied to the tenant.
@@ -184,7 +181,7 @@ impl VisibleMessages {
         (key, mut lane): (MessageKey, LaneId),
         selector: Selector,
         now: Millis,
-        is_readable: &mut impl FnMut(Offset) -> bool,
+        try_claim: &mut impl FnMut(Offset) -> bool,
     ) -> Candidate {
         if self.is_outdated(key.tenant, now) {
             self.refresh(ledger, key.tenant, now);
@@ -195,10 +192,10 @@ impl VisibleMessages {
                 _ => return Candidate::Rescheduled,
             }
         }
-        if !is_readable(key.offset) {
+        if !try_claim(key.offset) {
             return Candidate::NeedsFetch(key);
         }
-        self.job_started(ledger, key.tenant, selector.tenant.is_some(), now);
+        self.start_job(ledger, key.tenant, selector.tenant.is_some(), now);
         if selector.lane.is_none() && selector.tenant.is_none() {
             self.lanes.served(lane);
         }
@@ -210,7 +207,7 @@ impl VisibleMessages {
         ledger: &Ledger,
         selector: Selector,
         now: Millis,
-        is_readable: &mut impl FnMut(Offset) -> bool,
+        try_claim: &mut impl FnMut(Offset) -> bool,
     ) -> Option<Candidate> {
         let is_common_only = match (selector.tenant, selector.lane, ledger.policy.isolation) {
             (None, None, _) => false,
@@ -231,7 +228,7 @@ impl VisibleMessages {
                 let (Some(offset), &TenantLanes::Whole(lane)) = (queue.head, &queue.lanes) else {
                     unreachable!("a tenant in the fair scheduler has a head and one lane");
                 };
-                let (key, starts) = (MessageKey { offset, tenant }, is_readable(offset));
+                let (key, starts) = (MessageKey { offset, tenant }, try_claim(offset));
                 candidate =
                     if starts { Candidate::Started(key, lane) } else { Candidate::NeedsFetch(key) };
                 starts

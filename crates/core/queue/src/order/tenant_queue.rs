@@ -4,19 +4,22 @@ use fairtail_fair::TenantClass;
 
 use super::lanes::LaneId;
 use super::tenant_lanes::TenantLanes;
-use crate::collections::OffsetSet;
+use crate::collections::MessageSet;
 use crate::ids::Offset;
 
 pub(super) struct TenantQueue {
-    pub offsets: OffsetSet,
+    pub offsets: MessageSet,
     /// These two follow the policy with this version, which may not be the latest yet.
     pub lanes: TenantLanes,
     pub is_fair_mode: bool,
     pub policy_version: u32,
-    /// The first offset, unless an earlier message of its FIFO group is hidden.
+    /// The next message by priority and age, of those that no earlier one of a FIFO group blocks.
     pub head: Option<Offset>,
     /// Whether the head may be delivered now.
     pub is_runnable: bool,
+    /// A limit or a pause has held these messages back, so their waits are not a quiet tenant's.
+    pub was_held_back: bool,
+    pub is_flood: bool,
 }
 
 /// All that the schedulers know of a tenant. They are updated by comparing two of these.

@@ -44,6 +44,7 @@ pub(crate) struct TenantScan {
     quiet_visible: u64,
     quiet_in_flight: u64,
     quiet_oldest: Option<Offset>,
+    receivable: u64,
 }
 
 impl TenantScan {
@@ -65,6 +66,7 @@ impl TenantScan {
             let count = offsets.map_or(0, |offsets| offsets.len());
             let first = offsets.and_then(|offsets| offsets.first());
             if let Some(first) = first {
+                self.receivable += visible.receivable(ledger, id);
                 self.deepest.offer(count, id);
                 self.oldest.offer(Offset::MAX - first, id);
             }
@@ -73,15 +75,18 @@ impl TenantScan {
             if worker_micros > 0 {
                 self.busiest.offer(worker_micros, id);
             }
-            if worker_micros > 0 && visible.is_noisy(ledger, id, usage) {
+            if worker_micros > 0 && visible.is_reported_noisy(ledger, id, usage) {
                 self.noisy_tenants += 1;
                 self.noisiest.offer(worker_micros, id);
+                continue;
+            }
+            if visible.was_held_back(id) {
                 continue;
             }
             self.quiet_visible += count;
             self.quiet_oldest = self.quiet_oldest.into_iter().chain(first).min();
             if count < tenant.messages.len() {
-                self.quiet_in_flight += visible.running(id);
+                self.quiet_in_flight += visible.hidden(id).held;
             }
         }
         match tenants.next() {
@@ -109,8 +114,18 @@ impl TenantScan {
             quiet_visible: self.quiet_visible,
             quiet_in_flight: self.quiet_in_flight,
             quiet_oldest_age,
+            receivable: self.receivable,
             top: ids.map(|id| visible.tenant_report(ledger, id, now)).collect(),
         }
+    }
+}
+
+impl TenantReport {
+    /// What holds for a tenant whether or not it has messages.
+    pub(crate) fn of_policy(ledger: &Ledger, name: &str) -> Self {
+        let Rules { is_paused, are_sends_paused, .. } = ledger.policy.rules(name);
+        let plan = ledger.policy.plan_of(name).map(String::from);
+        Self { name: name.into(), is_paused, are_sends_paused, plan, ..Self::default() }
     }
 }
 
@@ -118,18 +133,36 @@ impl VisibleMessages {
     pub(crate) fn tenant_report(&self, ledger: &Ledger, id: TenantId, now: Millis) -> TenantReport {
         let usage = self.scheduler.usage(id, Duration::from_millis(now));
         let oldest = self.queues.get(&id).and_then(|queue| queue.offsets.first());
+        let (visible, hidden) = (self.count_of(id, None), self.hidden(id));
+        let backing_off = hidden.left_by_consumer + hidden.in_backoff;
         TenantReport {
-            name: ledger.name(id).into(),
-            visible: self.count_of(id, None),
-            in_flight: self.running(id),
+            visible,
+            in_flight: hidden.held,
+            backing_off,
+            delayed: ledger.count_of(id).saturating_sub(visible + hidden.held + backing_off),
+            is_limited: self.was_held_back(id),
             oldest_age: self.age(ledger, oldest, now),
             worker_micros: usage.worker_time.as_micros() as u64,
-            is_noisy: self.is_noisy(ledger, id, usage),
+            is_noisy: self.is_reported_noisy(ledger, id, usage),
+            ..TenantReport::of_policy(ledger, ledger.name(id))
         }
     }
 
-    /// Whether operators are told that a tenant is noisy. This refines the scheduler's own test.
-    pub(super) fn is_noisy(&self, ledger: &Ledger, id: TenantId, usage: Usage) -> bool {
+    pub(super) fn was_held_back(&self, id: TenantId) -> bool {
+        self.queues.get(&id).is_some_and(|queue| queue.was_held_back)
+    }
+
+    /// Whether operators are told that a tenant is noisy. It needs no backlog for that if it holds
+    /// most of the workers.
+    fn is_reported_noisy(&self, ledger: &Ledger, id: TenantId, usage: Usage) -> bool {
+        let holds_workers = usage.has_most_worker_time
+            && self.fleet.size() > 1
+            && 2 * self.hidden(id).held > self.fleet.size();
+        (holds_workers || self.has_noisy_backlog(ledger, id, usage)) && !ledger.rules(id).is_paused
+    }
+
+    /// This refines the scheduler's own test.
+    pub(super) fn has_noisy_backlog(&self, ledger: &Ledger, id: TenantId, usage: Usage) -> bool {
         let Some(queue) = self.queues.get(&id) else { return false };
         let count = queue.offsets.len();
         let is_deep = count >= MIN_FLOOD && count * self.queues.len() as u64 >= self.count();

@@ -1,23 +1,25 @@
 //! Keeps each tenant's visible messages, and the two schedulers in step with them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
 use fairtail_fair::{FairScheduler, Fleet, ShardedMap, Weight};
 
+use super::jobs::Hidden;
 use super::lanes::{LaneId, LaneScheduler};
 use super::max_age::MaxAge;
+use super::pacing::RecentTenants;
 use super::tenant_lanes::{Depths, TenantLanes};
 use super::tenant_queue::{SchedulingState, TenantQueue};
 use crate::budget::Budget;
-use crate::collections::{OffsetSet, Timers};
-use crate::ids::{Millis, Offset, TenantId};
+use crate::collections::{MessageSet, Timers};
+use crate::ids::{Millis, Offset, Priority, TenantId};
 use crate::lane::ReceiveScope;
 use crate::ledger::Ledger;
 use crate::parked::Parked;
-use crate::policy::{Isolation, Rules};
-use crate::proto::{Lease, MessageKey, MessageRun};
+use crate::policy::Isolation;
+use crate::proto::{MessageKey, MessageRun};
 use crate::rate_limiter::RateLimiter;
 
 /// A backlog is a flood from this many messages, and this many for each worker.
@@ -45,38 +47,39 @@ pub(crate) struct VisibleMessages {
     depths: Depths,
     tenants_in_main: u64,
     /// Counts every tenant's worker time, and orders the tenants whose lanes are fair.
-    pub(super) scheduler: FairScheduler,
+    pub scheduler: FairScheduler,
     pub(super) lanes: LaneScheduler,
-    /// How many messages each tenant's dedicated consumers have.
-    dedicated_running: BTreeMap<TenantId, u64>,
+    pub(super) hidden: ShardedMap<TenantId, Hidden>,
     pub fleet: Fleet,
+    pub(super) recent_tenants: RecentTenants,
     pub parked: Parked,
     /// Offsets that have been fetched, and whose tenants may still be parked.
     fetched: VecDeque<Range<Offset>>,
     pub max_age: MaxAge,
     pub(super) receive_rates: RateLimiter,
     /// When each throttled tenant's receive rate allows it another message.
-    throttled: Timers<TenantId>,
+    pub(super) throttled: Timers<TenantId>,
     /// The scopes that have gained a message. None while no poll waits on a narrow scope.
     pub woken: Option<BTreeSet<ReceiveScope>>,
     /// Counts the policy changes that concerned every tenant.
     pub(super) policy_version: u32,
     pub(super) sweep: Sweep,
     /// How many more tenants this turn's receives may pass over.
-    pub skips: Budget,
+    pub skip_budget: Budget,
 }
 
 impl VisibleMessages {
     /// Removes every message in constant time. Returns the old state, for the caller to drop.
     pub(crate) fn clear(&mut self) -> impl Send + use<> {
         let mut old = std::mem::take(self);
-        let busy_workers = old.fleet.finish_all();
+        old.fleet.forget_deliveries();
         self.fleet = std::mem::take(&mut old.fleet);
         self.receive_rates = std::mem::take(&mut old.receive_rates);
+        self.recent_tenants = std::mem::take(&mut old.recent_tenants);
         self.woken = old.woken.take();
         self.max_age.is_suspended = old.max_age.is_suspended;
-        self.skips = old.skips;
-        (old, busy_workers)
+        self.skip_budget = old.skip_budget;
+        old
     }
 
     pub(crate) fn count(&self) -> u64 {
@@ -97,34 +100,50 @@ impl VisibleMessages {
         self.queues.get(&key.tenant).is_some_and(|queue| queue.offsets.contains(key.offset))
     }
 
-    /// How many of the tenant's messages consumers have.
-    pub(crate) fn running(&self, tenant: TenantId) -> u64 {
-        self.scheduler.running(tenant) + self.dedicated_running.get(&tenant).unwrap_or(&0)
-    }
-
-    /// The message that follows `taken` in its tenant, if that is visible.
+    /// In a FIFO queue: the next message of `taken`'s group, if it is visible and the same tenant's.
     pub(crate) fn following(&self, ledger: &Ledger, taken: MessageKey) -> Option<MessageKey> {
-        let tenant = taken.tenant;
-        let offset = self.queues.get(&tenant)?.offsets.first()?;
-        let is_next = !ledger.settings.is_fifo
-            || ledger.tenants.get(tenant)?.messages.first_after(taken.offset) == Some(offset);
-        is_next.then_some(MessageKey { offset, tenant })
+        ledger
+            .next_in_group(taken)
+            .filter(|&next| next.tenant == taken.tenant && self.contains(next))
     }
 
-    /// The tenant's first visible message, unless an earlier one of its FIFO group is hidden.
-    pub(crate) fn head(&self, tenant: TenantId) -> Option<MessageKey> {
-        Some(MessageKey { offset: self.queues.get(&tenant)?.head?, tenant })
+    /// The tenant's oldest visible message that no earlier one of a FIFO group blocks.
+    pub(crate) fn oldest_free(&self, ledger: &Ledger, tenant: TenantId) -> Option<MessageKey> {
+        let offsets = &self.queues.get(&tenant)?.offsets;
+        let is_free = |&first: &Offset| {
+            !ledger.settings.is_fifo || ledger.own_group_head(tenant) == Some(first)
+        };
+        Some(MessageKey {
+            offset: offsets.first().filter(is_free).or(offsets.oldest_ranked())?,
+            tenant,
+        })
     }
 
+    /// The messages of a run have one priority.
     pub(crate) fn insert(&mut self, ledger: &Ledger, run: MessageRun, now: Millis) {
-        self.edit(ledger, run.tenant, None, now, |offsets| offsets.insert(run.offsets()));
+        let rank = ledger.rank_of(run.keys().start);
+        self.edit(ledger, run.tenant, None, now, |offsets| offsets.insert(run.offsets(), rank));
+    }
+
+    /// A message has become the first of its FIFO group.
+    pub(crate) fn rank(
+        &mut self,
+        ledger: &Ledger,
+        key: MessageKey,
+        priority: Priority,
+        now: Millis,
+    ) {
+        self.max_age.rank(key, priority);
+        if self.contains(key) {
+            self.edit(ledger, key.tenant, None, now, |offsets| offsets.rank(key.offset, priority));
+        }
     }
 
     pub(crate) fn insert_set(
         &mut self,
         ledger: &Ledger,
         id: TenantId,
-        set: OffsetSet,
+        set: MessageSet,
         now: Millis,
     ) {
         if !set.is_empty() {
@@ -134,7 +153,7 @@ impl VisibleMessages {
 
     /// Returns false if the message was neither visible nor stale.
     pub(crate) fn remove(&mut self, ledger: &Ledger, key: MessageKey, now: Millis) -> bool {
-        let remove = |offsets: &mut OffsetSet| _ = offsets.remove(key.offset);
+        let remove = |offsets: &mut MessageSet| offsets.remove(key.offset);
         let was_stale = self.max_age.remove(key.tenant, remove) > 0;
         let was_visible = self.queues.get(&key.tenant).is_some()
             && self.edit(ledger, key.tenant, None, now, remove) < 0;
@@ -142,7 +161,7 @@ impl VisibleMessages {
     }
 
     pub(crate) fn remove_range(&mut self, ledger: &Ledger, range: MessageRun, now: Millis) {
-        let remove = |offsets: &mut OffsetSet| offsets.remove_range(range.offsets());
+        let remove = |offsets: &mut MessageSet| offsets.remove_range(range.offsets());
         self.max_age.remove(range.tenant, remove);
         if self.queues.get(&range.tenant).is_some() {
             self.edit(ledger, range.tenant, None, now, remove);
@@ -163,8 +182,9 @@ impl VisibleMessages {
 
     /// Zero if work is left over from this turn.
     pub(crate) fn next_deadline(&self) -> Option<Millis> {
-        let has_work =
-            !matches!(self.sweep, Sweep::None) || !self.fetched.is_empty() || self.skips.is_spent();
+        let has_work = !matches!(self.sweep, Sweep::None)
+            || !self.fetched.is_empty()
+            || self.skip_budget.is_spent();
         let timers = [
             has_work.then_some(0),
             self.throttled.next_due(),
@@ -190,57 +210,6 @@ impl VisibleMessages {
         self.receive_rates.sweep(now, budget);
     }
 
-    /// Counts a job that the fair scheduler did not choose. The work of a tenant's dedicated
-    /// consumers is no part of its share.
-    pub(crate) fn job_started(
-        &mut self,
-        ledger: &Ledger,
-        tenant: TenantId,
-        is_dedicated_consumer: bool,
-        now: Millis,
-    ) {
-        if is_dedicated_consumer {
-            *self.dedicated_running.entry(tenant).or_default() += 1;
-        } else {
-            self.scheduler.start(tenant, ledger.rules(tenant).weight, Duration::from_millis(now));
-        }
-    }
-
-    pub(crate) fn job_ended(&mut self, ledger: &Ledger, lease: &Lease, now: Millis) {
-        let tenant = lease.message.tenant;
-        if !lease.is_dedicated_consumer {
-            let ended = now.min(lease.hidden_until);
-            let took = Duration::from_millis(ended.saturating_sub(lease.received));
-            let in_time = (now < lease.hidden_until).then_some(took);
-            self.scheduler.finish(tenant, took, Duration::from_millis(now));
-            self.fleet.finish(lease.receive_id, in_time, Duration::from_millis(now));
-        } else if let Some(left @ 1..) = self.dedicated_running.remove(&tenant).map(|n| n - 1) {
-            self.dedicated_running.insert(tenant, left);
-        }
-        if ledger.rules(tenant).max_in_flight.is_some()
-            || ledger.policy.isolation == Isolation::Overflow
-        {
-            self.refresh(ledger, tenant, now);
-        }
-    }
-
-    /// Whether the tenant's limits allow it another message now. If its rate does not, this sets
-    /// the timer for when it will.
-    pub(super) fn is_within_limits(
-        &mut self,
-        ledger: &Ledger,
-        tenant: TenantId,
-        rules: &Rules,
-        now: Millis,
-    ) -> bool {
-        let allows_at = |rate| self.receive_rates.allows_at(ledger.name(tenant), rate);
-        if let Some(until) = rules.receive_rate.map(allows_at).filter(|&until| until > now) {
-            self.throttled.insert(tenant, until, ());
-            return false;
-        }
-        rules.max_in_flight.is_none_or(|max| self.running(tenant) < max.into())
-    }
-
     /// Changes a tenant's visible messages, and then schedules the tenant by the latest policy.
     /// `from` is the lane that a delivered message leaves. Returns by how many `change` grew them.
     pub(super) fn edit(
@@ -249,7 +218,7 @@ impl VisibleMessages {
         tenant: TenantId,
         from: Option<LaneId>,
         now: Millis,
-        change: impl FnOnce(&mut OffsetSet),
+        change: impl FnOnce(&mut MessageSet),
     ) -> i64 {
         let (rules, isolation) = (ledger.rules(tenant), ledger.policy.isolation);
         let is_within_limits = self.is_within_limits(ledger, tenant, &rules, now);
@@ -257,12 +226,14 @@ impl VisibleMessages {
             let lanes = TenantLanes::of(ledger, tenant);
             self.tenants_in_main += u64::from(lanes == TenantLanes::MAIN);
             TenantQueue {
-                offsets: OffsetSet::default(),
+                offsets: MessageSet::default(),
                 lanes,
                 is_fair_mode: isolation == Isolation::Fair,
                 policy_version: self.policy_version,
                 head: None,
                 is_runnable: false,
+                was_held_back: false,
+                is_flood: false,
             }
         });
         let before = queue.scheduling_state();
@@ -290,32 +261,38 @@ impl VisibleMessages {
                 self.depths.relocate(&mut queue.lanes, count, lanes);
             }
         }
+        let is_deep = count >= MIN_FLOOD.max(MIN_FLOOD_PER_WORKER * self.fleet.size());
         if isolation == Isolation::Overflow
             && queue.lanes == TenantLanes::MAIN
             && matches!(self.sweep, Sweep::None | Sweep::FindingFloods(_))
         {
-            let is_flood = count >= MIN_FLOOD.max(MIN_FLOOD_PER_WORKER * self.fleet.size())
-                && count * self.tenants_in_main.max(4) >= 2 * self.depths.get(LaneId::Main);
+            let is_flood =
+                is_deep && count * self.tenants_in_main.max(4) >= 2 * self.depths.get(LaneId::Main);
             if is_flood || self.scheduler.is_dominant(tenant, Duration::from_millis(now)) {
                 self.tenants_in_main -= 1;
                 self.depths.relocate(&mut queue.lanes, count, TenantLanes::OVERFLOW);
             }
         }
 
-        let is_oldest = |&first: &Offset| {
-            ledger.tenants.get(tenant).and_then(|known| known.messages.first()) == Some(first)
+        let (first, first_ranked) = (queue.offsets.first(), queue.offsets.first_ranked());
+        let head = match ledger.settings.is_fifo {
+            true => first.filter(|_| ledger.own_group_head(tenant) == first).or(first_ranked),
+            false => first_ranked.or(first),
         };
-        let head =
-            queue.offsets.first().filter(|first| !ledger.settings.is_fifo || is_oldest(first));
         if let Some(old_head) = queue.head.filter(|&old_head| Some(old_head) != head) {
             self.parked.remove(old_head);
         }
         queue.head = head;
         queue.is_runnable = is_within_limits && head.is_some_and(|at| !self.parked.contains(at));
+        queue.was_held_back |= !is_within_limits && head.is_some();
+        let has_depth_changed = std::mem::replace(&mut queue.is_flood, is_deep) != is_deep;
 
         let after = queue.scheduling_state();
         if after != before {
             self.reschedule(tenant, rules.weight, &before, &after, now);
+        }
+        if has_depth_changed {
+            self.scheduler.set_flood(tenant, is_deep);
         }
         if after.next.is_some() && (before.next.is_none() || after.lanes != before.lanes) {
             self.wake(ledger, tenant, &after.lanes);

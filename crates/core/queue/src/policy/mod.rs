@@ -1,23 +1,33 @@
 //! A queue's policy, which its `fairtail:` tags set. A change costs time only for the tags that it
 //! names, and a clone shares the tenants' overrides.
 
+mod backoff;
+mod check;
+mod cluster;
+mod labels;
 mod rules;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
+use std::sync::Arc;
 
 use fairtail_fair::Headroom;
+use fairtail_machine::TenantPolicies;
 use imbl::OrdMap;
 
+pub(crate) use check::{TENANT_NAMING, check, check_together};
+pub use check::{check_plan_setting, check_tenant_name};
+pub(crate) use labels::Labelling;
 pub(crate) use rules::Rules;
 pub(crate) use values::Isolation;
 pub use values::MAX_RETENTION_SECONDS;
 
 use crate::lane::{MAX_LANES, is_tenant};
 use crate::proto::SettingsChange;
+use cluster::ClusterPolicy;
 use rules::Rule;
-use values::{check_unit, count, isolation, time};
+use values::{count, isolation, time};
 
 pub const POLICY_PREFIX: &str = "fairtail:";
 pub const ISOLATION: &str = "fairtail:isolation";
@@ -29,7 +39,7 @@ const RECEIVE_MARGIN_SECONDS: u32 = 60;
 const MAX_SHARDS_PER_TENANT: u32 = 32;
 
 /// The keys of policy tags, without the prefix.
-pub const POLICY_KEYS: [&str; 14] = [
+pub const POLICY_KEYS: [&str; 18] = [
     "isolation",
     "cells",
     "shards",
@@ -44,7 +54,18 @@ pub const POLICY_KEYS: [&str; 14] = [
     "max-backlog",
     "receive-rate",
     "max-in-flight",
+    "backoff",
+    "tenant-separator",
+    "tenant-attribute",
+    "priority-attribute",
 ];
+
+/// The keys that can differ between tenants, and so can be in a plan.
+pub const PLAN_KEYS: [&str; 7] =
+    ["weight", "max-age", "send-rate", "max-backlog", "receive-rate", "max-in-flight", "backoff"];
+
+/// A change that names more tenants than this is applied to all of them, by a sweep.
+pub(crate) const MAX_TENANTS_AT_ONCE: usize = 256;
 
 #[derive(Clone)]
 pub(crate) struct Policy {
@@ -60,6 +81,8 @@ pub(crate) struct Policy {
     overrides: OrdMap<String, Vec<Rule>>,
     /// How many overrides set a `max-age`.
     max_age_overrides: usize,
+    pub labelling: Labelling,
+    cluster: Option<Arc<ClusterPolicy>>,
 }
 
 /// The tenants whose deliveries a change of policy may alter.
@@ -81,6 +104,8 @@ impl Default for Policy {
             defaults: Rules::default(),
             overrides: OrdMap::new(),
             max_age_overrides: 0,
+            labelling: Labelling::default(),
+            cluster: None,
         }
     }
 }
@@ -115,16 +140,46 @@ impl Policy {
 
     pub(crate) fn names_tenants(&self) -> bool {
         !self.overrides.is_empty()
+            || self.cluster.as_ref().is_some_and(|cluster| !cluster.shared.is_empty())
     }
 
+    pub(crate) fn follows(&self, shared: &Arc<TenantPolicies>) -> bool {
+        self.cluster.as_ref().is_some_and(|cluster| Arc::ptr_eq(&cluster.shared, shared))
+    }
+
+    /// Takes on the cluster's plans and pauses. Also returns the old ones, for the caller to drop.
+    pub(crate) fn follow(
+        &mut self,
+        shared: Arc<TenantPolicies>,
+        queue: String,
+    ) -> (Affected, impl Send + use<>) {
+        let earlier = self.cluster.take();
+        let cluster = ClusterPolicy::new(shared, queue, earlier.as_deref());
+        let before = earlier.as_ref().map(|earlier| earlier.shared.clone()).unwrap_or_default();
+        let changed = cluster.changed_since(&before, MAX_TENANTS_AT_ONCE);
+        self.cluster = Some(Arc::new(cluster));
+        (changed.map_or(Affected::All, Affected::Named), earlier)
+    }
+
+    pub(crate) fn plan_of(&self, tenant: &str) -> Option<&str> {
+        self.cluster.as_ref()?.shared.assignments.get(tenant).map(|plan| &**plan)
+    }
+
+    /// A tag for the tenant comes first, then its plan, and then the queue's default.
     pub(crate) fn rules(&self, tenant: &str) -> Rules {
+        let planned = match self.cluster.as_ref().filter(|cluster| !cluster.shared.is_empty()) {
+            Some(cluster) => cluster.apply(tenant, self.defaults),
+            None => self.defaults,
+        };
         let overrides = self.overrides.get(tenant).into_iter().flatten();
-        overrides.copied().fold(self.defaults, Rules::with)
+        overrides.copied().fold(planned, Rules::with)
     }
 
     /// Whether any tenant has a `max-age`.
     pub(crate) fn sheds(&self) -> bool {
-        self.defaults.max_age.is_some() || self.max_age_overrides > 0
+        self.defaults.max_age.is_some()
+            || self.max_age_overrides > 0
+            || self.cluster.as_ref().is_some_and(|cluster| cluster.sheds)
     }
 
     /// A delay above the default limit must leave time to receive the message before it expires.
@@ -140,6 +195,7 @@ impl Policy {
             && self.dedicated == other.dedicated
             && self.headroom == other.headroom
             && self.max_delay_seconds == other.max_delay_seconds
+            && self.labelling == other.labelling
             && self.defaults == other.defaults
             && named.all(|name| self.rules(name) == other.rules(name))
     }
@@ -190,12 +246,19 @@ impl Policy {
             }
             "shed-to" if value.is_empty() => return Err("it is a queue's name"),
             "shed-to" => {}
+            "tenant-separator" => self.labelling.separator = Some(labels::separator(value)?),
+            "tenant-attribute" => {
+                self.labelling.tenant_attribute = Some(labels::attribute_name(value)?)
+            }
+            "priority-attribute" => {
+                self.labelling.priority_attribute = Some(labels::attribute_name(value)?)
+            }
             _ => match name.split_once(':') {
                 None => self.defaults = self.defaults.with(Rule::parse(name, &word)?),
                 Some((name, tenant)) => {
                     let rule = Rule::parse(name, &word)?;
-                    if !is_tenant(tenant) {
-                        return Err("a tenant's name is 1 to 128 ASCII characters, with no space");
+                    if !tenant.is_empty() && !is_tenant(tenant) {
+                        return Err(check::TENANT_RULE);
                     }
                     self.max_age_overrides += usize::from(matches!(rule, Rule::MaxAge(Some(_))));
                     self.overrides.entry(tenant.into()).or_default().push(rule);
@@ -216,6 +279,9 @@ impl Policy {
             "dedicated" => self.dedicated = default.dedicated,
             "headroom" => self.headroom = default.headroom,
             "max-delay" => self.max_delay_seconds = default.max_delay_seconds,
+            "tenant-separator" => self.labelling.separator = None,
+            "tenant-attribute" => self.labelling.tenant_attribute = None,
+            "priority-attribute" => self.labelling.priority_attribute = None,
             _ => match name.split_once(':') {
                 None => {
                     self.defaults = Rule::unset(name).into_iter().fold(self.defaults, Rules::with)
@@ -240,28 +306,6 @@ impl Policy {
 /// The tenant of a tag `fairtail:KEY:TENANT`.
 pub fn tenant_in_key(key: &str) -> Option<&str> {
     Some(key.strip_prefix(POLICY_PREFIX)?.split_once(':')?.1)
-}
-
-pub(crate) fn check(key: &str, value: &str) -> Result<(), &'static str> {
-    Policy::default().set(key, value)?;
-    match key.strip_prefix(POLICY_PREFIX).and_then(|name| name.split(':').next()) {
-        Some("max-age" | "max-delay") => check_unit(value.trim()),
-        _ => Ok(()),
-    }
-}
-
-/// Checks the tags that depend on each other. `tag` gives a key's value.
-pub(crate) fn check_together<'a>(
-    tag: impl Fn(&str) -> Option<&'a String>,
-) -> Result<(), (&'static str, &'static str)> {
-    const PER_TENANT: &str = "fairtail:shards-per-tenant";
-    let number = |key| tag(key)?.trim().parse().ok();
-    let shards = number("fairtail:shards").unwrap_or(Policy::default().shards);
-    if number(PER_TENANT) > Some(shards) {
-        Err((PER_TENANT, "it is more than fairtail:shards"))
-    } else {
-        Ok(())
-    }
 }
 
 #[cfg(test)]
@@ -294,7 +338,7 @@ mod tests {
     fn a_policy_that_is_updated_tag_by_tag_equals_one_that_is_built_from_the_tags() {
         let keys =
             POLICY_KEYS.iter().flat_map(|key| ["", ":a", ":b"].map(|of| format!("{key}{of}")));
-        let values = ["2", "3", "off", "9s", "shuffle", "a b"];
+        let values = ["2", "3", "off", "9s", "shuffle", "a b", "/", "1s..2s"];
         let valid: Vec<_> = keys
             .flat_map(|key| {
                 values.map(|value| (format!("{POLICY_PREFIX}{key}"), value.to_string()))

@@ -2,11 +2,12 @@
 
 use fairtail_fair::Weight;
 
+use super::backoff::Backoff;
 use super::values::{count, or_off, time};
 use crate::ids::Millis;
 use crate::rate_limiter::Rate;
 
-pub(super) const UNKNOWN_KEY: &str = "the known keys are isolation, cells, shards, shards-per-tenant, dedicated, headroom, max-delay, shed-to, and, each also as KEY:TENANT, weight, max-age, send-rate, max-backlog, receive-rate and max-in-flight";
+pub(super) const UNKNOWN_KEY: &str = "the known keys are isolation, cells, shards, shards-per-tenant, dedicated, headroom, max-delay, shed-to, tenant-separator, tenant-attribute, priority-attribute, and, each also as KEY:TENANT, weight, max-age, send-rate, max-backlog, receive-rate, max-in-flight and backoff";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Rules {
@@ -16,6 +17,10 @@ pub(crate) struct Rules {
     pub max_backlog: Option<u32>,
     pub receive_rate: Option<Rate>,
     pub max_in_flight: Option<u32>,
+    pub backoff: Option<Backoff>,
+    /// No tag sets these two.
+    pub is_paused: bool,
+    pub are_sends_paused: bool,
 }
 
 /// One field of [`Rules`], as one tag sets it.
@@ -27,6 +32,7 @@ pub(super) enum Rule {
     MaxBacklog(Option<u32>),
     ReceiveRate(Option<Rate>),
     MaxInFlight(Option<u32>),
+    Backoff(Option<Backoff>),
 }
 
 impl Default for Rules {
@@ -38,6 +44,9 @@ impl Default for Rules {
             max_backlog: None,
             receive_rate: None,
             max_in_flight: None,
+            backoff: None,
+            is_paused: false,
+            are_sends_paused: false,
         }
     }
 }
@@ -51,6 +60,7 @@ impl Rules {
             Rule::MaxBacklog(max) => self.max_backlog = max,
             Rule::ReceiveRate(rate) => self.receive_rate = rate,
             Rule::MaxInFlight(max) => self.max_in_flight = max,
+            Rule::Backoff(backoff) => self.backoff = backoff,
         }
         self
     }
@@ -83,6 +93,10 @@ impl Rule {
             "receive-rate" => Self::ReceiveRate(rate()?),
             "max-backlog" => Self::MaxBacklog(messages()?),
             "max-in-flight" => Self::MaxInFlight(messages()?),
+            "backoff" => {
+                let expected = "it is `off`, or the first and the longest delay, each with its unit and up to 14 days, such as 1s..5m";
+                Self::Backoff(or_off(value, Backoff::parse(value), expected)?)
+            }
             _ => return Err(UNKNOWN_KEY),
         })
     }

@@ -71,6 +71,15 @@ impl Queue {
                 dispatcher.stats.count_delete(lease);
             }
         }
+        self.announce_new_heads(now);
+    }
+
+    fn announce_new_heads(&mut self, now: Millis) {
+        while let Some((message, priority)) = self.ledger.new_heads.pop() {
+            if let Some(dispatcher) = &mut self.dispatcher {
+                dispatcher.visible.rank(&self.ledger, message, priority, now);
+            }
+        }
     }
 
     fn drop_below(&mut self, bound: Offset, now: Millis) {
@@ -90,5 +99,6 @@ impl Queue {
         if let Some(dispatcher) = &mut self.dispatcher {
             dispatcher.drop_range(&self.ledger, range, now);
         }
+        self.announce_new_heads(now);
     }
 }

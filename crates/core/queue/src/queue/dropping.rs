@@ -63,6 +63,7 @@ impl Queue {
         let mut slice = Slice { end: bound, steps: 1, max_steps: budget.left() };
         slice.fit(ledger.tenants[tenant].messages.chunk_starts());
         slice.fit(ledger.leases.range(range.keys()).map(|(message, _)| message.offset));
+        slice.fit(ledger.groups.members_in(range).map(|message| message.offset));
         slice.fit(ledger.backdated.offsets_in(range));
         // The leader may still hold delays that the ledger has freed.
         let leaders_delays = self.dispatcher.as_ref().map(|dispatcher| &dispatcher.delayed);

@@ -6,6 +6,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fairtail_fair::ConsumerId;
+use fairtail_machine::TenantPolicies;
+
 use super::state::Queue;
 use crate::budget::Budget;
 use crate::dispatcher::{
@@ -17,7 +20,8 @@ use crate::lane::ReceiveScope;
 use crate::ledger::Ledger;
 use crate::parked::Parked;
 use crate::proto::{
-    Command, Counts, Lease, MoveTask, Receipt, SettingsChange, TenantReport, TenantStats,
+    Command, Counts, Lease, MessageKey, MoveTask, Receipt, SettingsChange, TenantPage,
+    TenantReport, TenantStats,
 };
 use crate::settings::SettingsError;
 
@@ -61,7 +65,7 @@ impl Queue {
     /// Whether this turn's receives have passed over as many tenants and dead letters as they may.
     /// A receive that got nothing should then try again in the next turn.
     pub fn is_receive_cut_short(&self) -> bool {
-        self.dispatcher.as_ref().is_some_and(|dispatcher| dispatcher.visible.skips.is_spent())
+        self.dispatcher.as_ref().is_some_and(|dispatcher| dispatcher.visible.skip_budget.is_spent())
     }
 
     fn load(&mut self, budget: Budget, now: Millis) {
@@ -121,13 +125,65 @@ impl Queue {
     pub fn tenant_report(&mut self, name: &str, now: Millis) -> TenantReport {
         let (dispatcher, ledger) = self.caught_up(now);
         let report = |id| dispatcher.visible.tenant_report(ledger, id, now);
-        TenantReport { name: name.into(), ..ledger.tenant_id(name).map(report).unwrap_or_default() }
+        ledger.tenant_id(name).map_or_else(|| TenantReport::of_policy(ledger, name), report)
     }
 
-    /// A tenant's oldest messages. This does not count as a receive.
-    pub fn peek(&mut self, tenant: &str, max_messages: usize, now: Millis) -> Vec<MessageInfo> {
+    /// The tenants that have messages, from the id `from` on.
+    pub fn list_tenants(&mut self, from: TenantId, max_tenants: usize, now: Millis) -> TenantPage {
         let (dispatcher, ledger) = self.caught_up(now);
-        let peek = |id| dispatcher.peek(ledger, id, max_messages);
+        let mut ids = ledger.tenants.range(from..TenantId::MAX).map(|(id, _)| id);
+        let report = |id| dispatcher.visible.tenant_report(ledger, id, now);
+        TenantPage {
+            tenants: ids.by_ref().take(max_tenants).map(report).collect(),
+            next: ids.next(),
+        }
+    }
+
+    /// How many workers the queue has lately seen, and whether some seem to delete before they work.
+    pub fn workers(&mut self, now: Millis) -> (u64, bool) {
+        let fleet = &self.caught_up(now).0.visible.fleet;
+        (fleet.size(), fleet.seems_to_ack_first(Duration::from_millis(now)))
+    }
+
+    /// Takes on the cluster's plans and pauses, if they have changed. `name` gives the queue's.
+    pub fn follow(
+        &mut self,
+        shared: Arc<TenantPolicies>,
+        name: impl FnOnce() -> String,
+        now: Millis,
+    ) {
+        if self.ledger.policy.follows(&shared) {
+            return;
+        }
+        self.finish_loading(now);
+        let (affected, old) = self.ledger.policy.follow(shared, name());
+        self.discard(old);
+        let (dispatcher, ledger) = self.leader(now);
+        dispatcher.visible.policy_changed(ledger, &affected, now);
+    }
+
+    /// Whether a change of the cluster's plans or pauses could let a waiting poll have a message.
+    pub fn may_be_held_by_cluster(&self) -> bool {
+        let visible = self.dispatcher.as_ref().map(|dispatcher| &dispatcher.visible);
+        visible.is_some_and(|visible| visible.fleet.has_polls() && visible.count() > 0)
+    }
+
+    /// Whether an operator may delete a message, whatever its state. If so, the caller must log that.
+    pub fn allow_drop(&mut self, message: MessageKey, now: Millis) -> bool {
+        let (dispatcher, ledger) = self.caught_up(now);
+        ledger.contains(message) && !dispatcher.is_leaving(message)
+    }
+
+    /// A tenant's oldest messages from the offset `from` on. This does not count as a receive.
+    pub fn peek(
+        &mut self,
+        tenant: &str,
+        from: Offset,
+        max_messages: usize,
+        now: Millis,
+    ) -> Vec<MessageInfo> {
+        let (dispatcher, ledger) = self.caught_up(now);
+        let peek = |id| dispatcher.peek(ledger, id, from, max_messages);
         ledger.tenant_id(tenant).map(peek).unwrap_or_default()
     }
 
@@ -157,9 +213,40 @@ impl Queue {
         preview.advance(ledger, &dispatcher.visible, budget, now)
     }
 
-    /// Says how many polls of [common](ReceiveScope::uses_shared_fleet) scopes wait. Call it before receives.
-    pub fn polls_waiting(&mut self, polls: u64, now: Millis) {
-        self.caught_up(now).0.visible.fleet.polls_waiting(polls, Duration::from_millis(now));
+    /// A receive has arrived, and waits until [`Self::remove_poll`]. Ids rise in the order of arrival.
+    pub fn add_poll(
+        &mut self,
+        id: u64,
+        options: ReceiveOptions,
+        scope: &ReceiveScope,
+        now: Millis,
+    ) {
+        let (dispatcher, ledger) = self.caught_up(now);
+        dispatcher.add_poll(ledger, id, options, scope, now);
+    }
+
+    /// A replica that has stepped down has forgotten its polls already.
+    pub fn remove_poll(&mut self, id: u64) {
+        if let Some(dispatcher) = &mut self.dispatcher {
+            dispatcher.remove_poll(id);
+        }
+    }
+
+    /// The waiting polls that are worth trying, in order, for a scope of the shared workers.
+    pub fn next_polls(&mut self, scope: &ReceiveScope, now: Millis) -> Option<[Option<u64>; 2]> {
+        let number = scope.shared_number()?;
+        Some(self.caught_up(now).0.visible.fleet.next_polls(number))
+    }
+
+    /// Whether waiting polls may be kept from some visible messages for the sake of other tenants.
+    pub fn is_pacing(&mut self, now: Millis) -> bool {
+        let (dispatcher, ledger) = self.leader(now);
+        dispatcher.visible.is_pacing(ledger, now)
+    }
+
+    /// The leases that have changed with no request. The caller should log them.
+    pub fn take_unlogged(&mut self) -> impl Iterator<Item = Lease> {
+        self.dispatcher.iter_mut().flat_map(|dispatcher| dispatcher.take_unlogged())
     }
 
     /// The lanes and tenants that have gained a message since the last call, if that call said to
@@ -169,17 +256,17 @@ impl Queue {
         std::mem::replace(woken, keep_watching.then(BTreeSet::new)).unwrap_or_default()
     }
 
-    /// Leases messages in the policy's order. A tenant whose next message is not readable is
+    /// Leases messages in the policy's order. A tenant whose next message `try_claim` refuses is
     /// parked, and others are served. Dead letters come among the leases, as departures.
     pub fn receive(
         &mut self,
         options: ReceiveOptions,
         scope: &ReceiveScope,
         now: Millis,
-        mut is_readable: impl FnMut(Offset) -> bool,
+        mut try_claim: impl FnMut(Offset) -> bool,
     ) -> Vec<Lease> {
         let (dispatcher, ledger) = self.caught_up(now);
-        dispatcher.receive(ledger, options, scope, &mut is_readable, now)
+        dispatcher.receive(ledger, options, scope, &mut try_claim, now)
     }
 
     /// Renews the leases that an earlier receive with the same attempt id was given.
@@ -195,12 +282,12 @@ impl Queue {
     /// Whether a poll would get a message, if that message were readable.
     pub fn awaits_fetch(
         &mut self,
+        options: ReceiveOptions,
         scope: &ReceiveScope,
-        is_last_chance: bool,
         now: Millis,
     ) -> bool {
         let (dispatcher, ledger) = self.caught_up(now);
-        dispatcher.awaits_fetch(ledger, scope, is_last_chance, now)
+        dispatcher.awaits_fetch(ledger, options, scope, now)
     }
 
     /// These offsets are readable now.
@@ -231,10 +318,15 @@ impl Queue {
         dispatcher.release(ledger, lease, now)
     }
 
-    /// Whether a receipt may delete its message. If so, the caller must log the delete.
-    pub fn allow_delete(&mut self, receipt: Receipt, now: Millis) -> Result<(), VisibilityError> {
+    /// Whether a receipt may delete its message. If so, the caller must log the delete, and is told
+    /// which consumer had the message.
+    pub fn allow_delete(
+        &mut self,
+        receipt: Receipt,
+        now: Millis,
+    ) -> Result<ConsumerId, VisibilityError> {
         let (dispatcher, ledger) = self.caught_up(now);
-        dispatcher.hold_for_delete(ledger, receipt)
+        dispatcher.hold_for_delete(ledger, receipt).map(|()| dispatcher.consumer_of(receipt))
     }
 
     /// Has up to `max_messages` depart for a move task, from the tenant `first` on.
@@ -247,6 +339,10 @@ impl Queue {
         now: Millis,
     ) -> RedriveBatch {
         let (dispatcher, ledger) = self.caught_up(now);
+        if let Some(message) = task.message {
+            let lease = dispatcher.redrive_one(ledger, message, to, now);
+            return RedriveBatch { leases: Vec::from_iter(lease), next_tenant: lease.map(|_| 0) };
+        }
         let tenants = match task.tenant.as_deref().map(|name| ledger.tenant_id(name)) {
             // A tenant's id is the offset of its first message.
             None => first..task.end,

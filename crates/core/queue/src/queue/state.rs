@@ -7,6 +7,7 @@ use crate::dispatcher::{Dispatcher, Loader};
 use crate::ids::{Millis, Offset};
 use crate::lane::ReceiveScope;
 use crate::ledger::{BadSnapshot, CapturedLedger, Ledger};
+use crate::policy::Labelling;
 use crate::proto::{Id, Lease, Original, Settings, Traffic};
 use crate::report::{Report, all_quiet};
 
@@ -91,6 +92,15 @@ impl Queue {
 
     pub fn max_age(&self, tenant: &str) -> Option<Millis> {
         self.ledger.policy.rules(tenant).max_age
+    }
+
+    pub(crate) fn labelling(&self) -> &Labelling {
+        &self.ledger.policy.labelling
+    }
+
+    /// No message has a lower offset.
+    pub fn oldest_offset(&self) -> Offset {
+        self.ledger.oldest().unwrap_or(self.ledger.next_offset)
     }
 
     pub fn max_delay_seconds(&self) -> u32 {

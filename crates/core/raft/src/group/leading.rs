@@ -43,7 +43,7 @@ impl<M: Machine> Group<M> {
             state,
             view,
             tier: &self.config.tier,
-            find_queue: &context.find_queue,
+            catalogue: &*context.catalogue,
             now: context.now,
             is_write_in_flight: self.writes.is_running(),
             segment_bytes: machine.segment_bytes(),

@@ -68,7 +68,7 @@ impl Cluster {
                 upload_interval: 60_000,
                 power_cuts: 0,
             };
-            let mut driver = Driver::new(node, limits, Box::new(|_| None));
+            let mut driver = Driver::new(node, limits, Box::new(()));
             let open = |&log: &LogId| {
                 host.create_replica(log, node, &voters, TestMachine::FIRST_STATE).unwrap();
                 let machine = TestMachine::new(shape, Journal::default());

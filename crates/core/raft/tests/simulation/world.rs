@@ -189,7 +189,7 @@ impl World {
 
     fn boot(&mut self, host: Arc<Host>, disk: Arc<FrailDisk>) -> Node {
         let (driver, presence) =
-            (Driver::new(self.rng.u64(..), self.limits, Box::new(|_| None)), Presence::Serving);
+            (Driver::new(self.rng.u64(..), self.limits, Box::new(())), Presence::Serving);
         let skew = if self.greatest_skew > 0 { self.rng.u64(..self.greatest_skew) } else { 0 };
         Node {
             driver,

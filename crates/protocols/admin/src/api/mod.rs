@@ -3,7 +3,11 @@
 
 mod cluster;
 mod dry_run;
+mod messages;
 mod paging;
+mod pauses;
+mod peeked;
+mod plans;
 mod queues;
 mod repair;
 mod session;
@@ -24,6 +28,9 @@ pub(crate) fn build() -> (Router, OpenApi) {
     let modules = [
         queues::routes,
         tenants::routes,
+        messages::routes,
+        pauses::routes,
+        plans::routes,
         streams::routes,
         cluster::routes,
         repair::routes,

@@ -124,6 +124,10 @@ struct QueueDetail {
     deleted: u64,
     dead_lettered: u64,
     waits: WaitsByClass,
+    /// How many the queue has lately seen, as far as it can tell from their polls and deletes.
+    workers: u64,
+    /// Some consumer seems to delete each message before its job, which hides the job's time.
+    deletes_before_work: bool,
     policy: Policy,
     dead_letter_queue: Option<String>,
     /// Those that send their dead letters here, or lately did. The first 100 by name.
@@ -235,8 +239,16 @@ async fn show(request: ApiRequest) -> ApiResult<QueueDetail> {
 async fn detail(broker: &Arc<Broker>, name: String) -> ApiResult<QueueDetail> {
     let queue = find(broker, &name).await?;
     let sources = broker.queues.linked_to(&name).into_iter().take(MAX_SOURCES).collect();
-    let Description { settings, counts, shed, throttled, traffic, taken_at } =
-        queue.describe().await.map_err(queue_error)?;
+    let Description {
+        settings,
+        counts,
+        shed,
+        throttled,
+        traffic,
+        taken_at,
+        workers,
+        seems_to_delete_first,
+    } = queue.describe().await.map_err(queue_error)?;
     let [quiet, noisy] = [traffic.quiet_waits, traffic.noisy_waits]
         .map(|WaitTotal { count, sum }| Waits { count, sum_ms: sum });
     Ok(QueueDetail {
@@ -253,6 +265,8 @@ async fn detail(broker: &Arc<Broker>, name: String) -> ApiResult<QueueDetail> {
         deleted: traffic.deleted,
         dead_lettered: traffic.dead_lettered,
         waits: WaitsByClass { quiet, noisy },
+        workers,
+        deletes_before_work: seems_to_delete_first,
         policy: Policy::of(&settings),
         dead_letter_queue: Some(settings.dead_letters.target).filter(|name| !name.is_empty()),
         dead_letter_sources: sources,

@@ -15,10 +15,13 @@ type QueueSample = LogMetrics<QueueMetrics>;
 /// A name, its help, and how to read it.
 type Column<Row, Value> = (&'static str, &'static str, fn(&Row) -> Value);
 
-const GAUGES: [Column<QueueMetrics, f64>; 9] = [
+const GAUGES: [Column<QueueMetrics, f64>; 10] = [
     ("queue_visible_messages", "Messages that wait.", |q| q.report.counts.visible as f64),
     ("queue_in_flight_messages", "Received, not deleted.", |q| q.report.counts.in_flight as f64),
     ("queue_delayed_messages", "Not visible yet.", |q| q.report.counts.delayed as f64),
+    ("queue_receivable_messages", "Visible, and held by no pause, limit or FIFO group.", |q| {
+        q.report.tenant_stats.receivable as f64
+    }),
     ("queue_oldest_age_seconds", "Of visible messages.", |q| {
         seconds(q.report.tenant_stats.oldest_age)
     }),
@@ -48,7 +51,7 @@ const COUNTERS: [Column<QueueMetrics, u64>; 6] = [
     ("queue_throttled_total", "Messages refused for a tenant's limits.", |q| q.throttled),
 ];
 
-const TENANT_GAUGES: [Column<TenantReport, f64>; 5] = [
+const TENANT_GAUGES: [Column<TenantReport, f64>; 7] = [
     ("tenant_visible_messages", "Messages that wait.", |t| t.visible as f64),
     ("tenant_in_flight_messages", "Received, not deleted.", |t| t.in_flight as f64),
     ("tenant_oldest_age_seconds", "Of visible messages.", |t| seconds(t.oldest_age)),
@@ -56,6 +59,8 @@ const TENANT_GAUGES: [Column<TenantReport, f64>; 5] = [
         t.worker_micros as f64 / 1e6
     }),
     ("tenant_noisy", "1 if the tenant is noisy.", |t| t.is_noisy.into()),
+    ("tenant_limited", "1 if a limit or a pause holds its backlog.", |t| t.is_limited.into()),
+    ("tenant_backing_off_messages", "Hidden until a retry.", |t| t.backing_off as f64),
 ];
 
 fn seconds(millis: u64) -> f64 {

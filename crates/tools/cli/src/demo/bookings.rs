@@ -86,7 +86,7 @@ fn booking(tenant: &str, random: &mut Rng) -> SendEntry {
         id: Uuid::new_v4().as_bytes().to_vec().into(),
         body_digest: Md5::digest(&body).to_vec().into(),
         body: body.into(),
-        tenant: tenant.into(),
+        group: tenant.into(),
         ..Message::default()
     };
     SendEntry { message, ..SendEntry::default() }

@@ -11,6 +11,9 @@ use crate::values;
 
 /// As seconds since 1970 this is in the year 5138, so a larger number is milliseconds.
 const EPOCH_MILLIS_FROM: f64 = 1e11;
+/// The years 2001 to 2286 in microseconds and in nanoseconds. Nothing else writes such numbers.
+const EPOCH_MICROS: std::ops::Range<f64> = 1e15..1e16;
+const EPOCH_NANOS: std::ops::Range<f64> = 1e18..1e19;
 /// In the year 2286. A date written as 20260301093000 is past it.
 const LATEST: f64 = 1e13;
 /// Spreadsheets count days from 1900. These are the years 2009 to 2064.
@@ -90,10 +93,17 @@ impl Times {
 
     fn parse(&self, text: &str) -> Option<(&'static str, Millis)> {
         if let Ok(number) = text.parse::<f64>() {
-            let is_in_millis = self.unit == Some(Unit::Millis) || number >= EPOCH_MILLIS_FROM;
-            let (notation, millis) =
-                if is_in_millis { ("milliseconds", number) } else { ("seconds", number * 1000.0) };
-            return (0.0..LATEST).contains(&millis).then_some((notation, millis.round() as Millis));
+            let unit = match self.unit.filter(|&unit| unit != Unit::Seconds) {
+                Some(unit) => unit,
+                None if EPOCH_NANOS.contains(&number) => Unit::Nanos,
+                None if EPOCH_MICROS.contains(&number) => Unit::Micros,
+                None if number >= EPOCH_MILLIS_FROM => Unit::Millis,
+                None => Unit::Seconds,
+            };
+            let millis = unit.to_millis(number);
+            return (0.0..LATEST)
+                .contains(&millis)
+                .then_some((unit.name(), millis.round() as Millis));
         }
         let since_1970 =
             |time: Timestamp| Millis::try_from((time.as_microsecond() + 500) / 1000).ok();
@@ -115,21 +125,20 @@ impl Times {
 
 pub(super) struct Durations {
     decimals: Decimals,
-    is_in_millis: bool,
+    unit: Option<Unit>,
 }
 
 impl Durations {
     pub(super) fn new(header: &Header) -> Self {
-        Self {
-            decimals: Decimals::new(header),
-            is_in_millis: header.duration.unit == Some(Unit::Millis),
-        }
+        Self { decimals: Decimals::new(header), unit: header.duration.unit }
     }
 
     pub(super) fn read(&mut self, cell: &str) -> Result<Millis, String> {
         let text = self.decimals.with_point(cell)?;
-        match text.parse::<f64>() {
-            Ok(millis) if self.is_in_millis => values::job_time(&(millis / 1000.0).to_string()),
+        match (text.parse::<f64>(), self.unit) {
+            (Ok(number), Some(unit)) => {
+                values::job_time(&(unit.to_millis(number) / 1000.0).to_string())
+            }
             _ => values::job_time(&text),
         }
     }

@@ -21,7 +21,7 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
     let (workers, deadline) = options.workers.zip(options.deadline).ok_or(
         "a trace needs --workers and --deadline, such as --workers 16 --deadline 5m (a scenario's file ends in .toml)",
     )?;
-    let (names, mut jobs) = rows(decode(bytes)?)?;
+    let (names, mut jobs) = rows(decode(bytes)?, &options.columns)?;
     // Tenants are numbered by name and jobs fully sorted, so the rows' order changes nothing.
     let mut ranks = vec![0; names.len()];
     names.values().enumerate().for_each(|(rank, &tenant)| ranks[tenant] = rank);
@@ -38,12 +38,12 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
             "--noisy names {name}, which sends nothing; the nearest tenant is {nearest}"
         ));
     }
-    let tenant = |name| Tenant { is_noisy: options.noisy.contains(&name), name };
+    let tenant = |name| Tenant { is_noisy: options.noisy.contains(&name), name, retry_after: None };
     let mut workload = Workload {
         name: name.into(),
         about: String::new(),
         workers,
-        consumer: options.consumer.unwrap_or_default(),
+        consumer: options.consumer.clone().unwrap_or_default(),
         deadline,
         tolerance: options.tolerance.unwrap_or(default_tolerance(deadline)),
         // The jobs of a trace were done, so none is to time out.
@@ -65,8 +65,11 @@ pub fn read(name: &str, bytes: &[u8], options: &Options) -> Result<Workload, Str
 }
 
 /// Each tenant's number, and the jobs.
-fn rows(file: &str) -> Result<(BTreeMap<String, usize>, Vec<Job>), String> {
-    let (header, mut reader) = Header::find(file)?;
+fn rows(
+    file: &str,
+    headings: &[Option<String>; 3],
+) -> Result<(BTreeMap<String, usize>, Vec<Job>), String> {
+    let (header, mut reader) = Header::find(file, headings)?;
     let mut times = Times::new(&header);
     let mut durations = Durations::new(&header);
     let mut names = BTreeMap::new();
