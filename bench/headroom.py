@@ -1,180 +1,150 @@
-"""Headroom over HTTP, for each shape of consumer; then weights, and jobs that always time out."""
+"""A quiet tenant's wait beside a noisy one, with real workers of each shape."""
 
-import base64
-import contextlib
-import functools
-import json
-import os
 import random
-import subprocess
 import sys
 import tempfile
-import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
+from bench.workers import Fleet, Job, celery, sqs_consumer, threads
 from harness.node import Node
-from harness.process import DUMMY_KEYS, ROOT, wait_for
 from harness.sqs import Sqs
 
-WORKERS = 16
-NOISY_JOBS, NOISY_JOB = 1000, 2.0
-QUIET_TENANTS, QUIET_RATE, QUIET_JOB = 50, 40, 0.02
-# Every worker starts with a batch of slow jobs, before their tenant can be known as noisy.
-WARM_UP, SECONDS = 25, 60
-VISIBILITY = 60
+QUIET_JOB = 0.02
 
 
-class Job(NamedTuple):
-    tenant: str
-    sent: float
-    started: float
-    seconds: float
+@dataclass(frozen=True)
+class Noisy:
+    """A tenant with a backlog throughout, of jobs whose times are uniform in a range."""
+
+    shortest: float
+    longest: float
+    ending: str = "delete"
 
 
-Fleet = Callable[[Node, str, list[Job]], contextlib.AbstractContextManager[None]]
+@dataclass(frozen=True)
+class Case:
+    fleet: Fleet
+    noisy: dict[str, Noisy]
+    quiet_rate: float = 4
+    quiet_tenants: int = 4
+    is_regular: bool = False
+    # The endings of the jobs that a quiet tenant sends before any other.
+    failures: tuple[str, ...] = ()
+    tags: dict[str, str] = field(default_factory=dict)
+    visibility: int = 900
+    warm_up: float = 20
+    seconds: float = 60
 
 
-def threads(most: int, timeout: int = VISIBILITY) -> Fleet:
-    """A worker runs its batch one job after another, and drops a job at its timeout."""
-
-    @contextlib.contextmanager
-    def fleet(node: Node, queue: str, jobs: list[Job]) -> Iterator[None]:
-        done = threading.Event()
-
-        def work() -> None:
-            sqs = Sqs(node.sqs_address)
-            while not done.is_set():
-                for message in sqs.receive(
-                    queue, most, WaitTimeSeconds=5, VisibilityTimeout=timeout
-                ):
-                    tenant, seconds, sent = json.loads(message["Body"])
-                    jobs.append(Job(tenant, sent, time.monotonic(), min(seconds, timeout)))
-                    time.sleep(min(seconds, timeout))
-                    if seconds < timeout:
-                        sqs.delete(queue, [message])
-
-        with ThreadPoolExecutor(WORKERS) as pool:
-            workers = [pool.submit(work) for _ in range(WORKERS)]
-            try:
-                yield
-            finally:
-                done.set()
-        for worker in workers:
-            worker.result()
-
-    return fleet
-
-
-@contextlib.contextmanager
-def celery(node: Node, queue: str, jobs: list[Job], tuned: str = "") -> Iterator[None]:
-    """The tests install it."""
-    runs = node.log.with_name(f"{queue}.runs")
-    runs.touch()
-    own = {"SQS_ADDRESS": node.sqs_address, "QUEUE": queue, "RUNS": str(runs), "TUNED": tuned}
-    env = os.environ | DUMMY_KEYS | own | {"PYTHONWARNINGS": "ignore"}
-    command = [str(ROOT / "target/celery/bin/celery"), "--app=bench.celery_jobs", "--quiet"]
-    with subprocess.Popen([*command, "worker", f"-c{WORKERS}"], cwd=ROOT, env=env) as worker:
-        try:
-            wait_for(runs.read_text, 120, 0.1)
-            yield
-        finally:
-            worker.terminate()
-    for tenant, *times in map(str.split, runs.read_text().splitlines()):
-        jobs.append(Job(tenant, *map(float, times)))
-
-
-tuned_celery = functools.partial(celery, tuned="yes")
-
-
-def message(fleet: Fleet, queue: str, tenant: str, seconds: float) -> tuple[str, str]:
-    arguments, task = [tenant, seconds, time.monotonic()], str(uuid.uuid4())
-    if fleet not in (celery, tuned_celery):
-        return tenant, json.dumps(arguments)
-    envelope = {
-        "body": json.dumps([arguments, {}, {}]),
-        "content-type": "application/json",
-        "content-encoding": "utf-8",
-        "headers": {"lang": "py", "task": "job", "id": task},
-        "properties": {
-            "delivery_info": {"exchange": "", "routing_key": queue},
-            "delivery_tag": task,
-        },
-    }
-    return tenant, base64.b64encode(json.dumps(envelope).encode()).decode()
-
-
-def run(node: Node, fleet: Fleet, tags: dict[str, str], noisy: dict[str, float], rate: int) -> str:
-    sqs, rng, queue = Sqs(node.sqs_address), random.Random(1), uuid.uuid4().hex
-    sqs.call("CreateQueue", QueueName=queue, tags={f"fairtail:{k}": v for k, v in tags.items()})
-    sqs.call(
-        "SetQueueAttributes", QueueUrl=queue, Attributes={"VisibilityTimeout": str(VISIBILITY)}
-    )
-    for tenant, seconds in noisy.items():
-        count = max(NOISY_JOBS, int(NOISY_JOBS * NOISY_JOB / seconds))
-        sqs.send(queue, [message(fleet, queue, tenant, seconds) for _ in range(count)])
+def load(node: Node, case: Case) -> tuple[list[Job], int, float]:
+    """Returns the jobs that started, how many quiet ones were sent, and when measuring began."""
+    sqs, rng, queue = Sqs(node.sqs_address, 120), random.Random(1), uuid.uuid4().hex
+    tags = {f"fairtail:{key}": value for key, value in case.tags.items()}
+    attributes = {"VisibilityTimeout": str(case.visibility)}
+    sqs.call("CreateQueue", QueueName=queue, tags=tags, Attributes=attributes)
+    fleet, sent = case.fleet, 0
     jobs: list[Job] = []
-    sent = 0
-    with fleet(node, queue, jobs):
-        due = time.monotonic()
-        start, end = due + WARM_UP, due + WARM_UP + SECONDS
-        while rate and (due := due + rng.expovariate(rate)) < end:
-            time.sleep(max(0, due - time.monotonic()))
-            sqs.send(
-                queue, [message(fleet, queue, f"quiet-{rng.randrange(QUIET_TENANTS)}", QUIET_JOB)]
-            )
-            sent += 1
-        # A batch of slow jobs can hold the last quiet ones up for this long.
-        time.sleep(max(0, end - time.monotonic()) + 10 * NOISY_JOB + 2)
+    with fleet.run(node, queue, jobs):
+        sqs = Sqs(node.sqs_address)
+        failing = [fleet.message(queue, "quiet-0", QUIET_JOB, ending) for ending in case.failures]
+        sqs.send(queue, failing)
+        for tenant, noisy in case.noisy.items():
+            work = fleet.workers * (case.warm_up + case.seconds + 20)
+            count = 200 + int(work / ((noisy.shortest + noisy.longest) / 2))
+            times = [rng.uniform(noisy.shortest, noisy.longest) for _ in range(count)]
+            sqs.send(queue, [fleet.message(queue, tenant, n, noisy.ending) for n in times])
+        due = time.time()
+        start, end = due + case.warm_up, due + case.warm_up + case.seconds
+        while case.quiet_rate:
+            due += 1 / case.quiet_rate if case.is_regular else rng.expovariate(case.quiet_rate)
+            if due >= end:
+                break
+            time.sleep(max(0, due - time.time()))
+            tenant = f"quiet-{rng.randrange(case.quiet_tenants)}"
+            Sqs(node.sqs_address).send(queue, [fleet.message(queue, tenant, QUIET_JOB)])
+            sent += due >= start
+        # The last quiet jobs may be held up. One that has not started by then counts as never.
+        time.sleep(max(0, end - time.time()) + 12)
+    return jobs, sent, start
 
-    quiet = [job for job in jobs if job.tenant not in noisy]
-    waits = sorted(1000 * (job.started - job.sent) for job in quiet if job.sent >= start)
+
+def run(node: Node, case: Case) -> str:
+    jobs, sent, start = load(node, case)
+    quiet = [job for job in jobs if job.tenant not in case.noisy and job.sent >= start]
+    waits = sorted(1000 * (job.started - job.sent) for job in quiet)
     waits += [float("inf")] * (sent - len(quiet))
     percentiles = [f"{waits[len(waits) * p // 100]:,.0f}" if waits else "" for p in (50, 90, 99)]
 
     def share(tenant: str) -> str:
+        end = start + case.seconds
         spans = ((job.started, job.started + job.seconds) for job in jobs if job.tenant == tenant)
         worked = sum(max(0, min(until, end) - max(since, start)) for since, until in spans)
-        return f"{worked / SECONDS / WORKERS:.1%}"
+        return f"{worked / case.seconds / case.fleet.workers:.1%}"
 
-    return " | ".join([*percentiles, ", ".join(map(share, noisy))])
+    return " | ".join([*percentiles, ", ".join(map(share, case.noisy))])
+
+
+def cases() -> dict[str, Case]:
+    two, mixed, half = {"noisy": Noisy(2, 2)}, {"noisy": Noisy(1, 3)}, {"noisy": Noisy(0.5, 0.5)}
+    minute = Case(threads(16), {"noisy": Noisy(60, 60)}, 1 / 25, 1, True, warm_up=0, seconds=300)
+    failing = Case(threads(4), half, 1, 1, warm_up=2)
+    busy = {
+        "16 workers, 60 s jobs": minute,
+        "Celery as installed": Case(celery(16), mixed),
+        "Celery with task_acks_late": Case(celery(16, acks_late=True), mixed),
+        "sqs-consumer with batches": Case(sqs_consumer(4), two),
+        "4 workers": Case(threads(4), two),
+        "16 workers": Case(threads(16), two, 40, 50),
+        "16 workers with batches": Case(threads(16, 10), two, 40, 50, warm_up=25),
+    }
+    all_cases = {}
+    for name, case in busy.items():
+        all_cases[name] = case
+        all_cases[f"{name}, headroom off"] = replace(case, tags={"headroom": "off"})
+        all_cases[f"{name}, alone"] = replace(case, quiet_rate=0)
+    weighted = {"gold": Noisy(0.5, 0.5), "plain": Noisy(2, 2)}
+    stuck = {"stuck": Noisy(3, 3, "drop"), "plain": Noisy(0.5, 0.5)}
+    return all_cases | {
+        "12 messages backing off": replace(failing, failures=("back-off",) * 12),
+        "10 messages failed": replace(failing, failures=("drop",) * 10),
+        "weights 3 and 1": Case(threads(16), weighted, 40, 50, tags={"weight:gold": "3"}),
+        "timing out, and not": Case(threads(16), stuck, 40, 50, visibility=3),
+    }
+
+
+def place_of_a_quiet_order(node: Node, tags: dict[str, str]) -> int:
+    """One customer has 5,000 orders waiting, each in a FIFO group of its own."""
+    sqs, queue = Sqs(node.sqs_address), f"{uuid.uuid4().hex}.fifo"
+    attributes = {"FifoQueue": "true", "ContentBasedDeduplication": "true"}
+    sqs.call("CreateQueue", QueueName=queue, Attributes=attributes, tags=tags)
+    sqs.send(queue, [(f"big/{n}", f"big {n}") for n in range(5000)] + [("small/1", "small")])
+    place = 1
+    while (messages := sqs.receive(queue, 1))[0]["Body"] != "small":
+        sqs.delete(queue, messages)
+        place += 1
+    return place
 
 
 def main() -> None:
-    """Runs the cases whose names hold the argument, if there is one."""
-    one, off = {"noisy": NOISY_JOB}, {"headroom": "off"}
-    cases: dict[str, tuple[Fleet, dict[str, str], dict[str, float], int]] = {}
-    shapes: dict[str, Fleet] = {
-        "single": threads(1),
-        "batch": threads(10),
-        "Celery as installed": celery,
-        "Celery, tuned": tuned_celery,
-    }
-    for shape, fleet in shapes.items():
-        cases[f"{shape}, headroom off"] = fleet, off, one, QUIET_RATE
-        cases[f"{shape}, headroom"] = fleet, {}, one, QUIET_RATE
-        cases[f"{shape}, no quiet traffic"] = fleet, {}, one, 0
-    weights = {"weight:gold": "3"}
-    cases["weights 3 and 1"] = threads(1), weights, {"gold": 0.5, "plain": 2}, QUIET_RATE
-    cases["timing out, and not"] = threads(1, 3), {}, {"stuck": 99, "plain": 0.5}, QUIET_RATE
-    chosen = {name: case for name, case in cases.items() if "".join(sys.argv[1:]) in name}
-
+    """Runs the cases that the arguments name, or all of them."""
+    chosen = {name: case for name, case in cases().items() if name in (sys.argv[1:] or [name])}
     print("| case | quiet wait p50, ms | p90 | p99 | noisy tenants' part of the fleet |")
     print("|---|---|---|---|---|")
-    # The workers mostly sleep, so a few cases can run at once, each on its own queue.
+    # The workers mostly sleep, so several cases can run at once, each on its own queue.
     with (
         tempfile.TemporaryDirectory() as scratch,
         Node(Path(scratch)) as node,
-        ThreadPoolExecutor(4) as pool,
+        ThreadPoolExecutor(8) as pool,
     ):
-        for name, row in zip(
-            chosen, pool.map(lambda case: run(node, *case), chosen.values()), strict=True
-        ):
+        rows = pool.map(lambda case: run(node, case), chosen.values())
+        for name, row in zip(chosen, rows, strict=True):
             print(f"| {name} | {row} |", flush=True)
+        for tags in [] if sys.argv[1:] else [{}, {"fairtail:tenant-separator": "/"}]:
+            print(f"A quiet FIFO order's place, with {tags}: {place_of_a_quiet_order(node, tags)}")
 
 
 if __name__ == "__main__":

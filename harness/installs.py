@@ -34,6 +34,10 @@ def python_with(folder: str, *requirements: str) -> Path:
     return home / "bin"
 
 
+def celery_programs() -> Path:
+    return python_with("celery", "celery[sqs]==5.7.0", "kombu==5.7.0")
+
+
 @cache
 def javascript_options() -> dict[str, Any]:
     """Returns the options that start a process among the programs and their packages."""

@@ -282,3 +282,16 @@ def test_the_source_is_typed_linted_and_formatted():
     assert run("tsc", "--project", "console/jsconfig.json") == ""
     assert run("eslint", "--config", config, "console") == ""
     run("prettier", "--check", "--print-width=100", "console", *PROGRAMS.glob("console_*.js"))
+
+
+def test_an_operator_pauses_a_tenant_and_gives_it_a_plan(start):
+    node = start()
+    sqs = sqs_client(node)
+    sqs.create_queue(QueueName="jobs")
+    send(sqs, "jobs", "spam", 22)
+
+    def nothing_is_delivered():
+        assert receive(sqs, "jobs") == []
+
+    play("pauseATenantAndGiveItAPlan", node, {"nothing is delivered": nothing_is_delivered})
+    assert bodies(receive(sqs, "jobs")) == ["spam 0", "spam 1"]

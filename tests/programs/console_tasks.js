@@ -260,3 +260,41 @@ export async function watchStreamsAndNodes(page, { url }) {
   await see(tile(page, "Nodes up"), "2 of 3");
   await see(region(page, "Nodes"), /^down$/);
 }
+
+export async function pauseATenantAndGiveItAPlan(page, { url }) {
+  const dialog = page.getByRole("dialog");
+  const spam = row(region(page, "Tenants"), "spam");
+  await page.goto(`${url}/#/queues/jobs`);
+  await button(page, "Peek spam").click();
+  await see(dialog, "spam 19");
+  await button(dialog, "Next").click();
+  await see(dialog, "spam 20");
+  assert.deepEqual(await dialog.locator("pre").allTextContents(), ["spam 20", "spam 21"]);
+  await button(dialog, "Close").click();
+  await button(page, "Pause spam").click();
+  await field(page, "Where").selectOption("*");
+  await button(dialog, "Pause").click();
+  await see(spam, "paused");
+  await ask("nothing is delivered");
+
+  await page.getByRole("link", { name: "Plans" }).click();
+  await see(region(page, "Paused tenants"), "delivery paused");
+  await button(page, "New plan").click();
+  await field(page, "Name").fill("free");
+  await field(page, "max-in-flight").fill("few");
+  await button(dialog, "Save").click();
+  await see(dialog, "a whole number of 1 or more");
+  await field(page, "max-in-flight").fill("2");
+  await button(dialog, "Save").click();
+  await see(row(page, "free"), "max-in-flight 2");
+  await button(page, "Assign a tenant").click();
+  await dialog.getByRole("textbox").fill("spam");
+  await button(dialog, "Assign").click();
+  await see(page, "Saved the plan of spam");
+
+  await page.goto(`${url}/#/queues/jobs`);
+  await see(spam, "free");
+  await button(page, "Resume spam").click();
+  await button(dialog, "Resume").click();
+  await button(page, "Pause spam").waitFor();
+}

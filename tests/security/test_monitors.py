@@ -17,7 +17,11 @@ from harness.stores import Unavailable, from_conda_forge
 from harness.wire import Wire
 
 WATCHER = login("watcher")
-BODIES = {"/api/v1/queues/{queue}/tenant/messages", "/api/v1/streams/{stream}/messages"}
+BODIES = {
+    "/api/v1/queues/{queue}/tenant/messages",
+    "/api/v1/queues/{queue}/message",
+    "/api/v1/streams/{stream}/messages",
+}
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +54,9 @@ def test_metrics_name_nothing_without_a_login(node):
 def test_a_monitor_reads_all_but_messages_and_changes_nothing(node):
     paths = json.loads(api(node, WATCHER, "GET", "/api/v1/openapi.json").text)["paths"]
     del paths["/api/v1/session"]
+    cli(node, "plans", "set", "p")
     for pattern, operations in paths.items():
-        path = pattern.format(queue="private-q", stream="private-s", node=1, user="app")
+        path = pattern.format(queue="private-q", stream="private-s", node=1, user="app", plan="p")
         path += "?tenant=private-t" if "tenant" in pattern.split("/") else ""
         for method, operation in operations.items():
             is_allowed = method == "get" and pattern not in BODIES

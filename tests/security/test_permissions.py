@@ -437,6 +437,19 @@ ROUTES = {
     ("GET", "/api/v1/queues/*/tenant/messages"): (None, 200),
     ("DELETE", "/api/v1/queues/*/tenant/messages"): (None, 200),
     ("POST", "/api/v1/queues/*/tenant/redrive"): (None, 200),
+    ("GET", "/api/v1/queues/*/tenants/all"): (None, 200),
+    ("POST", "/api/v1/queues/*/tenant/pause"): ({"sends": True}, 200),
+    ("POST", "/api/v1/queues/*/tenant/resume"): (None, 200),
+    ("GET", "/api/v1/queues/*/message"): (None, 200),
+    ("DELETE", "/api/v1/queues/*/message"): (None, 200),
+    ("POST", "/api/v1/queues/*/message/redrive"): (None, 400),
+    ("GET", "/api/v1/pauses"): (None, 200),
+    ("GET", "/api/v1/plans"): (None, 200),
+    ("GET", "/api/v1/plans/*"): (None, 200),
+    ("PATCH", "/api/v1/plans/*"): ({"weight": "2", "max-age": None}, 200),
+    ("DELETE", "/api/v1/plans/*"): (None, 200),
+    ("GET", "/api/v1/assignments"): (None, 200),
+    ("PATCH", "/api/v1/assignments"): ({"acme": None}, 200),
     ("GET", "/api/v1/users"): (None, 200),
     ("POST", "/api/v1/users"): (user("new"), 200),
     ("PATCH", "/api/v1/users/*"): ({"allow": ["send:a"]}, 200),
@@ -477,6 +490,10 @@ def test_an_admin_route(node, name, method, pattern):
     )
     path += "?tenant=" if "tenant" in pattern.split("/") else ""
     client(node, OPS).create_queue(QueueName=name)
+    if "message" in pattern.split("/"):
+        path += "?id=" + client(node, OPS).send_message(QueueUrl=name, MessageBody="a")["MessageId"]
+    if "plans" in pattern:
+        assert api(node, OPS, "PATCH", f"/api/v1/plans/{name}", {"weight": "1"}).status == 200
     assert Wire(node, login=OPS).open().create(name) == 1
     assert api(node, OPS, "POST", "/api/v1/users", user(name, "admin")).status == 200
 

@@ -67,7 +67,7 @@ def described(node, name):
         ("max-age", "1e99"),
         ("send-rate", "NaN"),
         ("receive-rate:a b", "1"),
-        ("max-backlog:", "1"),
+        ("max-backlog:big/*", "1"),
         ("max-in-flight", "1.5"),
         ("isolation:gold", "fair"),
         ("shed-to", "no-such-queue"),

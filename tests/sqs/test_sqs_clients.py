@@ -8,7 +8,14 @@ import time
 import pytest
 
 from harness.clients import counts, sqs_client
-from harness.installs import OLD_BOTOCORE, PROGRAMS, javascript, output_of, python_with
+from harness.installs import (
+    OLD_BOTOCORE,
+    PROGRAMS,
+    celery_programs,
+    javascript,
+    output_of,
+    python_with,
+)
 from harness.logins import config_of
 from harness.node import Node
 from harness.process import DUMMY_KEYS, wait_for
@@ -78,7 +85,7 @@ def test_the_javascript_passes_its_linter():
 
 def test_a_celery_worker_with_retries_and_countdowns(node, name, tmp_path):
     sqs = sqs_client(node)
-    programs, runs = python_with("celery", "celery[sqs]==5.7.0", "kombu==5.7.0"), tmp_path / "runs"
+    programs, runs = celery_programs(), tmp_path / "runs"
     runs.touch()
     env = os.environ | {"SQS_ADDRESS": node.sqs_address, "QUEUE_PREFIX": name, "RUNS": str(runs)}
     command = [programs / "celery", "--app=celery_app", "worker", "--concurrency=2"]

@@ -122,6 +122,11 @@ impl Reader {
             };
             match error {
                 TierError::Closed => self.cursor = None,
+                // A replica that lags lists objects that the leader has since merged and deleted.
+                TierError::Absent(_) => {
+                    self.cursor = None;
+                    self.fetch().await?;
+                }
                 error if error.is_transient() => return Err(ReadError::Passing(error.to_string())),
                 error => return Err(ReadError::Unreadable(error.to_string())),
             }

@@ -100,13 +100,18 @@ impl Call for Fetch {
 
     async fn run(self, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<Fetched> {
         let view = log.replica().ok_or(Failure::NOT_LEADER)?.view;
-        let read = router.tier().read_filtered(
-            &view,
-            self.offset,
-            FETCH_BYTES,
-            self.filter_query.as_ref(),
-        );
-        let (records, next_offset) = match tokio::time::timeout(FETCH_TIMEOUT, read).await {
+        let filter_query = self.filter_query.as_ref();
+        let read = || {
+            let read = router.tier().read_filtered(&view, self.offset, FETCH_BYTES, filter_query);
+            tokio::time::timeout(FETCH_TIMEOUT, read)
+        };
+        let mut outcome = read().await;
+        if matches!(outcome, Ok(Err(fairtail_tier::Error::Absent(_)))) {
+            // A newer leader may have merged the object. It is lost only if this replica leads.
+            router.local.streams.ask(log.id, 0, Operation::Describe(())).await?;
+            outcome = read().await;
+        }
+        let (records, next_offset) = match outcome {
             Err(_) => (Vec::new(), self.offset),
             Ok(Err(error)) if !error.is_transient() && !view.is_closed() => {
                 return Ok(Fetched { damage: Some(error.to_string()), ..Fetched::default() });

@@ -6,6 +6,7 @@ import { currentAddress } from "./links.js";
 import { clusterPage } from "./pages/cluster.js";
 import { comparePage } from "./pages/compare.js";
 import { loginPage } from "./pages/login.js";
+import { plansPage } from "./pages/plans.js";
 import { queuePage } from "./pages/queue.js";
 import { queuesPage } from "./pages/queues.js";
 import { streamPage } from "./pages/stream.js";
@@ -26,6 +27,7 @@ function pageToShow() {
   if (section === "queues" && names.length === 0) return queuesPage();
   if (section === "queues" && names.length === 1) return queuePage(names[0]);
   if (section === "compare" && names.length === 2) return comparePage(names);
+  if (section === "plans" && names.length === 0) return plansPage();
   if (section === "streams" && names.length === 0) return streamsPage();
   if (section === "streams" && names.length === 2) return streamPage(names[0], names[1]);
   if (section === "cluster" && names.length === 0) return clusterPage();

@@ -40,6 +40,7 @@ interface Queue {
   sent: number;
   deleted: number;
   waits: Record<"quiet" | "noisy", { count: number; "sum-ms": number }>;
+  "deletes-before-work": boolean;
   policy: Policy;
   "dead-letter-queue": string | null;
   "dead-letter-sources": string[];
@@ -48,7 +49,13 @@ interface Queue {
 interface Tenant {
   name: string;
   noisy: boolean;
+  limited: boolean;
+  paused: boolean;
+  "sends-paused": boolean;
+  plan: string | null;
   visible: number;
+  delayed: number;
+  "backing-off": number;
   "in-flight": number;
   "oldest-age-ms": number;
   "recent-worker-ms": number;
@@ -61,10 +68,23 @@ interface TenantStats {
   top: Tenant[];
 }
 
+interface Plan {
+  name: string;
+  policy: Policy;
+  tenants: number;
+}
+
+interface Pause {
+  tenant: string;
+  queues: string;
+  what: "delivery" | "sends";
+  paused: boolean;
+}
+
 interface Message {
   id: string;
   "sent-at-ms": number;
-  state: "visible" | "in-flight" | "delayed";
+  state: "visible" | "in-flight" | "delayed" | "backing-off";
   receives: number;
   body: string;
   "body-bytes": number;

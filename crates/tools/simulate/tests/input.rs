@@ -19,12 +19,28 @@ fn a_trace_is_the_same_however_it_is_saved() {
         "Jobs in March\n\nDURATION\tnote\tTENANT\tTIME\n1.5\tx,y\ta\t61\n250ms\t\t a \t0\n2s\t\tb\t1.5",
         "timestamp,tenant,Duration (ms)\r1772357400,a,250\r1772357401.5,b,2000\r1772357461,a,1500\r",
         "time,tenant,duration\n1772357400000,a,\"0,25\"\n1772357401500,b,0:00:02\n1772357461000,a,\"1,5\"",
+        "time,tenant,duration_us\n1772357400000000,a,250000\n1772357401500000,b,2000000\n1772357461000000,a,1500000",
+        "time,tenant,Duration (ns)\n1772357400000000000,a,25e7\n1772357401500000000,b,2e9\n1772357461000000000,a,15e8",
         "time,tenant,duration\n2026-03-01 09:30,a,.25\n2026-03-01T09:30:01.5,b,2\n2026/03/01 09:31:01,a,1.5",
         "time,tenant,duration\n2026-03-01T09:30:00Z,a,.25\n2026-03-01 10:30:01.5 +0100,b,2\n\
          2026-03-01 09:31:01 UTC,a,1.5",
     ] {
         assert_eq!(read(file), Ok(read(CLEAN).unwrap()), "{file}");
     }
+}
+
+#[test]
+fn unknown_headings_are_listed_and_options_can_name_them() {
+    let file = "Enqueued At,account,took_ms\n0,a,250\n1.5,b,2000\n61,a,1500\n";
+    let problem = read(file).unwrap_err();
+    assert!(
+        problem.contains(r#"the headings are "Enqueued At", "account", "took_ms""#),
+        "{problem}"
+    );
+    let columns = ["enqueued at", "account", "took_ms"].map(|heading| Some(heading.into()));
+    let options =
+        Options { workers: Some(4), deadline: Some(60_000), columns, ..Options::default() };
+    assert_eq!(trace::read("test", file.as_bytes(), &options), read(CLEAN));
 }
 
 #[test]

@@ -58,6 +58,9 @@ pub(super) struct Consumer {
     extended: VecDeque<Extension>,
     /// It has changed a visibility timeout and then gone on working.
     sends_heartbeats: bool,
+    /// It has changed a visibility timeout and then left the message alone. So the next change is
+    /// taken for a backoff at once.
+    backs_off: bool,
     polls: u32,
     /// One of its polls has been given messages, and is about to end.
     is_being_served: bool,
@@ -257,7 +260,10 @@ impl Consumer {
             Ending::Unacknowledged => self.find(number)?,
         };
         match ending {
-            Ending::Acknowledged => self.learn_from_ack(index, accounts.now),
+            Ending::Acknowledged => {
+                self.sends_heartbeats |= self.active[index].extended_at.is_some();
+                self.learn_from_job_end(index, accounts.now);
+            }
             Ending::Unacknowledged => _ = self.window.take_unconfirmed(),
         }
         let mut delivery = self.remove(index);
@@ -270,9 +276,8 @@ impl Consumer {
         Some(delivery)
     }
 
-    fn learn_from_ack(&mut self, index: usize, now: Micros) {
+    fn learn_from_job_end(&mut self, index: usize, now: Micros) {
         let delivery = self.active[index];
-        self.sends_heartbeats |= delivery.extended_at.is_some();
         self.kind = match self.kind {
             Kind::Unknown | Kind::Sequential if self.polls_made > delivery.polls_before => {
                 Kind::Pool
@@ -293,6 +298,9 @@ impl Consumer {
             if self.is_serial() {
                 self.window.set_serial();
             } else if !self.polls_are_workers() {
+                if !delivery.job.is_paced {
+                    self.window.check_free_worker(&delivery, &self.timings, now);
+                }
                 self.window.observe(at_once, self.last_number);
             }
             // A pool that deletes as each job starts looks like one worker whose jobs often take
@@ -340,7 +348,11 @@ impl Consumer {
         self.sends_heartbeats |= self.active[index].extended_at.replace(now).is_some();
         self.progress_at = now;
         let may_back_off = is_early && !self.sends_heartbeats && self.kind != Kind::Sequential;
-        if may_back_off && self.extended.len() < MAX_DELIVERIES {
+        if may_back_off && self.backs_off && self.is_pool() {
+            self.learn_from_job_end(index, now);
+            self.stop(index, accounts);
+            self.start_buffered(accounts);
+        } else if may_back_off && self.extended.len() < MAX_DELIVERIES {
             self.extended.push_back(Extension { number, at: now, polls_before: self.polls_made });
         }
     }
@@ -356,6 +368,7 @@ impl Consumer {
             && let Some(Extension { number, .. }) = self.extended.pop_front()
         {
             if let Some(index) = self.find(number).filter(|_| !self.sends_heartbeats) {
+                self.backs_off = true;
                 self.window.take_unconfirmed();
                 self.stop(index, accounts);
             }

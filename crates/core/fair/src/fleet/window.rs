@@ -2,7 +2,7 @@
 //!
 //! Pacing keeps a consumer at or under this number, so acknowledgements alone could never show it
 //! to be higher. A probe therefore delivers half as many again, once. Probes that find nothing
-//! become rare. Every doubt is resolved toward delivering: a wrong guess may cost a quiet tenant
+//! become small and rare. Every doubt is resolved toward delivering: a wrong guess may cost a quiet tenant
 //! some latency, but must not idle the workers for long.
 
 use super::delivery::Delivery;
@@ -17,6 +17,8 @@ const MIN_STALL_TIMEOUT: Micros = 500_000;
 const FIRST_PROBE_BACKOFF: u64 = 2;
 const MAX_PROBE_BACKOFF: u64 = 128;
 const MIN_JOB_TIME: Micros = 100_000;
+/// The window shrinks when chance alone would explain quiet jobs' waits less often than this.
+const MIN_CHANCE: f32 = 0.001;
 
 pub(super) struct Window {
     pub workers: u32,
@@ -39,6 +41,8 @@ pub(super) struct Window {
     batch_stalls: u32,
     /// The consumer acknowledges nothing until it has about this many messages.
     pub min_batch: u32,
+    /// The chance that the last quiet jobs had a free worker, and yet each ended after another job.
+    chance_of_free_worker: f32,
 }
 
 #[derive(Clone, Copy)]
@@ -72,6 +76,7 @@ impl Default for Window {
             last_stall: None,
             batch_stalls: 0,
             min_batch: 0,
+            chance_of_free_worker: 1.0,
         }
     }
 }
@@ -112,6 +117,27 @@ impl Window {
             }
         }
         is_any
+    }
+
+    /// Acknowledgements that come late can make the window too large, and then the worker that
+    /// seems free is not. A short job shows that: it never ends before some other job has.
+    pub(super) fn check_free_worker(&mut self, quiet: &Delivery, timings: &Timings, now: Micros) {
+        let last_workers = self.workers - (self.workers / 8).max(1)..self.workers;
+        let Some(job_time) = timings.mean.filter(|_| last_workers.contains(&quiet.position)) else {
+            return;
+        };
+        if timings.paced_ended == quiet.paced_ended_before {
+            self.chance_of_free_worker = 1.0;
+            return;
+        }
+        let expected_ends =
+            (now - quiet.delivered_at) as f32 * quiet.position as f32 / job_time.max(1) as f32;
+        self.chance_of_free_worker *= expected_ends.min(1.0);
+        if self.chance_of_free_worker < MIN_CHANCE {
+            self.workers = quiet.position.max(1);
+            self.confirmed = self.confirmed.min(self.workers);
+            self.chance_of_free_worker = 1.0;
+        }
     }
 
     pub(super) fn set_serial(&mut self) {
@@ -191,7 +217,8 @@ impl Window {
             }
         }
         if self.probe.is_none() && self.next_probe_at <= now {
-            let target = self.workers + (self.workers / 2).max(2);
+            let has_failed = self.probe_backoff > FIRST_PROBE_BACKOFF;
+            let target = self.workers + (self.workers / if has_failed { 8 } else { 2 }).max(2);
             let ends_at = now + job_time + job_time / 2;
             self.probe = Some(Probe { workers_before: self.workers, target, ends_at });
             self.give_credit(target.saturating_sub(depth), now);
@@ -200,5 +227,44 @@ impl Window {
 
     fn give_credit(&mut self, messages: u32, now: Micros) {
         (self.credit, self.credit_until) = (self.credit.max(messages), now + CREDIT_TIMEOUT);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::delivery::{Job, State};
+
+    /// The window after 200 quiet jobs beside 16 paced ones of 2 s. `job` gives each one's latency,
+    /// and whether a paced job ended meanwhile.
+    fn workers_after(job: impl Fn(u64) -> (Micros, bool)) -> u32 {
+        let (mut window, mut timings) = (Window::default(), Timings::default());
+        window.observe(17, 0);
+        timings.mean = Some(2_000_000);
+        for number in 0..200 {
+            let (latency, has_other_ended) = job(number);
+            let quiet = Delivery {
+                job: Job { tenant: 0, message: 0, receive: 0, weight: None, is_paced: false },
+                number,
+                delivered_at: 0,
+                state: State::Running { since: 0 },
+                polls_before: 0,
+                position: 16,
+                paced_position: 16,
+                paced_ended_before: timings.paced_ended,
+                started_at_once: true,
+                extended_at: None,
+            };
+            timings.paced_ended += u64::from(has_other_ended);
+            window.check_free_worker(&quiet, &timings, latency);
+        }
+        window.workers
+    }
+
+    #[test]
+    fn a_worker_that_short_jobs_never_find_free_is_taken_back() {
+        assert_eq!(workers_after(|n| (20_000 + n % 5 * 30_000, true)), 16);
+        assert_eq!(workers_after(|n| (60_000, n % 2 == 0)), 17);
+        assert_eq!(workers_after(|_| (500_000, true)), 17);
     }
 }

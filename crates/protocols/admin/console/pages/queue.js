@@ -7,7 +7,7 @@ import { compareLink, queueLink } from "../links.js";
 import { Chart } from "../parts/chart.js";
 import { openForm } from "../parts/dialog.js";
 import { Field, textInput } from "../parts/form.js";
-import { badge, button, card, inline, muted, name, tile } from "../parts/pieces.js";
+import { badge, button, card, inline, muted, name, tenantName, tile } from "../parts/pieces.js";
 import { Table } from "../parts/table.js";
 import { finding } from "../queue/finding.js";
 import { isolationOf, openLimits, openPolicy, rulesOf, tenantsOf } from "../queue/policy.js";
@@ -18,6 +18,11 @@ import { PLOTS, observe } from "../queue/watch.js";
 export function queuePage(queueName) {
   const beside = h("div", { class: "beside" });
   const found = h("div");
+  const hiddenJobTime = h(
+    "p",
+    { class: "muted", hidden: true },
+    "A consumer seems to delete messages before it works on them. That hides its job time, so no worker is kept free for quiet tenants. With Celery, set task_acks_late.",
+  );
   const tiles = h("dl", { class: "card tiles" });
   const charts = Object.values(PLOTS).map((plot) => new Chart(plot));
   const tenants = tenantsCard(queueName);
@@ -28,6 +33,7 @@ export function queuePage(queueName) {
     beside,
     content: [
       found,
+      hiddenJobTime,
       tiles,
       h(
         "div",
@@ -53,6 +59,7 @@ export function queuePage(queueName) {
         ),
       );
       patch(found, finding(observation));
+      hiddenJobTime.hidden = !queue["deletes-before-work"];
       patch(
         tiles,
         tile("Backlog", count(queue.visible)),
@@ -74,7 +81,7 @@ function policyCard() {
   /** @type {Table<{queue: Queue, tenant: string}>} */
   const table = new Table(
     [
-      { title: "Tenant", cell: ({ tenant }) => name(tenant) },
+      { title: "Tenant", cell: ({ tenant }) => tenantName(tenant) },
       {
         title: "Its own limits",
         cell: ({ queue, tenant }) => name(rulesOf(queue.policy, tenant).join(", ")),

@@ -30,7 +30,8 @@ export function finding({ queue, tenantStats, noisy, limited, latest }) {
     button(verb, () => openLimits(queue, suspect.name), suspect.noisy ? "primary" : undefined);
   const others = `Quiet tenants wait ${duration(latest["quiet-wait"])}.`;
   if (limited.includes(suspect)) {
-    const headline = [who, " ", h("span", {}, "is held to its limits")];
+    const state = suspect.paused ? "is paused" : "is held to its limits";
+    const headline = [who, " ", h("span", {}, state)];
     return verdict("quiet", headline, `${holds}. ${others}`, limit);
   }
   if (!suspect.noisy) {

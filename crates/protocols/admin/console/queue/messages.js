@@ -8,24 +8,36 @@ import { Field, textInput } from "../parts/form.js";
 import { badge, button, emptyState, muted, name, tenantName } from "../parts/pieces.js";
 
 const PEEK_LIMIT = 20;
-const STATES = { visible: "waiting", "in-flight": "in flight", delayed: "delayed" };
+const STATES = {
+  visible: "waiting",
+  "in-flight": "in flight",
+  delayed: "delayed",
+  "backing-off": "backing off",
+};
 
 /** @param {Queue} queue @param {string} tenant */
 export function openPeek(queue, tenant) {
   const list = h("div", { class: "content", tabindex: 0, role: "group", "aria-label": "Messages" });
-  const note = muted(`The oldest ${PEEK_LIMIT} at most. Peeking changes nothing.`);
-  const footer = h("footer", {}, note, button("Refresh", load), button("Close", closeDialogs));
+  const note = muted(`${PEEK_LIMIT} at a time, oldest first. Peeking changes nothing.`);
+  /** @type {string | null} */
+  let nextPage = null;
+  const next = button("Next", () => nextPage && load(nextPage));
+  next.hidden = true;
+  const [refresh, close] = [button("Refresh", () => load("0")), button("Close", closeDialogs)];
+  const footer = h("footer", {}, note, refresh, next, close);
   patch(list, h("p", { class: "empty loading" }, "Loading…"));
   openDialog(["Messages of ", tenantName(tenant)], [list, footer], "large");
-  load();
+  load("0");
 
-  async function load() {
+  /** @param {string} after */
+  async function load(after) {
     try {
-      const query = { tenant, limit: `${PEEK_LIMIT}` };
-      /** @type {{messages: Message[]}} */
-      const { messages } = await call("GET", ["queues", queue.name, "tenant", "messages"], {
-        query,
-      });
+      const query = { tenant, after, limit: `${PEEK_LIMIT}` };
+      /** @type {{messages: Message[], next: string | null}} */
+      const page = await call("GET", ["queues", queue.name, "tenant", "messages"], { query });
+      const { messages } = page;
+      nextPage = page.next;
+      next.hidden = nextPage === null;
       const none = emptyState("No messages", "This tenant has nothing in this queue.");
       patch(list, messages.length > 0 ? messages.map(summaryOf) : none);
     } catch (error) {

@@ -5,7 +5,7 @@ import { h, patch } from "../dom.js";
 import { causeOf, counted } from "../format.js";
 import { openForm } from "../parts/dialog.js";
 import { Field, select, textInput } from "../parts/form.js";
-import { name } from "../parts/pieces.js";
+import { name, tenantName } from "../parts/pieces.js";
 
 /** @typedef {[key: string, defaultValue: string, hint: string]} Setting */
 
@@ -19,18 +19,22 @@ const MODES = {
 };
 
 /** What can be set for one tenant. @type {Setting[]} */
-const RULES = [
+export const RULES = [
   ["max-in-flight", "off", "Messages with workers at once. The rest wait."],
   ["receive-rate", "off", "Deliveries a second. The rest wait."],
   ["send-rate", "off", "Sends a second. The rest are refused."],
   ["max-backlog", "off", "Messages waiting. Further sends are refused."],
   ["weight", "1", "Share of worker time, against other tenants."],
   ["max-age", "off", "Such as 5m. Older messages are shed."],
+  ["backoff", "off", "Such as 1s..5m. The first and the longest delay before a retry."],
 ];
 
 /** @type {Setting[]} */
 const SETTINGS = [
   ["headroom", "auto", "Workers kept free: auto, off or a number."],
+  ["tenant-separator", "none", "Such as /. The tenant is the group id up to it."],
+  ["tenant-attribute", "none", "The message attribute that names the tenant."],
+  ["priority-attribute", "none", "The message attribute that holds a priority."],
   ["dedicated", "none", "Tenants with their own lane, space-separated."],
   ["cells", "4", "Lanes, under cells."],
   ["shards", "100", "Lanes, under shuffle."],
@@ -65,13 +69,6 @@ export function tenantsOf(policy) {
 
 /** @param {Queue} queue @param {string} tenant */
 export function openLimits(queue, tenant) {
-  if (tenant === "") {
-    openPolicy(
-      queue,
-      "Messages with no group id have no limits of their own. Those for each tenant hold for them.",
-    );
-    return;
-  }
   const fields = new Map(
     RULES.map(([key, defaultValue, hint]) => {
       return fieldOf(queue, `${key}:${tenant}`, [key, queue.policy[key] ?? defaultValue, hint]);
@@ -79,22 +76,19 @@ export function openLimits(queue, tenant) {
   );
   const consent = dropConsent();
   openForm({
-    title: ["Limit ", name(tenant)],
+    title: ["Limit ", tenantName(tenant)],
     content: [
-      h("p", {}, "Limits apply at once. An empty field follows the queue’s policy."),
+      h("p", {}, "Limits apply at once. An empty field follows the tenant’s plan, or the queue."),
       grid(fields),
       consent.element,
     ],
     action: "Apply",
-    submit: submitHandler(queue, fields, consent, ["Saved the limits of ", name(tenant)]),
+    submit: submitHandler(queue, fields, consent, ["Saved the limits of ", tenantName(tenant)]),
   });
 }
 
-/** @param {Queue} queue @param {string} [preface] */
-export function openPolicy(
-  queue,
-  preface = "A change applies at once. An empty field has its default.",
-) {
+/** @param {Queue} queue */
+export function openPolicy(queue) {
   const modes = select(
     Object.entries(MODES).map(([mode, gist]) => [mode, `${mode}: ${gist}`]),
     isolationOf(queue),
@@ -108,7 +102,7 @@ export function openPolicy(
   openForm({
     title: ["Policy of ", name(queue.name)],
     content: [
-      h("p", {}, preface),
+      h("p", {}, "A change applies at once. An empty field has its default."),
       grid(settings),
       h("h3", {}, "For each tenant"),
       grid(rules),

@@ -13,10 +13,12 @@ import {
   inline,
   meter,
   muted,
+  name,
   tenantName,
 } from "../parts/pieces.js";
 import { Table } from "../parts/table.js";
 import { deadLettersOf, openPeek, openPurge, openRedrive } from "./messages.js";
+import { isPaused, openPause, openResume } from "./pause.js";
 import { openLimits, rulesOf } from "./policy.js";
 
 /** @typedef {"recent-worker-ms" | "visible" | "oldest-age-ms"} Measure */
@@ -58,7 +60,7 @@ export function tenantsCard(queueName) {
         style: "figure optional",
         cell: (tenant) => count(tenant["in-flight"]),
       },
-      { title: "Actions", style: "actions", cell: (tenant) => actions(queue, tenant.name) },
+      { title: "Actions", style: "actions", cell: (tenant) => actions(queue, tenant) },
     ],
     (tenant) => tenant.name,
     refresh,
@@ -132,19 +134,28 @@ function summaryOf(queue, tenant) {
   return inline(
     tenantName(tenant.name),
     tenant.noisy && badge("noisy", "noisy"),
+    tenant.paused && badge("paused", "bad"),
+    tenant["sends-paused"] && badge("sends paused", "bad"),
+    tenant.plan !== null && badge(name(tenant.plan)),
     rules.length > 0 && badge(summary),
+    tenant.delayed > 0 && muted(`${count(tenant.delayed)} delayed`),
+    tenant["backing-off"] > 0 && muted(`${count(tenant["backing-off"])} backing off`),
   );
 }
 
-/** @param {Queue} queue @param {string} tenant */
-function actions(queue, tenant) {
+/** @param {Queue} queue @param {Tenant} row */
+function actions(queue, row) {
   if (!rights.isAdmin) return null;
+  const tenant = row.name;
   const deadLetters = deadLettersOf(queue);
   /** @param {string} verb @param {() => void} open */
   const action = (verb, open) =>
     button(verb, open, "small", `${verb} ${legible(tenant) || "no group id"}`);
   return inline(
     action("Limit", () => openLimits(queue, tenant)),
+    isPaused(row)
+      ? action("Resume", () => openResume(queue, tenant))
+      : action("Pause", () => openPause(queue, tenant)),
     action("Peek", () => openPeek(queue, tenant)),
     deadLetters !== null && action("Redrive", () => openRedrive(deadLetters, tenant)),
     action("Purge", () => openPurge(queue, tenant)),

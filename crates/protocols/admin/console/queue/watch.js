@@ -64,15 +64,16 @@ export async function observe(name, signal) {
     "noisy-sum": waits.noisy["sum-ms"],
   };
   const noisy = tenantStats.top.filter((tenant) => tenant.noisy);
-  // The node counts a tenant as quiet once a limit holds it back. Charting its backlog as quiet
-  // would hide that the other tenants have recovered.
-  const limited = tenantStats.top.filter((tenant) => {
+  // The node counts a tenant as quiet until a limit first holds it back. Charting its backlog as
+  // quiet would make a new limit look as if it had not been applied.
+  const soonLimited = tenantStats.top.filter((tenant) => {
     const isBacklogged = tenant["oldest-age-ms"] >= NOTABLE_AGE_MS;
-    return !tenant.noisy && isBacklogged && isCapped(queue.policy, tenant.name);
+    return !tenant.noisy && !tenant.limited && isBacklogged && isCapped(queue.policy, tenant.name);
   });
+  const limited = [...tenantStats.top.filter((one) => one.limited && !one.noisy), ...soonLimited];
   const noisyOrLimited = [...noisy, ...limited];
   const others = tenantStats.top.filter((tenant) => !noisyOrLimited.includes(tenant));
-  const quietBacklog = limited.reduce(
+  const quietBacklog = soonLimited.reduce(
     (left, { visible }) => left - visible,
     tenantStats.quiet.visible,
   );
@@ -83,7 +84,7 @@ export async function observe(name, signal) {
     // A mean alone would show nothing for tenants that are not served at all.
     const quietWait = Math.max(mean("quiet"), tenantStats.quiet["oldest-age-ms"]);
     return {
-      "quiet-wait": limited.length > 0 ? oldestOf(others) : quietWait,
+      "quiet-wait": soonLimited.length > 0 ? oldestOf(others) : quietWait,
       "noisy-wait":
         noisyOrLimited.length > 0 ? Math.max(mean("noisy"), oldestOf(noisyOrLimited)) : null,
       "quiet-backlog": quietBacklog,

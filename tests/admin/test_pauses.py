@@ -1,0 +1,99 @@
+"""Pausing a tenant, and looking at all tenants or at one message."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness.clients import bodies, counts, receive, redrive_to, refused, sqs_client
+from harness.logins import api
+from harness.process import wait_for
+from harness.sqs import Sqs
+from harness.tenants import command, data, drain, send, tenants_of
+
+
+@pytest.fixture
+def sqs(json_sqs):
+    return json_sqs
+
+
+def get(node, path):
+    return json.loads(api(node, None, "GET", f"/api/v1/queues/{path}").text)
+
+
+def test_a_pause_is_no_tag_survives_a_crash_and_its_end_wakes_a_poll(start):
+    node = start()
+    sqs = sqs_client(node)
+    sqs.create_queue(QueueName="jobs")
+    command(node, "tenants", "pause", "jobs", "a")
+    for tenant in "ab":
+        send(sqs, "jobs", tenant, tenant)
+    assert not sqs.list_queue_tags(QueueUrl="jobs").get("Tags")
+    node.kill()
+    sqs = sqs_client(node.start())
+    assert drain(sqs, "jobs") == ["b"]
+    with ThreadPoolExecutor() as pool:
+        poll = pool.submit(receive, sqs, "jobs", WaitTimeSeconds=20)
+        command(node, "tenants", "resume", "jobs", "a")
+        assert bodies(poll.result()) == ["a"]
+
+
+def test_a_pause_of_sends_covers_later_queues_and_can_have_an_exception(node, sqs, name):
+    command(node, "tenants", "pause", f"{name}*", "a", "--sends")
+    for queue in [name, f"{name}-2"]:
+        sqs.create_queue(QueueName=queue)
+        with refused("RequestThrottled", 403) as caught:
+            send(sqs, queue, "a", "refused")
+        assert "paused" in str(caught.value)
+        send(sqs, queue, "b", "b")
+    command(node, "tenants", "resume", name, "a")
+    send(sqs, name, "a", "a")
+    with refused("RequestThrottled", 403):
+        send(sqs, f"{name}-2", "a", "refused")
+    assert sorted(drain(sqs, name)) == ["a", "b"]
+    command(node, "tenants", "pause", f"{name}-absent", "a", code=3)
+
+
+def test_a_paused_or_limited_backlog_is_neither_quiet_nor_receivable(node, sqs, name):
+    sqs.create_queue(QueueName=name, tags={"fairtail:max-in-flight:capped": "1"})
+    command(node, "tenants", "pause", name, "paused")
+    for tenant in ["paused", "capped"] * 5:
+        send(sqs, name, tenant, tenant)
+    assert bodies(receive(sqs, name)) == ["capped"]
+    send(sqs, name, "quiet", "quiet")
+    top = wait_for(lambda: (top := get(node, f"{name}/tenants"))["tenants"] == 3 and top, pause=0.1)
+    assert (top["quiet"]["visible"], top["receivable"]) == (1, 1)
+    assert tenants_of(node, name, "limited") == {"paused": True, "capped": True, "quiet": False}
+
+
+def test_all_tenants_and_a_whole_backlog_can_be_paged_through(node, sqs, queue, name):
+    Sqs(node.sqs_address).send(name, [(f"t{n}", "x") for n in range(2500)])
+    Sqs(node.sqs_address).send(name, [("deep", str(n)) for n in range(250)])
+    sqs.send_message(QueueUrl=name, MessageBody="x", MessageGroupId="later", DelaySeconds=600)
+    expected = {f"t{n}": 0 for n in range(2500)} | {"deep": 0, "later": 1}
+    assert tenants_of(node, name, "delayed") == expected
+    seen, after = [], "0"
+    while after:
+        page = data(node, "tenants", "peek", name, "deep", "--limit=100", f"--after={after}")
+        seen, after = seen + [message["body"] for message in page["messages"]], page["next"]
+    assert seen == [str(n) for n in range(250)]
+
+
+def test_one_message_is_found_redriven_and_deleted_by_its_id(node, sqs, name):
+    dead = f"{name}-dead"
+    sqs.create_queue(QueueName=dead)
+    sqs.create_queue(QueueName=name, Attributes=redrive_to(sqs, dead))
+    ids = [send(sqs, name, "a", body) for body in ["kept", "redriven", "deleted"]]
+    assert len(receive(sqs, name, VisibilityTimeout=0)) == 3
+    wait_for(lambda: not receive(sqs, name) and counts(sqs, dead)[0] == 3, pause=0.1)
+    assert "redriven" in command(node, "messages", "show", dead, ids[1])
+    command(node, "messages", "redrive", dead, ids[1])
+    command(node, "messages", "delete", dead, ids[2], "--yes")
+    assert bodies(receive(sqs, name, WaitTimeSeconds=20)) == ["redriven"]
+    assert drain(sqs, dead) == ["kept"]
+    command(node, "messages", "show", dead, ids[2], code=3)
+
+
+def test_a_message_is_found_at_the_end_of_a_deep_backlog(node, sqs, queue, name):
+    Sqs(node.sqs_address).send(name, [(f"t{n % 7}", "x") for n in range(30_000)])
+    assert "the last" in command(node, "messages", "show", name, send(sqs, name, "z", "the last"))
