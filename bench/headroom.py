@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bench.workers import Fleet, Job, celery, sqs_consumer, threads
+from bench.workers import Fleet, Job, celery, full_batches, sqs_consumer, threads
 from harness.node import Node
 from harness.sqs import Sqs
 
@@ -96,7 +96,9 @@ def cases() -> dict[str, Case]:
         "16 workers, 60 s jobs": minute,
         "Celery as installed": Case(celery(16), mixed),
         "Celery with task_acks_late": Case(celery(16, acks_late=True), mixed),
-        "sqs-consumer with batches": Case(sqs_consumer(4), two),
+        "4 sqs-consumers with batches": Case(sqs_consumer(4), two),
+        "16 sqs-consumers with batches": Case(sqs_consumer(16), two),
+        "only full batches": Case(full_batches(), two, 1),
         "4 workers": Case(threads(4), two),
         "16 workers": Case(threads(16), two, 40, 50),
         "16 workers with batches": Case(threads(16, 10), two, 40, 50, warm_up=25),

@@ -29,10 +29,14 @@ class Job(NamedTuple):
     seconds: float
 
 
+# Keeps workers running on a queue. The list has their jobs by the time that it exits.
+Runner = Callable[[Node, str, list[Job]], contextlib.AbstractContextManager[None]]
+
+
 @dataclass(frozen=True)
 class Fleet:
     workers: int
-    run: Callable[[Node, str, list[Job]], contextlib.AbstractContextManager[None]]
+    run: Runner
     wrap: Callable[[str, list[Any]], str] = lambda _, arguments: json.dumps(arguments)
 
     def message(
@@ -45,25 +49,45 @@ class Fleet:
 def threads(workers: int, batch: int = 1) -> Fleet:
     """Each worker has a connection, and runs its batch one job after another."""
 
+    def work(sqs: Sqs, queue: str, jobs: list[Job], done: threading.Event) -> None:
+        while not done.is_set():
+            for message in sqs.receive(queue, batch, WaitTimeSeconds=5):
+                tenant, seconds, sent, ending = json.loads(message["Body"])
+                jobs.append(Job(tenant, sent, time.time(), seconds))
+                done.wait(seconds)
+                handle = {"QueueUrl": queue, "ReceiptHandle": message["ReceiptHandle"]}
+                if ending == "delete":
+                    sqs.call("DeleteMessage", **handle)
+                elif ending == "back-off":
+                    sqs.call("ChangeMessageVisibility", **handle, VisibilityTimeout=900)
+
+    return Fleet(workers, in_threads(workers, work))
+
+
+def full_batches() -> Fleet:
+    """One consumer waits for ten messages, runs them at once, and deletes them together."""
+
+    def work(sqs: Sqs, queue: str, jobs: list[Job], done: threading.Event) -> None:
+        held: list[Any] = []
+        while not done.is_set():
+            held += sqs.receive(queue, 10 - len(held), WaitTimeSeconds=5)
+            if len(held) == 10:
+                bodies = [json.loads(message["Body"]) for message in held]
+                jobs += [Job(tenant, sent, time.time(), took) for tenant, took, sent, _ in bodies]
+                done.wait(max(job.seconds for job in jobs[-10:]))
+                sqs.delete(queue, held)
+                held = []
+
+    return Fleet(10, in_threads(1, work))
+
+
+def in_threads(count: int, work: Callable[[Sqs, str, list[Job], threading.Event], None]) -> Runner:
     @contextlib.contextmanager
     def run(node: Node, queue: str, jobs: list[Job]) -> Iterator[None]:
         done = threading.Event()
-
-        def work() -> None:
-            sqs = Sqs(node.sqs_address)
-            while not done.is_set():
-                for message in sqs.receive(queue, batch, WaitTimeSeconds=5):
-                    tenant, seconds, sent, ending = json.loads(message["Body"])
-                    jobs.append(Job(tenant, sent, time.time(), seconds))
-                    done.wait(seconds)
-                    handle = {"QueueUrl": queue, "ReceiptHandle": message["ReceiptHandle"]}
-                    if ending == "delete":
-                        sqs.call("DeleteMessage", **handle)
-                    elif ending == "back-off":
-                        sqs.call("ChangeMessageVisibility", **handle, VisibilityTimeout=900)
-
-        with ThreadPoolExecutor(workers) as pool:
-            running = [pool.submit(work) for _ in range(workers)]
+        with ThreadPoolExecutor(count) as pool:
+            connections = [Sqs(node.sqs_address) for _ in range(count)]
+            running = [pool.submit(work, sqs, queue, jobs, done) for sqs in connections]
             try:
                 yield
             finally:
@@ -71,12 +95,10 @@ def threads(workers: int, batch: int = 1) -> Fleet:
         for worker in running:
             worker.result()
 
-    return Fleet(workers, run)
+    return run
 
 
-def program(
-    workers: int, start: Callable[[dict[str, str]], subprocess.Popen[bytes]]
-) -> Callable[[Node, str, list[Job]], contextlib.AbstractContextManager[None]]:
+def program(workers: int, start: Callable[[dict[str, str]], subprocess.Popen[bytes]]) -> Runner:
     """The program writes `ready` to the file RUNS once it polls, and then a line for each job."""
 
     @contextlib.contextmanager

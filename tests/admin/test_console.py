@@ -295,3 +295,14 @@ def test_an_operator_pauses_a_tenant_and_gives_it_a_plan(start):
 
     play("pauseATenantAndGiveItAPlan", node, {"nothing is delivered": nothing_is_delivered})
     assert bodies(receive(sqs, "jobs")) == ["spam 0", "spam 1"]
+
+
+def test_an_operator_finds_a_message_by_its_id_and_deletes_it(start):
+    node = start()
+    sqs = sqs_client(node)
+    sqs.create_queue(QueueName="jobs")
+    ids = [
+        sqs.send_message(QueueUrl="jobs", MessageBody=b)["MessageId"] for b in ("fine", "poison")
+    ]
+    play("findAndDeleteAMessage", node, id=ids[1])
+    assert bodies(receive(sqs, "jobs")) == ["fine"]

@@ -298,3 +298,18 @@ export async function pauseATenantAndGiveItAPlan(page, { url }) {
   await button(dialog, "Resume").click();
   await button(page, "Pause spam").waitFor();
 }
+
+export async function findAndDeleteAMessage(page, { url, id }) {
+  const dialog = page.getByRole("dialog");
+  await page.goto(`${url}/#/queues/jobs`);
+  await button(page, "Find a message").click();
+  await field(page, "MessageId").fill("00000000-0000-4000-8000-000000000000");
+  await button(dialog, "Find").click();
+  await see(dialog, "no such message");
+  await field(page, "MessageId").fill(id);
+  await button(dialog, "Find").click();
+  await see(dialog, "poison");
+  await button(dialog, `Delete ${id}`).click();
+  await button(dialog, "Delete").click();
+  await see(page, "Deleted the message");
+}

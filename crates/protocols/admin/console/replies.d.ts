@@ -83,6 +83,7 @@ interface Pause {
 
 interface Message {
   id: string;
+  offset: number;
   "sent-at-ms": number;
   state: "visible" | "in-flight" | "delayed" | "backing-off";
   receives: number;

@@ -10,6 +10,7 @@ import { Field, textInput } from "../parts/form.js";
 import { badge, button, card, inline, muted, name, tenantName, tile } from "../parts/pieces.js";
 import { Table } from "../parts/table.js";
 import { finding } from "../queue/finding.js";
+import { openFind } from "../queue/messages.js";
 import { isolationOf, openLimits, openPolicy, rulesOf, tenantsOf } from "../queue/policy.js";
 import { tenantsCard } from "../queue/tenants.js";
 import { PLOTS, observe } from "../queue/watch.js";
@@ -55,6 +56,7 @@ export function queuePage(queueName) {
         inline(badge(isolationOf(queue)), queue.fifo && badge("FIFO")),
         inline(
           button("Compare", () => openCompare(queueName)),
+          rights.isAdmin && button("Find a message", () => openFind(queue)),
           rights.isAdmin && button("Edit policy", () => openPolicy(queue)),
         ),
       );

@@ -1,4 +1,4 @@
-// The dialogs that peek at, purge and redrive one tenant's messages.
+// The dialogs that show, delete and redrive one tenant's messages, or one message.
 
 import { ApiError, call } from "../api.js";
 import { h, patch } from "../dom.js";
@@ -39,15 +39,69 @@ export function openPeek(queue, tenant) {
       nextPage = page.next;
       next.hidden = nextPage === null;
       const none = emptyState("No messages", "This tenant has nothing in this queue.");
-      patch(list, messages.length > 0 ? messages.map(summaryOf) : none);
+      patch(list, messages.length > 0 ? messages.map((one) => summaryOf(queue, one)) : none);
     } catch (error) {
       patch(list, emptyState("Cannot peek", causeOf(error)));
     }
   }
 }
 
-/** @param {Message} message */
-function summaryOf(message) {
+/** @param {Queue} queue */
+export function openFind(queue) {
+  const id = new Field("MessageId", "As its send returned it.", textInput({ required: true }));
+  const found = h("div", { role: "status" });
+  openForm({
+    title: "Find a message",
+    content: [id.element, found],
+    action: "Find",
+    style: "large",
+    async submit() {
+      const query = { id: id.control.value.trim(), after: "0" };
+      patch(found);
+      // A long search takes several requests, and ends when the dialog is closed.
+      while (found.isConnected) {
+        const { message, next } = await call("GET", ["queues", queue.name, "message"], { query });
+        if (message) {
+          patch(found, summaryOf(queue, message));
+          break;
+        }
+        query.after = next;
+      }
+      return null;
+    },
+  });
+}
+
+/** @param {Queue} queue @param {Message} message @param {"Delete" | "Redrive"} action */
+function openMessageAction(queue, message, action) {
+  const path = ["queues", queue.name, "message"];
+  const query = { id: message.id, after: `${message.offset}` };
+  const isDelete = action === "Delete";
+  closeDialogs();
+  openForm({
+    title: `${action} a message`,
+    content: h(
+      "p",
+      {},
+      h("code", {}, message.id),
+      isDelete ? " is deleted for good." : " goes back to the queue that it came from.",
+    ),
+    action,
+    style: isDelete ? "danger" : undefined,
+    async submit() {
+      if (isDelete) await call("DELETE", path, { query });
+      else await call("POST", [...path, "redrive"], { query, body: {} });
+      return isDelete ? "Deleted the message" : "Moving the message";
+    },
+  });
+}
+
+/** @param {Queue} queue @param {Message} message */
+function summaryOf(queue, message) {
+  /** @param {"Delete" | "Redrive"} verb */
+  const action = (verb) =>
+    button(verb, () => openMessageAction(queue, message, verb), "small", `${verb} ${message.id}`);
+  const canRedrive = queue["dead-letter-sources"].length > 0 && message.state === "visible";
   const isCut = new TextEncoder().encode(message.body).length < message["body-bytes"];
   const facts = [
     new Date(message["sent-at-ms"]).toLocaleString(),
@@ -62,7 +116,15 @@ function summaryOf(message) {
   return h(
     "article",
     { class: "message", "data-key": message.id },
-    h("header", {}, state, muted(facts.join(" · ")), h("code", {}, message.id)),
+    h(
+      "header",
+      {},
+      state,
+      muted(facts.join(" · ")),
+      h("code", {}, message.id),
+      canRedrive && action("Redrive"),
+      action("Delete"),
+    ),
     h("pre", {}, legibleLines(message.body)),
     attributes.length > 0 && h("dl", {}, attributes),
   );
