@@ -1,5 +1,6 @@
 //! The `fairtail` program: it reads the configuration, and wires the other crates together.
 
+mod allocator;
 mod check;
 mod command;
 mod config_file;
@@ -25,9 +26,6 @@ use fairtail_cli::{
 
 use command::Command;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     run().map_or_else(output::report, |()| ExitCode::SUCCESS)
 }
@@ -39,6 +37,7 @@ fn run() -> Outcome {
             // open.
             check::check(&flags)?;
             logging::start(&flags);
+            allocator::start_collecting();
             Ok(serve::run(&flags)?)
         }
         Command::Demo(flags) => demo::run(&flags),
