@@ -19,6 +19,8 @@ enum Step {
         group: u8,
         id: u8,
         delay: u64,
+        /// A tenant and a priority, if a tag sets the tenant apart from the group.
+        labels: Option<(u8, u32)>,
     },
     Receive {
         max_messages: usize,
@@ -29,15 +31,18 @@ enum Step {
     ChangeVisibility(Index, u64),
     /// The oldest departure has arrived.
     Arrive,
-    PurgeGroup(u8),
+    PurgeTenant(u8),
     Wait(u64),
     Failover,
 }
 
-fn step() -> impl Strategy<Value = Step> {
+fn step(labelled_share: f64) -> impl Strategy<Value = Step> {
     let seconds = || prop_oneof![Just(0), (1..20u64).prop_map(|s| s * 1000)];
+    let labels = (0.0..1.0, 0..3u8, 0..3u32).prop_map(move |(draw, tenant, priority)| {
+        (draw < labelled_share).then_some((tenant, priority))
+    });
     prop_oneof![
-        14 => (0..3u8, 0..60u8, prop_oneof![5 => Just(0), 1 => seconds()]).prop_map(|(group, id, delay)| Step::Send { group, id, delay }),
+        14 => (0..3u8, 0..60u8, prop_oneof![5 => Just(0), 1 => seconds()], labels).prop_map(|(group, id, delay, labels)| Step::Send { group, id, delay, labels }),
         12 => (1..6usize, seconds()).prop_map(|(max_messages, timeout)| Step::Receive { max_messages, timeout }),
         3 => Just(Step::RepeatLast),
         8 => any::<Index>().prop_map(Step::Delete),
@@ -45,13 +50,14 @@ fn step() -> impl Strategy<Value = Step> {
         4 => Just(Step::Arrive),
         6 => prop_oneof![9 => seconds(), 1 => Just(WINDOW)].prop_map(Step::Wait),
         2 => Just(Step::Failover),
-        1 => (0..3u8).prop_map(Step::PurgeGroup),
+        1 => (0..3u8).prop_map(Step::PurgeTenant),
     ]
 }
 
 #[derive(Default)]
 struct Message {
     group: u8,
+    tenant: u8,
     attempts: u32,
     hidden_until: u64,
 }
@@ -137,17 +143,21 @@ impl Run {
     fn take(&mut self, step: Step) {
         let now = self.now;
         match step {
-            Step::Send { group, id, delay } => {
+            Step::Send { group, id, delay, labels } => {
+                let (tenant, priority) = labels.unwrap_or((group, 0));
                 let (due, offset) =
                     (if delay == 0 { 0 } else { now + delay }, self.queue.next_offset());
                 if self.first_sent.get(&id).is_none_or(|first| first + WINDOW <= now) {
                     self.first_sent.insert(id, now);
-                    self.model.insert(offset, Message { group, attempts: 0, hidden_until: due });
+                    self.model
+                        .insert(offset, Message { group, tenant, attempts: 0, hidden_until: due });
                 }
                 let fingerprint =
                     Some(Box::new(Fingerprint { key: [id; 16].into(), message: [0; 16].into() }));
                 let sends = Sends {
-                    tenant: group.to_string(),
+                    tenant: tenant.to_string(),
+                    group: labels.map_or(String::new(), |_| group.to_string()),
+                    priority,
                     count: 1,
                     due,
                     fingerprint,
@@ -199,9 +209,9 @@ impl Run {
                 }
             }
             Step::Delete(_) | Step::ChangeVisibility(..) => {}
-            Step::PurgeGroup(group) => {
-                self.model.retain(|_, message| message.group != group);
-                let (tenant, below) = (group.to_string(), self.queue.next_offset());
+            Step::PurgeTenant(tenant) => {
+                self.model.retain(|_, message| message.tenant != tenant);
+                let (tenant, below) = (tenant.to_string(), self.queue.next_offset());
                 let purge = Some(TenantPurge { tenant, below }.into());
                 self.commit(Command { purge, ..Command::default() });
             }
@@ -225,6 +235,13 @@ impl Run {
     }
 }
 
+fn play(steps: Vec<Step>) {
+    let queue = Queue::new(Settings { is_fifo: true, ..Settings::new(0) });
+    let mut run = Run { now: 1000, queue, ..Run::default() };
+    run.queue.lead(0, 0);
+    steps.into_iter().for_each(|step| run.take(step));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 300,
@@ -234,11 +251,13 @@ proptest! {
     })]
 
     #[test]
-    fn groups_keep_their_order_and_ids_their_window(steps in prop::collection::vec(step(), 1..200)) {
-        let queue = Queue::new(Settings { is_fifo: true, ..Settings::new(0) });
-        let mut run = Run { now: 1000, queue, ..Run::default() };
-        run.queue.lead(0, 0);
-        steps.into_iter().for_each(|step| run.take(step));
+    fn groups_keep_their_order_and_ids_their_window(steps in prop::collection::vec(step(0.0), 1..200)) {
+        play(steps);
+    }
+
+    #[test]
+    fn groups_keep_their_order_whoever_their_tenants_are(steps in prop::collection::vec(step(0.5), 1..200)) {
+        play(steps);
     }
 }
 

@@ -1,6 +1,7 @@
 """Pausing a tenant, and looking at all tenants or at one message."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -66,6 +67,12 @@ def test_a_paused_or_limited_backlog_is_neither_quiet_nor_receivable(node, sqs, 
     assert tenants_of(node, name, "limited") == {"paused": True, "capped": True, "quiet": False}
 
 
+def test_a_paused_backlog_is_not_quiet_even_if_nobody_polls(node, sqs, queue, name):
+    send(sqs, name, "a", "before the pause")
+    command(node, "tenants", "pause", name, "a")
+    wait_for(lambda: get(node, f"{name}/tenants")["quiet"]["visible"] == 0, pause=0.1)
+
+
 def test_all_tenants_and_a_whole_backlog_can_be_paged_through(node, sqs, queue, name):
     Sqs(node.sqs_address).send(name, [(f"t{n}", "x") for n in range(2500)])
     Sqs(node.sqs_address).send(name, [("deep", str(n)) for n in range(250)])
@@ -97,3 +104,39 @@ def test_one_message_is_found_redriven_and_deleted_by_its_id(node, sqs, name):
 def test_a_message_is_found_at_the_end_of_a_deep_backlog(node, sqs, queue, name):
     Sqs(node.sqs_address).send(name, [(f"t{n % 7}", "x") for n in range(30_000)])
     assert "the last" in command(node, "messages", "show", name, send(sqs, name, "z", "the last"))
+
+
+def test_a_tenant_that_holds_the_workers_is_named_though_it_has_no_backlog(node, sqs, queue, name):
+    Sqs(node.sqs_address).send(name, [("hog", "x")] * 8)
+    workers = [Sqs(node.sqs_address) for _ in range(8)]
+    assert all(worker.receive(name, 1, WaitTimeSeconds=5) for worker in workers)
+    Sqs(node.sqs_address).send(name, [(f"waiting-{n}", "x") for n in range(30)])
+
+    def noisiest():
+        return data(node, "queues", "list", f"--prefix={name}")["queues"][0]["noisiest"]
+
+    assert wait_for(noisiest, pause=0.1) == "hog"
+    assert get(node, f"{name}/tenants")["top"][0]["name"] == "hog"
+
+
+def test_the_status_says_when_a_worker_deletes_before_it_works(node, sqs, queue, name):
+    worker = Sqs(node.sqs_address)
+    worker.send(name, [("a", "x")] * 200)
+
+    def work(before, after):
+        messages = worker.receive(name, 1, WaitTimeSeconds=5)
+        time.sleep(before)
+        worker.delete(name, messages)
+        time.sleep(after)
+        return get(node, name)["deletes-before-work"]
+
+    assert not any(work(0.2, 0) for _ in range(6))
+    wait_for(lambda: work(0, 0.2))
+    assert "before" in command(node, "queues", "show", name)
+
+
+def test_limit_prints_only_what_changed(node, sqs, name):
+    tags = {"fairtail:weight:other": "3", "fairtail:max-in-flight:a": "5"}
+    sqs.create_queue(QueueName=name, tags=tags)
+    printed = command(node, "tenants", "limit", name, "a", "--max-in-flight=2")
+    assert printed.split()[-3:] == ["max-in-flight:a", "5", "2"] and "other" not in printed
