@@ -10,7 +10,8 @@ from harness.load import report_of, start_bench
 from harness.node import Node
 from harness.sqs import Sqs
 
-MESSAGES, ROUNDS = 400_000, 7
+# Many short turns, since the speed of a shared machine drifts.
+MESSAGES, ROUNDS = 50_000, 31
 
 
 def drain(nodes: Sequence[Node], tenants: int, headroom: str) -> Rate:
