@@ -147,7 +147,8 @@ impl Consumer {
         let room = |limit: u32| limit.saturating_sub(self.depth());
         let usual = match spare {
             Some(spare) => room(self.window.workers).min(spare),
-            None if self.polls_are_workers() => u32::MAX,
+            // One that has acknowledged nothing may be only reading the queue.
+            None if self.polls_are_workers() || self.kind == Kind::Unknown => u32::MAX,
             None => room(self.window.workers + self.timings.buffer()),
         };
         usual.max(self.window.credit).max(room(self.window.min_batch))
