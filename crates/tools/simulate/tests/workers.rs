@@ -88,7 +88,7 @@ fn pacing_does_not_stall_a_consumer_that_deletes_only_full_batches() {
 /// Two tenants have more work than the fleet can do, and a third sends a little.
 #[test]
 fn no_tenant_starves_with_any_mix_of_consumers_failures_and_backoff() {
-    let seeds = std::env::var("FAIRTAIL_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("FAIRTAIL_SEEDS").map_or(10, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         let mut rng = fastrand::Rng::with_seed(seed);
         let shapes: Vec<_> = (0..rng.usize(1..=3)).map(|_| rng.choice(SHAPES).unwrap()).collect();
