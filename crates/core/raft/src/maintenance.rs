@@ -59,6 +59,8 @@ pub(crate) struct Maintenance {
     /// The index of the last change by a client.
     last_command: u64,
     last_seal: u64,
+    /// How far the store reaches, according to other replicas.
+    reported_stored: u64,
     is_job_running: bool,
     may_free_segments: bool,
 }
@@ -98,6 +100,7 @@ impl Maintenance {
             changed_at: None,
             last_command: snapshot_end,
             last_seal: snapshot_end,
+            reported_stored: 0,
             is_job_running: false,
             may_free_segments: true,
         }
@@ -263,7 +266,17 @@ impl Maintenance {
     pub(crate) fn is_stored(&self, index: u64) -> bool {
         let is_sealed = self.changed_at.is_none() || index <= self.last_seal;
         let unstored = self.view.first_unstored();
-        !self.has_store() || (is_sealed && unstored.is_none_or(|span| span.first_index > index))
+        !self.has_store()
+            || index <= self.reported_stored
+            || (is_sealed && unstored.is_none_or(|span| span.first_index > index))
+    }
+
+    pub(crate) fn note_stored(&mut self, index: u64) {
+        self.reported_stored = self.reported_stored.max(index);
+    }
+
+    pub(crate) fn reported_stored(&self) -> u64 {
+        self.reported_stored
     }
 
     pub(crate) fn has_tail_to_upload(&self) -> bool {

@@ -35,6 +35,7 @@ const PROGRESS_RESET: u32 = 18;
 const NOT_LEADER: u32 = 19;
 const ABSENT: u32 = 20;
 const UPLOAD: u32 = 21;
+const STORED: u32 = 22;
 
 #[derive(Clone)]
 pub struct PeerMessage {
@@ -66,6 +67,11 @@ pub(crate) enum Body {
     Upload {
         index: u64,
     },
+    /// The sender is leaving, and knows that the store has the records up to here. A replica that
+    /// lags may be left with no leader to tell it.
+    Stored {
+        index: u64,
+    },
 }
 
 impl PeerMessage {
@@ -81,7 +87,7 @@ impl PeerMessage {
 
     /// What to tell the sender if there is no such replica here.
     pub(crate) fn absent_reply(&self) -> Option<Self> {
-        let expects_answer = !matches!(self.body, Body::Absent | Body::NotLeader);
+        let expects_answer = !matches!(self.body, Body::Absent | Body::NotLeader | Body::Stored { .. });
         expects_answer.then_some(Self { from: self.to, to: self.from, body: Body::Absent })
     }
 
@@ -103,6 +109,7 @@ impl PeerMessage {
             Body::NotLeader => Wire { kind: NOT_LEADER, ..wire },
             Body::Absent => Wire { kind: ABSENT, ..wire },
             Body::Upload { index } => Wire { kind: UPLOAD, index, ..wire },
+            Body::Stored { index } => Wire { kind: STORED, index, ..wire },
         }
     }
 
@@ -119,6 +126,7 @@ impl PeerMessage {
             NOT_LEADER => Body::NotLeader,
             ABSENT => Body::Absent,
             UPLOAD => Body::Upload { index },
+            STORED => Body::Stored { index },
             kind => {
                 let known = RAFT_KINDS.get((kind as usize).wrapping_sub(1));
                 let unknown = Damage::Invalid("a message is of an unknown kind");

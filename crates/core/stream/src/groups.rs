@@ -12,14 +12,16 @@ use fairtail_machine::{Error, RequestId};
 use crate::api::{GroupHeartbeat, MemberState};
 use crate::proto::{Group, Member};
 
-/// Longer than a member searches for a leader.
-const SESSION_TIMEOUT: Millis = 4000;
+/// Longer than a member searches for a leader: 3 s, and a last attempt that can be held for 1 s.
+const SESSION_TIMEOUT: Millis = 5000;
 const MAX_MEMBERS: usize = 1000;
 const MAX_GROUPS: usize = 10_000;
 
 #[derive(Clone, Copy)]
 enum Session {
     Waiting(MemberState, RequestId),
+    /// Its answer waits for a commit, however long that takes, so the timeout cannot start yet.
+    Answering(RequestId),
     ExpiresAt(Millis),
 }
 
@@ -37,6 +39,8 @@ pub(crate) struct Groups {
     groups: BTreeMap<String, TrackedGroup>,
     /// The group and the member of each waiting heartbeat.
     heartbeats: BTreeMap<RequestId, (String, u64)>,
+    /// The same, for the heartbeats whose answers wait for a commit.
+    answering: BTreeMap<RequestId, (String, u64)>,
     expiries: BTreeSet<(Millis, String)>,
     /// The groups to log.
     pub changed: BTreeMap<String, Group>,
@@ -102,7 +106,7 @@ impl Groups {
                 self.heartbeats.remove(&earlier);
                 replaced = Some(earlier);
             }
-            Some(Session::ExpiresAt(_)) => {}
+            Some(Session::Answering(_) | Session::ExpiresAt(_)) => {}
         }
         self.heartbeats.insert(id, (name.clone(), member.id));
         self.rebalance(&name, &before, now);
@@ -120,6 +124,19 @@ impl Groups {
         true
     }
 
+    /// Starts the session timeout of a member whose heartbeat has been answered.
+    pub(crate) fn answered(&mut self, id: RequestId, now: Millis) {
+        let Some((name, member)) = self.answering.remove(&id) else { return };
+        let Some(tracked) = self.groups.get_mut(&name) else { return };
+        if let Some(session) = tracked.sessions.get_mut(&member)
+            && matches!(*session, Session::Answering(latest) if latest == id)
+        {
+            *session = Session::ExpiresAt(now + SESSION_TIMEOUT);
+            let before = tracked.group.clone();
+            self.rebalance(&name, &before, now);
+        }
+    }
+
     pub(crate) fn expire_sessions(&mut self, now: Millis) {
         while let Some((_, name)) = self.expiries.first().filter(|&&(at, _)| at <= now).cloned() {
             let before = self.groups[&name].group.clone();
@@ -131,14 +148,12 @@ impl Groups {
     fn rebalance(&mut self, name: &str, before: &Group, now: Millis) {
         let tracked = self.groups.get_mut(name).expect("the caller found it");
         let answered = tracked.rebalance(now);
-        for id in &answered {
-            self.heartbeats.remove(id);
-        }
+        self.answering.extend(answered.iter().filter_map(|id| self.heartbeats.remove_entry(id)));
         self.due.extend(answered);
 
         let expiry = |session: &Session| match *session {
             Session::ExpiresAt(at) => Some(at),
-            Session::Waiting(..) => None,
+            Session::Waiting(..) | Session::Answering(_) => None,
         };
         let next_expiry = tracked.sessions.values().filter_map(expiry).min();
         if let Some(at) = std::mem::replace(&mut tracked.next_expiry, next_expiry) {
@@ -164,7 +179,7 @@ impl TrackedGroup {
                 answered.push(id);
                 false
             }
-            Session::Waiting(..) => true,
+            Session::Waiting(..) | Session::Answering(_) => true,
             Session::ExpiresAt(at) => now < at,
         });
         group.members.retain(|member| sessions.contains_key(&member.id));
@@ -176,7 +191,7 @@ impl TrackedGroup {
             Some(Session::Waiting(state, _)) => {
                 matches!(state, MemberState::Active | MemberState::Yielding)
             }
-            Some(Session::ExpiresAt(_)) => true,
+            Some(Session::Answering(_) | Session::ExpiresAt(_)) => true,
             None => false,
         };
         group.active = group.active.filter(may_be_consuming).or(wanted);
@@ -193,7 +208,7 @@ impl TrackedGroup {
             };
             if is_due {
                 answered.push(id);
-                *session = Session::ExpiresAt(now + SESSION_TIMEOUT);
+                *session = Session::Answering(id);
             }
         }
         answered

@@ -44,6 +44,7 @@ pub enum Task {
 /// What to do when a record is applied. A query waits too, so that it sees all earlier writes.
 enum OnCommit {
     Acknowledge,
+    AnswerHeartbeat,
     ReplySequence(String),
     ReplyOffset(String),
 }
@@ -166,7 +167,7 @@ impl StreamMachine {
     fn reply(&mut self, id: RequestId, on_commit: OnCommit) {
         let found = |value| Outcome::Found(Found { value });
         let outcome = match on_commit {
-            OnCommit::Acknowledge => Outcome::Done(()),
+            OnCommit::Acknowledge | OnCommit::AnswerHeartbeat => Outcome::Done(()),
             OnCommit::ReplySequence(publisher) => found(self.state.sequences.get(&publisher)),
             OnCommit::ReplyOffset(consumer) => found(self.state.offsets.get(&consumer)),
         };
@@ -256,6 +257,9 @@ impl Machine for StreamMachine {
             self.overhead_check_at.get_or_insert(now + OVERHEAD_CHECK_INTERVAL);
         }
         for (id, on_commit) in self.pending.pop(record.index).into_iter().flatten() {
+            if matches!(on_commit, OnCommit::AnswerHeartbeat) {
+                self.groups.answered(id, now);
+            }
             self.reply(id, on_commit);
         }
         Ok(())
@@ -341,7 +345,7 @@ impl Machine for StreamMachine {
         self.draft.command.groups.append(&mut self.groups.changed);
         self.draft
             .on_commit
-            .extend(self.groups.due.drain(..).map(|id| (id, OnCommit::Acknowledge)));
+            .extend(self.groups.due.drain(..).map(|id| (id, OnCommit::AnswerHeartbeat)));
         if !leader.is_write_in_flight() {
             self.propose_draft(leader);
         }

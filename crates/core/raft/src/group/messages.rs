@@ -57,6 +57,7 @@ impl<M: Machine> Group<M> {
                 self.is_quorum_leaving = self.loses_quorum_to_a_stop(&context.peers);
                 self.applied.maintenance.seal_now_through(index);
             }
+            Body::Stored { index } => self.applied.maintenance.note_stored(index),
         }
         Ok(())
     }

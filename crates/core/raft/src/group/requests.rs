@@ -85,9 +85,16 @@ impl<M: Machine> Group<M> {
     }
 
     pub(super) fn refuse_held(&mut self, cause: &ReplicaError) {
-        for id in self.held.take_all().iter().filter_map(LeaderInput::id) {
-            self.cancelled.remove(&id);
-            self.applied.machine.effects().fail(id, cause.clone());
+        for input in self.held.take_all() {
+            match input.id() {
+                Some(id) => {
+                    self.cancelled.remove(&id);
+                    self.applied.machine.effects().fail(id, cause.clone());
+                }
+                // A machine that goes on leading would wait for its task's outcome for ever.
+                None if self.is_ready_leader() => self.held.push(input),
+                None => {}
+            }
         }
     }
 }

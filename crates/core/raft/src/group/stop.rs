@@ -59,7 +59,8 @@ impl<M: Machine> Group<M> {
 
     /// Whether the store lacks an applied command, or an unapplied one that `counts`.
     fn has_unstored(&self, counts: impl Fn(&Record) -> bool) -> bool {
-        let mut unapplied = self.raft.storage().unapplied().iter();
+        let stored = self.applied.maintenance.reported_stored();
+        let mut unapplied = self.raft.storage().unapplied().iter().filter(|r| r.index > stored);
         // A lone node may have been given its store late. Its fragments then need the snapshot.
         let lacks_snapshot = self.is_sole_voter() && !self.view().manifest().is_stored();
         self.config.has_store()
@@ -122,8 +123,16 @@ impl<M: Machine> Group<M> {
     pub(crate) fn close_for_stop(&mut self, context: &mut Context) -> bool {
         self.begin_stop(context.now).has_closed = true;
         self.close(&ReplicaError::Interrupted, context);
+        if self.has_staying_quorum(&context.peers) {
+            return false;
+        }
+        let index = self.view().manifest().end_index();
+        if self.config.has_store() && self.applied.maintenance.is_stored(index) {
+            for replica in self.other_members() {
+                self.send(replica, Body::Stored { index }, context);
+            }
+        }
         self.has_unstored(|record| self.may_be_acknowledged(record))
-            && !self.has_staying_quorum(&context.peers)
     }
 
     /// The last work of a stop: syncs the log and notes where it ends. Returns true when done.
