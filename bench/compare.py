@@ -1,4 +1,4 @@
-"""fairtail's speed beside RabbitMQ 4.2's, and its own. `docs/benchmarks.md` has the method."""
+"""fairtail's speed beside RabbitMQ, Valkey and itself. `docs/benchmarks.md` has the method."""
 
 import argparse
 import contextlib
@@ -19,6 +19,7 @@ from harness.node import Node
 from harness.process import built, cpu_seconds, wait_for
 from harness.rabbitmq import RabbitMQ
 from harness.sqs import Sqs
+from harness.valkey import Valkey
 from harness.wire import Wire
 
 T = TypeVar("T")
@@ -90,7 +91,7 @@ def spread(values: Sequence[float], style: str) -> str:
     return f"{median} ({least} to {most})"
 
 
-def cpu_at_rest(servers: Servers) -> float:
+def cpu_at_rest(servers: Servers | Sequence[Valkey]) -> float:
     """Waits for what goes on behind the clients' backs, such as uploads, so that it counts."""
     pids = [each.pid if isinstance(each, RabbitMQ) else each.process.pid for each in servers]
     spent = sum(map(cpu_seconds, pids))
@@ -102,7 +103,7 @@ def cpu_at_rest(servers: Servers) -> float:
     return spent
 
 
-def measure(servers: Servers, load: Callable[[], Any], times: int = 1) -> Rate:
+def measure(servers: Servers | Sequence[Valkey], load: Callable[[], Any], times: int = 1) -> Rate:
     before = cpu_at_rest(servers)
     reports = [load() for _ in range(times)]
     messages, seconds = (sum(each[key] for each in reports) for key in ("messages", "seconds"))
@@ -131,6 +132,12 @@ def quorum_cycle(servers: Sequence[RabbitMQ], messages: int) -> Rate:
     command = [str(built("quorum-cycle")), NAME, *(each.amqp_address for each in servers)]
     command += [f"--clients={CLIENTS}", f"--messages={messages}", "--size=1000"]
     return measure(servers, lambda: report_of(subprocess.Popen(command, stdout=subprocess.PIPE)))
+
+
+def valkey_cycle(server: Valkey, messages: int) -> Rate:
+    command = [str(built("valkey-cycle")), server.address]
+    command += [f"--clients={CLIENTS}", f"--messages={messages}", "--size=1000"]
+    return measure([server], lambda: report_of(subprocess.Popen(command, stdout=subprocess.PIPE)))
 
 
 def cycle(nodes: Sequence[Node], messages: int, **flags: int | str) -> Rate:
@@ -180,6 +187,14 @@ def queue_row(stage: Stage) -> None:
     stage.compare("queue cycle", dict(runs))
 
 
+def valkey_row(stage: Stage) -> None:
+    runs = {
+        "Valkey": partial(valkey_cycle, stage.enter_context(Valkey(stage.directory())), 192_000),
+        "fairtail": partial(cycle, stage.node(), 192_000),
+    }
+    stage.compare("queue cycle", dict(runs))
+
+
 def cluster_row(stage: Stage) -> None:
     rabbits, synced = stage.rabbitmq(3), stage.cluster()
     servers: dict[str, Servers] = {
@@ -222,6 +237,7 @@ ROWS = {
     "publish": publish_row,
     "replay": replay_row,
     "queue": queue_row,
+    "valkey": valkey_row,
     "cluster": cluster_row,
     "many-queues": many_queues_row,
     "fair": fair_row,

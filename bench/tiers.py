@@ -25,11 +25,12 @@ ROUNDS = 5
 S3 = "--object-store=s3://bucket/bench"
 
 
-def filled(directory: Path, minio: MinIO) -> Node:
+def filled(directory: Path, minio: MinIO, program: Path | None = None) -> Node:
     """A stopped node whose stream `cold` has 1 GB, all of it in the store alone."""
-    node = Node(directory, f"{S3}-{directory.name}", "--local-cache=0", env=s3_at(minio.address))
+    flags = f"{S3}-{directory.name}", "--local-cache=0"
+    node = Node(directory, *flags, env=s3_at(minio.address), program=program)
     load(node.start().stream_address, "cold", "publish", messages=GIGABYTE, size=1000)
-    wait_for(lambda: bytes_under(node.data) < 17_000_000, 300)
+    wait_for(lambda: bytes_under(node.data / "logs") < 17_000_000, 300)
     node.stop()
     os.sync()
     return node
@@ -108,7 +109,7 @@ def latency(scratch: Path, minio: MinIO) -> None:
                 for name, (delay, others) in ROUNDS * list(cases.items()):
                     # What the last case left to upload is not this one's cost.
                     proxy.set(0)
-                    wait_for(lambda: bytes_under(node.data) < 100_000)
+                    wait_for(lambda: bytes_under(node.data / "logs") < 100_000)
                     proxy.set(delay)
                     with beside(others()):
                         report = load(

@@ -2,14 +2,15 @@
 
     target/test-tools/bin/python -m harness.format_sample tests/formats/N
 
-It writes N-crashed and N-cluster. Run it once for each release that changes a format. A sample
-that is committed never changes.
+It writes N-crashed, N-cluster and N-slow. Run it once for each release that changes a format.
+A sample that is committed never changes.
 """
 
 import json
 import shutil
 import sys
 import tempfile
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from harness.wire import Wire, sized
 
 MADE_AT = datetime(2026, 1, 1, 12, tzinfo=UTC)
 HOURS = 3600
+SLOW_STREAMS = [f"slow-{n}" for n in range(12)]
 
 
 def clock_at(seconds: float) -> dict[str, str]:
@@ -132,13 +134,18 @@ def fill(node: Node, sample: Path) -> None:
     client.publish([b"in the tail"], [15])
 
 
+def copy_data(node: Node, to: Path) -> None:
+    # With `clock`, a node on this machine would count the real time since, until the next boot.
+    shutil.copytree(node.data, to, ignore=shutil.ignore_patterns("clock"))
+
+
 def make_crashed(sample: Path, scratch: Path) -> None:
     """One node that is killed, so that most of its data is neither sealed nor in the store."""
     store = scratch / "store"
     make_small_fragments(scratch, store)
     with Node(scratch, f"--object-store=file://{store}", env=clock_at(40)) as node:
         fill(node, sample)
-    shutil.copytree(node.data, sample / "data")
+    copy_data(node, sample / "data")
     shutil.copytree(store, sample / "store")
 
 
@@ -156,11 +163,30 @@ def make_cluster(sample: Path, scratch: Path) -> None:
             node.process.terminate()
         assert [node.process.wait(60) for node in cluster.nodes] == [0, 0, 0]
     for node in cluster.nodes:
-        shutil.copytree(node.data, sample / f"data-{node.id}")
+        copy_data(node, sample / f"data-{node.id}")
+    shutil.copytree(store, sample / "store")
+
+
+def make_slow(sample: Path, scratch: Path) -> None:
+    """Streams with a message that is stored, mostly in a shared object, and one in the journal."""
+    store = scratch / "store"
+    with Node(scratch, f"--object-store=file://{store}", env=clock_at(0)) as node:
+        clients = [Wire(node).open().publishing(stream) for stream in SLOW_STREAMS]
+        for client in clients:
+            client.publish([b"stored"])
+        wait_for(lambda: any(store.glob("tails/*")) and any(store.glob("watermarks/*")), 30, 0.1)
+        time.sleep(1)
+        for client in clients:
+            client.publish([b"journalled"])
+    # As after a power cut, the segments lack what only the journal has made durable.
+    for path in node.data.glob("logs/*/*.segment"):
+        if (found := (content := path.read_bytes()).find(b"journalled")) >= 0:
+            path.write_bytes(content[:found])
+    copy_data(node, sample / "data")
     shutil.copytree(store, sample / "store")
 
 
 if __name__ == "__main__":
-    for name, make in ("crashed", make_crashed), ("cluster", make_cluster):
+    for name, make in ("crashed", make_crashed), ("cluster", make_cluster), ("slow", make_slow):
         with tempfile.TemporaryDirectory() as scratch:
             make(Path(f"{sys.argv[1]}-{name}"), Path(scratch))

@@ -142,7 +142,7 @@ def test_the_first_user_closes_an_open_node(start):
         sqs.list_queues()
     node.kill()
     assert not is_authenticated(node.start(), None)
-    assert cli(node, "users", "list").splitlines()[1].split() == ["ops", "-", "-", "admin"]
+    assert cli(node, "users", "list").splitlines()[1].split() == ["ops", "-", "-", "admin", "-"]
 
 
 def test_an_old_secret_lasts_its_grace_and_a_connection_can_take_the_new_one(start, tmp_path):

@@ -119,7 +119,8 @@ def flip(path, near):
 
 
 def test_a_torn_last_record_is_cut_and_the_stream_goes_on(start):
-    node = start()
+    # With fsync, the journal would have a whole copy.
+    node = start("--durability=os")
     client = Wire(node).open().publishing("s")
     client.publish([b"whole"])
     client.publish([b"torn record"])
@@ -132,6 +133,25 @@ def test_a_torn_last_record_is_cut_and_the_stream_goes_on(start):
     assert any(segment.name in event.get("file", "") for event in node.events())
 
 
+def test_the_journal_and_the_segments_stand_in_for_each_other_after_a_crash(start):
+    node = start()
+    sqs, queues = sqs_client(node), ["torn", "flipped", "gone", "journal"]
+    for queue in queues:
+        sqs.create_queue(QueueName=queue)
+    for n, queue in itertools.product(range(2), queues):
+        sqs.send_message(QueueUrl=queue, MessageBody=f"{queue} {n}")
+    node.kill()
+    torn = segment_with(node, b"torn 1")
+    torn.write_bytes(torn.read_bytes()[:-3])
+    flip(segment_with(node, b"flipped 0"), b"flipped 0")
+    segment_with(node, b"gone 0").unlink()
+    flip(*node.data.glob("journal/*"), b"journal 0")
+    sqs = sqs_client(node.start())
+    for queue in queues:
+        assert bodies(receive(sqs, queue)) == [f"{queue} 0", f"{queue} 1"]
+    assert node.stop() == 0 and list(node.data.glob("journal/*")) == []
+
+
 def test_a_damaged_log_says_so_and_the_others_serve(start):
     node = start()
     sqs = sqs_client(node)
@@ -142,6 +162,7 @@ def test_a_damaged_log_says_so_and_the_others_serve(start):
     node.kill()
     segment = segment_with(node, b"damaged 1")
     flip(segment, b"damaged 1")
+    flip(*node.data.glob("journal/*"), b"damaged 1")
     before = segment.read_bytes()
 
     sqs = sqs_client(node.start())

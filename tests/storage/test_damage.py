@@ -218,6 +218,9 @@ def test_a_replica_with_a_damaged_tail_or_a_lost_vote_elects_no_one_and_is_repla
         cluster.lose(behind)
     for node in holder, hurt:
         node.kill()
+    # The journal would put all three right.
+    for path in hurt.data.glob("journal/*"):
+        path.unlink()
     tail = flip(holding(hurt.data, b"on two disks"), b"on two disks")
     vote = flip(hurt.data / "logs/0000000002/vote", at=9)
     (missing := hurt.data / "logs/0000000003/vote").unlink()

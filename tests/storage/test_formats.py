@@ -1,4 +1,4 @@
-"""Every release must open what format 1 wrote. harness/format_sample.py made the files."""
+"""Every release must open what earlier formats wrote. harness/format_sample.py made the files."""
 
 import json
 import shutil
@@ -10,7 +10,7 @@ from harness import wire
 from harness.buckets import Directory
 from harness.clients import attributes_of, bodies, counts, receive, refused, sqs_client
 from harness.cluster import Cluster
-from harness.format_sample import MADE_AT, clock_at
+from harness.format_sample import MADE_AT, SLOW_STREAMS, clock_at
 from harness.integrity import verify
 from harness.logins import OPS, api, cli, login
 from harness.process import ROOT, wait_for
@@ -20,7 +20,7 @@ from harness.stores import Unavailable
 from harness.wire import Wire, sized, string, strings
 
 SAMPLES = ROOT / "tests/formats"
-# The oldest sample. The others are from the last release that wrote format 1.
+# The oldest sample. The others are from the last release that wrote their format.
 SAMPLE = SAMPLES / "1"
 # No lease, delay, retention or window of deduplication has ended by then.
 SECONDS_LATER = 90
@@ -152,8 +152,8 @@ def complaints(node):
     return [e for e in node.events() if e["level"] == "ERROR" or "repaired" in e["message"]]
 
 
-@pytest.mark.parametrize("sample", ["1", "1-crashed"])
-def test_the_first_format_opens_whole(start, tmp_path, clock, sample):
+@pytest.mark.parametrize("sample", ["1", "1-crashed", "2-crashed"])
+def test_every_format_opens_whole(start, tmp_path, clock, sample):
     store = copy_store(SAMPLES / sample, tmp_path)
     shutil.copytree(SAMPLES / sample / "data", tmp_path / "node/data")
     node = start(store.flag, env=clock)
@@ -162,17 +162,18 @@ def test_the_first_format_opens_whole(start, tmp_path, clock, sample):
     assert node.stop() == 0 and verify(store).returncode == 0
 
 
-@pytest.mark.parametrize(("sample", "has_tail"), [("1", False), ("1-cluster", True)])
-def test_a_store_of_the_first_format_restores_whole(start, tmp_path, clock, sample, has_tail):
+@pytest.mark.parametrize("sample", ["1", "1-cluster", "2-cluster"])
+def test_a_store_of_every_format_restores_whole(start, tmp_path, clock, sample):
     store = copy_store(SAMPLES / sample, tmp_path)
-    node = start(store.flag, "--restore", env=clock)
-    check_everything(node, has_tail, receipt=None)
+    keys = [f"--secrets-key-file={path}" for path in (SAMPLES / sample).glob("data-1/secrets.key")]
+    node = start(store.flag, "--restore", *keys, env=clock)
+    check_everything(node, has_tail=sample != "1", receipt=None)
     assert complaints(node) == []
     assert node.stop() == 0 and verify(store).returncode == 0
 
 
-def test_a_stopped_cluster_of_the_first_format_opens_whole(tmp_path, clock):
-    sample = SAMPLES / "1-cluster"
+@pytest.mark.parametrize("sample", [SAMPLES / "1-cluster", SAMPLES / "2-cluster"], ids=["1", "2"])
+def test_a_stopped_cluster_of_every_format_opens_whole(tmp_path, clock, sample):
     store = copy_store(sample, tmp_path)
     with Cluster(tmp_path, env=clock) as cluster:
         for data in sorted(sample.glob("data-*")):
@@ -187,6 +188,20 @@ def test_a_stopped_cluster_of_the_first_format_opens_whole(tmp_path, clock):
             offset, messages = Wire(node, login=OPS).open().read_until("merged", b"merged 11")
             assert (offset, len(messages), complaints(node)) == (0, 12, [])
     assert verify(store).returncode == 0
+
+
+@pytest.mark.parametrize("has_disk", [True, False])
+def test_the_second_formats_journal_and_shared_objects_open_whole(start, tmp_path, clock, has_disk):
+    store = copy_store(SAMPLES / "2-slow", tmp_path)
+    if has_disk:
+        shutil.copytree(SAMPLES / "2-slow/data", tmp_path / "node/data")
+    node = start(store.flag, "--restore", env=clock)
+    for stream in SLOW_STREAMS:
+        client = Wire(node).open().publishing(stream)
+        client.publish([b"new"])
+        expected = [b"stored", *[b"journalled"] * has_disk, b"new"]
+        assert client.read_until(stream, b"new") == (0, expected)
+    assert complaints(node) == []
 
 
 def test_a_fragment_is_rebuilt_with_the_index_that_it_had(start, tmp_path, clock):

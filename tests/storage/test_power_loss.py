@@ -173,14 +173,42 @@ def test_a_failed_sync_is_not_acknowledged_and_not_built_upon(wired):
     client = Wire(node := alone(cluster)).open().publishing("s")
     client.publish([b"before"])
     power.fail("sync", 1, under=node.data / "logs" / "0000000001")
-    for body in b"lost" * 5000, b"refused":
+    # This is too large for the journal.
+    for body in b"lost" * 50_000, b"refused":
         client.send(wire.publish_frame([body]))
         client.expect(wire.PUBLISH_ERROR)
     assert wire.CONFIRM not in dict(client.skipped)
     power.kill([node])
     Wire(node.start()).open().publishing("s").publish([b"after"])
     power.cut([node])
-    assert stored_in(node.start(), "s") == [b"before", b"lost" * 5000, b"after"]
+    assert stored_in(node.start(), "s") == [b"before", b"lost" * 50_000, b"after"]
+
+
+def test_a_failed_sync_of_the_journal_stops_no_log_and_loses_nothing(wired):
+    cluster, power, _ = wired(0, "--upload-interval=1h")
+    client = Wire(node := alone(cluster)).open().publishing("s")
+    sent = [b"before", b"during" * 1000, b"after"]
+    client.publish(sent[:1])
+    power.fail("sync", 1, under=node.data / "journal")
+    for body in sent[1:]:
+        client.publish([body])
+    assert power.has_failed() and node.has_logged("the journal has failed")
+    power.cut([node])
+    assert stored_in(node.start(), "s") == sent
+
+
+@pytest.mark.parametrize("skipped", ["data/journal", "data/journal/*"])
+def test_a_power_cut_shows_a_sync_of_the_journal_that_is_left_out(wired, skipped):
+    cluster, power, _ = wired(0, "--upload-interval=1h", skips_sync=lambda at: at.match(skipped))
+    node = alone(cluster)
+
+    def survives(stream):
+        Wire(node).open().publishing(stream).publish([b"journaled" * 1000])
+        power.cut([node])
+        with contextlib.suppress(AssertionError, *FAILURES):
+            return stored_in(node.start(), stream) == [b"journaled" * 1000]
+
+    assert not all(survives(f"s{n}") for n in range(60))
 
 
 @pytest.mark.timeout(900)

@@ -205,7 +205,7 @@ def test_a_nearly_full_disk_refuses_writes_until_the_store_is_back(small_disk, s
 
 
 def test_a_queue_on_a_nearly_full_disk_can_be_drained(small_disk):
-    with small_disk("--upload-interval=100ms") as node:
+    with small_disk("--upload-interval=1h") as node:
         sqs, body = Sqs(node.sqs_address), b'{"QueueUrl":"q","MessageBody":"%0100000d"}' % 0
         sqs.call("CreateQueue", QueueName="q")
         accepted = next(n for n in range(1000) if sqs.post("SendMessage", body)[0].status != 200)

@@ -1,5 +1,6 @@
 //! A running broker: the parts of its API, and its life cycle.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fairtail_machine::{Error, NodeId};
@@ -7,6 +8,7 @@ use fairtail_node::{Node, StartError, StopError};
 
 use crate::cluster::Cluster;
 use crate::queue::Queues;
+use crate::storage_quotas::StorageQuota;
 use crate::stream::Streams;
 use crate::tenants::Tenants;
 use crate::users::{Authenticator, Exposure, Users};
@@ -15,6 +17,8 @@ pub struct Options {
     pub node: fairtail_node::Options,
     pub exposure: Exposure,
     pub virtual_hosts: Vec<String>,
+    /// The most bytes that each of some virtual hosts may store.
+    pub storage_quotas: BTreeMap<String, u64>,
 }
 
 pub struct Broker {
@@ -24,6 +28,7 @@ pub struct Broker {
     pub users: Users,
     pub auth: Authenticator,
     pub cluster: Cluster,
+    pub storage_quotas: Vec<Arc<StorageQuota>>,
     node: Arc<Node>,
 }
 
@@ -31,12 +36,19 @@ impl Broker {
     /// A member of a cluster waits here until a majority is up.
     pub async fn start(options: Options) -> Result<Arc<Self>, StartError> {
         let node = Node::start(options.node).await?;
-        Ok(Self::new(node, options.exposure, options.virtual_hosts))
+        Ok(Self::new(node, options.exposure, options.virtual_hosts, options.storage_quotas))
     }
 
     /// The API of a node that has started.
-    pub fn new(node: Arc<Node>, exposure: Exposure, virtual_hosts: Vec<String>) -> Arc<Self> {
+    pub fn new(
+        node: Arc<Node>,
+        exposure: Exposure,
+        virtual_hosts: Vec<String>,
+        storage_quotas: BTreeMap<String, u64>,
+    ) -> Arc<Self> {
+        let enforce = |(host, max_bytes)| StorageQuota::start(node.clone(), host, max_bytes);
         Arc::new(Self {
+            storage_quotas: storage_quotas.into_iter().map(enforce).collect(),
             queues: Queues::new(node.clone()),
             streams: Streams::new(node.clone(), virtual_hosts),
             tenants: Tenants::new(node.clone()),
@@ -62,6 +74,12 @@ impl Broker {
 
     pub fn refuse_if_fenced(&self) -> Result<(), Error> {
         self.node.router.refuse_if_fenced()
+    }
+
+    /// Says why this node should not be counted on yet, or any more.
+    pub async fn check_ready(&self) -> Result<(), Error> {
+        self.refuse_if_fenced()?;
+        self.node.check_caught_up().await
     }
 
     /// Returns when this node has been removed from its cluster.

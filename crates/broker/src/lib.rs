@@ -7,6 +7,7 @@ pub mod cluster;
 pub mod definition;
 mod logs;
 pub mod queue;
+mod storage_quotas;
 pub mod stream;
 pub mod tenants;
 pub mod users;
@@ -23,3 +24,4 @@ pub use fairtail_node::{
 pub use fairtail_queue::machine::QueueMetrics;
 pub use fairtail_raft::Durability;
 pub use fairtail_tier::Store;
+pub use storage_quotas::StorageQuota;

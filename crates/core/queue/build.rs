@@ -3,7 +3,7 @@ fn main() {
         .boxed(&["Command.purge", "Command.change", "Sends.fingerprint"])
         .boxed(&["Request.operation.configure", "Request.operation.preview_configure"])
         .boxed(&["Response.outcome.description", "Response.outcome.tenant_stats"])
-        .boxed(&["Response.outcome.tenant_report"])
+        .boxed(&["Response.outcome.tenant_report", "Sent.tenant_source"])
         .vec(&["SavedOffsets.bitmap"])
         .derive("Eq", &["Settings", "SettingsChange"])
         .generate();

@@ -11,7 +11,7 @@ use fairtail_broker::definition::queue::QueueDefinition;
 use fairtail_broker::users::User;
 use fairtail_cli::flag_values::{
     address, base_url, buffer_size, cache_size, duration, host_and_port, memory_size, size,
-    store_url, virtual_host, zone,
+    storage_quota, store_url, virtual_host, zone,
 };
 use tracing::level_filters::LevelFilter;
 use url::Url;
@@ -52,7 +52,7 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "SIZE", default_value = "320MiB", value_parser = cache_size)]
     pub block_cache: u64,
     /// The longest that a change waits before it is uploaded
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
     pub upload_interval: Duration,
     /// What a reply waits for
     #[arg(long, value_name = "MODE", default_value = "fsync", ignore_case = true)]
@@ -73,6 +73,9 @@ pub(crate) struct Serve {
     /// The virtual hosts that stream clients may open, with commas; each has its own streams
     #[arg(long, value_name = "NAMES", default_value = "/", value_delimiter = ',', value_parser = virtual_host)]
     pub virtual_hosts: Vec<String>,
+    /// The most that a virtual host's streams may hold, such as eu=500GB, with commas
+    #[arg(long, value_name = "HOST=SIZE", value_delimiter = ',', value_parser = storage_quota)]
+    pub storage_quotas: Vec<(String, u64)>,
     /// The address for /healthz, /readyz and the admin API
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9325", value_parser = address)]
     pub admin_listen: SocketAddr,

@@ -46,8 +46,21 @@ pub(crate) fn check(flags: &Serve) -> Result<Vec<String>, String> {
     if flags.queues.len() as u64 > flags.limits.max_logs {
         return Err(format!("{} queues are declared; raise --max-logs", flags.queues.len()));
     }
+    check_storage_quotas(flags)?;
     check_queues(flags, &mut warnings)?;
     Ok(warnings)
+}
+
+fn check_storage_quotas(flags: &Serve) -> Result<(), String> {
+    for (n, (host, _)) in flags.storage_quotas.iter().enumerate() {
+        if !flags.virtual_hosts.contains(host) {
+            return Err(format!("--storage-quotas names {host:?}; add it to --virtual-hosts"));
+        }
+        if flags.storage_quotas[..n].iter().any(|(earlier, _)| earlier == host) {
+            return Err(format!("--storage-quotas names {host:?} twice; remove one"));
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn secrets_keys(flags: &Serve) -> Result<Vec<SecretsKey>, String> {

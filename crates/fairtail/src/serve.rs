@@ -232,5 +232,6 @@ fn options(
         Some(_) if flags.insecure => Exposure::Insecure,
         Some(_) => Exposure::Network,
     };
-    Ok(Options { node, exposure, virtual_hosts: flags.virtual_hosts.clone() })
+    let storage_quotas = flags.storage_quotas.iter().cloned().collect();
+    Ok(Options { node, exposure, virtual_hosts: flags.virtual_hosts.clone(), storage_quotas })
 }

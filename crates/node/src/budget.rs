@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// What a request is charged at least, for the memory that it takes beside its bytes.
-const MIN_CHARGE: usize = 512;
+pub(crate) const MIN_CHARGE: usize = 512;
 
 pub(crate) struct ByteBudget {
     bytes: Arc<Semaphore>,

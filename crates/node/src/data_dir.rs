@@ -8,6 +8,7 @@ use std::sync::Arc;
 use fairtail_clock::system_time;
 use fairtail_log::envelope::Stored;
 use fairtail_log::{LogId, Position};
+use fairtail_storage::journal::JournalFiles;
 use fairtail_storage::small_file;
 use fairtail_storage::{Disk, Error, LogDir};
 use fairtail_tier::Snapshot;
@@ -15,6 +16,7 @@ use fairtail_tier::Snapshot;
 use crate::platform::{FileLock, Platform};
 use crate::proto::Boot;
 pub(crate) use crate::proto::Identity;
+use crate::random::random_u64;
 use crate::secrets_key::SecretsKey;
 use crate::start_error::StartError;
 use crate::uptime::ClockCheckpoint;
@@ -62,6 +64,22 @@ impl DataDir {
 
     pub(crate) fn logs(&self) -> PathBuf {
         self.path.join("logs")
+    }
+
+    /// At a first start, whatever is there is from another node's life, whose logs had the same ids.
+    pub(crate) fn open_journal(&self, is_first_start: bool) -> Result<JournalFiles, Error> {
+        let path = self.path.join("journal");
+        let prepare = || {
+            if is_first_start && self.platform.exists(&path) {
+                self.disk.remove_dir(&path)?;
+            }
+            if !self.platform.exists(&path) {
+                self.platform.create_private_dir(&path)?;
+            }
+            self.disk.sync_dir(&self.path)
+        };
+        prepare().map_err(|error| Error::io("create", &path, error))?;
+        JournalFiles::open(self.disk.clone(), path, self.platform.journal_limits(), random_u64())
     }
 
     /// Where a restore builds the logs. Until the identity is saved, what is there means nothing.

@@ -15,6 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
 use crate::event_loop::{EventLoop, Task};
 use crate::inbox::Inbox;
+use crate::scheduler::MemoryPermit;
 use crate::workers::{Notice, Workers};
 
 /// Carries out a machine's task. It runs on a driver's thread, and must not wait.
@@ -46,7 +47,7 @@ impl<M: Machine> From<Input<M>> for Mail<M> {
 /// Where a reply goes. Until then its request counts against the driver's budget.
 pub(crate) struct Caller<M: Machine> {
     pub reply: oneshot::Sender<ReplyResult<M>>,
-    pub _permit: Option<OwnedSemaphorePermit>,
+    pub _permit: Option<MemoryPermit>,
 }
 
 pub(crate) struct OpenReplica {
@@ -130,6 +131,10 @@ impl<M: Machine> DriverThread<M> {
                     let result = Ok(Completion::Archived { term, outcome });
                     inbox.push(Input::Done(log, result));
                 });
+            }
+            Output::ShareTail(tail) => {
+                let leader = self.replicas[&tail.view.id()].leader.subscribe();
+                self.workers.tails.add(tail, leader);
             }
             Output::Drop(value) => self.workers.drop_later(value),
             Output::LeaderChanged(log, leader) => {

@@ -1,9 +1,11 @@
 //! The parts of a running node.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use tokio_util::sync::CancellationToken;
 
+use crate::checkpoints::Checkpointer;
 use crate::cluster::shared_store::StoreProof;
 use crate::data_dir::DataDir;
 use crate::keyring::Keyring;
@@ -11,6 +13,7 @@ use crate::options::Limits;
 use crate::repair::Scrubber;
 use crate::replicas::ReplicaManager;
 use crate::router::Router;
+use crate::scheduler::CpuScheduler;
 use crate::start_error::StartError;
 
 pub struct Node {
@@ -19,8 +22,11 @@ pub struct Node {
     pub scrubber: Arc<Scrubber>,
     pub keyring: Arc<Keyring>,
     pub limits: Limits,
+    pub cpu: CpuScheduler,
     /// Cancelled when the node begins to stop.
     pub draining: CancellationToken,
+    pub(crate) checkpointer: Arc<Checkpointer>,
+    pub(crate) has_caught_up: AtomicBool,
     pub(crate) store_proof: Arc<StoreProof>,
     pub(crate) data_dir: Arc<DataDir>,
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fairtail_log::Millis;
-use fairtail_storage::{Disk, File, OsDisk};
+use fairtail_storage::{Disk, File, OsDisk, journal};
 
 use crate::random::random_bytes;
 
@@ -39,6 +39,10 @@ pub trait Platform: Send + Sync {
     /// The time since that boot.
     fn uptime(&self) -> Millis;
     fn cores(&self) -> usize;
+
+    fn journal_limits(&self) -> journal::Limits {
+        journal::Limits::default()
+    }
 
     /// If there is one, the node's threads run as Tokio tasks, whenever it lets them.
     #[cfg(feature = "simulation")]

@@ -18,9 +18,8 @@ use fairtail_replica::Host;
 use fairtail_rpc::{InboxFull, RaftHandler};
 use fairtail_tier::LogView;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::budget::ByteBudget;
 use crate::catalogue::Catalogue;
 use crate::driver_thread::{
     Caller, DriverLoop, DriverThread, Mail, OpenReplica, ReplyResult, StartTask,
@@ -28,9 +27,10 @@ use crate::driver_thread::{
 use crate::inbox::Inbox;
 use crate::peer_budget::PeerBudget;
 use crate::random::random_u64;
+use crate::scheduler::{FairBudget, MemoryPermit};
 pub(crate) use crate::workers::{Notice, Workers};
 
-/// The bytes of unanswered requests that one driver holds. Further senders wait.
+/// The bytes of unanswered requests that one driver holds, in each of its two budgets.
 const REQUEST_BUDGET: usize = 128 << 20;
 
 /// What any thread may see of a running replica.
@@ -79,7 +79,9 @@ pub(crate) struct Pool<M: Machine> {
 
 struct Handle<M: Machine> {
     inbox: Arc<Inbox<Mail<M>>>,
-    budget: ByteBudget,
+    /// For requests that add messages. It is apart, so that deletes never wait behind sends.
+    write_budget: FairBudget,
+    budget: FairBudget,
     peer_budget: PeerBudget,
     last_request: AtomicU64,
 }
@@ -148,7 +150,8 @@ impl<M: Machine> Pool<M> {
             );
             Handle {
                 inbox,
-                budget: ByteBudget::new(REQUEST_BUDGET),
+                write_budget: FairBudget::new(REQUEST_BUDGET),
+                budget: FairBudget::new(REQUEST_BUDGET),
                 peer_budget: PeerBudget::default(),
                 last_request: AtomicU64::new(0),
             }
@@ -198,8 +201,13 @@ impl<M: Machine> Pool<M> {
     }
 
     /// Waits until the log's driver has room for a request of this size.
-    pub(crate) async fn admit(&self, log: LogId, bytes: usize) -> OwnedSemaphorePermit {
-        self.driver(log).budget.acquire(bytes).await
+    pub(crate) async fn admit(&self, log: LogId, bytes: usize) -> MemoryPermit {
+        self.driver(log).budget.acquire(log, bytes).await
+    }
+
+    /// As [`Self::admit`], for a request that adds messages.
+    pub(crate) async fn admit_write(&self, log: LogId, bytes: usize) -> MemoryPermit {
+        self.driver(log).write_budget.acquire(log, bytes).await
     }
 
     /// Queues a request. `permit` is from [`Self::admit`], unless something else bounds the request.
@@ -207,7 +215,7 @@ impl<M: Machine> Pool<M> {
         &self,
         log: LogId,
         request: M::Request,
-        permit: Option<OwnedSemaphorePermit>,
+        permit: Option<MemoryPermit>,
     ) -> Ticket<M> {
         let driver = self.driver(log);
         let id = RequestId(driver.last_request.fetch_add(1, Relaxed));
@@ -234,7 +242,7 @@ impl<M: Machine> Pool<M> {
         &self,
         log: LogId,
         request: M::Request,
-        permit: Option<OwnedSemaphorePermit>,
+        permit: Option<MemoryPermit>,
         on_cancel: impl FnOnce(Ticket<M>),
     ) -> Result<M::Response, Failure> {
         let waiting = Some((self.submit(log, request, permit), on_cancel));
@@ -243,6 +251,14 @@ impl<M: Machine> Pool<M> {
         let response = ticket.await;
         guard.waiting = None;
         response
+    }
+
+    pub(crate) fn seal(&self, log: LogId) {
+        self.driver(log).inbox.push(Input::Seal(log));
+    }
+
+    pub(crate) fn set_disk_low(&self, is_low: bool) {
+        self.drivers.iter().for_each(|driver| driver.inbox.push(Input::DiskLow(is_low)));
     }
 
     /// Gives a machine the outcome of its task.

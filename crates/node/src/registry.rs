@@ -1,11 +1,12 @@
 //! This node's handle on each log of the cluster, whether or not it has a replica.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use fairtail_log::LogId;
 use fairtail_machine::NodeId;
+use fairtail_queue::api::TenantSource;
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use tokio::sync::watch;
@@ -24,6 +25,10 @@ pub struct LogHandle {
     pub id: LogId,
     pub consumers: Consumers,
     pub deleted: CancellationToken,
+    /// Where a queue's messages name their tenant, as its leader last said. None is the group id.
+    pub tenant_source: RwLock<Option<Box<TenantSource>>>,
+    /// A stream's virtual host has used up its storage quota, so this node takes no messages for it.
+    pub is_over_quota: AtomicBool,
     pub(crate) kind: PoolKind,
     /// This node's replica, once it has been opened.
     pub(crate) local: watch::Sender<Option<Replica>>,
@@ -47,6 +52,8 @@ impl LogHandle {
             id,
             consumers: Consumers::default(),
             deleted: CancellationToken::default(),
+            tenant_source: RwLock::default(),
+            is_over_quota: AtomicBool::default(),
             kind,
             local: watch::Sender::default(),
             leader_hint: AtomicU64::default(),

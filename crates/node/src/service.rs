@@ -20,6 +20,7 @@ use crate::registry::LogHandle;
 use crate::repair::{AskScrub, ReadSegment};
 use crate::replicas::ApplyCatalogue;
 use crate::router::{Attempt, Call, Forwarded, Output, Router, to_call_error};
+use crate::scheduler::GetUsage;
 use crate::stats::{ListLags, ListQueues, ListStreams};
 use crate::{queue, stream};
 
@@ -103,6 +104,9 @@ fn dispatch(node: Arc<Node>, call: IncomingCall) -> Result<Serving, CallError> {
         MethodId::ListConsumers => as_node(node, call, |node, list: ListConsumers| async move {
             Ok(stream::list_consumers(&node.router, list))
         }),
+        MethodId::GetUsage => {
+            as_node(node, call, |node, get: GetUsage| async move { Ok(get.answer(&node.router)) })
+        }
         MethodId::ListLags => as_node(node, call, |node, list: ListLags| async move {
             Ok(list.answer(&node.router).await)
         }),

@@ -71,6 +71,9 @@ impl Node {
             tracing::warn!(%error, "cannot note that the stop was clean");
         }
         save_last_watermarks(&self.router).await;
+        if is_synced {
+            self.checkpointer.empty_journal(SYNC_STALL_TIMEOUT).await;
+        }
         if self.router.network.peers().0.len() > 1 {
             sleep(LINGER).await;
         }

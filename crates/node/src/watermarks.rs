@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use crate::router::Router;
 
 /// This gives at most one save every 5 s by default, whatever the number of logs.
-const SAVES_PER_UPLOAD_INTERVAL: u64 = 12;
+const SAVES_PER_UPLOAD_INTERVAL: u64 = 2;
 /// The object grows with the logs, and this keeps it to a few hundred kB a second.
 const PAUSE_PER_LOG: Duration = Duration::from_micros(100);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
@@ -44,14 +44,19 @@ async fn keep_watermarks(router: Arc<Router>, store: Store) {
     }
 }
 
-/// No data depends on the watermarks, so a stop goes on if this fails.
+/// Also deletes the shared objects that the stop's uploads have made garbage. No data depends on
+/// either, so a stop goes on if this fails.
 pub(crate) async fn save_last_watermarks(router: &Router) {
     if let Some(store) = router.tier().store() {
-        let _ = timeout(STOP_TIMEOUT, save_watermarks(router, store)).await;
+        let save = async {
+            save_watermarks(router, store).await?;
+            router.local.tails.collect(router, store).await
+        };
+        let _ = timeout(STOP_TIMEOUT, save).await;
     }
 }
 
-async fn save_watermarks(router: &Router, store: &Store) -> Result<usize, StoreError> {
+pub(crate) async fn save_watermarks(router: &Router, store: &Store) -> Result<usize, StoreError> {
     let is_deleted = |log| router.catalogue.state().has_deleted(log);
     store.save_watermarks(router.catalogue.generation(), router.node_id(), is_deleted).await
 }

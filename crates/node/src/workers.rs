@@ -2,21 +2,23 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use fairtail_histogram::Histogram;
 use fairtail_log::LogId;
 use fairtail_raft::{Job, JobResult, Priority};
-use fairtail_replica::{DiskTask, ReplicaFiles};
+use fairtail_replica::{DiskTask, Journal, ReplicaFiles};
 use fairtail_rpc::Network;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use crate::event_loop::Task;
 use crate::inbox::Inbox;
+use crate::tails::SharedTails;
 use crate::threads::Threads;
 
-/// How many logs append at once. File systems merge concurrent fsyncs into one journal commit.
+/// How many logs can sync their own files at once.
 const APPEND_THREADS: usize = 8;
 const FETCH_THREADS: usize = 2;
 const MAINTENANCE_THREADS: usize = 2;
@@ -34,6 +36,10 @@ pub(crate) struct Workers {
     pub appends: Arc<Inbox<Task>>,
     fetches: Arc<Inbox<Task>>,
     maintenance: Arc<Inbox<Task>>,
+    commits: Arc<Commits>,
+    /// Notified when the journal is filling up.
+    pub checkpoint_due: Arc<Notify>,
+    pub tails: Arc<SharedTails>,
     pub threads: Threads,
     pub sync_times: Arc<Mutex<Histogram>>,
     pub runtime: tokio::runtime::Handle,
@@ -46,6 +52,7 @@ impl Workers {
         threads: Threads,
         runtime: tokio::runtime::Handle,
         network: Arc<Network>,
+        journal: Arc<Journal>,
         notices: mpsc::UnboundedSender<Notice>,
     ) -> Self {
         let start = |name, count| {
@@ -55,12 +62,23 @@ impl Workers {
             }
             inbox
         };
+        let commits = Arc::new(Commits {
+            journal,
+            journal_thread: start("journal", 1),
+            sync_threads: start("sync", APPEND_THREADS),
+            sync_times: Arc::default(),
+            checkpoint_due: Arc::default(),
+            is_journal_failing: false.into(),
+        });
         Self {
-            appends: start("sync", APPEND_THREADS),
+            appends: commits.sync_threads.clone(),
             fetches: start("fetch", FETCH_THREADS),
             maintenance: start("maintenance", MAINTENANCE_THREADS),
+            sync_times: commits.sync_times.clone(),
+            checkpoint_due: commits.checkpoint_due.clone(),
+            commits,
+            tails: Arc::default(),
             threads,
-            sync_times: Arc::default(),
             runtime,
             network,
             notices,
@@ -81,21 +99,16 @@ impl Workers {
             Priority::Maintenance => &self.maintenance,
         };
         let has_buffered_write = job.has_buffered_write();
-        let sync_times = job.is_commit_sync().then(|| self.sync_times.clone());
+        let is_commit_sync = job.is_commit_sync();
         let task = files.submit(job);
-        match (has_buffered_write, sync_times) {
-            (true, None) => quick_writes.push_back(Box::new(move || on_done(task.run()))),
-            (true, Some(times)) => {
-                let inbox = inbox.clone();
-                quick_writes.push_back(Box::new(move || {
-                    task.write();
-                    inbox.push::<Task>(Box::new(move || on_done(run_timed(task, &times))));
-                }));
+        match (has_buffered_write, is_commit_sync) {
+            (true, false) => quick_writes.push_back(Box::new(move || on_done(task.run()))),
+            (true, true) => {
+                let commits = self.commits.clone();
+                quick_writes.push_back(Box::new(move || commits.write_and_sync(task, on_done)));
             }
-            (false, None) => inbox.push::<Task>(Box::new(move || on_done(task.run()))),
-            (false, Some(times)) => {
-                inbox.push::<Task>(Box::new(move || on_done(run_timed(task, &times))));
-            }
+            (false, false) => inbox.push::<Task>(Box::new(move || on_done(task.run()))),
+            (false, true) => self.commits.sync_alone(task, on_done),
         }
     }
 
@@ -104,9 +117,55 @@ impl Workers {
     }
 }
 
-fn run_timed(task: DiskTask, times: &Mutex<Histogram>) -> JobResult {
+/// Makes the appends durable that clients wait for.
+struct Commits {
+    journal: Arc<Journal>,
+    journal_thread: Arc<Inbox<Task>>,
+    sync_threads: Arc<Inbox<Task>>,
+    sync_times: Arc<Mutex<Histogram>>,
+    checkpoint_due: Arc<Notify>,
+    /// So that a disk that stays full is reported once.
+    is_journal_failing: AtomicBool,
+}
+
+impl Commits {
+    fn write_and_sync(
+        self: Arc<Self>,
+        task: DiskTask,
+        on_done: impl FnOnce(JobResult) + Send + 'static,
+    ) {
+        let Some(entry) = task.write() else { return self.sync_alone(task, on_done) };
+        let commits = self.clone();
+        let on_commit = move |is_durable| match is_durable {
+            true => on_done(task.finish_journaled()),
+            false => commits.sync_alone(task, on_done),
+        };
+        if self.journal.append(entry, Box::new(on_commit)) {
+            self.journal_thread.clone().push::<Task>(Box::new(move || self.commit_journal()));
+        }
+    }
+
+    fn commit_journal(&self) {
+        let outcome = timed(&self.sync_times, || self.journal.commit());
+        let was_failing = self.is_journal_failing.swap(outcome.is_err(), Relaxed);
+        if let Some(error) = outcome.err().filter(|_| !was_failing) {
+            tracing::warn!(%error, "the journal has failed, so logs sync their own files");
+        }
+        if self.journal.files().is_checkpoint_due() {
+            self.checkpoint_due.notify_one();
+        }
+    }
+
+    /// Syncs the log's own files.
+    fn sync_alone(&self, task: DiskTask, on_done: impl FnOnce(JobResult) + Send + 'static) {
+        let times = self.sync_times.clone();
+        self.sync_threads.push::<Task>(Box::new(move || on_done(timed(&times, || task.run()))));
+    }
+}
+
+fn timed<T>(times: &Mutex<Histogram>, sync: impl FnOnce() -> T) -> T {
     let began = Instant::now();
-    let result = task.run();
+    let result = sync();
     times.lock().record(began.elapsed());
     result
 }

@@ -2,15 +2,25 @@
 //!
 //! No error quotes a value, since a secret may have been put in any field.
 
+use bytesize::ByteSize;
 use serde_json::Value;
 
 use crate::queue::is_tenant;
 use crate::users::{Allow, User, UserEdit, check_monitor, is_permission};
 
-pub const KEYS: [&str; 5] = ["name", "secret", "tenant", "allow", "publish-rate"];
+pub const KEYS: [&str; 8] = [
+    "name",
+    "secret",
+    "tenant",
+    "allow",
+    "publish-rate",
+    "publish-quota",
+    "read-quota",
+    "connection-quota",
+];
 const MAX_PERMISSIONS: usize = 100;
 
-/// Checks one field and adds it to `edit`. Null removes a tenant or a rate.
+/// Checks one field and adds it to `edit`. Null removes a tenant, a rate or a quota.
 pub fn set(edit: &mut UserEdit, key: &str, value: &Value) -> Result<(), String> {
     let text = |max_len: usize, is_allowed: fn(char) -> bool| {
         let is_valid =
@@ -43,9 +53,26 @@ pub fn set(edit: &mut UserEdit, key: &str, value: &Value) -> Result<(), String> 
             edit.publish_rate =
                 Some(rate.ok_or("publish-rate is a whole number of messages a second, 1 or more")?);
         }
+        "publish-quota" => edit.publish_quota = Some(byte_quota(key, value)?),
+        "read-quota" => edit.read_quota = Some(byte_quota(key, value)?),
+        "connection-quota" if value.is_null() => edit.connection_quota = Some(0),
+        "connection-quota" => {
+            let quota = value.as_u64().filter(|&count| count > 0);
+            edit.connection_quota =
+                Some(quota.ok_or("connection-quota is a whole number, 1 or more")?);
+        }
         _ => return Err(format!("a key is unknown; a user has {}", KEYS.join(", "))),
     }
     Ok(())
+}
+
+fn byte_quota(key: &str, value: &Value) -> Result<u64, String> {
+    let size = || value.as_str()?.trim().parse().ok().map(|ByteSize(bytes)| bytes);
+    let quota = value.as_u64().or_else(size).filter(|&bytes| bytes > 0);
+    let quota = quota.or(value.is_null().then_some(0));
+    quota.ok_or_else(|| {
+        format!(r#"{key} is the bytes for each second, such as "10MB", and 1 or more"#)
+    })
 }
 
 fn permissions(value: &Value) -> Result<Vec<String>, String> {

@@ -2,12 +2,13 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fairtail_log::Millis;
 use fairtail_machine::Error;
 use fairtail_metadata::{Change, DeadLetterLink};
 use fairtail_node::queue::{self, Granted, Received};
-use fairtail_node::{LogHandle, Node, Router, random_bytes, unexpected_outcome};
+use fairtail_node::{Flow, LogHandle, Node, Router, random_bytes, unexpected_outcome};
 use fairtail_queue::api::{
     self, ChangeVisibility, Delete, Deleted, Description, FindMessage, ListTenants, Message,
     Operation, Outcome, Peek, PeekedMessages, Poll, Receive, Refusal, Scope, SendBatch, Sent,
@@ -20,6 +21,7 @@ use fairtail_queue::{
 use sha2::{Digest, Sha256};
 
 use super::receipts::Receipts;
+use crate::users::Access;
 
 /// What all the queues of a broker have in common.
 pub(super) struct Shared {
@@ -69,10 +71,32 @@ impl Queue {
         Self { scope, ..self }
     }
 
+    /// Returns when it is the turn of a message's tenant to use `cost` of this node's CPU time.
+    /// `attribute` looks up one of the message's attributes by name.
+    pub async fn take_turn<'a>(
+        &self,
+        access: &'a Access,
+        group: &'a str,
+        attribute: impl FnOnce(&str) -> Option<&'a [u8]>,
+        cost: Duration,
+    ) {
+        let tenant = match (access.tenant(), &*self.log.tenant_source.read()) {
+            (Some(bound), _) => bound.as_bytes(),
+            (None, Some(source)) => source.tenant(group, attribute),
+            (None, None) => group.as_bytes(),
+        };
+        let flow = Flow { user: access.name(), log: self.log.id, tenant };
+        self.shared.node.cpu.take_turn(flow, cost).await;
+    }
+
     /// Returns once the messages are committed.
     pub async fn send(&self, messages: SendBatch) -> Result<Sent, Error> {
         let bound_tenant = self.scope.tenant.clone();
-        execute!(self, Operation::Send(SendBatch { bound_tenant, ..messages }) => Sent)
+        let sent = execute!(self, Operation::Send(SendBatch { bound_tenant, ..messages }) => Sent)?;
+        if *self.log.tenant_source.read() != sent.tenant_source {
+            self.log.tenant_source.write().clone_from(&sent.tenant_source);
+        }
+        Ok(sent)
     }
 
     /// The messages become visible again if this future is dropped, or its grant is not kept.

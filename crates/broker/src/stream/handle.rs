@@ -2,12 +2,13 @@
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
+use std::time::Duration;
 
 use fairtail_log::FilterQuery;
 use fairtail_machine::{Error, NodeId, Retention};
 use fairtail_node::consumers::{Registration, Subscriber};
 use fairtail_node::stream::{self, Overview, Start};
-use fairtail_node::{LogHandle, Node, Router, unexpected_outcome};
+use fairtail_node::{Flow, LogHandle, Node, Router, unexpected_outcome};
 use fairtail_raft::{Presence, node_of};
 use fairtail_stream::api::{Description, Operation, Outcome};
 use fairtail_stream::{Settings, settings_in};
@@ -71,6 +72,11 @@ impl Stream {
     /// Returns when it is deleted.
     pub async fn deleted(&self) {
         self.log.deleted.cancelled().await;
+    }
+
+    /// Returns when it is this user's turn to use `cost` of this node's CPU time on the stream.
+    pub async fn take_turn(&self, user: Option<&str>, cost: Duration) {
+        self.node.cpu.take_turn(Flow { user, log: self.log.id, tenant: &[] }, cost).await;
     }
 
     pub fn writer(&self) -> Writer {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fairtail_log::Millis;
+use fairtail_machine::Error;
 use fairtail_metadata::User;
-use fairtail_node::Keyring;
+use fairtail_node::{ConnectionSlot, Meter, Node, UserUsage};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -26,6 +27,14 @@ pub(super) struct Principal {
     permissions: Vec<Permission>,
     /// When all that it has published here is paid for. Later versions of the same rate share it.
     paid_at: Arc<Mutex<Instant>>,
+    usage: Arc<UserUsage>,
+}
+
+/// Which of a user's quotas some bytes count against.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Publish,
+    Read,
 }
 
 /// The user as it was when this was given out.
@@ -38,7 +47,8 @@ pub struct Access {
 }
 
 impl Principal {
-    pub(super) fn new(user: Arc<User>, earlier: Option<&Self>, keyring: &Keyring) -> Self {
+    pub(super) fn new(user: Arc<User>, earlier: Option<&Self>, node: &Node) -> Self {
+        let keyring = &node.keyring;
         let unused = || Arc::new(Mutex::new(Instant::now()));
         Self {
             secret: keyring.decrypt(&user.name, &user.secret),
@@ -48,6 +58,7 @@ impl Principal {
             paid_at: earlier
                 .filter(|earlier| earlier.user.publish_rate == user.publish_rate)
                 .map_or_else(unused, |earlier| earlier.paid_at.clone()),
+            usage: node.router.usage.of(&user.name, node.router.catalogue()),
             user,
         }
     }
@@ -105,6 +116,34 @@ impl Access {
             now.tenant == then.tenant && then.allow.iter().all(|one| now.allow.contains(one))
         };
         self.is_admin() || self.user().zip(earlier.user()).is_some_and(kept)
+    }
+
+    fn meter(&self, direction: Direction) -> Option<(&Meter, u64)> {
+        let Principal { user, usage, .. } = self.principal.as_deref()?;
+        Some(match direction {
+            Direction::Publish => (&usage.published, user.publish_quota),
+            Direction::Read => (&usage.read, user.read_quota),
+        })
+    }
+
+    /// How long its quota has the user wait before it moves more bytes.
+    pub fn quota_delay(&self, direction: Direction) -> Duration {
+        self.meter(direction).map_or(Duration::ZERO, |(meter, quota)| meter.delay(quota))
+    }
+
+    pub fn charge(&self, direction: Direction, bytes: usize) {
+        self.meter(direction).inspect(|(meter, quota)| meter.charge(bytes, *quota));
+    }
+
+    /// Counts a connection as this user's, unless `slot` does so already.
+    pub fn connect(&self, slot: &mut Option<ConnectionSlot>) -> Result<(), Error> {
+        let Some(Principal { user, usage, .. }) = self.principal.as_deref() else { return Ok(()) };
+        if !slot.as_ref().is_some_and(|slot| slot.is_of(usage)) {
+            *slot = usage.connect(user.connection_quota);
+        }
+        let refusal =
+            || format!("this user has its quota of {} connections", user.connection_quota);
+        slot.as_ref().map(drop).ok_or_else(|| Error::OverLimit(refusal()))
     }
 
     /// Messages a second, to streams.

@@ -123,7 +123,7 @@ impl Authenticator {
             principals.retain(|name, _| self.has_user(name));
         }
         let earlier = principals.get(&user.name).map(|earlier| &**earlier);
-        let principal = Arc::new(Principal::new(user.clone(), earlier, &self.node.keyring));
+        let principal = Arc::new(Principal::new(user.clone(), earlier, &self.node));
         principals.insert(user.name.clone(), principal.clone());
         principal
     }

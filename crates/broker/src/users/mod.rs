@@ -6,9 +6,9 @@ mod authenticator;
 mod permission;
 mod session;
 
-pub use access::Access;
+pub use access::{Access, Direction};
 pub use accounts::{Users, check_monitor, is_permission};
 pub use authenticator::{Authenticator, Exposure};
 pub use fairtail_metadata::{Allow, MAX_USERS, User, UserEdit};
-pub use fairtail_node::SecretsKey;
+pub use fairtail_node::{ConnectionSlot, SecretsKey, UserUsage};
 pub use permission::Verb;

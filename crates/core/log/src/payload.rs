@@ -77,6 +77,10 @@ impl PayloadBuilder {
         self.data.reserve(bytes);
     }
 
+    pub fn bytes(&self) -> usize {
+        self.data.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries == 0
     }

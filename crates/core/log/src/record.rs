@@ -60,7 +60,7 @@ pub struct Record {
 }
 
 /// What the writer knew when it wrote a record. Recovery relies on both.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct WriteMarks {
     pub synced: u64,
     pub committed: u64,

@@ -1,5 +1,7 @@
 //! The trait that queues, streams and the catalogue implement.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use fairtail_log::{Damage, Millis, RaftConfig, Record};
 
@@ -67,6 +69,10 @@ pub trait Machine: Send + 'static {
     /// How many offsets [`EncodedState::needed`] would leave out.
     fn dead_messages(&self) -> u64 {
         0
+    }
+    /// Whether any of these offsets may be read again. In doubt, the answer is yes.
+    fn needs_any(&self, _offsets: Range<u64>) -> bool {
+        true
     }
     /// The index of a record after which all earlier ones are to be dropped without delay.
     fn snapshot_needed_after(&self) -> u64 {

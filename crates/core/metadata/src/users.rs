@@ -64,7 +64,14 @@ impl User {
         self.tenant = edit.tenant.unwrap_or(self.tenant);
         self.allow = edit.allow.map_or(self.allow, |allow| allow.permissions);
         self.publish_rate = edit.publish_rate.unwrap_or(self.publish_rate);
+        self.publish_quota = edit.publish_quota.unwrap_or(self.publish_quota);
+        self.read_quota = edit.read_quota.unwrap_or(self.read_quota);
+        self.connection_quota = edit.connection_quota.unwrap_or(self.connection_quota);
         self
+    }
+
+    pub fn has_quota(&self) -> bool {
+        [self.publish_quota, self.read_quota, self.connection_quota] != [0; 3]
     }
 
     fn digest(&self) -> Bytes {
@@ -213,6 +220,15 @@ impl Users {
         let has_new_secret =
             !may_be_revoked && earlier.iter().all(|old| old.secret != entry.secret);
         history.is_revoked &= !has_new_secret;
+        let if_new = |quota: fn(&User) -> u64| {
+            Some(quota(&user)).filter(|&new| earlier.iter().all(|old| quota(old) != new))
+        };
+        let quotas = UserEdit {
+            publish_quota: if_new(|user| user.publish_quota),
+            read_quota: if_new(|user| user.read_quota),
+            connection_quota: if_new(|user| user.connection_quota),
+            ..UserEdit::default()
+        };
         let user = match self.current.remove(&user.name).filter(|_| !earlier.is_empty()) {
             Some(current) => Some(
                 current.edited(UserEdit {
@@ -223,7 +239,7 @@ impl Users {
                         .filter(|new| earlier.iter().all(|old| old.allow != new.permissions)),
                     publish_rate: Some(user.publish_rate)
                         .filter(|&new| earlier.iter().all(|old| old.publish_rate != new)),
-                    ..UserEdit::default()
+                    ..quotas
                 }),
             ),
             // The user may have been removed because its secret leaked, so only a new secret adds it.

@@ -12,7 +12,7 @@ pub use crate::proto::{
     Attribute, ChangeVisibility, DeadLetterOrigin, Deduplication, Delete, Deleted, Deliveries,
     Delivery, Description, FindMessage, Leased, ListTenants, Message, MessageHeader, Peek, Peeked,
     PeekedMessages, Poll, Reason, Receive, Refusal, Refusals, Release, Request, Response, Scope,
-    SendBatch, Sent, Stored, VisibilityChange,
+    SendBatch, Sent, Stored, TenantSource, VisibilityChange,
 };
 use crate::{Arrival, MessageInfo, ReceiveScope, SettingsError};
 

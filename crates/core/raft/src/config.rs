@@ -20,8 +20,10 @@ pub struct GroupConfig {
     /// Only asked whether there is a store, and when archiving is next due.
     pub tier: Arc<Tier>,
     pub durability: Durability,
-    /// The longest that a client's change waits for its segment to be sealed and uploaded.
+    /// The longest that a client's change waits to be uploaded.
     pub upload_interval: Millis,
+    /// Whether the node uploads small tails in shared objects, and says when to seal them.
+    pub shares_uploads: bool,
     /// How often this node has gone down while it held writes that were not synced.
     pub power_cuts: u64,
 }

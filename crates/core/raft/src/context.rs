@@ -18,6 +18,7 @@ pub(crate) struct Context {
     pub rng: fastrand::Rng,
     pub peers: Arc<Peers>,
     pub limits: DriverLimits,
+    pub is_disk_low: bool,
     pub catalogue: Box<dyn CatalogueView>,
     pub elections: ElectionPermits,
     /// The sum over all groups, as of each one's last turn.
@@ -53,6 +54,7 @@ impl Context {
             rng: fastrand::Rng::with_seed(seed),
             peers: Arc::default(),
             limits,
+            is_disk_low: false,
             catalogue,
             elections: ElectionPermits::new(limits.concurrent_elections),
             memory: MemoryUse::default(),

@@ -38,6 +38,10 @@ pub enum Input<M: Machine> {
     Assign(LogId, Box<Assignment>),
     /// Every change must come, in order: a node that was gone for a moment may have restarted.
     Peers(Arc<Peers>),
+    /// Has a log seal its open segment, and so upload it as a fragment of its own.
+    Seal(LogId),
+    /// Whether the node refuses new messages for lack of space.
+    DiskLow(bool),
     /// The result of an [`Output::Run`] or an [`Output::Archive`].
     Done(LogId, JobResult),
     /// Lets a group go. [`Output::Removed`] follows.
@@ -59,7 +63,7 @@ pub struct Driver<M: Machine> {
     context: Context,
     effects: Vec<LogEffect<M>>,
     peer_history: PeerHistory,
-    /// Wakes every log after a change of peers.
+    /// Wakes every log after a change of peers, or of the disk's state.
     peer_scan: Option<LogScan>,
     /// The version of the peers at the start of the latest such scan.
     scanned_peers: u64,
@@ -192,6 +196,15 @@ impl<M: Machine> Driver<M> {
             Input::Peers(peers) => {
                 self.peer_history.record(&self.context.peers, &peers);
                 self.context.peers = peers;
+            }
+            Input::Seal(log) => {
+                if let Some((group, _)) = self.wake_group(log) {
+                    group.seal_soon();
+                }
+            }
+            Input::DiskLow(is_low) => {
+                self.context.is_disk_low = is_low;
+                self.peer_scan = Some(LogScan::default());
             }
             Input::Done(log, result) => {
                 let Some((scheduled, context)) = self.wake(log) else { return };

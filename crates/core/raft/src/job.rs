@@ -2,6 +2,7 @@
 //! carries them out on other threads.
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -63,6 +64,8 @@ pub struct RecordBatch {
     pub records: Vec<Record>,
     /// Noted in the records, so that recovery knows how far it may apply.
     pub committed: u64,
+    /// The records up to this index are durable already.
+    pub synced: u64,
 }
 
 pub struct SaveSnapshot {
@@ -70,9 +73,17 @@ pub struct SaveSnapshot {
     pub sync_through: u64,
     /// The state at a seal. With none, the last snapshot only gets the newer manifest and members.
     pub capture: Option<(Position, Capture)>,
+    pub consumed: Option<Consumed>,
     pub manifest: Arc<Manifest>,
     pub members: RaftConfig,
     pub local_metadata: LocalMetadata,
+}
+
+/// Messages that were deleted after a capture, and before their segments were uploaded.
+pub struct Consumed {
+    pub offsets: Range<u64>,
+    /// The index by which all of them were deleted.
+    pub as_of: u64,
 }
 
 /// Replaces the whole log by a snapshot from the leader.

@@ -32,6 +32,8 @@ pub(crate) struct LeaderState {
     segment_fill: u64,
     /// The index of the last seal that was proposed.
     pub last_seal: u64,
+    /// The first index of the last segment whose upload was left to the node.
+    pub shared_segment: u64,
     /// Raft has refused a proposal, so indexes no longer match what the machine waits for.
     pub has_lost_proposal: bool,
     /// The version of the assignment that has been reported as complete.
@@ -45,6 +47,7 @@ impl LeaderState {
             since,
             segment_fill,
             last_seal: 0,
+            shared_segment: 0,
             has_lost_proposal: false,
             reported_completed: None,
         }

@@ -43,7 +43,7 @@ pub use job::{
     Priority, RecordBatch, SaveSnapshot,
 };
 pub use message::{PeerMessage, Wire};
-pub use output::Output;
+pub use output::{OpenTail, Output};
 pub use peers::{Peers, Presence, ReplicaId, is_majority, node_of, replica_id};
 pub use proto::Vote;
 pub use replay::Replay;

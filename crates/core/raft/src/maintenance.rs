@@ -2,17 +2,22 @@
 //!
 //! The order is fixed: upload, commit the manifest's edit, save the snapshot, purge the Raft
 //! log, evict. Nothing is removed, here or in the store, that the durable snapshot needs.
+//!
+//! A queue whose consumers keep up skips the upload. If the next seal finds all of a segment's
+//! messages deleted, a *provisional* snapshot frees the segment. The store then catches up from the
+//! newest segment and a snapshot, once in each upload interval.
 
 use std::sync::Arc;
 
 use fairtail_log::{Kind, Millis, Position, RaftConfig, Record};
 use fairtail_machine::{Capture, Machine, Retention};
 use fairtail_tier::{
-    ArchiveOutcome, ArchivePolicy, ArchiveRound, Edit, LocalMetadata, LogView, SnapshotSummary,
+    ArchiveOutcome, ArchivePolicy, ArchiveRound, Edit, LocalMetadata, LogView, MAX_SHARED_BYTES,
+    SnapshotSummary,
 };
 
 use crate::config::GroupConfig;
-use crate::job::{Job, SaveSnapshot};
+use crate::job::{Consumed, Job, SaveSnapshot};
 
 const FIRST_RETRY: Millis = 250;
 const MAX_BACKOFF: Millis = 5000;
@@ -20,6 +25,11 @@ const MAX_BACKOFF: Millis = 5000;
 const SMALL_STATE_BYTES: u64 = 64 * 1024;
 /// A log's first leader has this term, and no predecessor to clean up after.
 const FIRST_TERM: u64 = 2;
+/// Skipping more would keep the store from catching up, so it waits for an upload that is under
+/// way. But not for a store that is this many segments behind.
+const MAX_SEGMENTS_BEHIND: u64 = 4;
+/// While the disk is nearly full, deleted messages are freed after this long.
+const LOW_DISK_SEAL_INTERVAL: Millis = 500;
 
 /// A machine's state, and the seal at which it was captured.
 type SealedCapture = (Position, Capture);
@@ -49,6 +59,13 @@ pub(crate) struct Maintenance {
     /// States that wait for their segments to be uploaded: the oldest, so that a slow store
     /// still lets snapshots happen, and the newest, so that they catch up.
     captures: Vec<SealedCapture>,
+    /// A state that need not wait, since the messages that the store lacks are gone.
+    consumed: Option<(SealedCapture, Consumed)>,
+    /// At the last seal, consumers were less than half a segment behind.
+    is_kept_empty: bool,
+    /// When the oldest change was made that is sealed and not in the store.
+    unstored_since: Option<Millis>,
+    is_disk_low: bool,
     /// Captures that newer ones have replaced, to be dropped off the driver.
     superseded: Vec<SealedCapture>,
     state_bytes: u64,
@@ -56,6 +73,7 @@ pub(crate) struct Maintenance {
     dead_at_capture: u64,
     /// When a client first changed the open segment.
     changed_at: Option<Millis>,
+    is_seal_requested: bool,
     /// The index of the last change by a client.
     last_command: u64,
     last_seal: u64,
@@ -76,11 +94,13 @@ impl Maintenance {
     ) -> Self {
         // A store that was added late may lack even what the snapshot covers.
         let snapshot_end = saved.end.index;
+        let unstored_since = saved.is_provisional().then_some(0);
         let policy = ArchivePolicy {
             saved,
             retention: machine.retention(),
             segment_bytes: machine.segment_bytes(),
             upload_interval: config.upload_interval,
+            upload_at: 0,
             is_last: false,
         };
         Self {
@@ -93,11 +113,16 @@ impl Maintenance {
             retry_after: FIRST_RETRY,
             swept_in_term: FIRST_TERM,
             captures: Vec::new(),
+            consumed: None,
+            is_kept_empty: false,
+            unstored_since,
+            is_disk_low: false,
             superseded: Vec::new(),
             state_bytes,
             bytes_since_capture: 0,
             dead_at_capture: machine.dead_messages(),
             changed_at: None,
+            is_seal_requested: false,
             last_command: snapshot_end,
             last_seal: snapshot_end,
             reported_stored: 0,
@@ -111,6 +136,12 @@ impl Maintenance {
     }
 
     fn plan(&mut self) {
+        let may_wait = self.is_kept_empty
+            && !self.policy.is_last
+            && !self.is_disk_low
+            && !self.view.manifest().has_gap();
+        let since = self.unstored_since.filter(|_| may_wait);
+        self.policy.upload_at = since.map_or(0, |since| since + self.config.upload_interval);
         self.next_round_at = self.config.tier.next_round(&self.view, &self.policy);
     }
 
@@ -128,18 +159,69 @@ impl Maintenance {
                 self.last_command = record.index;
             }
             Kind::Seal => {
+                if self.has_store() {
+                    self.look_for_consumed(record, machine);
+                }
                 self.capture(record, machine);
+                self.unstored_since = self.unstored_since.or(self.changed_at);
                 (self.changed_at, self.last_seal) = (None, record.index);
+                self.is_seal_requested = false;
             }
-            Kind::Manifest if self.round == Round::Committing(self.view.manifest().version) => {
-                self.round = Round::Idle;
-            }
-            Kind::Manifest | Kind::Members | Kind::Empty => {}
+            Kind::Manifest => self.note_edit(),
+            Kind::Members | Kind::Empty => {}
         }
         let before = std::mem::replace(&mut self.policy.retention, machine.retention());
         if record.kind != Kind::Command || before != self.policy.retention {
             self.plan();
         }
+    }
+
+    fn note_edit(&mut self) {
+        let manifest = self.view.manifest();
+        if self.round == Round::Committing(manifest.version) {
+            self.round = Round::Idle;
+        }
+        match self.view.first_unstored() {
+            // Segments before this one have been skipped, and their changes are older.
+            Some(span) if span.first_index > manifest.end_index() + 1 => {}
+            oldest => self.unstored_since = oldest.map(|span| span.first_time),
+        }
+    }
+
+    /// At a seal, finds whether the segments before it can do without an upload.
+    fn look_for_consumed(&mut self, seal: &Record, machine: &impl Machine) {
+        let manifest = self.view.manifest();
+        let first_unstored = manifest.end_offset();
+        let previous = self.captures.last().map(|&(end, _)| end);
+        let previous = previous.filter(|end| end.index > manifest.end_index());
+        let segment_start = previous.map_or(first_unstored, |end| end.next_offset);
+        let middle = segment_start.midpoint(seal.first_offset);
+        self.is_kept_empty = middle > first_unstored && !machine.needs_any(first_unstored..middle);
+
+        let is_catching_up = self.round != Round::Idle || manifest.has_gap();
+        let is_far_behind =
+            self.view.unstored_bytes() >= MAX_SEGMENTS_BEHIND * self.policy.segment_bytes;
+        let offsets = first_unstored..segment_start;
+        if previous.is_none()
+            || (is_catching_up && !is_far_behind)
+            || machine.needs_any(offsets.clone())
+        {
+            return;
+        }
+        let consumed = Consumed { offsets, as_of: seal.index };
+        let replaced =
+            std::mem::replace(&mut self.consumed, self.captures.pop().zip(Some(consumed)));
+        self.superseded.extend(replaced.map(|(capture, _)| capture));
+        self.superseded.append(&mut self.captures);
+    }
+
+    /// Whether the store needs a later snapshot than any that is saved or captured.
+    fn lacks_capture(&self) -> bool {
+        let saved = &self.policy.saved;
+        let newest = self.captures.last().map_or(saved.end.index, |(end, _)| end.index);
+        let consumed = self.consumed.as_ref().map_or(0, |(_, consumed)| consumed.as_of);
+        self.has_store()
+            && newest < self.view.manifest().skipped_through.max(saved.needed_as_of).max(consumed)
     }
 
     /// A large state is captured less often, so that the cost follows the traffic, or the
@@ -149,7 +231,7 @@ impl Maintenance {
         let freed = || (dead - self.dead_at_capture) * self.view.mean_message_bytes();
         let is_costly = self.state_bytes > SMALL_STATE_BYTES
             && self.bytes_since_capture + freed() < self.state_bytes;
-        if is_costly && machine.snapshot_needed_after() <= self.last_seal {
+        if is_costly && machine.snapshot_needed_after() <= self.last_seal && !self.lacks_capture() {
             return;
         }
         (self.bytes_since_capture, self.dead_at_capture) = (0, dead);
@@ -164,17 +246,28 @@ impl Maintenance {
     }
 
     /// When to seal the open segment though it is not full: to upload it, so that it can expire,
-    /// or so that a snapshot lets go of older ones.
-    pub(crate) fn seal_at(&self, machine: &impl Machine) -> Option<Millis> {
+    /// or so that a snapshot lets go of older ones. `is_shared` says that the node uploads it while
+    /// it is small.
+    pub(crate) fn seal_at(&self, machine: &impl Machine, is_shared: bool) -> Option<Millis> {
+        if self.changed_at.is_none() && !self.is_job_running && self.lacks_capture() {
+            return Some(0);
+        }
         let changed_at = self.changed_at?;
-        if (self.has_store() && self.policy.is_last)
+        if (self.has_store() && (self.policy.is_last || self.is_seal_requested))
             || machine.snapshot_needed_after() > self.last_seal
         {
             return Some(0);
         }
-        let frees_space =
-            || machine.dead_messages() > self.dead_at_capture && self.view.has_sealed();
-        let interval = (self.has_store() || frees_space()).then_some(self.config.upload_interval);
+        let has_deleted = machine.dead_messages() > self.dead_at_capture;
+        if has_deleted && self.is_disk_low {
+            return Some(changed_at + LOW_DISK_SEAL_INTERVAL.min(self.config.upload_interval));
+        }
+        let frees_space = || has_deleted && self.view.has_sealed();
+        let is_wanted = match self.has_store() {
+            true => !is_shared || self.view.open_span().bytes > MAX_SHARED_BYTES,
+            false => frees_space(),
+        };
+        let interval = is_wanted.then_some(self.config.upload_interval);
         let Retention { max_age, .. } = self.policy.retention;
         Some(changed_at.saturating_add(interval.into_iter().chain(max_age).min()?))
     }
@@ -183,7 +276,17 @@ impl Maintenance {
     pub(crate) fn archive_at(&self) -> Option<Millis> {
         let next_round_at = self.next_round_at.filter(|_| self.round == Round::Idle)?;
         let is_saved = self.policy.saved.manifest.version >= self.view.manifest().shrunk_at();
-        is_saved.then_some(next_round_at.max(self.retry_at))
+        // A round would record the consumed segments as skipped, and so end the wait for the next.
+        let is_freeing = self.consumed.is_some()
+            || (self.policy.saved.is_provisional()
+                && (self.may_free_segments || self.is_job_running));
+        (is_saved && !is_freeing).then_some(next_round_at.max(self.retry_at))
+    }
+
+    pub(crate) fn set_disk_low(&mut self, is_low: bool) {
+        if std::mem::replace(&mut self.is_disk_low, is_low) != is_low {
+            self.plan();
+        }
     }
 
     pub(crate) fn start_round(
@@ -247,6 +350,10 @@ impl Maintenance {
         self.plan();
     }
 
+    pub(crate) fn changed_at(&self) -> Option<Millis> {
+        self.changed_at
+    }
+
     pub(crate) fn last_seal(&self) -> u64 {
         self.last_seal
     }
@@ -258,17 +365,24 @@ impl Maintenance {
     /// Seals the open segment now, if the record at `index` is in it.
     pub(crate) fn seal_now_through(&mut self, index: u64) {
         if index > self.last_seal {
-            self.changed_at = self.changed_at.map(|_| 0);
+            self.is_seal_requested = self.changed_at.is_some();
         }
+        self.unstored_since = self.unstored_since.map(|_| 0);
+        self.plan();
     }
 
     /// Whether nothing up to `index` is left to upload.
     pub(crate) fn is_stored(&self, index: u64) -> bool {
         let is_sealed = self.changed_at.is_none() || index <= self.last_seal;
         let unstored = self.view.first_unstored();
+        let has_gap = || {
+            let manifest = self.view.manifest();
+            manifest.has_gap()
+                || (self.policy.saved.is_provisional() && manifest.end_index() < index)
+        };
         !self.has_store()
             || index <= self.reported_stored
-            || (is_sealed && unstored.is_none_or(|span| span.first_index > index))
+            || (is_sealed && !has_gap() && unstored.is_none_or(|span| span.first_index > index))
     }
 
     pub(crate) fn note_stored(&mut self, index: u64) {
@@ -326,14 +440,22 @@ impl Maintenance {
         let stored = if self.has_store() { manifest.end_index() } else { u64::MAX };
         let uploaded = self.captures.partition_point(|(end, _)| end.index <= stored);
         let mut uploaded = self.captures.drain(..uploaded);
-        let capture = uploaded.next_back();
+        let mut capture = uploaded.next_back();
         self.superseded.extend(uploaded);
+        let mut consumed = None;
+        match self.consumed.take() {
+            Some((older, _)) if capture.is_some() => self.superseded.push(older),
+            found => {
+                (capture, consumed) = found.map_or((capture, None), |(a, b)| (Some(a), Some(b)))
+            }
+        }
         let saved = &self.policy.saved;
         let frees_space = saved.manifest.version < manifest.shrunk_at()
             || saved.manifest.end_index() < manifest.end_index().min(saved.end.index);
         (capture.is_some() || frees_space).then(|| SaveSnapshot {
             sync_through: applied,
             capture,
+            consumed,
             manifest,
             members: members.clone(),
             local_metadata: saved.local_metadata,

@@ -87,7 +87,8 @@ impl PeerMessage {
 
     /// What to tell the sender if there is no such replica here.
     pub(crate) fn absent_reply(&self) -> Option<Self> {
-        let expects_answer = !matches!(self.body, Body::Absent | Body::NotLeader | Body::Stored { .. });
+        let expects_answer =
+            !matches!(self.body, Body::Absent | Body::NotLeader | Body::Stored { .. });
         expects_answer.then_some(Self { from: self.to, to: self.from, body: Body::Absent })
     }
 

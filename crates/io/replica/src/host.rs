@@ -8,12 +8,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use fairtail_log::{LogId, Millis, Position, generation_of, generation_start};
 use fairtail_machine::{Machine, NodeId};
-use fairtail_raft::{Durability, Group, GroupConfig, Replay, ReplicaId, Vote};
+use fairtail_raft::{DiskError, Durability, Group, GroupConfig, Replay, ReplicaId, Vote};
 use fairtail_storage::{Disk, Error, Log, LogDir, Span};
-use fairtail_tier::{LocalMetadata, Snapshot, Tier};
+use fairtail_tier::{LocalMetadata, Snapshot, StagedTails, Tier};
 
 use crate::files::{ReplicaFiles, summarize};
+use crate::journal::Journal;
 use crate::vote;
+use crate::writer::ReplicaWriter;
 
 /// What the replicas of one node have in common.
 #[derive(Clone)]
@@ -22,10 +24,13 @@ pub struct Host {
     pub disk: Arc<dyn Disk>,
     /// Holds a directory for each log.
     pub logs_dir: PathBuf,
+    pub journal: Arc<Journal>,
     pub tier: Arc<Tier>,
     pub durability: Durability,
-    /// The longest that a client's change waits for its segment to be sealed and uploaded.
+    /// The longest that a client's change waits to be uploaded.
     pub upload_interval: Millis,
+    /// Whether the node uploads small tails in shared objects, and says when to seal them.
+    pub shares_uploads: bool,
     /// How often this node has gone down while it held writes that were not synced.
     pub power_cuts: u64,
 }
@@ -41,6 +46,7 @@ impl Host {
             tier: self.tier.clone(),
             durability: self.durability,
             upload_interval: self.upload_interval,
+            shares_uploads: self.shares_uploads,
             power_cuts: self.power_cuts,
         }
     }
@@ -64,7 +70,7 @@ impl Host {
             Err(error) if error.is_not_found() && dir.segments().is_err() => {}
             Err(error @ Error::Io { .. }) if !error.is_not_found() => return Err(error),
             // These files are of an earlier replica on this node, which the log has removed.
-            _ => dir.remove()?,
+            _ => self.remove_replica(log)?,
         }
         dir.create()?;
         // The file always exists, so a missing one is known to be lost. A sole voter needs none.
@@ -78,6 +84,16 @@ impl Host {
         }
     }
 
+    /// Removes the files of a replica that is not running, if there are any.
+    pub fn remove_replica(&self, log: LogId) -> Result<(), Error> {
+        self.journal.remove(&self.dir(log))
+    }
+
+    /// Syncs a log's own files, so that the journal can drop its entries. This blocks.
+    pub fn checkpoint(&self, log: LogId) -> Result<(), DiskError> {
+        self.journal.checkpoint(&self.dir(log))
+    }
+
     /// Rebuilds a log from the store, for a cluster of this node alone that has claimed
     /// `generation`. `first_state` serves if the store has no snapshot of it.
     pub async fn restore_log(
@@ -85,10 +101,11 @@ impl Host {
         log: LogId,
         first_state: Bytes,
         generation: u32,
+        tails: &StagedTails,
     ) -> Result<(), fairtail_tier::Error> {
         let (dir, store) = (self.dir(log), self.tier.store().expect("a restore has a store"));
         let first = Snapshot::first(first_state, vec![self.node], self.local_metadata(self.node));
-        store.restore_log(dir.clone(), first, generation).await?;
+        store.restore_log(dir.clone(), first, generation, tails).await?;
         Ok(vote::save(&dir, Vote { term: generation_start(generation), ..Vote::default() })?)
     }
 
@@ -117,13 +134,15 @@ impl Host {
         now: Millis,
     ) -> Result<(Group<M>, ReplicaFiles), Error> {
         let dir = self.dir(log);
+        let _no_checkpoint = self.journal.lock(log);
+        // A killed process may have renamed a file into place without syncing the directory.
+        dir.sync()?;
+        self.journal.recover(&dir)?;
         let snapshot = Snapshot::load(&dir)?;
         let (saved_vote, lost_vote) = match vote::load(&dir) {
             Err(error) if error.is_damage() => (Vote::default(), Some(error)),
             loaded => (loaded?, None),
         };
-        // A killed process may have renamed either file into place without syncing the directory.
-        dir.sync()?;
         let base = snapshot.checkpoint.end;
         let is_blank = base.index == 0;
         if !is_blank {
@@ -140,17 +159,22 @@ impl Host {
             replay.push(record, committed, now)
         })?;
 
+        let mut vote_in_file = lost_vote.is_none().then_some(saved_vote);
         if let Some(error) = lost_vote {
             // Only a log's sole voter has promised nothing to anyone.
             if !replay.is_sole_voter() {
                 return Err(error);
             }
             if !error.is_not_found() {
-                vote::save(&dir, replay.vote())?;
+                // The count went with the file, and the time is above any that the journal has.
+                vote::save(&dir, *vote_in_file.insert(Vote { truncations: now, ..replay.vote() }))?;
                 tracing::warn!(%error, "repaired a damaged vote");
             }
         }
-        Ok((replay.finish(), ReplicaFiles::new(segments, view, self.tier.clone())))
+        let (replica, journal) = (snapshot.local_metadata.replica, self.journal.files().clone());
+        let writer = Arc::new(ReplicaWriter::new(segments, replica, vote_in_file, journal));
+        self.journal.add_writer(log, &writer);
+        Ok((replay.finish(), ReplicaFiles::new(writer, view, self.tier.clone())))
     }
 }
 

@@ -10,8 +10,8 @@ use bytes::{Buf, Bytes};
 use fairtail_log::LogId;
 
 use crate::error::IoResultExt;
-use crate::segment::HEADER_BYTES;
-use crate::{Disk, Error, Span, SparseIndex, decode_segment, encode_compacted};
+use crate::segment::{self, HEADER_BYTES};
+use crate::{Disk, Error, SegmentWrite, Span, SparseIndex, decode_segment, encode_compacted};
 use fairtail_log::{Damage, Position, Record, decode_records};
 
 #[derive(Clone)]
@@ -141,13 +141,41 @@ impl LogDir {
         self.sync()
     }
 
+    /// Makes writes again that a crash may have lost, durably. They must be in order.
+    pub fn redo(&self, writes: &[SegmentWrite]) -> Result<(), Error> {
+        for writes in writes.chunk_by(|a, b| a.segment == b.segment) {
+            let path = self.segment_path(writes[0].segment);
+            let file = match self.disk.open(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => self.disk.create(&path),
+                opened => opened,
+            };
+            let file = file.or_io_error("open", &path)?;
+            for SegmentWrite { position, records, .. } in writes {
+                let is_first = *position == HEADER_BYTES as u64;
+                let header = if is_first { segment::header() } else { Vec::new() };
+                let parts = &mut [&header[..], records].map(IoSlice::new);
+                file.write_at(position - header.len() as u64, parts).or_io_error("write", &path)?;
+            }
+            file.sync().or_io_error("sync", &path)?;
+        }
+        if writes.is_empty() { Ok(()) } else { self.sync() }
+    }
+
     /// Writes a compacted copy of a sealed segment beside it, durably, and returns its span.
-    pub fn stage_compacted(&self, span: Span) -> Result<Span, Error> {
+    /// `edit` may drop bodies from each record.
+    pub fn stage_compacted(
+        &self,
+        span: Span,
+        edit: impl FnMut(&mut Record),
+    ) -> Result<Span, Error> {
         let (path, staged) = (self.segment_path(span.first_index), self.staged_path());
         let bytes =
             self.disk.open(&path).and_then(|file| file.read_all()).or_io_error("read", &path)?;
         let (span, bytes) = decode_segment(self.id, &bytes, Some(span))
-            .and_then(|(_, records)| encode_compacted(self.id, &records))
+            .and_then(|(_, mut records)| {
+                records.iter_mut().for_each(edit);
+                encode_compacted(self.id, &records)
+            })
             .map_err(|damage| Error::damaged(&path, 0, damage))?;
         let file = self.disk.create(&staged).or_io_error("create", &staged)?;
         let written = file.write_at(0, &mut [IoSlice::new(&bytes)]).and_then(|()| file.sync());

@@ -12,6 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use bytes::Bytes;
 use zerocopy::IntoBytes;
 
 use crate::error::IoResultExt;
@@ -49,6 +50,13 @@ pub struct Flush {
     /// The log's count of truncations, which may grow while the flush runs.
     truncations: Arc<AtomicU64>,
     truncations_at_start: u64,
+}
+
+/// Records as they are in a segment, and where.
+pub struct SegmentWrite {
+    pub segment: u64,
+    pub position: u64,
+    pub records: Bytes,
 }
 
 /// Reads some records. Any thread can run it while the writer goes on.
@@ -104,9 +112,9 @@ impl Log {
     }
 
     /// Writes records that follow the end, with one system call for each segment touched.
-    /// `committed` is noted in them, so that recovery knows how much it may apply.
-    pub fn append(&mut self, records: &[Record], committed: u64) -> Result<(), Error> {
-        let marks = WriteMarks { synced: self.synced, committed };
+    /// `marks` are noted in them, so that recovery knows what must be there, and what it may apply.
+    pub fn append(&mut self, records: &[Record], marks: WriteMarks) -> Result<(), Error> {
+        let marks = self.complete(marks);
         for run in records.split_inclusive(|record| record.kind == Kind::Seal) {
             let position = self.open.span.bytes;
             let header = if position == 0 { segment::header() } else { Vec::new() };
@@ -136,6 +144,25 @@ impl Log {
             }
         }
         Ok(())
+    }
+
+    /// The caller may know of records that the journal has made durable, and the log of its own syncs.
+    fn complete(&self, marks: WriteMarks) -> WriteMarks {
+        WriteMarks { synced: marks.synced.max(self.synced), ..marks }
+    }
+
+    /// What [`Self::append`] would write. No record may be a seal.
+    pub fn encode_append(&self, records: &[Record], marks: WriteMarks) -> SegmentWrite {
+        let marks = self.complete(marks);
+        let mut bytes = Vec::with_capacity(records.iter().map(Record::size).sum::<u64>() as usize);
+        records
+            .iter()
+            .for_each(|record| segment::put_record(&mut bytes, self.dir.id(), record, marks));
+        let (segment, position) = match self.open.is_empty() {
+            true => (self.end.index + 1, HEADER_BYTES as u64),
+            false => (self.open.span.first_index, self.open.span.bytes),
+        };
+        SegmentWrite { segment, position, records: bytes.into() }
     }
 
     fn write(&mut self, position: u64, parts: &mut [IoSlice<'_>]) -> Result<(), Error> {

@@ -303,15 +303,19 @@ pub fn with_original_footer(fragment: &Bytes, span: Span) -> Option<Bytes> {
         .then(|| [records, &SparseIndex { span, ..sparse_index }.footer()].concat().into())
 }
 
+pub(crate) fn put_record(bytes: &mut Vec<u8>, log: LogId, record: &Record, marks: WriteMarks) {
+    bytes.put_slice(record.header(log, marks).as_bytes());
+    bytes.put_slice(&record.payload.data);
+    bytes.put_slice(&record.payload.filter);
+    bytes.put_slice(&record.command);
+}
+
 fn encode(log: LogId, magic: &[u8; 4], records: &[Record]) -> (Span, Bytes) {
     let (mut bytes, mut sparse_index) = (header_with(magic), SparseIndex::default());
     bytes.reserve(records.iter().map(Record::size).sum::<u64>() as usize + BLOCK_BYTES as usize);
     for record in records {
         let marks = WriteMarks { synced: record.index, committed: record.index };
-        bytes.put_slice(record.header(log, marks).as_bytes());
-        bytes.put_slice(&record.payload.data);
-        bytes.put_slice(&record.payload.filter);
-        bytes.put_slice(&record.command);
+        put_record(&mut bytes, log, record, marks);
         sparse_index.push(record);
     }
     bytes.extend(sparse_index.footer());

@@ -3,6 +3,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use fairtail_log::record::WriteMarks;
 use fairtail_log::{Damage, Kind, LogId, PayloadBuilder, Position, Record};
 use fairtail_storage::{Disk, Error, Log, LogDir, MemoryDisk, OsDisk, Target};
 
@@ -31,7 +32,8 @@ fn append(log: &mut Log, term: u64, kind: Kind, body: &[u8]) -> Record {
         payload: payload.finish(),
         command: Bytes::from_static(b"command"),
     };
-    log.append(std::slice::from_ref(&record), end.index).unwrap();
+    log.append(std::slice::from_ref(&record), WriteMarks { synced: 0, committed: end.index })
+        .unwrap();
     record
 }
 
@@ -257,12 +259,13 @@ fn a_full_disk_at_any_write_keeps_all_that_was_synced() {
         let dir = dir_on(disk.clone(), Path::new("/logs"));
         let mut log = Log::empty(dir.clone(), Position::default());
         disk.run_out_of_space_after(writes);
-        let outcome =
-            written.chunks(1).try_for_each(|record| log.append(record, 0).map(|()| sync(&mut log)));
+        let outcome = written.chunks(1).try_for_each(|record| {
+            log.append(record, WriteMarks::default()).map(|()| sync(&mut log))
+        });
         assert!(outcome.unwrap_err().is_shortage());
 
         let (mut revived, kept) = recover(&dir, log.synced()).unwrap();
-        revived.append(&written[kept.len()..], 0).unwrap();
+        revived.append(&written[kept.len()..], WriteMarks::default()).unwrap();
         sync(&mut revived);
         disk.lose_power(&mut fastrand::Rng::with_seed(writes));
         assert_eq!(recover(&dir, 0).unwrap().1, written);

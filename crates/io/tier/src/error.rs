@@ -13,7 +13,7 @@ pub enum Error {
     Store { action: &'static str, key: String, cause: String },
     #[error("the object {0} is missing")]
     Absent(String),
-    /// Only a watermark names the object, so nothing is lost if the log has been deleted since.
+    /// No manifest names the object, so nothing is lost if the log has been deleted since.
     #[error("the object {key} is missing")]
     BelowWatermark { log: LogId, key: String },
     #[error("the object {key} is damaged: {damage}")]
@@ -45,6 +45,11 @@ impl Error {
 
     pub(crate) fn vanished(log: LogId) -> Self {
         Self::BelowWatermark { log, key: format!("{}/*", crate::name::prefix(log)) }
+    }
+
+    pub(crate) fn missing_tail(log: LogId, index: u64) -> Self {
+        let key = format!("{}/* with record {index} of log {log}", crate::name::TAILS);
+        Self::BelowWatermark { log, key }
     }
 
     pub(crate) fn is_not_found(&self) -> bool {

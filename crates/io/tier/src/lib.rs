@@ -23,6 +23,7 @@ mod repair;
 mod restore;
 mod snapshot;
 mod store;
+mod tails;
 #[cfg(test)]
 mod tests;
 mod tier;
@@ -43,6 +44,9 @@ pub use store::Store;
 pub use store::faulty::{Fault, FaultyStore, Operation};
 pub use store::requests::RequestCount;
 pub use store::takeover::CLAIM_POLL_INTERVAL;
+pub use tails::{
+    MAX_SHARED_BYTES, StagedTails, TailCollector, TailCursor, TailsBuilder, TailsName,
+};
 pub use tier::Tier;
 pub use verify::Inventory;
 pub use view::{Footprint, LogView};

@@ -68,9 +68,9 @@ impl Edit {
         self.next.version
     }
 
-    /// Every record up to this index was in the store.
+    /// A restore could reach this index.
     pub(crate) fn end_index(&self) -> u64 {
-        self.next.end_index()
+        if self.next.has_gap() { 0 } else { self.next.end_index() }
     }
 }
 
@@ -86,6 +86,10 @@ impl Manifest {
         self.end.index
     }
 
+    pub fn end_offset(&self) -> u64 {
+        self.end.offset
+    }
+
     /// The version of the last edit that dropped anything.
     pub fn shrunk_at(&self) -> u64 {
         self.shrunk.version
@@ -94,6 +98,15 @@ impl Manifest {
     /// Whether what the store holds can be restored without anything that has been dropped.
     pub fn is_stored(&self) -> bool {
         self.stored.covers(self.shrunk)
+    }
+
+    /// Whether a restore would end early, at records that were dropped without an upload.
+    pub fn has_gap(&self) -> bool {
+        self.stored.index < self.skipped_through
+    }
+
+    pub(crate) fn skip_through(&mut self, index: u64) {
+        self.skipped_through = self.skipped_through.max(index);
     }
 
     /// The objects that the root names, with its garbage and the stored snapshot.
@@ -139,7 +152,8 @@ impl Manifest {
         next.version = self.version + 1;
         next.root = only_in(&next.root, &self.root);
         next.garbage.drain(..self.garbage.len());
-        if next.start != self.start || !next.garbage.is_empty() {
+        let has_skipped = next.skipped_through != self.skipped_through;
+        if next.start != self.start || !next.garbage.is_empty() || has_skipped {
             let index = snapshot_index.max(self.shrunk.index);
             next.shrunk = Revision { version: next.version, index, term: 0 };
         }

@@ -18,6 +18,7 @@ use object_store::path::Path;
 pub(crate) const LOGS: &str = "logs";
 pub(crate) const CLAIMS: &str = "claims";
 pub(crate) const PROBES: &str = "probes";
+pub(crate) const TAILS: &str = "tails";
 pub(crate) const WATERMARKS: &str = "watermarks";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

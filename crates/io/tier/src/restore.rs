@@ -1,19 +1,23 @@
-//! Rebuilds a log's directory from the store: its newest snapshot, and the segments after it.
+//! Rebuilds a log's directory from the store: its newest snapshot, the segments after it, and its
+//! tail from the shared objects.
 //! Ordinary recovery does the rest, and older fragments are read from the store when wanted.
 
 use bytes::Bytes;
 use fairtail_log::{
-    Kind as RecordKind, LogId, RaftConfig, Record, envelope, generation_of, generation_start,
+    Kind as RecordKind, LogId, Payload, RaftConfig, Record, envelope, generation_of,
+    generation_start,
 };
-use fairtail_storage::{LogDir, Span, decode_segment};
+use fairtail_storage::{LogDir, Span, decode_segment, encode_segment};
 use prost::Message;
 
 use crate::name::{self, ObjectKind, ObjectName};
 use crate::snapshot::ORIGIN;
-use crate::{Edit, Error, Snapshot, Store, blocking};
+use crate::{Edit, Error, Snapshot, StagedTails, Store, blocking};
 
 /// What a restore of one log reads.
 pub(crate) struct History {
+    /// The generation that wrote it.
+    pub generation: u32,
     pub snapshot: Option<Snapshot>,
     /// Consecutive segments, of which the first follows the snapshot.
     pub segments: Vec<ObjectName>,
@@ -94,7 +98,7 @@ impl Store {
         {
             return Err(Error::Absent(format!("{}/s*.snapshot", name::prefix(log))));
         }
-        Ok(History { snapshot, segments })
+        Ok(History { generation, snapshot, segments })
     }
 
     pub(crate) async fn get_segment(
@@ -119,7 +123,7 @@ impl Store {
     pub async fn replay(&self, log: LogId) -> Result<(Option<Bytes>, Vec<Record>), Error> {
         let listed = self.objects_of(log, None).await?;
         let read = async {
-            let History { snapshot, segments } = self.history(log, &listed).await?;
+            let History { snapshot, segments, .. } = self.history(log, &listed).await?;
             let mut commands = Vec::new();
             for name in segments {
                 let records = self.get_segment(log, name).await?.records;
@@ -142,13 +146,14 @@ impl Store {
         dir: LogDir,
         first: Snapshot,
         generation: u32,
+        tails: &StagedTails,
     ) -> Result<(), Error> {
         let (log, done) = (dir.id(), dir.clone());
         if blocking(move || Snapshot::load(&done)).await.is_ok() {
             return Ok(());
         }
         let listed = self.objects_of(log, None).await?;
-        let copied = self.copy_log(dir, first, generation_start(generation), &listed).await;
+        let copied = self.copy_log(dir, first, generation_start(generation), &listed, tails).await;
         copied.map_err(|error| transient_if_listed(error, log, &listed))
     }
 
@@ -158,9 +163,10 @@ impl Store {
         first: Snapshot,
         term: u64,
         listed: &[(ObjectName, u64)],
+        tails: &StagedTails,
     ) -> Result<(), Error> {
         let log = dir.id();
-        let History { snapshot, segments } = self.history(log, listed).await?;
+        let History { generation, snapshot, segments } = self.history(log, listed).await?;
         // This version outranks every change of members in the segments.
         let members = RaftConfig { version: term, ..first.members.clone() };
         let snapshot =
@@ -184,8 +190,39 @@ impl Store {
                 self.put(&copy.key(log), bytes).await?;
             }
         }
+        if tails.has(log) {
+            let (own, checkpoint_end) = (dir.clone(), snapshot.checkpoint.end);
+            let end = blocking(move || own.last_position().unwrap_or(checkpoint_end)).await;
+            self.copy_tail(&dir, tails.records_after(log, generation, end).await?, term).await?;
+        }
         self.put(&snapshot.revision(term).name().key(log), envelope::wrap(&snapshot)).await?;
         Ok(blocking(move || snapshot.save(&dir)).await?)
+    }
+
+    /// Seals a tail, so that it is a segment like any other.
+    async fn copy_tail(
+        &self,
+        dir: &LogDir,
+        mut records: Vec<Record>,
+        term: u64,
+    ) -> Result<(), Error> {
+        let Some(end) = records.last().map(Record::end) else { return Ok(()) };
+        records.push(Record {
+            index: end.index + 1,
+            term: end.term,
+            kind: RecordKind::Seal,
+            time: end.time,
+            first_offset: end.next_offset,
+            payload: Payload::default(),
+            command: Bytes::new(),
+        });
+        let (first, last) = (records[0].index, end.index + 1);
+        let key =
+            ObjectName { kind: ObjectKind::Segment, first, last, term, serial: 0 }.key(dir.id());
+        let (_, bytes) = encode_segment(dir.id(), &records).map_err(|d| Error::damaged(&key, d))?;
+        let (own, written) = (dir.clone(), bytes.clone());
+        blocking(move || own.write_sealed(first, &written)).await?;
+        self.put(&key, bytes).await
     }
 }
 

@@ -16,6 +16,9 @@ pub use crate::proto::{Checkpoint, LocalMetadata, Snapshot};
 
 /// A segment with less overhead is not worth rewriting.
 const MIN_COMPACTED_OVERHEAD: u64 = 4096;
+const MIN_REWRITTEN_BYTES: u64 = 256 * 1024;
+/// A part of a queue is rewritten when at most one in so many of its messages is left.
+const MOSTLY_DEAD: u64 = 8;
 /// A log starts as a snapshot, and Raft wants a snapshot's index above zero.
 pub(crate) const ORIGIN: Position = Position { index: 1, term: 1, next_offset: 0, time: 0 };
 
@@ -33,7 +36,12 @@ impl Checkpoint {
             offsets.serialize_into(&mut bytes).expect("a vector grows");
             bytes.into()
         });
-        Self { end, state, needed }
+        Self { end, state, needed, needed_as_of: 0 }
+    }
+
+    /// Whether it counts on later records, and so must not go to the store.
+    pub(crate) fn is_provisional(&self) -> bool {
+        self.needed_as_of > self.end.index
     }
 }
 
@@ -77,6 +85,7 @@ impl Snapshot {
             |_| Error::damaged(dir.path(), 0, Damage::Invalid("a bitmap cannot be decoded"));
         Ok(SnapshotSummary {
             end: self.checkpoint.end,
+            needed_as_of: self.checkpoint.end.index.max(self.checkpoint.needed_as_of),
             needed: needed.transpose().map_err(invalid)?.map(Arc::new),
             manifest: Arc::new(self.manifest.clone()),
             local_metadata: self.local_metadata,
@@ -88,12 +97,19 @@ impl Snapshot {
 #[derive(Clone)]
 pub struct SnapshotSummary {
     pub end: Position,
+    /// The index of the last record whose deletes `needed` knows of.
+    pub needed_as_of: u64,
     pub(crate) needed: Option<Arc<Offsets>>,
     pub manifest: Arc<Manifest>,
     pub local_metadata: LocalMetadata,
 }
 
 impl SnapshotSummary {
+    /// Whether it counts on later records, and so must not go to the store.
+    pub fn is_provisional(&self) -> bool {
+        self.needed_as_of > self.end.index
+    }
+
     pub(crate) fn revision(&self) -> Revision {
         Revision { version: self.manifest.version, index: self.end.index, term: 0 }
     }
@@ -108,6 +124,12 @@ impl SnapshotSummary {
     pub(crate) fn is_dead(&self, span: Span) -> bool {
         span.last_index <= self.end.index
             && (span.offsets().is_empty() || self.needed_in(span.offsets()) == Some(0))
+    }
+
+    /// Whether a part of a queue that holds so many `bodies` is worth rewriting without the deleted ones.
+    pub(crate) fn is_mostly_dead(&self, span: Span, bodies: u64) -> bool {
+        span.bytes >= MIN_REWRITTEN_BYTES
+            && self.needed_in(span.offsets()).is_some_and(|n| n > 0 && n * MOSTLY_DEAD <= bodies)
     }
 
     /// Whether compacting this part of a stream would at least halve it. A queue's parts are dropped

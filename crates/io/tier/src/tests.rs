@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
+use fairtail_log::record::WriteMarks;
 use fairtail_log::{Kind, LogId, PayloadBuilder, Position, Record, envelope};
 use fairtail_machine::Retention;
 use fairtail_storage::{Log, LogDir, MemoryDisk, Span, encode_segment};
@@ -164,7 +165,7 @@ impl Writer {
 
     fn write(&mut self, kind: Kind, bytes: usize) {
         let record = record(self.log.end(), kind, bytes);
-        self.log.append(std::slice::from_ref(&record), 0).unwrap();
+        self.log.append(std::slice::from_ref(&record), WriteMarks::default()).unwrap();
         self.view.commit(&record);
     }
 
@@ -196,6 +197,7 @@ impl Writer {
             retention: self.retention,
             segment_bytes: 1,
             upload_interval: 0,
+            upload_at: 0,
             is_last: true,
         };
         let now = self.log.end().time + manifest.version;

@@ -2,7 +2,7 @@
 //! its objects reach its watermark.
 //! Nothing is written, and a cluster may be running meanwhile.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fairtail_log::{Damage, LogId};
 use fairtail_storage::Span;
@@ -12,7 +12,8 @@ use crate::manifest::{Extent, ManifestNode};
 use crate::name::{ObjectKind, ObjectName};
 use crate::restore::newest_snapshot;
 use crate::store::watermark::HighestWatermarks;
-use crate::{Error, Snapshot, Store};
+use crate::tails::{Piece, chain};
+use crate::{Error, Snapshot, Store, TailsName};
 
 const MAX_CONCURRENT_READS: usize = 8;
 
@@ -22,6 +23,7 @@ pub struct Inventory {
     generations: u32,
     watermarks: HighestWatermarks,
     logs: Vec<(LogId, Vec<(ObjectName, u64)>)>,
+    shared: Vec<(TailsName, u64)>,
 }
 
 impl Store {
@@ -36,7 +38,8 @@ impl Store {
         if generations == 0 && logs.is_empty() {
             return Err(Error::Unusable("the object store holds no cluster".into()));
         }
-        Ok(Inventory { store: self.clone(), generations, watermarks, logs })
+        let shared = self.list_tails().await?;
+        Ok(Inventory { store: self.clone(), generations, watermarks, logs, shared })
     }
 }
 
@@ -46,11 +49,12 @@ impl Inventory {
     }
 
     pub fn objects(&self) -> usize {
-        self.logs.iter().map(|(_, objects)| objects.len()).sum()
+        self.logs.iter().map(|(_, objects)| objects.len()).sum::<usize>() + self.shared.len()
     }
 
     pub fn bytes(&self) -> u64 {
-        self.logs.iter().flat_map(|(_, objects)| objects).map(|&(_, size)| size).sum()
+        let own = self.logs.iter().flat_map(|(_, objects)| objects).map(|&(_, size)| size);
+        own.chain(self.shared.iter().map(|&(_, size)| size)).sum()
     }
 
     /// Returns all the damage found, and fails only if the store cannot be read. `checked` is
@@ -88,7 +92,44 @@ impl Inventory {
             }
             found.0.extend(self.check_log(*log, &spans).await?.0);
         }
+        self.check_shared(&mut found, checked).await?;
         Ok(found.0.into_values().collect())
+    }
+
+    /// Checks the shared objects, and that no log's tail has a gap.
+    async fn check_shared(&self, found: &mut Findings, checked: impl Fn(u64)) -> Result<(), Error> {
+        let mut pieces = BTreeMap::<_, Vec<_>>::new();
+        for &(object, size) in &self.shared {
+            let read = self.store.get_tails(object).await;
+            checked(size);
+            if matches!(read, Err(Error::Absent(_))) {
+                continue;
+            }
+            let Some(read) = found.note(read)? else { continue };
+            let damage =
+                read.damage.clone().or_else(|| read.tails.iter().find_map(|t| read.check(t).err()));
+            found
+                .note(damage.map_or(Ok(()), |damage| Err(Error::damaged(&object.key(), damage))))?;
+            for tail in read.tails {
+                pieces.entry(LogId(tail.log)).or_default().push(Piece { object, tail });
+            }
+        }
+        for (log, pieces) in pieces {
+            let segments: BTreeSet<_> =
+                pieces.iter().map(|p| (p.object.generation, p.tail.segment)).collect();
+            for (generation, segment) in segments {
+                let Some(index) = chain(&pieces, generation, segment).1 else { continue };
+                // The gap is where garbage has been deleted, if the log has uploaded the segment.
+                let listed = self.store.objects_of(log, None).await?;
+                let history = found.note(self.store.history(log, &listed).await)?;
+                if history
+                    .is_some_and(|h| (h.generation, h.end_index() + 1) == (generation, segment))
+                {
+                    found.note::<()>(Err(Error::missing_tail(log, index)))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn check_object(&self, log: LogId, name: ObjectName) -> Result<Option<Span>, Error> {

@@ -2,14 +2,14 @@
 //!
 //! Only the log's driver commits, and it holds the lock for a few instructions a record.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use fairtail_log::{Kind, LogId, Millis, Position, Record};
 use fairtail_storage::{LogDir, Span, SparseIndex, Target};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, SetOnce};
 
 use crate::cache::piece_index::PieceIndex;
@@ -24,6 +24,8 @@ pub struct LogView {
     pub(crate) layout_version: AtomicU64,
     tail: Tail,
     pub(crate) backlog_pieces: RwLock<PieceIndex>,
+    /// How many bodies are left in each local segment of a queue that has been compacted.
+    pub(crate) bodies_left: Mutex<BTreeMap<u64, u64>>,
     grew: Notify,
     closed: SetOnce<()>,
 }
@@ -44,6 +46,8 @@ pub struct Footprint {
     pub offsets: Range<u64>,
     pub local_bytes: u64,
     pub stored_bytes: u64,
+    /// Each message counted once, whichever tiers hold it.
+    pub message_bytes: u64,
     /// The sealed segments that are not in the store, and when the oldest was sealed.
     pub unstored_bytes: u64,
     pub unstored_since: Option<Millis>,
@@ -76,6 +80,7 @@ impl LogView {
             layout_version: AtomicU64::new(0),
             tail: Tail::new(tail_budget),
             backlog_pieces: RwLock::default(),
+            bodies_left: Mutex::default(),
             grew: Notify::new(),
             closed: SetOnce::new(),
         }
@@ -106,6 +111,7 @@ impl LogView {
             offsets: state.offsets(),
             local_bytes: sealed + state.open.span.bytes,
             stored_bytes: state.manifest.root.iter().map(|extent| extent.span.bytes).sum(),
+            message_bytes: state.message_bytes(),
             unstored_bytes: state.unstored_bytes,
             unstored_since: state.unstored().next().map(|span| span.last_time),
         }
@@ -188,6 +194,10 @@ impl LogView {
         self.state.read().unstored_bytes > 0
     }
 
+    pub fn unstored_bytes(&self) -> u64 {
+        self.state.read().unstored_bytes
+    }
+
     /// The oldest sealed segment that is not in the store yet.
     pub fn first_unstored(&self) -> Option<Span> {
         self.state.read().unstored().next()
@@ -213,6 +223,13 @@ impl LogView {
     /// What is committed of the segment that is not sealed yet.
     pub fn open_span(&self) -> Span {
         self.state.read().open.span
+    }
+
+    /// Where the committed records from `target` on are, if `segment` is open and has any.
+    pub(crate) fn locate_in_open(&self, segment: u64, target: Target) -> Option<Range<u64>> {
+        let open = &self.state.read().open;
+        (open.span.first_index == segment && open.span.reaches(target))
+            .then(|| open.locate(target, u64::MAX))
     }
 
     /// The version of the local files' layout; none while a segment is being replaced.

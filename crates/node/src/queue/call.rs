@@ -33,17 +33,15 @@ impl Call for Request {
     }
 
     async fn run(self, router: &Arc<Router>, log: &Arc<LogHandle>) -> Attempt<Response> {
-        let operation = self.operation.ok_or_else(not_understood)?;
-        let bytes = match &operation {
-            Operation::Send(batch) => batch.encoded.len(),
-            other => other.encoded_len(),
-        };
-        if matches!(operation, Operation::Send(_)) {
-            router.local.admit_write(log, bytes).await?;
-        }
-        let mut outcome = match operation {
+        let queues = &router.local.queues;
+        let mut outcome = match self.operation.ok_or_else(not_understood)? {
+            Operation::Send(batch) => {
+                router.local.admit_write(log, batch.encoded.len()).await?;
+                let permit = queues.admit_write(log.id, batch.encoded.len()).await;
+                queues.submit(log.id, Operation::Send(batch), Some(permit)).await?
+            }
             Operation::FindMessage(wanted) => Box::pin(find::message(router, log, wanted)).await?,
-            operation => router.local.queues.ask(log.id, bytes, operation).await?,
+            operation => queues.ask(log.id, operation.encoded_len(), operation).await?,
         };
         if let Outcome::Peeked(peeked) = &mut outcome {
             let view = log.replica().ok_or(Failure::NOT_LEADER)?.view;

@@ -57,7 +57,11 @@ impl Scrubber {
     /// What is wrong with the store as a whole.
     async fn scrub_store(self: &Arc<Self>) -> Vec<String> {
         let Some(store) = self.router.tier().store() else { return Vec::new() };
-        match self.store_proof.members_on_other_stores(store).await {
+        let check = async {
+            let nodes = self.store_proof.members_on_other_stores(store).await?;
+            self.router.local.tails.replace_objects(&self.router, store).await.map(|()| nodes)
+        };
+        match check.await {
             Ok(nodes) => {
                 nodes.iter().map(|n| format!("node {n} uses another object store")).collect()
             }

@@ -277,8 +277,8 @@ impl ReplicaManager {
                 let _ = unloaded.await;
             }
             let remove = || {
-                let dir = manager.router.local.host.dir(id);
-                blocking(move || dir.remove())
+                let host = manager.router.local.host.clone();
+                blocking(move || host.remove_replica(id))
             };
             while let Err(error) = remove().await {
                 tracing::warn!(log = %id, %error, "cannot remove a replica's files yet");

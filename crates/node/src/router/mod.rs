@@ -23,13 +23,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) use call_error::{from_call_error, to_call_error};
 
-use crate::budget::ByteBudget;
 use crate::catalogue::Catalogue;
 use crate::fence::Fence;
 use crate::local::LocalLogs;
 use crate::pool::PoolKind;
 use crate::proto::MethodId;
 use crate::registry::{LogHandle, Registry};
+use crate::scheduler::{FairBudget, Usage};
 
 /// Long enough to take a silent leader for dead and elect another.
 const ROUTE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -110,7 +110,8 @@ pub struct Router {
     pub(crate) fence: Arc<Fence>,
     /// For the writes of all streams that are on their way to a leader. It is apart from the
     /// drivers' budgets, or two nodes could each fill theirs with writes that wait for the other's.
-    pub(crate) stream_writes: ByteBudget,
+    pub(crate) stream_writes: FairBudget,
+    pub usage: Usage,
     /// The node reaches most of the catalogue's voters, and has caught up with them.
     pub(crate) has_quorum: AtomicBool,
     /// For tasks that are started from a driver's thread.
@@ -168,7 +169,7 @@ impl Router {
 
     /// Refuses if this node's disk is too full for so many more bytes.
     pub async fn check_disk_space(&self, bytes: usize) -> Result<(), Error> {
-        self.local.space.admit(bytes, self.now()).await
+        self.local.check_disk_space(bytes).await
     }
 
     /// The stream protocol cannot tell the client of this failure, so it goes to the metrics.

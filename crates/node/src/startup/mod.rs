@@ -11,15 +11,15 @@ use fairtail_clock::Clock;
 use fairtail_log::{LogId, Millis};
 use fairtail_metadata::{CatalogueMachine, Change, Command, FOUNDER};
 use fairtail_raft::{Durability, Presence};
-use fairtail_replica::Host;
+use fairtail_replica::{Host, Journal};
 use fairtail_rpc::Network;
 use fairtail_tier::Tier;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
-use crate::budget::ByteBudget;
 use crate::catalogue::Catalogue;
+use crate::checkpoints::Checkpointer;
 use crate::cluster::controller::PlacementController;
 use crate::cluster::membership;
 use crate::cluster::shared_store::StoreProof;
@@ -38,6 +38,7 @@ use crate::registry::Registry;
 use crate::repair::{OtherNodes, Scrubber};
 use crate::replicas::{MachineConfig, ReplicaManager, handle_notices, start_reconciling};
 use crate::router::Router;
+use crate::scheduler::{CpuScheduler, FairBudget, Usage, exchange_usage};
 use crate::service::PeerService;
 use crate::space::Space;
 use crate::start_error::StartError;
@@ -84,6 +85,7 @@ impl Node {
             Threads::of(&*platform),
             tokio::runtime::Handle::current(),
             network.clone(),
+            host.journal.clone(),
             notify,
         );
         let is_member = options.cluster.is_some();
@@ -124,9 +126,12 @@ impl Node {
             scrubber: Scrubber::new(router.clone(), replicas.clone(), store_proof.clone()),
             keyring: Keyring::new(router.clone(), data_dir.clone(), keys, options.secrets_keys),
             draining: CancellationToken::new(),
+            checkpointer: Checkpointer::new(router.local.host.clone(), workers.checkpoint_due),
+            cpu: CpuScheduler::new(workers.threads.cores),
             router,
             replicas,
             limits,
+            has_caught_up: known.is_none().into(),
             store_proof,
             data_dir,
         });
@@ -150,6 +155,7 @@ impl Node {
         if let Some((member, replace_after)) = member {
             membership::announce(router, &member).await?;
             tokio::spawn(membership::watch_quorum(router.clone(), self.draining.clone()));
+            tokio::spawn(exchange_usage(router.clone()));
             let controller = PlacementController::new(router.clone(), replace_after);
             tokio::spawn(controller.run(may_rebalance.clone()));
         }
@@ -164,7 +170,9 @@ impl Node {
             ));
         }
         start_reconciling(&self.replicas, may_rebalance).await;
+        tokio::spawn(self.checkpointer.clone().run());
         watermarks::start_watermarks(router);
+        router.local.tails.start(router);
         router.network.set_presence(Presence::Serving);
         Ok(())
     }
@@ -179,12 +187,14 @@ fn new_host(
         node: known.map_or(FOUNDER, |identity| identity.node),
         disk: Arc::new(RationedDisk::new(data_dir.platform().disk(), options.limits.open_files)),
         logs_dir: data_dir.logs(),
+        journal: Arc::new(Journal::new(data_dir.open_journal(known.is_none())?)),
         tier: Arc::new(
             Tier::new(options.store.clone(), options.local_cache)
                 .with_block_cache(options.block_cache),
         ),
         durability: options.durability,
         upload_interval: options.upload_interval.as_millis() as u64,
+        shares_uploads: options.store.is_some(),
         power_cuts: match options.cluster {
             Some(_) => data_dir.note_start(options.durability == Durability::Os)?,
             None => 0,
@@ -225,6 +235,7 @@ async fn open_catalogue(
         // A catalogue that lost its tail could give a log's id out twice.
         durability: Durability::Fsync,
         power_cuts: 0,
+        shares_uploads: false,
         upload_interval: host.upload_interval.min(CATALOGUE_UPLOAD_INTERVAL),
         ..host.clone()
     });
@@ -318,13 +329,16 @@ fn start_router(
                 catalogue: pool,
                 queues,
                 streams,
+                tails: workers.tails.clone(),
                 space,
+                is_disk_low: false.into(),
             },
             network,
             registry,
             catalogue: catalogue.clone(),
             fence,
-            stream_writes: ByteBudget::new(STREAM_WRITE_BYTES),
+            stream_writes: FairBudget::new(STREAM_WRITE_BYTES),
+            usage: Usage::default(),
             has_quorum: true.into(),
             runtime: tokio::runtime::Handle::current(),
         }

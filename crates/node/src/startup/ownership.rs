@@ -28,6 +28,7 @@ const UNCLAIMED_RESTORE_TIMEOUT: Duration = Duration::from_secs(15);
 const STORE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
 /// In the staging directory: the claim of the restore that is filling it.
 const STAGED_CLAIM: &str = "claim";
+const STAGED_TAILS: &str = "tails";
 
 pub(crate) fn first_catalogue() -> Bytes {
     State::first(Bytes::copy_from_slice(&random_bytes::<32>()))
@@ -235,6 +236,8 @@ pub(crate) async fn restore(
     let host = Arc::new(Host { logs_dir: data_dir.staging(), ..host.clone() });
     let vanished = retry(None, || store.vanished_logs()).await?;
     let uploaded = retry(None, || store.uploaded_by(claim.generation - 1)).await?;
+    let tails_dir = data_dir.staging().join(STAGED_TAILS);
+    let tails = retry(None, || store.stage_tails(host.disk.clone(), tails_dir.clone())).await?;
     // What is left is a beginning of the log, which is worth having, but not in silence.
     let report_lost_tail = |log, name: &str| {
         let end = end_of(&host.dir(log)).map_or(0, |end| end.index);
@@ -242,8 +245,10 @@ pub(crate) async fn restore(
             tracing::error!(%log, ?name, records, "restored a log without its newest records, which the store has lost");
         }
     };
-    retry(None, || host.restore_log(fairtail_metadata::LOG, first_catalogue(), claim.generation))
-        .await?;
+    retry(None, || {
+        host.restore_log(fairtail_metadata::LOG, first_catalogue(), claim.generation, &tails)
+    })
+    .await?;
     report_lost_tail(fairtail_metadata::LOG, "the catalogue");
     let (catalogue, _) =
         host.open(fairtail_metadata::LOG, CatalogueMachine::default(), system_time())?;
@@ -259,7 +264,7 @@ pub(crate) async fn restore(
         if let Some(error) = vanished.get(&log) {
             return give_up(error);
         }
-        let step = || host.restore_log(log, entry.first_state.clone(), claim.generation);
+        let step = || host.restore_log(log, entry.first_state.clone(), claim.generation, &tails);
         match retry(None, step).await {
             Err(error) if error.is_damage() => give_up(&error),
             outcome => outcome.inspect(|()| report_lost_tail(log, &entry.name)),
@@ -270,6 +275,7 @@ pub(crate) async fn restore(
         .try_for_each_concurrent(LOGS_RESTORED_AT_ONCE, restore)
         .await?;
     retry(None, || store.check_claim()).await?;
+    let _ = data_dir.disk().remove_dir(&tails_dir);
 
     let identity = Identity { claim, node: host.node, has_store: true };
     data_dir.save(&identity)?;

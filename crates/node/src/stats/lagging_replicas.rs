@@ -2,12 +2,15 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fairtail_log::LogId;
-use fairtail_machine::{Machine, NodeId};
+use fairtail_machine::{Error, Machine, NodeId};
 use fairtail_metadata::LogKind;
+use fairtail_raft::Presence;
 use fairtail_rpc::Method;
 
+use crate::node::Node;
 use crate::pool::Pool;
 use crate::proto::Lag;
 use crate::proto::MethodId;
@@ -49,15 +52,16 @@ impl ListLags {
     pub(crate) async fn answer(&self, router: &Router) -> Lags {
         let (queues, streams) =
             tokio::join!(lags_in(&router.local.queues), lags_in(&router.local.streams));
-        let lags: Vec<_> = queues.chain(streams).collect();
+        let lags: Vec<_> =
+            queues.chain(streams).filter(|lag| [0, lag.node].contains(&self.node)).collect();
         Lags { total: lags.len() as u64, longest: longest(lags) }
     }
 }
 
 /// The replicas that are furthest behind, how many there are in all, and the nodes that did not say.
 pub async fn lagging_replicas(router: &Arc<Router>) -> (Vec<LaggingReplica>, u64, Vec<NodeId>) {
-    let Gathered { answers, unreached } =
-        router.gather(&ListLags {}, ListLags {}.answer(router)).await;
+    let request = ListLags::default();
+    let Gathered { answers, unreached } = router.gather(&request, request.answer(router)).await;
     let total = answers.iter().map(|(_, lags)| lags.total).sum();
     let lags = longest(answers.into_iter().flat_map(|(_, lags)| lags.longest).collect());
     let name = |Lag { log, node, entries }| {
@@ -66,4 +70,31 @@ pub async fn lagging_replicas(router: &Arc<Router>) -> (Vec<LaggingReplica>, u64
         Some(LaggingReplica { kind, name, node, behind_entries: entries })
     };
     (lags.into_iter().filter_map(name).collect(), total, unreached)
+}
+
+impl Node {
+    /// Fails until this node's replicas have caught up once since it started. Before that, stopping
+    /// another node could leave some log with no quorum that is up to date.
+    pub async fn check_caught_up(&self) -> Result<(), Error> {
+        if self.has_caught_up.load(Relaxed) {
+            return Ok(());
+        }
+        let router = &self.router;
+        let request = ListLags { node: router.node_id() };
+        let Gathered { answers, unreached } =
+            router.gather(&request, std::future::ready(Lags::default())).await;
+        let peers = router.peers();
+        if let Some(node) = unreached.iter().find(|&&node| peers.is(node, Presence::Serving)) {
+            let cause = format!("node {node} has not said whether this node has caught up");
+            return Err(Error::Unavailable(cause));
+        }
+        match answers.iter().map(|(_, lags)| lags.total).sum() {
+            0u64 => self.has_caught_up.store(true, Relaxed),
+            count => {
+                let cause = format!("{count} of this node's replicas are still catching up");
+                return Err(Error::Unavailable(cause));
+            }
+        }
+        Ok(())
+    }
 }

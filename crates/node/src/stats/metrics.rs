@@ -1,5 +1,6 @@
 //! What a node knows of itself and of the logs that it answers for, without asking another.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -13,12 +14,14 @@ use fairtail_stream::api::Evictions;
 use fairtail_tier::{CacheStats, Footprint, RequestCount};
 
 use crate::router::Router;
+use crate::scheduler::UserUsage;
 use crate::timekeeper::clock_skew;
 
 pub struct NodeMetrics {
-    /// Both are in the order of their names.
+    /// These three are in the order of their names.
     pub queues: Vec<LogMetrics<QueueMetrics>>,
     pub streams: Vec<LogMetrics<Evictions>>,
+    pub users: Vec<(String, Arc<UserUsage>)>,
     pub failed_offset_stores: u64,
     pub logs_led: u64,
     pub has_majority: bool,
@@ -70,6 +73,7 @@ pub async fn metrics(router: &Router) -> NodeMetrics {
     NodeMetrics {
         queues: name_all(router, queues.logs),
         streams: name_all(router, streams.logs),
+        users: router.usage.all(&router.catalogue),
         failed_offset_stores: router.registry.failed_offset_stores.load(Relaxed),
         logs_led: queues.led + streams.led,
         has_majority: router.has_quorum.load(Relaxed),

@@ -28,6 +28,7 @@ impl StreamRow {
             next_offset: footprint.offsets.end,
             local_bytes: footprint.local_bytes,
             stored_bytes: footprint.stored_bytes,
+            message_bytes: footprint.message_bytes,
             upload_lag,
             upload_bytes,
         }

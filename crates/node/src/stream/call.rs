@@ -68,7 +68,7 @@ pub(crate) async fn submit_write(
             router.refuse_if_fenced()?;
             router.local.admit_write(log, bytes).await?;
         }
-        let permit = router.local.streams.admit(log.id, bytes).await;
+        let permit = router.local.streams.admit_write(log.id, bytes).await;
         Attempt::Ok(router.local.streams.submit(log.id, Operation::Write(write), Some(permit)))
     };
     let ticket = submit.await;

@@ -5,19 +5,22 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use fairtail_log::LogId;
 use fairtail_machine::{Error, Failure, ReplicaError};
 use fairtail_stream::api::{Batch, StoredOffset, Write, behind_a_failure};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::call::{describe, submit_write};
 use super::forwarding::RemoteLeader;
 use crate::registry::LogHandle;
 use crate::router::{Attempt, Router};
+use crate::scheduler::MemoryPermit;
 
 /// How many leaders in a row may refuse a write before it fails.
 const MAX_ATTEMPTS: u32 = 8;
@@ -30,6 +33,7 @@ type OnDone = Box<dyn FnOnce(Result<(), Error>) + Send>;
 #[derive(Clone)]
 pub struct Writer {
     router: Arc<Router>,
+    log: LogId,
     /// Each item holds a permit.
     items: mpsc::UnboundedSender<Item>,
 }
@@ -39,7 +43,7 @@ struct Item {
     write: Option<Write>,
     on_done: OnDone,
     attempts: u32,
-    _permit: OwnedSemaphorePermit,
+    _permit: MemoryPermit,
 }
 
 /// Where the outcome of an item that has been sent comes from.
@@ -68,6 +72,7 @@ impl Writer {
     /// Writes that it has been given are still made after it is dropped.
     pub fn new(router: Arc<Router>, log: Arc<LogHandle>) -> Self {
         let (items, incoming) = mpsc::unbounded_channel();
+        let id = log.id;
         let pipeline = Pipeline {
             router: router.clone(),
             log,
@@ -79,7 +84,7 @@ impl Writer {
             gaps: BTreeMap::new(),
         };
         tokio::spawn(pipeline.run(incoming));
-        Self { router, items }
+        Self { router, log: id, items }
     }
 
     /// Returns once the batch is queued. `on_done` is called when it is committed or
@@ -117,7 +122,7 @@ impl Writer {
 
     async fn push(&self, write: Option<Write>, on_done: OnDone) {
         let bytes = write.as_ref().map_or(0, Write::bytes);
-        let _permit = self.router.stream_writes.acquire(bytes).await;
+        let _permit = self.router.stream_writes.acquire(self.log, bytes).await;
         let _ = self.items.send(Item { write, on_done, attempts: 0, _permit });
     }
 }
@@ -206,6 +211,11 @@ impl Pipeline {
         let (Some(term), Some(write)) = (self.term, write) else {
             return Awaited::Here(std::future::ready(Ok(())).boxed());
         };
+        // It fails in its turn, so that a named publisher's later messages cannot pass it.
+        if write.batch.is_some() && self.log.is_over_quota.load(Relaxed) {
+            let refusal = Error::OverLimit("the virtual host is over its storage quota".into());
+            return Awaited::Here(std::future::ready(Err(refusal.into())).boxed());
+        }
         let mut write = Write { term, ..write };
         if let Some(batch) = write.batch.as_mut().filter(|batch| !batch.publisher.is_empty()) {
             let mut ahead = self.sent.iter().rev().filter_map(|(item, _)| item.named_batch());

@@ -70,15 +70,15 @@ impl AdminServer {
         guard::check_origin(request.headers())?;
         match read_path {
             Some("/healthz") => Ok(Json(json!({ "status": "ok" })).into_response()),
-            Some("/readyz") => self.readiness(),
+            Some("/readyz") => self.readiness().await,
             Some("/metrics") => self.scrape(request.headers()).await,
             _ => self.call_api(request).await,
         }
     }
 
-    fn readiness(&self) -> ApiResult<Response> {
-        let fenced = self.lifecycle.broker()?.refuse_if_fenced();
-        fenced.map_err(|error| ApiError::unavailable(error.to_string()))?;
+    async fn readiness(&self) -> ApiResult<Response> {
+        let ready = self.lifecycle.broker()?.check_ready().await;
+        ready.map_err(|error| ApiError::unavailable(error.to_string()))?;
         Ok(Json(json!({ "status": "ready" })).into_response())
     }
 

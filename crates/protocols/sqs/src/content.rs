@@ -27,6 +27,14 @@ pub(crate) struct AttributeValue<'a> {
     binary_value: Option<Text<'a>>,
 }
 
+impl AttributeValue<'_> {
+    /// As the request has it: a binary value is still in base64.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        let binary = || self.binary_value.as_deref().unwrap_or_default().as_bytes();
+        self.string_value.as_ref().map_or_else(binary, |text| &text.0)
+    }
+}
+
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct ReturnedValue<'a> {

@@ -19,6 +19,7 @@ mod protocol;
 mod query;
 mod queue_attributes;
 mod queues;
+mod quota;
 mod receive;
 mod send;
 mod server;

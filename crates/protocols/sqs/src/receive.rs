@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use fairtail_broker::definition::queue::{MAX_VISIBILITY_SECONDS, is_fifo};
 use fairtail_broker::queue::{Delivery, Granted, Poll};
+use fairtail_broker::users::Direction;
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::http::request::Parts;
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ use crate::error::{Error, in_range, invalid};
 use crate::fields::{List, Text, check_id};
 use crate::json::LongText;
 use crate::protocol::WireProtocol;
+use crate::quota;
 use crate::send::sequence_number;
 
 const MAX_NAMES: usize = 256;
@@ -100,11 +102,14 @@ pub(crate) async fn poll(
         )?,
         wait_seconds: in_range(request.wait_time_seconds, 0..=20, "WaitTimeSeconds")?,
     };
-    tokio::select! {
+    quota::admit(&caller.access, Direction::Read, 0).await?;
+    let (deliveries, granted) = tokio::select! {
         biased;
-        error = caller.revoked(name) => Err(error),
-        received = queue.receive(poll) => Ok(received?),
-    }
+        error = caller.revoked(name) => return Err(error),
+        received = queue.receive(poll) => received?,
+    };
+    caller.access.charge(Direction::Read, deliveries.iter().map(|one| one.message.size()).sum());
+    Ok((deliveries, granted))
 }
 
 /// The id that makes a FIFO receive idempotent. One is made up if the client gives none, so that

@@ -1,12 +1,14 @@
 //! SendMessage and SendMessageBatch.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use fairtail_broker::definition::queue::{is_allowed_text, is_fifo};
 use fairtail_broker::queue::{
     MAX_RETENTION_SECONDS, Message, Queue, Reason, Refusal, SendBatch, SendEntry,
 };
+use fairtail_broker::users::Direction;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use uuid::Uuid;
@@ -16,8 +18,14 @@ use crate::caller::Caller;
 use crate::content::{self, Attributes, Digest};
 use crate::error::{Error, ErrorKind, in_range, invalid, required};
 use crate::fields::{RawText, Text, check_id};
+use crate::quota;
 
 const MAX_BATCH_BYTES: usize = 1 << 20;
+/// Estimates of the CPU time that a send takes, by which the node shares its threads.
+const COST_PER_TURN: Duration = Duration::from_micros(20);
+const COST_PER_BYTE: Duration = Duration::from_nanos(4);
+/// A large batch takes several turns, so that others' sends run in between.
+const BYTES_PER_TURN: usize = 64 * 1024;
 
 /// SendMessage's request, and an entry of a batch.
 #[derive(Deserialize)]
@@ -34,6 +42,24 @@ pub(crate) struct SendRequest<'a> {
     message_system_attributes: Attributes<'a>,
     message_group_id: Option<Text<'a>>,
     message_deduplication_id: Option<Text<'a>>,
+}
+
+impl SendRequest<'_> {
+    fn size(&self) -> usize {
+        let body = self.message_body.as_ref().map_or(0, |body| body.0.len());
+        let attributes = self.message_attributes.0.values().map(|value| value.bytes().len());
+        body + attributes.sum::<usize>()
+    }
+
+    async fn take_turn(&self, caller: &Caller<'_>, queue: &Queue, bytes: usize) {
+        let group = self.message_group_id.as_deref().unwrap_or_default();
+        let attribute = |wanted: &str| {
+            let found = self.message_attributes.0.iter().find(|(name, _)| &***name == wanted);
+            found.map(|(_, value)| value.bytes())
+        };
+        let cost = COST_PER_TURN + COST_PER_BYTE * bytes as u32;
+        queue.take_turn(&caller.access, group, attribute, cost).await;
+    }
 }
 
 #[derive(Serialize)]
@@ -94,8 +120,24 @@ async fn send(
     max_bytes: usize,
 ) -> Result<Vec<Result<SendResult, Error>>, Error> {
     let mut scratch = BytesMut::with_capacity(32 * entries.len());
-    let checked = entries.into_iter().map(|entry| check(entry, is_fifo, caller, &mut scratch));
-    let (messages, mut outcomes) = batch::split(checked);
+    let mut messages = Vec::with_capacity(entries.len());
+    let mut outcomes = Vec::with_capacity(entries.len());
+    let mut bytes_left: usize = entries.iter().map(SendRequest::size).sum();
+    quota::admit(&caller.access, Direction::Publish, bytes_left).await?;
+    let mut left_in_turn = 0;
+    for entry in entries {
+        let size = entry.size();
+        if left_in_turn < size {
+            left_in_turn = bytes_left.min(BYTES_PER_TURN).max(size);
+            entry.take_turn(caller, queue, left_in_turn).await;
+        }
+        left_in_turn -= size;
+        bytes_left -= size;
+        outcomes.push(check(entry, is_fifo, caller, &mut scratch).map(|(message, result)| {
+            messages.push(message);
+            result
+        }));
+    }
     let size: usize = messages.iter().map(|entry| entry.message.size()).sum();
     if size > max_bytes {
         let cause =

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use fairtail_broker::queue::Granted;
 use http_body_util::Full;
 use hyper::body::Incoming;
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{Request, Response};
 use uuid::Uuid;
 
@@ -41,6 +42,7 @@ impl SqsServer {
         let mut id_buffer = Uuid::encode_buffer();
         let request_id = &*Uuid::new_v4().hyphenated().encode_lower(&mut id_buffer);
         let mut granted = Granted::default();
+        let mut is_over_quota = false;
         let run = async {
             // An unknown user is refused before the body takes any memory.
             let is_open = broker.auth.open_access().is_some();
@@ -53,6 +55,7 @@ impl SqsServer {
                 Some(signature) => signature.verify(&head, &body, broker, &self.signing_keys)?,
                 None => broker.auth.open_access().ok_or_else(signature::missing)?,
             };
+            connection.count_for(&access).inspect_err(|_| is_over_quota = true)?;
             let (action, body) = protocol.decode(&head, body)?;
             let verb = actions::required_verb(&action)?;
             let consumer = connection.consumer(&head);
@@ -70,7 +73,10 @@ impl SqsServer {
             )
             .await
         };
-        let response = protocol.respond(run.await, request_id);
+        let mut response = protocol.respond(run.await, request_id);
+        if is_over_quota {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         (response, move || granted.keep())
     }
 }

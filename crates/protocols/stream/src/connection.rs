@@ -23,7 +23,9 @@ impl StreamServer {
         connected_at: Instant,
     ) {
         let mut frames = FrameReader::new(reader);
-        let negotiation = handshake::handshake(&mut frames, &mut writer, self, &advertised);
+        let mut slot = None;
+        let negotiation =
+            handshake::handshake(&mut frames, &mut writer, self, &advertised, &mut slot);
         let negotiation = self
             .stopping
             .run_until_cancelled(timeout_at(connected_at + self.handshake_timeout, negotiation));

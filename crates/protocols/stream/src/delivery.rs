@@ -8,12 +8,14 @@ use bytes::{BufMut, Bytes};
 use fairtail_broker::stream::{
     CHUNK_HEADER_BYTES, ReadError, Reader, Record, Registration, Stream,
 };
+use fairtail_broker::users::Direction;
 use fairtail_net::memory::LoanPurpose;
 use fairtail_stream_codec::{Code, Fault, Frame, key};
 use futures_util::FutureExt;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use crate::admission::Admission;
 use crate::outbox::Outbox;
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,6 +26,7 @@ const LARGE_DELIVERY_BYTES: usize = 64 * 1024;
 pub(crate) struct DeliveryTask {
     pub subscription: u8,
     pub stream: Stream,
+    pub admission: Admission,
     pub registration: Registration,
     pub credit: Arc<Semaphore>,
     pub outbox: Outbox,
@@ -55,6 +58,7 @@ impl DeliveryTask {
         loop {
             // Nothing is read until there is credit for it.
             drop(self.wait(&mut reader, credit.acquire()).await);
+            self.wait(&mut reader, self.admission.await_quota(Direction::Read)).await;
             // While memory is tight, the connection has one chunk under way at a time.
             let is_tight = outbox.account.is_tight();
             if is_tight {
@@ -77,6 +81,7 @@ impl DeliveryTask {
                 // again.
                 held = Some(self.wait(&mut reader, outbox.account.hold_when_free(bytes)).await);
             }
+            self.admission.take_turn(&self.stream, bytes).await;
             let mut records = reader.take(max_chunks);
             if is_tight || !is_large {
                 // Copied, or the chunk would keep alive the whole buffer that it was read in.
@@ -86,6 +91,8 @@ impl DeliveryTask {
             }
             if !records.is_empty() {
                 held = None;
+                self.admission
+                    .charge(Direction::Read, records.iter().map(|r| r.payload.data.len()).sum());
                 credit.forget_permits(records.len());
                 reserved.send_parts(self.frames(records));
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fairtail_broker::Broker;
-use fairtail_broker::users::Access;
+use fairtail_broker::users::{Access, ConnectionSlot};
 use fairtail_broker::virtual_host::VirtualHost;
 use fairtail_stream_codec::request::{Command, Request};
 use fairtail_stream_codec::{Code, Frame, key};
@@ -40,12 +40,14 @@ enum HandshakeStage {
     Tuned(Tuning),
 }
 
-/// Returns what was agreed, or None if the connection is to be closed.
+/// Returns what was agreed, or None if the connection is to be closed. `slot` counts the connection
+/// against its user's quota.
 pub(crate) async fn handshake<'a>(
     frames: &mut FrameReader<impl AsyncRead + Unpin>,
     writer: &mut (impl AsyncWrite + Unpin),
     server: &'a StreamServer,
     advertised: &AdvertisedAddress,
+    slot: &mut Option<ConnectionSlot>,
 ) -> Option<(Tuning, VirtualHost<'a>, Access)> {
     let offered_frame = server.offered_frame;
     let mut stage = HandshakeStage::Unauthenticated;
@@ -95,10 +97,16 @@ pub(crate) async fn handshake<'a>(
                     let code = after_delay(Code::NoSuchVirtualHost).await;
                     return send(response(code).properties(&[])).await.and(None);
                 };
+                let access = access?;
+                if let Err(refusal) = access.connect(slot) {
+                    tracing::info!(user = ?access.name(), %refusal, "refusing a stream connection");
+                    let code = after_delay(Code::AccessRefused).await;
+                    return send(response(code).properties(&[])).await.and(None);
+                }
                 let port = advertised.port.to_string();
                 let address = [("advertised_host", &*advertised.host), ("advertised_port", &*port)];
                 send(response(Code::Ok).properties(&address)).await?;
-                return Some((tuning, VirtualHost { broker: &server.broker, name }, access?));
+                return Some((tuning, VirtualHost { broker: &server.broker, name }, access));
             }
             _ => return None,
         }

@@ -1,6 +1,7 @@
 //! The server of the RabbitMQ Stream protocol: connections, sessions and deliveries. The frames
 //! are in `fairtail_stream_codec`, and the broker does the work.
 
+mod admission;
 mod config;
 mod connection;
 mod convert;

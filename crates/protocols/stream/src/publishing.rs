@@ -5,9 +5,11 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use fairtail_broker::stream::{Batch, FilterBuilder, Payload, PayloadBuilder, Writer};
+use fairtail_broker::users::Direction;
 use fairtail_stream_codec::request::PublishEntry;
 use fairtail_stream_codec::{Code, Frame, key};
 
+use crate::admission::Admission;
 use crate::convert::to_code;
 use crate::outbox::Outbox;
 
@@ -40,6 +42,7 @@ impl Publisher {
 pub(crate) struct Publishers {
     by_id: HashMap<u8, Publisher>,
     outbox: Outbox,
+    admission: Admission,
     max_ids: usize,
     /// The publisher whose messages are in `payload` and `ids`.
     current: u8,
@@ -49,12 +52,13 @@ pub(crate) struct Publishers {
 }
 
 impl Publishers {
-    pub(crate) fn new(outbox: Outbox, max_frame: usize) -> Self {
+    pub(crate) fn new(outbox: Outbox, admission: Admission, max_frame: usize) -> Self {
         let max_ids = max_frame.saturating_sub(REPORT_HEADER_BYTES) / REPORT_ID_BYTES;
         let max_ids = max_ids.clamp(1, MAX_IDS_PER_BATCH);
         Self {
             by_id: HashMap::default(),
             outbox,
+            admission,
             max_ids,
             current: 0,
             payload: PayloadBuilder::default(),
@@ -128,6 +132,12 @@ impl Publishers {
             return;
         }
         let id = self.current;
+        // Nothing is taken out of `self` yet, since a session that ends cancels this and calls it again.
+        if let Some(publisher) = self.by_id.get(&id) {
+            self.admission.await_quota(Direction::Publish).await;
+            self.admission.charge(Direction::Publish, self.payload.bytes());
+            self.admission.take_turn(publisher.writer.stream(), self.payload.bytes()).await;
+        }
         let ids = self.ids.to_vec();
         self.ids.clear();
         let filter = std::mem::take(&mut self.filter).finish();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use fairtail_node::simulation::{Scheduler, ThreadKind};
 use fairtail_node::{DiskSpace, FileLock, Platform};
-use fairtail_storage::{Disk, File};
+use fairtail_storage::{Disk, File, journal};
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
@@ -84,6 +84,11 @@ impl Platform for SimPlatform {
 
     fn cores(&self) -> usize {
         self.cores
+    }
+
+    /// Small, so that a run recycles files, needs checkpoints, and sometimes finds the journal full.
+    fn journal_limits(&self) -> journal::Limits {
+        journal::Limits { file_bytes: 1 << fastrand::u32(9..15), max_files: fastrand::usize(2..9) }
     }
 
     fn scheduler(&self) -> Option<Arc<dyn Scheduler>> {

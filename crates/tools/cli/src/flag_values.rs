@@ -65,6 +65,11 @@ pub fn virtual_host(text: &str) -> Result<String, &'static str> {
     name.map(String::from).ok_or("write names of 1 to 255 bytes, with commas between them")
 }
 
+pub fn storage_quota(text: &str) -> Result<(String, u64), &'static str> {
+    let parse = |(host, bytes)| Some((virtual_host(host).ok()?, size(bytes).ok()?));
+    text.rsplit_once('=').and_then(parse).ok_or("write a virtual host and a size, such as eu=500GB")
+}
+
 pub fn base_url(text: &str) -> Result<String, &'static str> {
     let is_plain = |url: &Url| {
         matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none()

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::client::{AdminClient, encoded};
 use crate::failure::{Failure, Outcome};
+use crate::flag_values::size;
 use crate::output::{cell, items, note, print, print_json, print_table};
 
 const USERS: &str = "/api/v1/users";
@@ -44,7 +45,7 @@ enum Action {
         #[command(flatten)]
         secret: SecretFlags,
     },
-    /// Change a user's permissions, tenant or rate; what is left out stays
+    /// Change a user's permissions, tenant, rate or quotas; what is left out stays
     Set {
         name: String,
         #[command(flatten)]
@@ -74,6 +75,23 @@ struct UserFlags {
     /// Messages a second to streams, on each node
     #[arg(long, value_name = "N")]
     publish_rate: Option<u32>,
+    /// Bytes a second that it may send, in the whole cluster, such as 10MB; or `none`
+    #[arg(long, value_name = "SIZE", value_parser = quota)]
+    publish_quota: Option<Value>,
+    /// Bytes a second that it may receive, in the whole cluster; or `none`
+    #[arg(long, value_name = "SIZE", value_parser = quota)]
+    read_quota: Option<Value>,
+    /// Connections that it may have, in the whole cluster; or `none`
+    #[arg(long, value_name = "N", value_parser = quota)]
+    connection_quota: Option<Value>,
+}
+
+fn quota(text: &str) -> Result<Value, &'static str> {
+    if text.trim().eq_ignore_ascii_case("none") {
+        return Ok(Value::Null);
+    }
+    let amount = size(text).ok().filter(|&amount| amount > 0);
+    amount.map(Value::from).ok_or("write an amount of 1 or more, such as 100 or 10MB, or `none`")
 }
 
 #[derive(Args)]
@@ -91,7 +109,13 @@ impl UserFlags {
             ("tenant", json!(self.tenant)),
             ("publish-rate", json!(self.publish_rate)),
         ];
-        all.into_iter().filter(|(_, value)| !value.is_null()).collect()
+        let quotas = [
+            ("publish-quota", self.publish_quota),
+            ("read-quota", self.read_quota),
+            ("connection-quota", self.connection_quota),
+        ];
+        let quotas = quotas.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        all.into_iter().filter(|(_, value)| !value.is_null()).chain(quotas).collect()
     }
 }
 
@@ -185,7 +209,16 @@ pub async fn run(Users { admin, action }: Users) -> Outcome {
 }
 
 fn print_list(list: &Value) -> Outcome {
-    let row =
-        |user: &Value| ["name", "tenant", "publish-rate", "allow"].map(|key| cell(&user[key]));
-    print_table(["NAME", "TENANT", "PUBLISH-RATE", "ALLOW"], items(&list["users"]).map(row))
+    let row = |user: &Value| {
+        let [name, tenant, rate, allow] =
+            ["name", "tenant", "publish-rate", "allow"].map(|key| cell(&user[key]));
+        let quota = |kind| Some(format!("{kind}={}", user[format!("{kind}-quota")].as_u64()?));
+        let quotas: Vec<_> =
+            ["publish", "read", "connection"].into_iter().filter_map(quota).collect();
+        [name, tenant, rate, allow, cell(&quotas.into())]
+    };
+    print_table(
+        ["NAME", "TENANT", "PUBLISH-RATE", "ALLOW", "QUOTAS"],
+        items(&list["users"]).map(row),
+    )
 }

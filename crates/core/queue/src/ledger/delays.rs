@@ -1,26 +1,24 @@
 //! Delayed messages, in runs that share a tenant and a due time. A clone takes constant time.
 
-use imbl::{OrdMap, OrdSet};
-
-use crate::ids::{Millis, Offset};
-use crate::proto::{MessageKey, MessageRun};
-
-#[derive(Clone, Copy)]
-struct Delay {
-    end: Offset,
-    due: Millis,
-}
+use crate::collections::PackedSet;
+use crate::ids::Millis;
+use crate::proto::MessageRun;
 
 #[derive(Clone, Default)]
 pub(crate) struct Delays {
-    /// Both are keyed by a run's first message.
-    by_start: OrdMap<MessageKey, Delay>,
-    by_due: OrdSet<(Millis, MessageKey)>,
+    /// A run's tenant, first offset, length and due time.
+    by_start: PackedSet<4>,
+    /// The same, with the due time first.
+    by_due: PackedSet<4>,
     messages: u64,
 }
 
-fn run_of(start: &MessageKey, delay: &Delay) -> MessageRun {
-    MessageRun::new(start.tenant, start.offset..delay.end)
+fn from_start_row([tenant, start, length, due]: [u64; 4]) -> (Millis, MessageRun) {
+    (due, MessageRun::new(tenant, start..start + length))
+}
+
+fn from_due_row([due, tenant, start, length]: [u64; 4]) -> (Millis, MessageRun) {
+    from_start_row([tenant, start, length, due])
 }
 
 impl Delays {
@@ -30,29 +28,32 @@ impl Delays {
 
     /// Each run with its due time, the earliest first.
     pub(crate) fn by_due(&self) -> impl Iterator<Item = (Millis, MessageRun)> {
-        self.by_due.iter().map(|(due, start)| (*due, run_of(start, &self.by_start[start])))
+        self.by_due.iter().map(from_due_row)
     }
 
     /// The runs that start within `range`, in order.
     pub(crate) fn starting_in(&self, range: MessageRun) -> impl Iterator<Item = MessageRun> {
-        self.by_start.range(range.keys()).map(|(start, delay)| run_of(start, delay))
+        let rows = self.by_start.iter_from([range.tenant, range.start, 0, 0]);
+        let runs = rows.map(|row| from_start_row(row).1);
+        runs.take_while(move |run| run.tenant == range.tenant && run.start < range.end)
     }
 
     pub(crate) fn insert(&mut self, run: MessageRun, due: Millis) {
         if run.start < run.end {
-            self.by_start.insert(run.keys().start, Delay { end: run.end, due });
-            self.by_due.insert((due, run.keys().start));
+            self.by_start.insert([run.tenant, run.start, run.len(), due]);
+            self.by_due.insert([due, run.tenant, run.start, run.len()]);
             self.messages += run.len();
         }
     }
 
     pub(crate) fn next_due(&self) -> Option<Millis> {
-        self.by_due.get_min().map(|&(due, _)| due)
+        self.by_due.first().map(|[due, ..]| due)
     }
 
     pub(crate) fn pop_due(&mut self, now: Millis) -> Option<MessageRun> {
-        let &(_, start) = self.by_due.get_min().filter(|&&(due, _)| due <= now)?;
-        Some(run_of(&start, &self.remove_run(start)))
+        let (due, run) = self.by_due.first().map(from_due_row).filter(|&(due, _)| due <= now)?;
+        self.remove_run(run, due);
+        Some(run)
     }
 
     /// Removes all of `range`'s messages, and splits a run that lies partly outside it.
@@ -60,21 +61,20 @@ impl Delays {
         if self.messages == 0 || range.start >= range.end {
             return;
         }
-        let last = MessageKey { offset: range.end - 1, tenant: range.tenant };
-        while let Some((&start, delay)) = self.by_start.get_prev(&last)
-            && start.tenant == range.tenant
-            && delay.end > range.start
+        let last = [range.tenant, range.end - 1, u64::MAX, u64::MAX];
+        while let Some((due, run)) = self.by_start.floor(last).map(from_start_row)
+            && run.tenant == range.tenant
+            && run.end > range.start
         {
-            let Delay { end, due } = self.remove_run(start);
-            self.insert(MessageRun::new(range.tenant, start.offset..range.start), due);
-            self.insert(MessageRun::new(range.tenant, range.end..end), due);
+            self.remove_run(run, due);
+            self.insert(MessageRun::new(range.tenant, run.start..range.start), due);
+            self.insert(MessageRun::new(range.tenant, range.end..run.end), due);
         }
     }
 
-    fn remove_run(&mut self, start: MessageKey) -> Delay {
-        let delay = self.by_start.remove(&start).expect("both indexes have every run");
-        self.by_due.remove(&(delay.due, start));
-        self.messages -= delay.end - start.offset;
-        delay
+    fn remove_run(&mut self, run: MessageRun, due: Millis) {
+        self.by_start.remove([run.tenant, run.start, run.len(), due]);
+        self.by_due.remove([due, run.tenant, run.start, run.len()]);
+        self.messages -= run.len();
     }
 }

@@ -6,13 +6,14 @@ use imbl::OrdMap;
 use prost::Message;
 use roaring::RoaringTreemap;
 
+use super::backdated::Backdated;
 use super::dedup_window::{DedupHistory, DedupWindow};
 use super::delays::Delays;
 use super::groups::Groups;
 use super::send_times::SendTimes;
 use super::state::{Ledger, Tenant};
 use crate::collections::{MessageSet, OffsetSet, TenantMap};
-use crate::ids::{Millis, Offset};
+use crate::ids::Offset;
 use crate::proto::{
     Lease, MessageKey, SavedBackdated, SavedDelay, SavedLedger, SavedTenant, Settings,
 };
@@ -34,7 +35,7 @@ pub struct CapturedLedger {
     groups: Groups,
     send_times: SendTimes,
     dedup_history: DedupHistory,
-    backdated: OrdMap<MessageKey, Millis>,
+    backdated: Backdated,
     last_departure: u64,
     shed: u64,
 }
@@ -53,7 +54,7 @@ impl CapturedLedger {
             messages: tenant.messages.save(),
             ranked: tenant.messages.save_ranked(),
         });
-        let backdated = self.backdated.iter().map(|(message, &first_sent)| SavedBackdated {
+        let backdated = self.backdated.iter().map(|(first_sent, message)| SavedBackdated {
             first_sent,
             offset: message.offset,
             tenant: message.tenant,
@@ -91,7 +92,7 @@ impl Ledger {
             groups: self.groups.clone(),
             send_times: self.send_times.clone(),
             dedup_history: self.dedup_window.history().clone(),
-            backdated: self.backdated.by_message().clone(),
+            backdated: self.backdated.clone(),
             last_departure: self.last_departure,
             shed: self.shed,
         }

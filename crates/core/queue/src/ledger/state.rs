@@ -323,7 +323,7 @@ impl Ledger {
 
     pub(crate) fn next_expiry(&self) -> Option<Millis> {
         // Backdated messages expire a second's worth at a time, like the others.
-        let backdated = self.backdated.times().next().map(|time| time.saturating_add(1000));
+        let backdated = self.backdated.earliest().map(|time| time.saturating_add(1000));
         let earliest = self.send_times.earliest().into_iter().chain(backdated).min()?;
         Some(earliest.saturating_add(self.retention()))
     }

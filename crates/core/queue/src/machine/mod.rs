@@ -11,6 +11,8 @@ mod state;
 mod task;
 mod waiters;
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use fairtail_log::{Damage, Record};
 use fairtail_machine::{
@@ -197,6 +199,10 @@ impl Machine for QueueMachine {
 
     fn dead_messages(&self) -> u64 {
         self.queue.dead_messages()
+    }
+
+    fn needs_any(&self, offsets: Range<u64>) -> bool {
+        self.queue.may_have_message_in(offsets)
     }
 
     fn free_buffers(&mut self) {

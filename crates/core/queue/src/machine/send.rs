@@ -204,7 +204,8 @@ impl QueueMachine {
             // The same record has purged the queue.
             None => Stored { id: None, offset: self.queue.next_offset().saturating_sub(1) },
         };
-        let sent = Sent { refusals, stored: keys.iter().map(stored).collect() };
+        let tenant_source = self.queue.labelling().tenant_source();
+        let sent = Sent { refusals, stored: keys.iter().map(stored).collect(), tenant_source };
         self.effects.reply(id, Outcome::Sent(sent));
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::ids::Priority;
 use crate::lane::is_tenant;
-use crate::proto::Attribute;
+use crate::proto::{Attribute, TenantSource};
 
 const MAX_SEPARATOR_LEN: usize = 8;
 
@@ -27,8 +27,13 @@ impl Labelling {
     }
 
     pub(crate) fn tenant_of_group<'a>(&self, group: &'a str) -> &'a str {
-        let split = self.separator.as_deref().and_then(|separator| group.split_once(separator));
-        split.map_or(group, |(tenant, _)| tenant)
+        before_separator(group, self.separator.as_deref())
+    }
+
+    pub(crate) fn tenant_source(&self) -> Option<Box<TenantSource>> {
+        let (separator, attribute) = (self.separator.clone(), self.tenant_attribute.clone());
+        (separator.is_some() || attribute.is_some())
+            .then(|| Box::new(TenantSource { separator, attribute }))
     }
 
     pub(crate) fn tenant<'a>(
@@ -50,6 +55,22 @@ impl Labelling {
             .map(|number| number as Priority)
             .ok_or_else(|| LabelError::Priority(attribute.name.clone()))
     }
+}
+
+impl TenantSource {
+    /// The tenant of a message that has not been checked yet. `attribute` looks a value up by name.
+    pub fn tenant<'a>(
+        &self,
+        group: &'a str,
+        attribute: impl FnOnce(&str) -> Option<&'a [u8]>,
+    ) -> &'a [u8] {
+        let named = self.attribute.as_deref().and_then(attribute);
+        named.unwrap_or_else(|| before_separator(group, self.separator.as_deref()).as_bytes())
+    }
+}
+
+fn before_separator<'a>(group: &'a str, separator: Option<&str>) -> &'a str {
+    separator.and_then(|separator| group.split_once(separator)).map_or(group, |(tenant, _)| tenant)
 }
 
 fn find<'a>(attributes: &'a [Attribute], name: &Option<String>) -> Option<&'a Attribute> {

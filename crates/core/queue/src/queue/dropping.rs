@@ -18,8 +18,8 @@ impl Queue {
     pub fn expire(&self, command: &mut Command, now: Millis) {
         let mut budget = self.budget();
         let sent_by = now.checked_sub(self.ledger.retention());
-        let last_backdated = self.ledger.backdated.times().nth(budget.left() - 1);
-        let slice_end = last_backdated.map_or(Millis::MAX, |time| time.saturating_add(1));
+        let last_backdated = self.ledger.backdated.iter().nth(budget.left() - 1);
+        let slice_end = last_backdated.map_or(Millis::MAX, |(time, _)| time.saturating_add(1));
         command.drop_sent_before = sent_by.unwrap_or(0).min(slice_end).max(1);
 
         let bound = sent_by.map_or(0, |time| self.ledger.send_times.end_at(time));

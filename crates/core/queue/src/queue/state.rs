@@ -80,6 +80,18 @@ impl Queue {
         self.ledger.next_offset - self.ledger.messages
     }
 
+    /// The answer is also yes if finding out would take more than a turn's steps.
+    pub fn may_have_message_in(&self, offsets: std::ops::Range<Offset>) -> bool {
+        let has_message = |id| {
+            let messages = &self.ledger.tenants.get(id).expect("it has a message").messages;
+            let first =
+                offsets.start.checked_sub(1).map_or(messages.first(), |n| messages.first_after(n));
+            first.is_some_and(|first| first < offsets.end)
+        };
+        let mut tenants = self.ledger.tenants_below(offsets.end);
+        tenants.by_ref().take(self.budget().left()).any(has_message) || tenants.next().is_some()
+    }
+
     /// How many messages have been shed since the queue was created.
     pub fn shed_messages(&self) -> u64 {
         self.ledger.shed

@@ -8,6 +8,7 @@ use crate::applied::Applied;
 use crate::context::Context;
 use crate::leader::{GroupLeader, LeaderState};
 use crate::message::Body;
+use crate::output::{OpenTail, Output};
 
 impl<M: Machine> Group<M> {
     pub(super) fn begin_leading(&mut self, context: &Context) {
@@ -88,7 +89,29 @@ impl<M: Machine> Group<M> {
         if last_seal > self.applied.end.index {
             return None;
         }
-        self.applied.maintenance.seal_at(&self.applied.machine)
+        let maintenance = &self.applied.maintenance;
+        let shared_segment = self.leader_state.as_ref().map_or(0, |state| state.shared_segment);
+        maintenance.seal_at(&self.applied.machine, shared_segment == maintenance.last_seal() + 1)
+    }
+
+    /// Leaves the upload of the open segment to the node, once a client has changed it.
+    pub(super) fn share_tail(&mut self, context: &mut Context) {
+        let Applied { maintenance, view, .. } = &self.applied;
+        let segment = maintenance.last_seal() + 1;
+        if let Some(state) = self.leader_state.as_mut().filter(|state| state.shared_segment != segment)
+            && let Some(changed_at) = maintenance.changed_at()
+            && self.config.shares_uploads
+            // The node takes a tail only from a replica that it knows to lead.
+            && self.reported_leader == Some(self.config.node)
+        {
+            state.shared_segment = segment;
+            let tail = OpenTail { view: view.clone(), segment, changed_at };
+            context.outputs.push(Output::ShareTail(tail));
+        }
+    }
+
+    pub(crate) fn seal_soon(&mut self) {
+        self.applied.maintenance.seal_now_through(u64::MAX);
     }
 
     /// When a leader has work that no request brings.

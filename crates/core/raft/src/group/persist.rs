@@ -66,8 +66,10 @@ impl<M: Machine> Group<M> {
 
     /// Starts the next write, if it can. Returns true if none was needed, so Raft has moved on.
     pub(super) fn start_write(&mut self, context: &mut Context) -> bool {
+        let synced = self.raft.storage().synced();
         let Some(pending) = self.writes.take_next() else {
-            if let Some(append) = self.writes.start_early_write(context.limits.early_write_bytes) {
+            let min_bytes = context.limits.early_write_bytes;
+            if let Some(append) = self.writes.start_early_write(min_bytes, synced) {
                 context.start_job(self.id(), Job::Append(append));
             }
             return false;
@@ -77,9 +79,9 @@ impl<M: Machine> Group<M> {
             return true;
         }
         let end = self.raft.storage().end();
-        let synced = if pending.syncs_records { end.index } else { self.raft.storage().synced() };
-        let vote = pending.saves_vote.then(|| self.next_vote(synced));
-        let append = self.writes.start(pending, vote, end, context.now);
+        let synced_after = if pending.syncs_records { end.index } else { synced };
+        let vote = pending.saves_vote.then(|| self.next_vote(synced_after));
+        let append = self.writes.start(pending, vote, end, synced, context.now);
         context.start_job(self.id(), Job::Append(append));
         false
     }

@@ -14,6 +14,7 @@ impl<M: Machine> Group<M> {
     /// Does all that can be done now.
     pub(crate) fn advance(&mut self, context: &mut Context) -> Result<(), DiskError> {
         let mut apply_budget = context.limits.command_bytes_per_turn;
+        self.applied.maintenance.set_disk_low(context.is_disk_low);
         loop {
             self.advance_stop(context);
             self.follow(context);
@@ -24,6 +25,8 @@ impl<M: Machine> Group<M> {
             if self.transfer.is_under_way() {
                 self.as_leader(context, |machine, leader| machine.flush(leader));
             }
+            self.report_leader(self.raft.leader().map(node_of), context);
+            self.share_tail(context);
             if is_due(self.seal_at(), context.now) {
                 self.as_leader(context, |_, leader| leader.seal());
             }

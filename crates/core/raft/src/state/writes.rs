@@ -112,27 +112,29 @@ impl Writes {
         pending: PendingWrite,
         vote: Option<Vote>,
         end: Position,
+        synced: u64,
         now: Millis,
     ) -> Append {
         let bytes = self.batch_bytes;
-        let append = Append { sync: pending.syncs_records, vote, ..self.take_batch() };
+        let append = Append { sync: pending.syncs_records, vote, ..self.take_batch(synced) };
         self.running = Some(RunningWrite { id: append.id, bytes, pending, started_at: now, end });
         append
     }
 
-    pub(crate) fn start_early_write(&mut self, min_bytes: u64) -> Option<Append> {
+    pub(crate) fn start_early_write(&mut self, min_bytes: u64, synced: u64) -> Option<Append> {
         let is_syncing = self.running.as_ref().is_some_and(|running| running.pending.syncs_records);
         if !is_syncing || self.early_bytes.is_some() || self.batch_bytes < min_bytes {
             return None;
         }
         self.early_bytes = Some(self.batch_bytes);
-        Some(self.take_batch())
+        Some(self.take_batch(synced))
     }
 
-    fn take_batch(&mut self) -> Append {
+    fn take_batch(&mut self, synced: u64) -> Append {
         self.last_id += 1;
         self.batch_bytes = 0;
-        Append { id: self.last_id, batch: std::mem::take(&mut self.batch), sync: false, vote: None }
+        let batch = RecordBatch { synced, ..std::mem::take(&mut self.batch) };
+        Append { id: self.last_id, batch, sync: false, vote: None }
     }
 
     /// None if the job was an early write.

@@ -6,6 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use fairtail_replica::Journal;
+use fairtail_storage::journal::{JournalFiles, Limits};
 use fairtail_storage::{Disk, File, MemoryDisk};
 use parking_lot::Mutex;
 
@@ -56,16 +58,25 @@ impl Health {
 }
 
 impl Default for FrailDisk {
-    /// A disk with the directory that a node makes at its first start.
+    /// A disk with the directories that a node makes at its first start.
     fn default() -> Self {
         let memory = Arc::new(MemoryDisk::default());
         memory.create_dir("/logs".as_ref()).unwrap();
+        memory.create_dir("/journal".as_ref()).unwrap();
         memory.sync_dir("/".as_ref()).unwrap();
         Self { memory, health: Arc::default() }
     }
 }
 
 impl FrailDisk {
+    /// Its files are small, so that they are recycled, and it is sometimes full.
+    pub(crate) fn open_journal(self: &Arc<Self>, seed: u64) -> Arc<Journal> {
+        let limits = Limits { file_bytes: 2000, max_files: 4 };
+        let salt = fastrand::Rng::with_seed(seed).u64(..);
+        let files = JournalFiles::open(self.clone(), "/journal".into(), limits, salt);
+        Arc::new(Journal::new(files.unwrap()))
+    }
+
     pub(crate) fn die_after(&self, changes: usize) {
         self.health.lock().changes_before_death.get_or_insert(changes);
     }

@@ -6,6 +6,7 @@ mod checks;
 mod disk;
 mod elections;
 mod fuzzer;
+mod journal;
 mod many_logs;
 mod moves;
 mod network;

@@ -59,13 +59,16 @@ impl Cluster {
         let outcomes = Outcomes::default();
         let shape = Shape { segment_bytes: 1 << 30, ..Shape::default() };
         let member = |&node: &u64| {
+            let disk = Arc::new(FrailDisk::default());
             let host = Host {
                 node,
-                disk: Arc::new(FrailDisk::default()),
+                journal: disk.open_journal(node),
+                disk,
                 logs_dir: "/logs".into(),
                 tier: Arc::new(Tier::new(None, 0)),
                 durability,
                 upload_interval: 60_000,
+                shares_uploads: false,
                 power_cuts: 0,
             };
             let mut driver = Driver::new(node, limits, Box::new(()));

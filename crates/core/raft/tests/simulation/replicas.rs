@@ -162,7 +162,9 @@ fn without_fsync_a_power_cut_loses_writes_but_the_log_opens() {
 
 #[test]
 fn a_failed_sync_stops_the_log_and_acknowledges_nothing() {
-    let mut world = World::new(1, 1, Durability::Fsync, Shape::default());
+    // These are too large for the journal.
+    let shape = Shape { message_bytes: 200_000, segment_bytes: 1 << 30, ..Shape::default() };
+    let mut world = World::new(1, 1, Durability::Fsync, shape);
     world.write(0, 1);
     world.nodes[0].disk.fail_next_sync();
     world.write(0, 3);

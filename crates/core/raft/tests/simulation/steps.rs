@@ -4,6 +4,8 @@ use std::hash::Hash;
 
 use fairtail_log::Millis;
 use fairtail_raft::{Completion, Durability, Input, Output, PeerMessage};
+use fairtail_replica::DiskTask;
+use fairtail_storage::journal::Entry;
 use fairtail_tier::{ArchiveOutcome, ArchiveRound};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -50,6 +52,7 @@ impl World {
                 }
                 Output::StopStatus(status) => self.nodes[n].stop_status = *status,
                 Output::Drop(_) | Output::LeaderChanged(..) | Output::Removed(_) => {}
+                Output::ShareTail(_) => unreachable!("each log here uploads its own"),
                 Output::Archive(round) => self.delay(n, 100, Slow::Archive(round)),
                 Output::MoveCompleted(_, version) => settled = Some(version),
                 Output::Stopped { is_shortage, .. } => {
@@ -93,9 +96,30 @@ impl World {
             Slow::Job(job) if self.hung == Some(n) => {
                 self.nodes[n].slow.push((self.now + 100, Slow::Job(job)));
             }
-            Slow::Job(job) => self.give(n, Input::Done(LOG, job.run())),
+            Slow::Job(job) => match job.write() {
+                Some(entry) => self.delay(n, 10, Slow::Commit(job, Box::new(entry))),
+                None => self.give(n, Input::Done(LOG, job.run())),
+            },
+            Slow::Commit(job, entry) => self.commit(n, job, *entry),
             Slow::Archive(round) => self.begin_round(n, *round),
             Slow::Round(term, round) => self.continue_round(n, term, round),
+        }
+    }
+
+    fn commit(&mut self, n: usize, job: DiskTask, entry: Entry) {
+        let host = self.nodes[n].host.clone();
+        let journal = host.journal.files();
+        match journal.commit(&mut [entry]) {
+            Ok(true) => self.give(n, Input::Done(LOG, job.finish_journaled())),
+            _ => self.give(n, Input::Done(LOG, job.run())),
+        }
+        // After a failure, the log's next job reports it.
+        if self.makes_checkpoints
+            && self.rng.u8(..20) == 0
+            && host.checkpoint(LOG).is_ok()
+            && self.rng.bool()
+        {
+            let _ = journal.remove_unused_files();
         }
     }
 

@@ -73,3 +73,43 @@ fn a_leader_takes_requests_again_as_soon_as_its_stopped_quorum_is_starting() {
     world.write(leader, 1);
     assert_eq!(world.acknowledged(), 2);
 }
+
+#[test]
+fn the_outcome_of_a_task_outlasts_a_time_in_which_the_leader_refuses_requests() {
+    let mut world = World::new(1, 2, Durability::Fsync, Shape::default());
+    world.percent_lost = 0;
+    let leader = world.elect();
+    world.write(leader, 1);
+    // Its stop cannot end, so the leader goes on refusing.
+    world.hung = Some(1 - leader);
+    stop(&mut world, 1 - leader);
+    world.run_for(300);
+    world.give(leader, Input::Event(LOG, ()));
+    world.run_for(300);
+    assert_eq!(world.group(leader).machine().events, 0);
+    world.hung = None;
+    world.nodes[1 - leader].presence = Presence::Starting;
+    world.connect_all();
+    world.run_for(100);
+    assert_eq!(world.group(leader).machine().events, 1);
+}
+
+#[test]
+fn a_replica_that_lags_does_not_report_what_the_others_have_uploaded_as_missing() {
+    let mut world = World::new(1, 3, Durability::Fsync, Shape::default());
+    world.percent_lost = 0;
+    let leader = world.elect();
+    world.write(leader, 1);
+    world.run_for(300);
+    let slow = (leader + 1) % 3;
+    world.hung = Some(slow);
+    (0..3).for_each(|n| stop(&mut world, n));
+    for _ in 0..200 {
+        world.run_for(10);
+        world.cut_off.extend((0..3).filter(|&n| n != leader && world.nodes[n].stop_status.is_done));
+    }
+    world.hung = None;
+    world.run_for(2000);
+    assert!(world.nodes.iter().all(|node| node.stop_status.is_done));
+    assert!(world.nodes.iter().all(|node| node.stop_status.unstored.is_empty()));
+}

@@ -62,6 +62,7 @@ pub(crate) struct TestMachine {
     hash: u64,
     messages: u64,
     pub restores: u32,
+    pub events: u32,
     shape: Shape,
     pending: Pending<RequestId>,
     effects: Effects<u64, Infallible>,
@@ -76,6 +77,7 @@ impl TestMachine {
             hash: 0,
             messages: 0,
             restores: 0,
+            events: 0,
             shape,
             pending: Pending::default(),
             effects: Effects::default(),
@@ -88,8 +90,15 @@ impl TestMachine {
     }
 
     pub(crate) fn needed(&self) -> Option<Offsets> {
-        let is_needed = |offset: &u64| offset % 70 == 30 || offset + 20 >= self.messages;
-        self.shape.is_queue.then(|| (0..self.messages).filter(is_needed).collect())
+        self.shape.is_queue.then(|| (0..self.messages).filter(|&n| self.is_needed(n)).collect())
+    }
+
+    fn is_needed(&self, offset: u64) -> bool {
+        // Now and then its consumers catch up, and keep up for a while.
+        let caught_up_at = self.messages.min(self.messages / 200 * 200 + 100).saturating_sub(2);
+        !self.shape.is_queue
+            || offset % 70 == 30
+            || (offset + 20 >= self.messages && offset >= caught_up_at)
     }
 }
 
@@ -98,7 +107,7 @@ impl Machine for TestMachine {
     type Request = u64;
     type Response = u64;
     type Task = Infallible;
-    type Event = Infallible;
+    type Event = ();
     /// The hash, and the number of messages.
     type State = (u64, u64);
 
@@ -109,6 +118,10 @@ impl Machine for TestMachine {
     fn restore(&mut self, (hash, messages): Self::State) -> Self::State {
         self.restores += 1;
         (std::mem::replace(&mut self.hash, hash), std::mem::replace(&mut self.messages, messages))
+    }
+
+    fn needs_any(&self, mut offsets: std::ops::Range<u64>) -> bool {
+        !self.shape.is_queue || offsets.any(|offset| self.is_needed(offset))
     }
 
     fn capture(&mut self) -> Capture {
@@ -142,8 +155,8 @@ impl Machine for TestMachine {
         self.pending.push(leader.propose(&[], payload.finish()), id);
     }
 
-    fn handle(&mut self, event: Infallible, _: &mut dyn Leader) {
-        match event {}
+    fn handle(&mut self, (): (), _: &mut dyn Leader) {
+        self.events += 1;
     }
 
     fn effects(&mut self) -> &mut Effects<u64, Infallible> {

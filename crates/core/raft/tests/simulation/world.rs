@@ -9,7 +9,10 @@ use fairtail_raft::{
     StopStatus,
 };
 use fairtail_replica::{DiskTask, Host, ReplicaFiles};
-use fairtail_tier::{ArchiveOutcome, ArchiveRound, Claim, FaultyStore, LogView, Store, Tier};
+use fairtail_storage::journal::Entry;
+use fairtail_tier::{
+    ArchiveOutcome, ArchiveRound, Claim, FaultyStore, LogView, StagedTails, Store, Tier,
+};
 use object_store::memory::InMemory;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
@@ -24,6 +27,8 @@ pub(crate) enum Slow {
     Message(PeerMessage),
     Assignment(Assignment),
     Job(DiskTask),
+    /// A job whose records are written, and which waits for the journal.
+    Commit(DiskTask, Box<Entry>),
     Archive(Box<ArchiveRound>),
     /// A round of archiving that has begun, in this term.
     Round(u64, AbortOnDropHandle<ArchiveOutcome>),
@@ -66,6 +71,8 @@ pub(crate) struct World {
     pub limits: DriverLimits,
     pub upload_interval: Millis,
     pub local_cache: u64,
+    /// Whether a commit to the journal is sometimes followed by a checkpoint.
+    pub makes_checkpoints: bool,
     /// This node's disk work does not end.
     pub hung: Option<usize>,
     /// Stands in for the catalogue.
@@ -111,6 +118,7 @@ impl World {
             limits: DriverLimits::default(),
             upload_interval: 1000,
             local_cache: 0,
+            makes_checkpoints: true,
             hung: None,
             outcomes: Outcomes::default(),
             objects,
@@ -155,7 +163,12 @@ impl World {
         let Node { host, disk, .. } = &world.nodes[0];
         world
             .runtime
-            .block_on(host.restore_log(LOG, TestMachine::FIRST_STATE, world.claim.generation))
+            .block_on(host.restore_log(
+                LOG,
+                TestMachine::FIRST_STATE,
+                world.claim.generation,
+                &StagedTails::default(),
+            ))
             .unwrap();
         disk.memory.lose_power(&mut world.rng);
         world.assignment = Assignment { voters: vec![1], hosted: vec![1], ..Assignment::default() };
@@ -174,15 +187,18 @@ impl World {
         let judge = move |operation, key: &_| store_faults.lock().judge(operation, key, &objects);
         let store = Store::new(Arc::new(FaultyStore::new(self.objects.clone(), judge)));
         store.write_as(self.claim);
+        let journal = disk.open_journal(self.now);
         let (disk, logs_dir, tier) =
             (disk.clone(), "/logs".into(), Tier::new(Some(store), self.local_cache).into());
         Arc::new(Host {
             node,
             disk,
             logs_dir,
+            journal,
             tier,
             durability,
             upload_interval: self.upload_interval,
+            shares_uploads: false,
             power_cuts,
         })
     }
@@ -234,11 +250,11 @@ impl World {
         let Node { disk, host, .. } = &self.nodes[n];
         let power_cuts =
             host.power_cuts + u64::from(loses_power && host.durability == Durability::Os);
-        let (disk, host) = (disk.clone(), self.host(host.node, disk, host.durability, power_cuts));
         disk.mend();
         if loses_power {
             disk.memory.lose_power(&mut self.rng);
         }
+        let (disk, host) = (disk.clone(), self.host(host.node, disk, host.durability, power_cuts));
         self.nodes[n] = self.boot(host, disk);
         self.reconnect(n);
         if self.hosts().contains(&n) && self.wiped != Some(n) {

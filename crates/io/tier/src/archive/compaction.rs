@@ -17,9 +17,6 @@ const MIN_MERGED_FRAGMENTS: usize = 8;
 const MAX_MERGED_FRAGMENTS: usize = 64;
 /// One fragment covers at most this part of what retention keeps, so that expiry stays precise.
 const PARTS_OF_RETENTION: u64 = 8;
-const MIN_REWRITTEN_BYTES: u64 = 256 * 1024;
-/// A fragment is rewritten when at most one in so many of its messages is left.
-const MOSTLY_DEAD: u64 = 8;
 /// A rewrite waits this many upload intervals, by which time a draining backlog has gone anyway.
 const REWRITE_AFTER_INTERVALS: u64 = 10;
 
@@ -71,12 +68,7 @@ impl ArchivePolicy {
 
     fn is_mostly_dead(&self, extent: &Extent) -> bool {
         let bodies = extent.span.next_offset - extent.span.first_offset - extent.blanks;
-        extent.level == 0
-            && extent.span.bytes >= MIN_REWRITTEN_BYTES
-            && self
-                .saved
-                .needed_in(extent.span.offsets())
-                .is_some_and(|n| n > 0 && n * MOSTLY_DEAD <= bodies)
+        extent.level == 0 && self.saved.is_mostly_dead(extent.span, bodies)
     }
 }
 
@@ -108,7 +100,7 @@ pub(crate) async fn compact(
 }
 
 /// Returns how many bodies it dropped.
-fn drop_deleted_bodies(record: &mut Record, needed: Option<&Offsets>) -> u64 {
+pub(crate) fn drop_deleted_bodies(record: &mut Record, needed: Option<&Offsets>) -> u64 {
     let Some(needed) = needed else { return 0 };
     let (mut payload, mut blanks) = (PayloadBuilder::default(), 0);
     for ((entry, messages), offset) in record.payload.iter().zip(record.first_offset..) {

@@ -4,7 +4,7 @@
 //! A round changes nothing that readers see. It returns a manifest edit for the leader to commit, and
 //! deletes only what an earlier edit dropped and the snapshot in the store does not need.
 
-mod compaction;
+pub(crate) mod compaction;
 mod retention;
 pub(crate) mod round;
 mod sweep;
@@ -49,7 +49,8 @@ impl ArchivePolicy {
     /// first segment that the store lacks.
     fn can_store(&self, manifest: &Manifest, oldest_unstored: Option<Span>) -> bool {
         let ours = self.saved.revision();
-        ours.covers(manifest.shrunk)
+        !self.saved.is_provisional()
+            && ours.covers(manifest.shrunk)
             && ours.covers(manifest.stored)
             && oldest_unstored.is_none_or(|span| span.first_index > ours.index)
             // The snapshot's own manifest must list every fragment that a restore would need.
@@ -75,8 +76,7 @@ impl Tier {
         let state = view.state.read();
         let (manifest, unstored) = (&state.manifest, state.unstored().next());
         if self.store.is_some()
-            && (unstored.is_some()
-                || (manifest.is_stored() && !manifest.garbage.is_empty())
+            && ((manifest.is_stored() && !manifest.garbage.is_empty())
                 || (rules.must_store(manifest) && rules.can_store(manifest, unstored))
                 || rules.first_dead(&manifest.root).is_some())
         {
@@ -88,7 +88,12 @@ impl Tier {
             .copied()
             .or(unstored.map(|span| Extent { span, ..Extent::default() }));
         let expiry = oldest.and_then(|oldest| rules.expiry(oldest, state.message_bytes()));
-        expiry.into_iter().chain(rules.compaction(&manifest.root).map(|(at, _)| at)).min()
+        let upload = unstored.and(self.store.as_ref()).map(|_| rules.upload_at);
+        expiry
+            .into_iter()
+            .chain(upload)
+            .chain(rules.compaction(&manifest.root).map(|(at, _)| at))
+            .min()
     }
 
     pub async fn archive(self: Arc<Self>, round: ArchiveRound) -> ArchiveOutcome {
@@ -124,7 +129,7 @@ impl Tier {
                 Err(error) => (next, outcome.failure) = (trimmed, Some(error)),
             }
         }
-        outcome.edit = manifest.edit_to(next, collected, round.rules.saved.end.index);
+        outcome.edit = manifest.edit_to(next, collected, round.rules.saved.needed_as_of);
         if let (Some(store), Some(edit)) = (&self.store, &outcome.edit) {
             let mut edited = Manifest::clone(&manifest);
             edited.apply(edit);
@@ -154,6 +159,7 @@ impl StoreSteps<'_> {
         let oldest_unstored = unstored.first().copied();
         let unstored =
             &unstored[unstored.partition_point(|span| span.last_index <= next.end.index)..];
+        let unstored = if rules.upload_at <= self.round.now { unstored } else { &[] };
         let compaction = rules.compaction(&next.root);
         let compaction = compaction
             .filter(|&(at, _)| at <= self.round.now && unstored.len() <= MAX_UPLOADS_PER_ROUND);
@@ -221,8 +227,11 @@ impl StoreSteps<'_> {
                 next_offset: span.first_offset,
                 ..span
             };
-            if gap.last_index != end.index && !round.rules.saved.is_dead(gap) {
-                return Err(Error::Missing { log, target: Target::Index(end.index + 1) });
+            if gap.last_index != end.index {
+                if !round.rules.saved.is_dead(gap) {
+                    return Err(Error::Missing { log, target: Target::Index(end.index + 1) });
+                }
+                manifest.skip_through(round.rules.saved.needed_as_of);
             }
             if span.last_index <= round.rules.saved.end.index {
                 // The store is newer than the log, whose old segments may be compacted or gone.
@@ -249,8 +258,13 @@ impl StoreSteps<'_> {
 
     async fn store_snapshot(&self) -> Result<Revision, Error> {
         let (dir, term) = (self.round.view.dir().clone(), self.round.term);
-        let load = move || Snapshot::load(&dir).map(|s| (s.revision(term), envelope::wrap(&s)));
-        let (revision, bytes) = blocking(load).await?;
+        let encode = move |snapshot: Snapshot| {
+            // The file may have been replaced since the round began.
+            (!snapshot.checkpoint.is_provisional())
+                .then(|| (snapshot.revision(term), envelope::wrap(&snapshot)))
+        };
+        let encoded = blocking(move || Snapshot::load(&dir).map(encode)).await?;
+        let Some((revision, bytes)) = encoded else { return Ok(self.before.stored) };
         self.store.put(&revision.name().key(self.round.view.id()), bytes).await?;
         Ok(revision)
     }

@@ -115,6 +115,7 @@ impl Tier {
                 manifest.start = Boundary::after(oldest.span);
                 if manifest.end.index < manifest.start.index {
                     manifest.end = manifest.start;
+                    manifest.skip_through(round.rules.saved.needed_as_of);
                 }
             }
         }

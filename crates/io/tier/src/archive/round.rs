@@ -21,6 +21,8 @@ pub struct ArchivePolicy {
     pub retention: Retention,
     pub segment_bytes: u64,
     pub upload_interval: Millis,
+    /// Sealed segments wait until then, in the hope that their messages will all be deleted.
+    pub upload_at: Millis,
     /// The node is stopping, so the store should get the latest snapshot.
     pub is_last: bool,
 }

@@ -136,7 +136,8 @@ async fn scrub_snapshot(store: &Store, view: &LogView, own: &Snapshot) -> Result
             return Ok(());
         }
     }
-    let is_fit = ours.covers(manifest.stored)
+    let is_fit = !own.checkpoint.is_provisional()
+        && ours.covers(manifest.stored)
         && ours.covers(manifest.shrunk)
         && own.manifest.end_index() >= ours.index;
     if !is_fit || !store.replace(&ours.name().key(log), envelope::wrap(own)).await {

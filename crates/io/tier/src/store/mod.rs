@@ -36,7 +36,7 @@ use self::directory::sync_ancestors;
 use self::put_limit::PutLimit;
 pub(crate) use self::put_limit::SMALL_PUT_BYTES;
 use self::requests::{RequestCount, Requests};
-use crate::name::{self, CLAIMS, ObjectName, PROBES, WATERMARKS};
+use crate::name::{self, CLAIMS, ObjectName, PROBES, TAILS, WATERMARKS};
 use crate::proto::{Claim, Watermark, Watermarks};
 use crate::{Error, blocking};
 
@@ -361,19 +361,30 @@ impl Store {
         self.delete(&keys).await
     }
 
-    /// In a directory, a write that a crash interrupted leaves `key#1`, which `ObjectStore`
-    /// neither lists nor deletes. Removes such files of terms before `term`.
+    /// Removes a log's staged files of terms before `term`.
     pub(crate) async fn remove_staged(&self, log: LogId, term: u64) {
-        let Some(directory) = self.backend.directory().map(|d| d.join(name::prefix(log).as_ref()))
-        else {
+        let is_old = move |name: &str| ObjectName::parse(name).is_some_and(|name| name.term < term);
+        self.remove_staged_under(&name::prefix(log), is_old).await;
+    }
+
+    /// In a directory, a write that a crash interrupted leaves `key#1`, which `ObjectStore`
+    /// neither lists nor deletes.
+    pub(crate) async fn remove_staged_under(
+        &self,
+        prefix: &Path,
+        is_old: impl Fn(&str) -> bool + Send + 'static,
+    ) {
+        let Some(directory) = self.backend.directory().map(|d| d.join(prefix.as_ref())) else {
             return;
         };
         let remove = move || {
             for file in std::fs::read_dir(directory).into_iter().flatten().flatten() {
                 let name = file.file_name();
-                let staged =
-                    name.to_str().and_then(|name| ObjectName::parse(name.split_once('#')?.0));
-                if staged.is_some_and(|name| name.term < term) {
+                if name
+                    .to_str()
+                    .and_then(|name| name.split_once('#'))
+                    .is_some_and(|(key, _)| is_old(key))
+                {
                     let _ = std::fs::remove_file(file.path());
                 }
             }
@@ -397,7 +408,8 @@ impl Store {
     pub async fn make_private(&self) {
         let Some(root) = self.backend.directory().map(ToOwned::to_owned) else { return };
         let restrict = move || {
-            for path in [name::LOGS, CLAIMS, PROBES, WATERMARKS].map(|name| root.join(name)) {
+            for path in [name::LOGS, CLAIMS, PROBES, TAILS, WATERMARKS].map(|name| root.join(name))
+            {
                 if let Err(error) = directory::make_private(&path) {
                     tracing::warn!(?path, %error, "cannot keep other users out of the object store");
                 }
@@ -408,7 +420,7 @@ impl Store {
 }
 
 fn is_log_object(key: &Path) -> bool {
-    key.as_ref().starts_with(name::LOGS)
+    [name::LOGS, TAILS].iter().any(|prefix| key.as_ref().starts_with(prefix))
 }
 
 async fn with_list_timeout<T>(

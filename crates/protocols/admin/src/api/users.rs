@@ -15,7 +15,8 @@ use crate::request::{ApiRequest, Empty};
 use crate::routes::Routes;
 
 const MAX_GRACE_SECONDS: u64 = 30 * 24 * 3600;
-const CHANGEABLE: [&str; 3] = ["tenant", "allow", "publish-rate"];
+const CHANGEABLE: [&str; 6] =
+    ["tenant", "allow", "publish-rate", "publish-quota", "read-quota", "connection-quota"];
 
 pub(super) fn routes(routes: Routes) -> Routes {
     routes
@@ -38,6 +39,11 @@ struct UserRow {
     tenant: Option<String>,
     allow: Vec<String>,
     publish_rate: Option<u32>,
+    /// Bytes a second, in the whole cluster.
+    publish_quota: Option<u64>,
+    /// Bytes a second, in the whole cluster.
+    read_quota: Option<u64>,
+    connection_quota: Option<u64>,
 }
 
 // These three bodies are checked by `user_fields`, since serde's own errors can quote a secret.
@@ -66,7 +72,10 @@ fn schema(keys: &[&str], required: &[&str]) -> Schema {
     let of = |key| match key {
         "tenant" => json!({ "type": ["string", "null"] }),
         "allow" => json!({ "type": "array", "items": { "type": "string" } }),
-        "publish-rate" => json!({ "type": ["integer", "null"], "minimum": 1 }),
+        "publish-quota" | "read-quota" => {
+            json!({ "type": ["integer", "string", "null"], "minimum": 1 })
+        }
+        "publish-rate" | "connection-quota" => json!({ "type": ["integer", "null"], "minimum": 1 }),
         "grace-seconds" => {
             json!({ "type": "integer", "minimum": 0, "maximum": MAX_GRACE_SECONDS })
         }
@@ -87,6 +96,9 @@ async fn list(request: ApiRequest) -> ApiResult<UserList> {
         tenant: Some(user.tenant.clone()).filter(|tenant| !tenant.is_empty()),
         allow: user.allow.clone(),
         publish_rate: Some(user.publish_rate).filter(|&rate| rate > 0),
+        publish_quota: Some(user.publish_quota).filter(|&quota| quota > 0),
+        read_quota: Some(user.read_quota).filter(|&quota| quota > 0),
+        connection_quota: Some(user.connection_quota).filter(|&quota| quota > 0),
     };
     let users = request.broker.users.list().await.map_err(ApiError::about("user"))?;
     Ok(UserList { users: users.iter().map(describe).collect() })

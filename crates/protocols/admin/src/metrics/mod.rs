@@ -6,6 +6,7 @@ mod exposition;
 mod node;
 mod queues;
 mod streams;
+mod users;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -109,11 +110,13 @@ impl Metrics {
         renderer
             .share(async move {
                 let metrics = broker.cluster.metrics().await;
+                let is_ready = broker.check_ready().await.is_ok();
                 let connections =
                     ConnectionCount { open: limit - connection_permits.available_permits(), limit };
                 let render = move || {
                     let mut output = Exposition::default();
                     node::write(&mut output, &metrics, broker.node(), connections);
+                    node::write_readiness(&mut output, is_ready, Some(metrics.has_majority));
                     let degraded = broker.cluster.degraded_logs() as f64;
                     output.gauge(
                         "logs_degraded",
@@ -125,6 +128,8 @@ impl Metrics {
                     if scope == Scope::All {
                         queues::write(&mut output, &metrics.queues);
                         streams::write(&mut output, &metrics.streams);
+                        users::write(&mut output, &metrics.users);
+                        users::write_storage_quotas(&mut output, &broker.storage_quotas);
                     }
                     output.finish()
                 };

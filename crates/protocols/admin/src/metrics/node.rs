@@ -33,7 +33,6 @@ pub(super) fn write(
     };
     let lag = uploads().map(|(lag, _)| lag).max().unwrap_or_default();
     let backlog: u64 = uploads().map(|(_, bytes)| bytes).sum();
-    write_readiness(output, !metrics.is_fenced, Some(metrics.has_majority));
     let skew = metrics.clock_skew as f64 / 1000.0;
     let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
     for (name, help, value) in [

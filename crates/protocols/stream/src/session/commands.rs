@@ -9,6 +9,7 @@ use fairtail_stream_codec::{Code, CorrelationId, Frame, key};
 use tokio::sync::Semaphore;
 
 use super::{OUT_OF_ORDER, Session, SessionEnd};
+use crate::admission::Admission;
 use crate::convert::{to_code, to_start};
 use crate::delivery::DeliveryTask;
 use crate::publishing::Publisher;
@@ -224,6 +225,7 @@ impl Session<'_> {
         let delivery = DeliveryTask {
             subscription: id,
             stream,
+            admission: Admission::new(self.access),
             registration,
             credit: Arc::new(Semaphore::new(credit.into())),
             outbox: self.outbox.clone(),

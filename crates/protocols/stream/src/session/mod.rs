@@ -14,6 +14,7 @@ use fairtail_broker::virtual_host::VirtualHost;
 use fairtail_stream_codec::{Code, Fault, Frame, key};
 use tokio::sync::watch;
 
+use crate::admission::Admission;
 use crate::config::{AdvertisedAddress, StreamServer};
 use crate::handshake::Tuning;
 use crate::outbox::Outbox;
@@ -63,7 +64,7 @@ impl<'a> Session<'a> {
         advertised: AdvertisedAddress,
         tuning: Tuning,
     ) -> Self {
-        let publishers = Publishers::new(outbox.clone(), tuning.max_frame);
+        let publishers = Publishers::new(outbox.clone(), Admission::new(access), tuning.max_frame);
         Self {
             server,
             host,

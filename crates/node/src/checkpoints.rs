@@ -1,0 +1,76 @@
+//! Keeps the journal short, by syncing the logs whose entries it holds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fairtail_replica::Host;
+use fairtail_storage::journal::JournalFiles;
+use fairtail_tier::blocking;
+use futures_util::{Stream, StreamExt, stream};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+/// About the longest that anything stays in the journal.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const MAX_CONCURRENT_LOGS: usize = 8;
+
+pub(crate) struct Checkpointer {
+    host: Arc<Host>,
+    /// Notified when the journal is filling up.
+    is_due: Arc<Notify>,
+}
+
+impl Checkpointer {
+    pub(crate) fn new(host: Arc<Host>, is_due: Arc<Notify>) -> Arc<Self> {
+        Arc::new(Self { host, is_due })
+    }
+
+    fn journal(&self) -> &Arc<JournalFiles> {
+        self.host.journal.files()
+    }
+
+    pub(crate) async fn run(self: Arc<Self>) {
+        loop {
+            self.empty_journal(Duration::MAX).await;
+            let deadline = Instant::now() + CHECKPOINT_INTERVAL;
+            while Instant::now() < deadline
+                && timeout_at(deadline, self.is_due.notified()).await.is_ok()
+            {
+                let outcomes = self.checkpoint_while(|| self.journal().is_checkpoint_due());
+                if outcomes.collect::<Vec<_>>().await.contains(&false) {
+                    sleep(RETRY_AFTER).await;
+                }
+            }
+        }
+    }
+
+    /// Gives up if a step takes `stall_timeout`. What stays in the journal is as safe there.
+    pub(crate) async fn empty_journal(&self, stall_timeout: Duration) {
+        let journal = self.journal().clone();
+        let _ = timeout(stall_timeout, blocking(move || journal.close_file())).await;
+        let mut outcomes = self.checkpoint_while(|| true);
+        while let Ok(Some(_)) = timeout(stall_timeout, outcomes.next()).await {}
+        let journal = self.journal().clone();
+        let removed = timeout(stall_timeout, blocking(move || journal.remove_unused_files())).await;
+        if let Ok(Err(error)) = removed {
+            tracing::warn!(%error, "a file of the journal stays on disk");
+        }
+    }
+
+    /// Takes the logs with the oldest entries first, and gives whether each has succeeded.
+    fn checkpoint_while(&self, is_needed: impl Fn() -> bool) -> impl Stream<Item = bool> {
+        let logs = if is_needed() { self.journal().logs() } else { Vec::new() };
+        let checkpoint = |log| {
+            let host = self.host.clone();
+            blocking(move || {
+                let outcome = host.checkpoint(log);
+                outcome
+                    .inspect_err(|error| tracing::warn!(%log, %error, "a checkpoint failed"))
+                    .is_ok()
+            })
+        };
+        let logs = stream::iter(logs.into_iter().take_while(move |_| is_needed()));
+        logs.map(checkpoint).buffer_unordered(MAX_CONCURRENT_LOGS)
+    }
+}
