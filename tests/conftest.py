@@ -92,8 +92,9 @@ def azurite(tmp_path_factory):
     yield from serving(Azurite(tmp_path_factory.mktemp("azurite")))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def rabbitmq(tmp_path_factory):
+    # Not for the whole run: a name that is too long for it makes it retry for ever, on half a core.
     yield from serving(RabbitMQ(tmp_path_factory.mktemp("rabbitmq")))
 
 

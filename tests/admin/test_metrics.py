@@ -7,7 +7,7 @@ from contextlib import closing
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from harness.logins import api
+from harness.logins import ADMIN, OPS, api, config_of
 from harness.process import ROOT, wait_for
 from harness.sqs import Sqs
 from harness.wire import Wire
@@ -210,5 +210,8 @@ def test_alerts_the_dashboard_and_the_manual_name_real_metrics(start, tmp_path):
     for text in (alerts, json.dumps(panels)):
         assert named_in(text) and named_in(text) - real == set()
     manual = (ROOT / "docs/metrics.md").read_text()
+    with_users = start(config_of(tmp_path, ADMIN), "--storage-quotas=/=1GB", name="with users")
+    Wire(with_users, login=OPS).open()
+    real |= named_in(api(with_users, OPS, "GET", "/metrics").text)
     assert named_in(manual) == {re.sub("_(bucket|sum|count)$", "", name) for name in real}
     assert set(re.findall(r"alert: (\w+)", alerts)) == set(re.findall(r"`(Fairtail\w+)`", manual))

@@ -135,7 +135,7 @@ def test_a_torn_last_record_is_cut_and_the_stream_goes_on(start):
 
 def test_the_journal_and_the_segments_stand_in_for_each_other_after_a_crash(start):
     node = start()
-    sqs, queues = sqs_client(node), ["torn", "flipped", "gone", "journal"]
+    sqs, queues = sqs_client(node), ["torn", "flipped", "cut", "journal"]
     for queue in queues:
         sqs.create_queue(QueueName=queue)
     for n, queue in itertools.product(range(2), queues):
@@ -144,7 +144,8 @@ def test_the_journal_and_the_segments_stand_in_for_each_other_after_a_crash(star
     torn = segment_with(node, b"torn 1")
     torn.write_bytes(torn.read_bytes()[:-3])
     flip(segment_with(node, b"flipped 0"), b"flipped 0")
-    segment_with(node, b"gone 0").unlink()
+    cut = segment_with(node, b"cut 0")
+    cut.write_bytes(cut.read_bytes().partition(b"cut 0")[0])
     flip(*node.data.glob("journal/*"), b"journal 0")
     sqs = sqs_client(node.start())
     for queue in queues:

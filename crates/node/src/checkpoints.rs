@@ -8,10 +8,14 @@ use fairtail_storage::journal::JournalFiles;
 use fairtail_tier::blocking;
 use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
 /// About the longest that anything stays in the journal.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
+/// An idle journal is emptied sooner, if that frees some space and takes few fsyncs.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
+const MIN_IDLE_BYTES: u64 = 8 * 1024;
+const MAX_IDLE_LOGS: usize = 16;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const MAX_CONCURRENT_LOGS: usize = 8;
 
@@ -32,14 +36,21 @@ impl Checkpointer {
 
     pub(crate) async fn run(self: Arc<Self>) {
         loop {
+            let emptied_at = self.journal().written_bytes();
             self.empty_journal(Duration::MAX).await;
             let deadline = Instant::now() + CHECKPOINT_INTERVAL;
-            while Instant::now() < deadline
-                && timeout_at(deadline, self.is_due.notified()).await.is_ok()
-            {
-                let outcomes = self.checkpoint_while(|| self.journal().is_checkpoint_due());
-                if outcomes.collect::<Vec<_>>().await.contains(&false) {
-                    sleep(RETRY_AFTER).await;
+            while Instant::now() < deadline {
+                let written = self.journal().written_bytes();
+                if timeout(IDLE_AFTER, self.is_due.notified()).await.is_ok() {
+                    let outcomes = self.checkpoint_while(|| self.journal().is_checkpoint_due());
+                    if outcomes.collect::<Vec<_>>().await.contains(&false) {
+                        sleep(RETRY_AFTER).await;
+                    }
+                } else if self.journal().written_bytes() == written
+                    && written - emptied_at >= MIN_IDLE_BYTES
+                    && self.journal().logs().len() <= MAX_IDLE_LOGS
+                {
+                    break;
                 }
             }
         }

@@ -61,8 +61,8 @@ type RunQueueKey = (VirtualTime, u64, TenantId);
 
 #[derive(Default)]
 pub struct FairScheduler {
-    /// Only the tenants that have jobs waiting or running.
-    tenants: ShardedMap<TenantId, TenantState>,
+    /// Only those with jobs waiting or running. Boxed, since half of the slots may be empty.
+    tenants: ShardedMap<TenantId, Box<TenantState>>,
     global: GlobalState,
 }
 
@@ -127,7 +127,7 @@ impl FairScheduler {
     /// Works on copies of the meters, so that asking changes no decision.
     pub fn usage(&self, id: TenantId, now: Duration) -> Usage {
         let has_worked = |tenant: &&TenantState| tenant.meter.running + tenant.meter.recent() > 0;
-        let Some(tenant) = self.tenants.get(&id).filter(has_worked) else {
+        let Some(tenant) = self.tenants.get(&id).map(Box::as_ref).filter(has_worked) else {
             return Usage::default();
         };
         let now = micros(now).max(self.global.now);
@@ -347,7 +347,7 @@ impl FairScheduler {
         let now = global.advance(now);
         let tenant = self.tenants.get_or_insert_with(id, || {
             global.total_weight += weight.thousandths();
-            TenantState::new(weight, global.virtual_clock, now)
+            Box::new(TenantState::new(weight, global.virtual_clock, now))
         });
         tenant.charge_until(now);
         (tenant, global)

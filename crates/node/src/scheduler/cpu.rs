@@ -18,6 +18,8 @@ use super::fair_queue::FairQueue;
 
 /// In nanoseconds.
 const QUANTUM: u64 = 250_000;
+/// More waiting work than this means that the node is short of CPU.
+const DEEP_BACKLOG: u64 = 8 * QUANTUM;
 
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
@@ -45,12 +47,13 @@ struct RunQueue {
     /// What is left of the quantum. While it is zero, a task is under way to renew it.
     credit: u64,
     waiting: FairQueue<oneshot::Sender<()>>,
+    waiting_cost: u64,
 }
 
 impl CpuScheduler {
     pub(crate) fn new(threads: usize) -> Self {
-        let run_queue =
-            |_| Arc::new(Mutex::new(RunQueue { credit: QUANTUM, waiting: FairQueue::default() }));
+        let empty = || RunQueue { credit: QUANTUM, waiting: FairQueue::default(), waiting_cost: 0 };
+        let run_queue = |_| Arc::new(Mutex::new(empty()));
         Self { run_queues: (0..threads).map(run_queue).collect(), hasher: RandomState::new() }
     }
 
@@ -71,6 +74,7 @@ impl CpuScheduler {
                 [self.hasher.hash_one(flow.user), flow.log.0, self.hasher.hash_one(flow.tenant)];
             let (grant, turn) = oneshot::channel();
             locked.waiting.push(&path, cost, grant);
+            locked.waiting_cost += cost;
             turn
         };
         let _ = turn.await;
@@ -79,13 +83,20 @@ impl CpuScheduler {
 
 /// Runs until there is credit left over.
 async fn grant_turns(run_queue: Arc<Mutex<RunQueue>>) {
-    loop {
+    for round in 0u64.. {
         // Tokio resumes this only after it has run its other tasks and polled for I/O.
         tokio::task::yield_now().await;
+        // A driver that shares this core would otherwise wait for the kernel's next time slice,
+        // with the quiet requests that it has been given. Each yield also gives up CPU to other
+        // processes, so not every round has one.
+        if round % 2 == 0 && run_queue.lock().waiting_cost > DEEP_BACKLOG {
+            std::thread::yield_now();
+        }
         let mut run_queue = run_queue.lock();
         run_queue.credit = QUANTUM;
         while run_queue.credit > 0 {
             let Some((cost, grant)) = run_queue.waiting.pop() else { return };
+            run_queue.waiting_cost -= cost;
             if grant.send(()).is_ok() {
                 run_queue.credit = run_queue.credit.saturating_sub(cost);
             }

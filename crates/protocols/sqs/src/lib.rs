@@ -13,6 +13,7 @@ mod guard;
 mod json;
 mod lane_url;
 mod leases;
+mod md5_lanes;
 mod move_tasks;
 mod permissions;
 mod protocol;

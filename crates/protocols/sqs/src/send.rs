@@ -18,7 +18,7 @@ use crate::caller::Caller;
 use crate::content::{self, Attributes, Digest};
 use crate::error::{Error, ErrorKind, in_range, invalid, required};
 use crate::fields::{RawText, Text, check_id};
-use crate::quota;
+use crate::{md5_lanes, quota};
 
 const MAX_BATCH_BYTES: usize = 1 << 20;
 /// Estimates of the CPU time that a send takes, by which the node shares its threads.
@@ -45,10 +45,13 @@ pub(crate) struct SendRequest<'a> {
 }
 
 impl SendRequest<'_> {
+    fn body(&self) -> &[u8] {
+        self.message_body.as_ref().map_or(&[], |body| &body.0)
+    }
+
     fn size(&self) -> usize {
-        let body = self.message_body.as_ref().map_or(0, |body| body.0.len());
         let attributes = self.message_attributes.0.values().map(|value| value.bytes().len());
-        body + attributes.sum::<usize>()
+        self.body().len() + attributes.sum::<usize>()
     }
 
     async fn take_turn(&self, caller: &Caller<'_>, queue: &Queue, bytes: usize) {
@@ -125,6 +128,13 @@ async fn send(
     let mut bytes_left: usize = entries.iter().map(SendRequest::size).sum();
     quota::admit(&caller.access, Direction::Publish, bytes_left).await?;
     let mut left_in_turn = 0;
+    let mut digests = None;
+    if entries.len() > 1 && bytes_left <= BYTES_PER_TURN {
+        left_in_turn = bytes_left;
+        entries[0].take_turn(caller, queue, left_in_turn).await;
+        digests = md5_lanes::digests(&entries.iter().map(SendRequest::body).collect::<Vec<_>>());
+    }
+    let mut digests = digests.into_iter().flatten();
     for entry in entries {
         let size = entry.size();
         if left_in_turn < size {
@@ -133,10 +143,13 @@ async fn send(
         }
         left_in_turn -= size;
         bytes_left -= size;
-        outcomes.push(check(entry, is_fifo, caller, &mut scratch).map(|(message, result)| {
-            messages.push(message);
-            result
-        }));
+        let digest = digests.next().map_or_else(|| Digest::of_body(entry.body()), Digest);
+        outcomes.push(check(entry, digest, is_fifo, caller, &mut scratch).map(
+            |(message, result)| {
+                messages.push(message);
+                result
+            },
+        ));
     }
     let size: usize = messages.iter().map(|entry| entry.message.size()).sum();
     if size > max_bytes {
@@ -175,6 +188,7 @@ fn trace_of_request<'a>(caller: &Caller<'a>) -> Option<&'a str> {
 
 fn check(
     entry: SendRequest<'_>,
+    body_digest: Digest,
     is_fifo: bool,
     caller: &Caller<'_>,
     scratch: &mut BytesMut,
@@ -209,7 +223,7 @@ fn check(
     let trace_header = content::check_system_attributes(&entry.message_system_attributes)?;
     let sent = SendResult {
         id: Uuid::new_v4(),
-        body: Digest::of_body(&body),
+        body: body_digest,
         attributes: Digest::of_attributes(&attributes),
         system_attributes: Digest::of_attributes(&trace_header),
         sequence_number: None,

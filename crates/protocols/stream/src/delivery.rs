@@ -81,7 +81,6 @@ impl DeliveryTask {
                 // again.
                 held = Some(self.wait(&mut reader, outbox.account.hold_when_free(bytes)).await);
             }
-            self.admission.take_turn(&self.stream, bytes).await;
             let mut records = reader.take(max_chunks);
             if is_tight || !is_large {
                 // Copied, or the chunk would keep alive the whole buffer that it was read in.
@@ -95,6 +94,8 @@ impl DeliveryTask {
                     .charge(Direction::Read, records.iter().map(|r| r.payload.data.len()).sum());
                 credit.forget_permits(records.len());
                 reserved.send_parts(self.frames(records));
+                // Afterwards, so that nothing comes between the check for memory and its use.
+                self.admission.take_turn(&self.stream, bytes).await;
             }
         }
     }

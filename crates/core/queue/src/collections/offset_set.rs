@@ -9,6 +9,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use roaring::{RoaringBitmap, RoaringTreemap};
+use smallvec::SmallVec;
 
 use crate::ids::Offset;
 use crate::proto::SavedOffsets;
@@ -19,12 +20,10 @@ const CHUNK_BITS: u32 = 22;
 
 #[derive(Clone)]
 pub(crate) enum OffsetSet {
-    List(Vec<Offset>),
+    /// Two fit without an allocation.
+    List(SmallVec<[Offset; 2]>),
     /// The chunks are in ascending order, and none is empty.
-    Bitmaps {
-        chunks: Vec<Chunk>,
-        len: u64,
-    },
+    Bitmaps { chunks: Vec<Chunk>, len: u64 },
 }
 
 #[derive(Clone)]
@@ -82,7 +81,7 @@ fn count_listed_below(list: &[Offset], bound: Offset) -> usize {
 
 impl Default for OffsetSet {
     fn default() -> Self {
-        Self::List(Vec::new())
+        Self::List(SmallVec::new())
     }
 }
 
@@ -163,7 +162,7 @@ impl OffsetSet {
         match self {
             Self::List(list) if list.len() as u64 + count <= MAX_LIST_LEN => {
                 let index = count_listed_below(list, offsets.start);
-                list.splice(index..index, offsets);
+                list.insert_many(index, offsets);
             }
             Self::List(_) => {
                 self.merge(Self::Bitmaps { chunks: Vec::new(), len: 0 });
@@ -272,7 +271,7 @@ impl OffsetSet {
 
     pub(crate) fn restore(saved: SavedOffsets) -> Option<Self> {
         if saved.bitmap.is_empty() {
-            return saved.list.is_sorted().then_some(Self::List(saved.list));
+            return saved.list.is_sorted().then_some(Self::List(SmallVec::from_slice(&saved.list)));
         }
         let treemap = RoaringTreemap::deserialize_from(&saved.bitmap[..]).ok()?;
         let mut chunks = Vec::new();

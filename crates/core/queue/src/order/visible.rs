@@ -41,8 +41,8 @@ pub(super) enum Sweep {
 
 #[derive(Default)]
 pub(crate) struct VisibleMessages {
-    /// Only the tenants that have visible messages.
-    pub(super) queues: ShardedMap<TenantId, TenantQueue>,
+    /// Only the tenants with visible messages. Boxed, since half of the slots may be empty.
+    pub(super) queues: ShardedMap<TenantId, Box<TenantQueue>>,
     count: u64,
     depths: Depths,
     tenants_in_main: u64,
@@ -92,7 +92,7 @@ impl VisibleMessages {
 
     /// A tenant's visible messages in one lane, or in all.
     pub(crate) fn count_of(&self, tenant: TenantId, lane: Option<LaneId>) -> u64 {
-        let shares = self.queues.get(&tenant).into_iter().flat_map(TenantQueue::shares);
+        let shares = self.queues.get(&tenant).into_iter().flat_map(|queue| queue.shares());
         shares.filter(|&(of, _)| lane.is_none_or(|lane| lane == of)).map(|(_, count)| count).sum()
     }
 
@@ -225,7 +225,7 @@ impl VisibleMessages {
         let queue = self.queues.get_or_insert_with(tenant, || {
             let lanes = TenantLanes::of(ledger, tenant);
             self.tenants_in_main += u64::from(lanes == TenantLanes::MAIN);
-            TenantQueue {
+            Box::new(TenantQueue {
                 offsets: MessageSet::default(),
                 lanes,
                 is_fair_mode: isolation == Isolation::Fair,
@@ -234,7 +234,7 @@ impl VisibleMessages {
                 is_runnable: false,
                 was_held_back: false,
                 is_flood: false,
-            }
+            })
         });
         let before = queue.scheduling_state();
 

@@ -14,6 +14,7 @@ mod index;
 use std::io::IoSlice;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use fairtail_log::LogId;
@@ -65,6 +66,7 @@ pub struct JournalFiles {
     /// Held during a commit.
     writer: Mutex<Writer>,
     index: Mutex<Index>,
+    written_bytes: AtomicU64,
 }
 
 struct Writer {
@@ -108,7 +110,13 @@ impl JournalFiles {
         }
         let number = names.last().map_or(0, |last| last.number + 1);
         let writer = Writer { open: None, next_name: FileName { number, salt: seed } };
-        Ok(Self { disk, path, limits, writer: Mutex::new(writer), index: Mutex::new(index) })
+        let (writer, index) = (Mutex::new(writer), Mutex::new(index));
+        Ok(Self { disk, path, limits, writer, index, written_bytes: AtomicU64::new(0) })
+    }
+
+    /// Since it was opened.
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes.load(Relaxed)
     }
 
     fn path_of(&self, name: FileName) -> PathBuf {
@@ -143,6 +151,7 @@ impl JournalFiles {
             parts.push(IoSlice::new(&ZEROS[..zeros]));
             open.size = open.end + zeros as u64;
         }
+        self.written_bytes.fetch_add(open.end - synced, Relaxed);
         let failed = |action, source| Error::io(action, &self.path_of(name), source);
         open.file.write_at(synced, &mut parts).map_err(|source| failed("write", source))?;
         open.file.sync().map_err(|source| failed("sync", source))?;
