@@ -1,6 +1,7 @@
 """What many logs cost: store writes, a member's restart, and memory. And what churn leaves."""
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
@@ -13,7 +14,7 @@ from harness.buckets import Directory
 from harness.cluster import Cluster
 from harness.load import report_of, start_bench
 from harness.logins import exchange
-from harness.node import Node
+from harness.node import Node, SmallDiskNode
 from harness.process import bytes_under, memory_megabytes, wait_for
 from harness.sqs import Sqs
 from harness.wire import Wire
@@ -148,6 +149,23 @@ def churn(scratch: Path, _: int) -> None:
         print(f"60 old messages among 600 MB, and no store: {left / 1e6:.0f} MB on disk")
 
 
+def full_disk(scratch: Path, _: int) -> None:
+    with SmallDiskNode(scratch, env={"PATH": os.environ["PATH"]}) as node:
+        (sqs := Sqs(node.sqs_address)).call("CreateQueue", QueueName="q")
+
+        def is_accepted() -> bool:
+            body = b'{"QueueUrl":"q","MessageBody":"%0100000d"}' % 0
+            return sqs.post("SendMessage", body)[0].status == 200
+
+        while is_accepted():
+            pass
+        while messages := sqs.receive("q"):
+            sqs.delete("q", messages)
+        drained = time.monotonic()
+        wait_for(is_accepted, 120)
+        print(f"a full disk takes sends {time.monotonic() - drained:.2f} s after it is drained")
+
+
 def memory(scratch: Path, _: int) -> None:
     def send(node: Node, tenants: int) -> None:
         flags = {"messages": MILLION, "tenants": tenants, "size": 100}
@@ -210,7 +228,8 @@ def creates(scratch: Path, count: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (slow_streams, restart, churn, memory, creates)}
+    functions = slow_streams, restart, churn, full_disk, memory, creates
+    parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--count", type=int, default=10_000, help="of streams or queues")

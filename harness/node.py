@@ -118,3 +118,15 @@ class Node:
 
     def __exit__(self, *_: object) -> None:
         self.kill()
+
+
+class SmallDiskNode(Node):
+    """Its data directory is a file system of 64 MB, in a mount namespace of its own."""
+
+    def command(self) -> list[str]:
+        self.data.mkdir(exist_ok=True)
+        script = 'mount -t tmpfs -o size=64m tmpfs "$0" && exec "$@"'
+        return ["unshare", "-Urm", "sh", "-c", script, str(self.data), *super().command()]
+
+    def inside(self) -> Path:
+        return Path(f"/proc/{self.process.pid}/root{self.data}")

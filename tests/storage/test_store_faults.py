@@ -2,14 +2,13 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from harness import wire
 from harness.clients import bodies, receive, refused, sqs_client
 from harness.integrity import complaints, verify
-from harness.node import Node
+from harness.node import Node, SmallDiskNode
 from harness.process import bytes_under, free_port, wait_for
 from harness.segments import has_locally
 from harness.skips import unavailable
@@ -157,18 +156,6 @@ def test_damage_in_a_backlog_fails_only_the_messages_in_it(start, directory):
             receive(sqs, "q", 1)
         assert key in str(caught.value)
     assert received == sent[:3] + sent[4:]
-
-
-class SmallDiskNode(Node):
-    """Its data directory is a file system of 64 MB, in a mount namespace of its own."""
-
-    def command(self):
-        self.data.mkdir(exist_ok=True)
-        script = 'mount -t tmpfs -o size=64m tmpfs "$0" && exec "$@"'
-        return ["unshare", "-Urm", "sh", "-c", script, str(self.data), *super().command()]
-
-    def inside(self):
-        return Path(f"/proc/{self.process.pid}/root{self.data}")
 
 
 @pytest.fixture
