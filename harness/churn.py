@@ -82,7 +82,8 @@ class Churn(Workload):
                 connection.sendall(data)
                 self._rest(1)
             self.done["connections"] += 1
-        node.metric("connections")
+        # A node that is starting has no other metric.
+        node.metric("ready")
 
     def _queue(self, node: Member, made: deque[str]) -> None:
         name = self._rest(10)
