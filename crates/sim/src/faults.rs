@@ -3,7 +3,7 @@
 //! Faults that lose no data strike together, in any number. A fault that loses one server's data
 //! waits for a cluster that has converged, since the guarantees allow for one at a time.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -21,11 +21,14 @@ use crate::violation::{Verdict, require};
 
 /// After a fault, a leader may need this long to reach its followers again.
 const RECOVERY_TIME: Millis = 2000;
+/// A replica that a full disk has stopped is opened again within this time of there being room.
+const REOPEN_TIME: Millis = 500;
 const OPERATOR_TIMEOUT: Millis = 60_000;
 
 pub(crate) struct Faults<'a> {
     cluster: &'a Cluster,
     disruptions: RefCell<Vec<Range<Millis>>>,
+    replicas_reopened_at: Cell<Millis>,
 }
 
 /// Some faults end before anything notices, most outlast the heartbeats, and a few every timeout.
@@ -39,7 +42,7 @@ fn duration() -> Millis {
 
 impl<'a> Faults<'a> {
     pub(crate) fn new(cluster: &'a Cluster) -> Self {
-        Self { cluster, disruptions: RefCell::default() }
+        Self { cluster, disruptions: RefCell::default(), replicas_reopened_at: Cell::new(0) }
     }
 
     pub(crate) fn into_disruptions(self) -> Vec<Range<Millis>> {
@@ -100,7 +103,11 @@ impl<'a> Faults<'a> {
                 tracing::info!(server = server.address, "fault: clean stop");
                 mark(Mark::CleanStop);
                 let began = now();
-                if server.stop().await != Exit::Stopped {
+                let is_clean = server.stop().await == Exit::Stopped;
+                // A leader that stays is cut off from its quorum, however cleanly that has left.
+                let servers = self.cluster.servers();
+                let serving = servers.iter().filter(|other| other.connect().is_some()).count();
+                if !is_clean || (serving > 0 && 2 * serving <= servers.len()) {
                     self.disruptions.borrow_mut().push(began..now());
                 }
                 sleep(end.saturating_sub(now())).await;
@@ -117,6 +124,7 @@ impl<'a> Faults<'a> {
                 mark(Mark::FullDisk);
                 server.disk().fill_until(end);
                 self.disrupt(sleep(end - now())).await;
+                self.replicas_reopened_at.set(now() + REOPEN_TIME);
             }
             4 | 5 if self.syncs_writes() => self.cut_power(server, end).await,
             _ => self.crash(server, end).await,
@@ -314,6 +322,10 @@ impl<'a> Faults<'a> {
     /// Stops every server under load, throws the disks away, and restores from the store.
     async fn stop_all_and_restore(&self) -> Verdict {
         await_convergence(self.cluster).await?;
+        // A log's only replica looks sound while it is stopped, and a stop then rightly fails.
+        if let Some(wait) = self.replicas_reopened_at.get().checked_sub(now()) {
+            sleep(wait).await;
+        }
         self.rouse_clients().await;
         tracing::info!("stopping all servers");
         let servers = self.cluster.servers();
