@@ -123,8 +123,7 @@ async fn send(
     max_bytes: usize,
 ) -> Result<Vec<Result<SendResult, Error>>, Error> {
     let mut scratch = BytesMut::with_capacity(32 * entries.len());
-    let mut messages = Vec::with_capacity(entries.len());
-    let mut outcomes = Vec::with_capacity(entries.len());
+    let mut checked = Vec::with_capacity(entries.len());
     let mut bytes_left: usize = entries.iter().map(SendRequest::size).sum();
     quota::admit(&caller.access, Direction::Publish, bytes_left).await?;
     let mut left_in_turn = 0;
@@ -144,13 +143,9 @@ async fn send(
         left_in_turn -= size;
         bytes_left -= size;
         let digest = digests.next().map_or_else(|| Digest::of_body(entry.body()), Digest);
-        outcomes.push(check(entry, digest, is_fifo, caller, &mut scratch).map(
-            |(message, result)| {
-                messages.push(message);
-                result
-            },
-        ));
+        checked.push(check(entry, digest, is_fifo, caller, &mut scratch));
     }
+    let (messages, mut outcomes) = batch::split(checked.into_iter());
     let size: usize = messages.iter().map(|entry| entry.message.size()).sum();
     if size > max_bytes {
         let cause =
