@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fairtail_machine::{Error, NodeId};
+use fairtail_node::Flow;
 use fairtail_node::{Node, StartError, StopError};
 
 use crate::cluster::Cluster;
@@ -12,6 +14,9 @@ use crate::storage_quotas::StorageQuota;
 use crate::stream::Streams;
 use crate::tenants::Tenants;
 use crate::users::{Authenticator, Exposure, Users};
+
+/// An estimate of the CPU time to read and parse a request.
+const READ_COST_PER_BYTE: Duration = Duration::from_nanos(1);
 
 pub struct Options {
     pub node: fairtail_node::Options,
@@ -61,6 +66,13 @@ impl Broker {
 
     pub fn node(&self) -> NodeId {
         self.node.router.node_id()
+    }
+
+    /// Returns when a connection may read more of a large request. Whose those are is not known yet,
+    /// so they share one flow.
+    pub async fn take_turn_to_read(&self, bytes: usize) {
+        let flow = Flow { user: None, log: fairtail_metadata::LOG, tenant: &[] };
+        self.node.cpu.take_turn(flow, READ_COST_PER_BYTE * bytes as u32).await;
     }
 
     pub fn has_store(&self) -> bool {

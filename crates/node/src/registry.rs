@@ -20,6 +20,8 @@ use crate::pool::{PoolKind, Replica};
 /// For one log's large requests that wait for a leader on another node. Further ones wait here, so
 /// a log that has stalled cannot use up what that node takes for all logs.
 const FORWARDING_BYTES: usize = 32 << 20;
+/// For a queue's large sends that are being committed. A small one waits behind no more than this.
+const LARGE_SENDS_BYTES: usize = 3 << 20;
 
 pub struct LogHandle {
     pub id: LogId,
@@ -35,6 +37,7 @@ pub struct LogHandle {
     /// The node that last answered for the log; zero for none.
     pub(crate) leader_hint: AtomicU64,
     pub(crate) forwarding: ByteBudget,
+    pub(crate) large_sends: ByteBudget,
     /// One more than [`Self::last_chunk`]; zero for none.
     last_chunk: AtomicU64,
 }
@@ -58,6 +61,7 @@ impl LogHandle {
             local: watch::Sender::default(),
             leader_hint: AtomicU64::default(),
             forwarding: ByteBudget::new(FORWARDING_BYTES),
+            large_sends: ByteBudget::new(LARGE_SENDS_BYTES),
             last_chunk: AtomicU64::default(),
         })
     }

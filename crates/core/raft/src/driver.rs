@@ -440,7 +440,7 @@ impl<M: Machine> Driver<M> {
     }
 
     fn advance_shutdown(&mut self) {
-        while let Some(log) = self.shutdown.as_mut().and_then(Shutdown::next_upload) {
+        while let Some(log) = self.next_upload() {
             self.begin_last_upload(log);
         }
         if self.shutdown.as_ref().is_some_and(Shutdown::is_drained) {
@@ -449,6 +449,14 @@ impl<M: Machine> Driver<M> {
         if let Some(status) = self.shutdown.as_mut().and_then(Shutdown::changed_status) {
             self.context.outputs.push(Output::StopStatus(Box::new(status)));
         }
+    }
+
+    fn next_upload(&mut self) -> Option<LogId> {
+        let Self { groups, context, shutdown, .. } = self;
+        shutdown.as_mut()?.next_upload(|log| {
+            let group = groups.get(&log).and_then(|scheduled| scheduled.group.as_ref().ok());
+            group.is_some_and(|group| group.has_staying_quorum(&context.peers))
+        })
     }
 
     fn begin_last_upload(&mut self, log: LogId) {

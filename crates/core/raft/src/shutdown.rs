@@ -8,6 +8,8 @@ use fairtail_log::LogId;
 
 /// Thousands of seals at once would queue for so long that leaders took their disks for hung.
 const MAX_CONCURRENT_UPLOADS: usize = 128;
+/// While a quorum of a log stays, its upload is only a precaution, and clients are being served.
+const MAX_OPTIONAL_UPLOADS: usize = 8;
 
 /// How a driver's stop stands.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -28,6 +30,8 @@ pub(crate) struct Shutdown {
     queued: BTreeSet<LogId>,
     /// The logs that are being uploaded or, once `has_closed`, synced.
     active: BTreeSet<LogId>,
+    /// Those of `active` whose uploads are optional.
+    optional: BTreeSet<LogId>,
     pub has_closed: bool,
     pub status: StopStatus,
     /// The `progress`, `remaining` and `is_done` that were last reported.
@@ -39,6 +43,7 @@ impl Shutdown {
         Self {
             queued: logs,
             active: BTreeSet::new(),
+            optional: BTreeSet::new(),
             has_closed: false,
             status: StopStatus::default(),
             reported: None,
@@ -46,9 +51,16 @@ impl Shutdown {
     }
 
     /// The next log to upload, if there is room for one.
-    pub(crate) fn next_upload(&mut self) -> Option<LogId> {
-        let has_room = self.active.len() < MAX_CONCURRENT_UPLOADS;
-        let log = has_room.then(|| self.queued.pop_first())??;
+    pub(crate) fn next_upload(&mut self, is_optional: impl Fn(LogId) -> bool) -> Option<LogId> {
+        let log = *self.queued.first().filter(|_| self.active.len() < MAX_CONCURRENT_UPLOADS)?;
+        if is_optional(log) {
+            self.optional.retain(|log| self.active.contains(log));
+            if self.optional.len() >= MAX_OPTIONAL_UPLOADS {
+                return None;
+            }
+            self.optional.insert(log);
+        }
+        self.queued.remove(&log);
         self.active.insert(log);
         self.status.progress += 1;
         Some(log)

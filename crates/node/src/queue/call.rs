@@ -10,6 +10,8 @@ use crate::proto::MethodId;
 use crate::registry::LogHandle;
 use crate::router::{Attempt, Call, Router, not_understood, unexpected_outcome};
 
+const LARGE_SEND_BYTES: usize = 128 * 1024;
+
 /// Has the queue's leader carry out an operation.
 pub async fn execute(
     router: &Arc<Router>,
@@ -37,6 +39,10 @@ impl Call for Request {
         let mut outcome = match self.operation.ok_or_else(not_understood)? {
             Operation::Send(batch) => {
                 router.local.admit_write(log, batch.encoded.len()).await?;
+                let _window = match batch.encoded.len() {
+                    0..LARGE_SEND_BYTES => None,
+                    bytes => Some(log.large_sends.acquire(bytes).await),
+                };
                 let permit = queues.admit_write(log.id, batch.encoded.len()).await;
                 queues.submit(log.id, Operation::Send(batch), Some(permit)).await?
             }

@@ -18,6 +18,8 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Smaller bodies are not charged, since the limit on connections bounds their total.
 const UNMETERED_BYTES: usize = 32 * 1024;
+/// Reading and parsing a larger body takes long enough to delay other clients.
+const UNSCHEDULED_BYTES: usize = 128 * 1024;
 
 pub(crate) struct BodyBudget {
     max_body_bytes: usize,
@@ -39,7 +41,12 @@ impl BodyBudget {
         Self { max_body_bytes, arrived, reserved }
     }
 
-    pub(crate) async fn read(&self, mut body: Incoming) -> Result<(Bytes, BodyMemory<'_>), Error> {
+    /// `take_turn` is awaited for each part of a large body, with that part's size.
+    pub(crate) async fn read<Turn: Future>(
+        &self,
+        mut body: Incoming,
+        take_turn: impl Fn(usize) -> Turn,
+    ) -> Result<(Bytes, BodyMemory<'_>), Error> {
         let mut all = BytesMut::new();
         let mut memory = BodyMemory::default();
         let mut deadline = Instant::now() + BODY_TIMEOUT;
@@ -63,6 +70,11 @@ impl BodyBudget {
                     },
                     rest = self.reserved.acquire_many(rest as u32) => memory.reserved = rest.ok(),
                 }
+                deadline += asked_at.elapsed();
+            }
+            if all.len() + part.len() > UNSCHEDULED_BYTES {
+                let asked_at = Instant::now();
+                take_turn(part.len()).await;
                 deadline += asked_at.elapsed();
             }
             if all.is_empty() && body.is_end_stream() {

@@ -50,7 +50,8 @@ impl SqsServer {
                 browser::check(&head, service.advertised.as_deref())?;
             }
             let signature = (!is_open).then(|| Signature::of(&head, broker)).transpose()?;
-            let (body, _memory) = self.bodies.read(body).await?;
+            let (body, _memory) =
+                self.bodies.read(body, |bytes| broker.take_turn_to_read(bytes)).await?;
             let access = match signature {
                 Some(signature) => signature.verify(&head, &body, broker, &self.signing_keys)?,
                 None => broker.auth.open_access().ok_or_else(signature::missing)?,

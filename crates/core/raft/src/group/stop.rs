@@ -38,7 +38,7 @@ impl<M: Machine> Group<M> {
     }
 
     /// Whether the voters on nodes that are not stopping make a quorum.
-    fn has_staying_quorum(&self, peers: &Peers) -> bool {
+    pub(crate) fn has_staying_quorum(&self, peers: &Peers) -> bool {
         let is_leaving = |id| id == self.replica() && self.stop.is_some();
         let stays = |id| peers.is(node_of(id), Presence::Serving) && !is_leaving(id);
         is_majority(&self.members().voters, stays)
@@ -86,7 +86,8 @@ impl<M: Machine> Group<M> {
         if is_due(stop.ask_at, context.now) {
             stop.ask_at = Some(context.now + HEARTBEAT_INTERVAL);
             let index = stop.upload_through;
-            if let Some(leader) = leader.filter(|_| !maintenance.is_stored(index)) {
+            let is_awaited = is_needed || context.now < stop.optional_upload_deadline;
+            if let Some(leader) = leader.filter(|_| is_awaited && !maintenance.is_stored(index)) {
                 self.send(leader, Body::Upload { index }, context);
             }
         }

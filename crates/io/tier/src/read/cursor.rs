@@ -24,7 +24,7 @@ const BATCH_BYTES: u64 = 256 * 1024;
 const PAGE_CACHE_READ_BYTES: u64 = 192 * 1024;
 /// The window counts pieces, and doubles with each piece that is consumed.
 const INITIAL_WINDOW: usize = 4;
-const MAX_WINDOW: usize = 40;
+const MAX_WINDOW: usize = 64;
 
 struct PendingPiece {
     fetch: AbortOnDropHandle<Result<SharedRecords, Error>>,
@@ -33,6 +33,7 @@ struct PendingPiece {
 
 struct ReadAhead {
     pieces: VecDeque<PendingPiece>,
+    indexes: Vec<AbortOnDropHandle<()>>,
     /// The fragment of the next piece to request.
     fragment: Extent,
     /// That piece's number within the fragment.
@@ -83,7 +84,7 @@ impl Cursor {
             }
             if self.take_from_page_cache() {
                 // Nothing here has waited, and other tasks want this thread.
-                tokio::task::yield_now().await;
+                tokio::task::consume_budget().await;
                 continue;
             }
             // If reading ahead fails, the plain read repairs the cause or reports it.
@@ -171,6 +172,7 @@ impl Cursor {
                 / READ_AHEAD_PIECE_BYTES;
             self.ahead = Some(ReadAhead {
                 pieces: VecDeque::new(),
+                indexes: Vec::new(),
                 fragment,
                 number,
                 window: INITIAL_WINDOW,
@@ -190,6 +192,19 @@ impl Cursor {
         self.tier.fragment(self.view.id(), &manifest.root, Target::Offset(offset)).await.ok()
     }
 
+    /// Otherwise the next fragment's pieces would each wait for two requests in a row.
+    async fn prefetch_index_after(&mut self, fragment: Extent) -> Option<()> {
+        let offset = Some(fragment.span.next_offset).filter(|&at| !self.view.is_local(at))?;
+        let next = self.fragment_at(offset).await?;
+        let (tier, log) = (self.tier.clone(), self.view.id());
+        let fetch = async move { _ = tier.stored_sparse_index(log, next).await };
+        let fetch = self.tier.store()?.for_read_ahead().spawn(fetch);
+        let indexes = &mut self.ahead.as_mut()?.indexes;
+        indexes.retain(|earlier| !earlier.is_finished());
+        indexes.push(fetch);
+        Some(())
+    }
+
     /// Requests pieces until the window is full, the budget is spent or the log is local.
     async fn request_pieces(&mut self) -> Option<()> {
         let ahead = self.ahead.as_mut()?;
@@ -204,6 +219,7 @@ impl Cursor {
                 let offset =
                     Some(fragment.span.next_offset).filter(|&at| !self.view.is_local(at))?;
                 (fragment, number) = (self.fragment_at(offset).await?, 0);
+                self.prefetch_index_after(fragment).await;
             }
             let permit = self.tier.cache.read_ahead.try_reserve()?;
             let (tier, log) = (self.tier.clone(), self.view.id());
