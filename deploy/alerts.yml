@@ -79,6 +79,29 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.queue }} moves messages to its dead-letter queue"
+      - alert: FairtailConsumerFallingBehind
+        expr: min_over_time(fairtail_consumer_lag_messages[10m]) > 10000 and deriv(fairtail_consumer_lag_messages[10m]) >= 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "A consumer of {{ $labels.stream }} is far behind, and not catching up"
+      - alert: FairtailStoredOffsetFallingBehind
+        expr: min_over_time(fairtail_stored_offset_lag_messages[10m]) > 100000 and deriv(fairtail_stored_offset_lag_messages[10m]) >= 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.consumer }} is far behind in {{ $labels.stream }}, or has stopped"
+      - alert: FairtailConsumerOvertaken
+        expr: increase(fairtail_consumer_skipped_messages_total[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.stream }} has dropped messages that a consumer had not been sent"
+      - alert: FairtailStoredOffsetOvertaken
+        expr: fairtail_stored_offsets_overtaken > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.stream }} has dropped messages that come after a stored offset"
       - alert: FairtailUploadLag
         expr: fairtail_upload_lag_seconds > 300
         for: 5m

@@ -85,6 +85,14 @@ class Cluster:
     def at_port(self, stream_port: int | None) -> Member:
         return next(node for node in self.nodes if node.stream_port == stream_port)
 
+    def voters(self, stream: str) -> list[Member]:
+        """The nodes that have a voting replica of a stream, with its leader first."""
+        url = f"{self.running()[0].admin_url}/api/v1/streams/{stream}"
+        with urlopen(url, timeout=30) as answer:
+            shown = json.load(answer)
+        holders = [node for node in self.nodes if node.id in shown["replicas"]]
+        return sorted(holders, key=lambda node: node.id != shown["leader"])
+
     def lose(self, node: Member) -> None:
         """Kills a node, and waits until the others know. Till then a write's outcome is unknown."""
         node.kill()

@@ -69,9 +69,14 @@ def api(
 
 
 def cli(
-    node: Node, *words: str, who: Login | None = OPS, stdin: str | None = None, code: int = 0
+    node: Node,
+    *words: str,
+    who: Login | None = OPS,
+    stdin: str | None = None,
+    code: int = 0,
+    env: dict[str, str] | None = None,
 ) -> str:
-    env = {"FAIRTAIL_USER": who[0], "FAIRTAIL_SECRET": who[1]} if who else {}
+    env = (env or {}) | ({"FAIRTAIL_USER": who[0], "FAIRTAIL_SECRET": who[1]} if who else {})
     command = [str(built("fairtail")), *words, f"--admin={node.admin_url}"]
     ended = subprocess.run(
         command, env=env, input=stdin, capture_output=True, text=True, timeout=60

@@ -18,6 +18,7 @@ class RabbitMQ:
         self.directory, self.seed = directory, seed
         self.stream_port = free_port()
         self.stream_address = f"127.0.0.1:{self.stream_port}"
+        self.advertised_port = self.stream_port
         self.amqp_address = f"127.0.0.1:{free_port()}"
         self.name = f"bench-{self.stream_port}@localhost"
 
@@ -31,6 +32,7 @@ class RabbitMQ:
             f"listeners.tcp.1 = {self.amqp_address}\n"
             f"stream.listeners.tcp.1 = {self.stream_address}\n"
             "stream.advertised_host = 127.0.0.1\n"
+            f"stream.advertised_port = {self.advertised_port}\n"
             "distribution.listener.interface = 127.0.0.1\n"
             + (f"cluster_formation.classic_config.nodes.1 = {seed.name}\n" if seed else "")
         )

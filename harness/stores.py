@@ -96,12 +96,15 @@ class Azurite(Server):
 class Proxy:
     """Adds a delay to each request, and limits the megabytes a second of each connection."""
 
-    def __init__(self, upstream: str, delay: int = 0, rate: int = 100_000) -> None:
+    def __init__(
+        self, upstream: str, delay: int = 0, rate: int = 100_000, total_rate: int | None = None
+    ) -> None:
         command = [
             str(built("store-proxy")),
             upstream,
             f"--delay={delay}",
             f"--rate={rate}",
+            *([f"--total-rate={total_rate}"] if total_rate else []),
         ]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

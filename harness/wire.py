@@ -13,6 +13,7 @@ SUBSCRIBE, DELIVER, CREDIT, STORE_OFFSET, QUERY_OFFSET, UNSUBSCRIBE = range(7, 1
 CREATE, DELETE, METADATA, METADATA_UPDATE, PEER_PROPERTIES, SASL_HANDSHAKE = range(13, 19)
 AUTHENTICATE, TUNE, OPEN, CLOSE, HEARTBEAT = range(19, 24)
 ROUTE, PARTITIONS, CONSUMER_UPDATE, VERSIONS, STATS, CREATE_SUPER, DELETE_SUPER = range(24, 31)
+RESOLVE_OFFSET_SPEC = 31
 FIRST, LAST, NEXT = (struct.pack(">H", kind) for kind in (1, 2, 3))
 
 
@@ -104,12 +105,14 @@ class Wire:
         timeout: float = 30,
         login: tuple[str, str] = ("guest", "guest"),
         connection: socket.socket | None = None,
+        name: str | None = None,
     ) -> None:
         self.login = "\0".join(["", *login]).encode()
         self.socket = connection or socket.create_connection(
             ("127.0.0.1", node.stream_port), timeout=timeout
         )
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.properties = {"connection_name": name} if name else {}
         self.input = self.socket.makefile("rb")
         self.skipped: deque[tuple[int, bytes]] = deque()
         self.send = self.socket.sendall
@@ -119,7 +122,7 @@ class Wire:
         self.socket.close()
 
     def authenticate(self, data: bytes | None = None, mechanism: str = "PLAIN") -> int:
-        assert self.code(PEER_PROPERTIES, pairs({})) == self.code(SASL_HANDSHAKE) == 1
+        assert self.code(PEER_PROPERTIES, pairs(self.properties)) == self.code(SASL_HANDSHAKE) == 1
         return self.code(
             AUTHENTICATE, string(mechanism) + sized(self.login if data is None else data)
         )
@@ -198,6 +201,23 @@ class Wire:
     def number(self, key: int, stream: str, name: str) -> tuple[int, int]:
         """The code and the value of a sequence or a stored offset."""
         return struct.unpack(">HQ", self.call(key, string(name) + string(stream)))
+
+    def resolve(self, stream: str, start: bytes) -> tuple[int, int]:
+        """The code, and the offset at which a subscription would start."""
+        answer = self.call(RESOLVE_OFFSET_SPEC, string(stream) + start + bytes(4))
+        code, kind, offset = struct.unpack(">HHQ", answer)
+        assert kind == 4
+        return code, offset
+
+    def routes(self, super_stream: str, key: str | None = None) -> list[str]:
+        """All partitions, or those that a key is routed to."""
+        asked = (PARTITIONS, b"") if key is None else (ROUTE, string(key))
+        rest, found = self.call(asked[0], asked[1] + string(super_stream))[6:], []
+        while rest:
+            end = 2 + int.from_bytes(rest[:2])
+            found.append(rest[2:end].decode())
+            rest = rest[end:]
+        return found
 
     def locate(self, stream: str) -> Location:
         answer, ports, at = self.call(METADATA, struct.pack(">I", 1) + string(stream)), {}, 4

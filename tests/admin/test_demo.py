@@ -84,3 +84,24 @@ def test_a_taken_port_names_the_way_out(tmp_path):
     assert ended.returncode == 1
     assert f"127.0.0.1:{9325 + offset}" in ended.stderr and "--port-offset" in ended.stderr
     assert not any(tmp_path.iterdir())
+
+
+def test_the_rush_moves_consumers_to_two_new_nodes(tmp_path):
+    flags = f"--port-offset={free_offset()}", "--rush", "--join-after=1s"
+    env = DUMMY_KEYS | {"TMPDIR": str(tmp_path), "FAIRTAIL_CONFIG": f"{tmp_path}/absent.toml"}
+    command = [built("fairtail"), "demo", *flags]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            admin = next(line for line in process.stdout if line.startswith("Open"))[5:].split(
+                "/#"
+            )[0]
+
+            def busy_nodes():
+                shown = json.loads(exchange(admin, "GET", "/api/v1/cluster/traffic").text)
+                return sum(node["delivered-bytes"] > 0 for node in shown["nodes"])
+
+            wait_for(lambda: busy_nodes() == 5, 60, pause=0.2)
+        finally:
+            process.terminate()
+        assert process.wait(60) == 0
+    assert not any(tmp_path.iterdir())

@@ -192,11 +192,45 @@ def test_each_log_of_a_cluster_is_reported_by_one_node(cluster):
         assert [tenant["name"] for tenant in report["top"]] == ["q0"]
 
 
+def test_lag_and_overtaken_consumers_show_on_any_node(cluster):
+    first = cluster.grow(4).nodes[0]
+    client = Wire(first).open().publishing("s")
+    cluster.settle()
+    leader = cluster.voters("s")[0]
+    for _ in range(10):
+        client.publish([bytes(300_000)] * 2)
+    client.store_offset("s", 'a"b', 3)
+    readers = [Wire(node).open() for node in cluster.nodes]
+    for reader in readers:
+        assert reader.subscribe("s", credit=1, properties={"name": "slow"}) == 1
+        assert reader.chunk().offset == 0
+    for node in cluster.nodes:
+        scrape_when(node, lambda s: s("consumer_lag_messages", consumer="slow") == 19)
+    scrape = scrape_when(leader, lambda s: s("stored_offset_lag_messages", consumer='a"b') == 16)
+    assert scrape("stored_offsets_overtaken") == scrape("consumer_skipped_messages_total") == 0
+
+    assert api(first, None, "DELETE", "/api/v1/streams/s/messages?before=15").status == 200
+    for node, reader in zip(cluster.nodes, readers, strict=True):
+        scrape_when(node, lambda s: s("consumer_lag_messages") == 5)
+        reader.credit(100)
+        offsets = []
+        while 19 not in offsets:
+            offsets.append(reader.chunk().offset)
+        # It may have read a little ahead.
+        skipped = 19 - len(offsets)
+        assert skipped > 0
+        scrape_when(node, lambda s, n=skipped: s("consumer_skipped_messages_total") == n)
+    scrape_when(leader, lambda s: s("stored_offsets_overtaken", stream="s") == 1)
+
+
 def test_alerts_the_dashboard_and_the_manual_name_real_metrics(start, tmp_path):
     node = start(f"--object-store=file://{tmp_path}/store", "--upload-interval=100ms")
     make_noisy(create(node, "jobs"), "jobs", "loud")
     with closing(Wire(node).open().publishing("events")) as client:
         client.publish([bytes(1000)] * 7)
+        client.store_offset("events", "reader", 0)
+    reader = Wire(node).open()
+    assert reader.subscribe("events") == 1
     scrape = scrape_when(node, lambda s: (s("stream_stored_bytes") or 0) > 7000)
     assert scrape("stream_published_total", stream="events") == scrape("stream_messages") == 7
     assert scrape("store_requests_total", action="write", outcome="ok") > 0

@@ -13,6 +13,7 @@ from harness.cluster import Cluster
 from harness.format_sample import MADE_AT, SLOW_STREAMS, clock_at
 from harness.integrity import verify
 from harness.logins import OPS, api, cli, login
+from harness.node import Node
 from harness.process import ROOT, wait_for
 from harness.segments import flip
 from harness.skips import unavailable
@@ -160,6 +161,26 @@ def test_every_format_opens_whole(start, tmp_path, clock, sample):
     check_everything(node, has_tail=True, receipt=SAMPLES / sample / "receipt")
     assert complaints(node) == []
     assert node.stop() == 0 and verify(store).returncode == 0
+
+
+def test_a_crash_can_interrupt_the_upgrade_from_the_first_format(tmp_path, clock):
+    """Each try kills the first start as soon as it has changed one more of the node's own files."""
+    for step, changed in enumerate(["journal", "node", "clock", "secrets.key"]):
+        directory = tmp_path / str(step)
+        store = copy_store(SAMPLE, directory)
+        node = Node(directory / "node", store.flag, env=clock)
+        shutil.copytree(SAMPLE / "data", node.data)
+
+        def version(path=node.data / changed):
+            return path.stat().st_mtime_ns if path.exists() else None
+
+        before = version()
+        node.launch()
+        wait_for(lambda before=before, version=version: version() != before, pause=0)
+        node.kill()
+        with node:
+            check_everything(node, has_tail=True, receipt=SAMPLE / "receipt")
+            assert complaints(node) == []
 
 
 @pytest.mark.parametrize("sample", ["1", "1-cluster", "2-cluster"])

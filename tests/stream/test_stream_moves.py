@@ -54,7 +54,7 @@ async def test_default_rstream_clients_go_on_when_their_node_is_drained(cluster)
         await publisher.create_stream("s")
         cluster.settle()
         messages = await subscribe(reader, "s")
-        _, leader, replicas = Wire(node).open().locate("s")
+        leader, *replicas = (voter.stream_port for voter in cluster.voters("s"))
         # Each node that the clients can have dialled loses its replica in turn.
         for n, port in enumerate([leader, *replicas]):
             await publisher.send_wait("s", b"before", timeout=30)
@@ -69,7 +69,7 @@ def test_a_stream_with_no_leader_lists_its_replicas_and_can_be_read_there(cluste
     client = Wire(cluster.grow(5).nodes[0]).open().publishing("s")
     client.publish([b"kept"])
     cluster.settle()
-    _, leader, (lost, left) = client.locate("s")
+    leader, lost, left = (node.stream_port for node in cluster.voters("s"))
     survivor = Wire(cluster.at_port(left)).open()
     assert survivor.read_until("s", b"kept") == (0, [b"kept"])
     for port in leader, lost:

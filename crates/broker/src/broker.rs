@@ -9,6 +9,7 @@ use fairtail_node::Flow;
 use fairtail_node::{Node, StartError, StopError};
 
 use crate::cluster::Cluster;
+use crate::connections::Connections;
 use crate::queue::Queues;
 use crate::storage_quotas::StorageQuota;
 use crate::stream::Streams;
@@ -33,6 +34,7 @@ pub struct Broker {
     pub users: Users,
     pub auth: Authenticator,
     pub cluster: Cluster,
+    pub connections: Connections,
     pub storage_quotas: Vec<Arc<StorageQuota>>,
     node: Arc<Node>,
 }
@@ -60,6 +62,7 @@ impl Broker {
             users: Users::new(node.clone()),
             auth: Authenticator::new(node.clone(), exposure),
             cluster: Cluster::new(node.clone()),
+            connections: Connections(node.clone()),
             node,
         })
     }

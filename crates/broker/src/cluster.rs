@@ -1,8 +1,10 @@
 //! The cluster as an operator sees and changes it.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use fairtail_machine::Error;
+use fairtail_metadata::{Change, ReplicaCount};
 use fairtail_node::stats::{self, NodeMetrics};
 use fairtail_node::{Node, Scrub, cluster};
 
@@ -10,10 +12,18 @@ pub use fairtail_machine::NodeId;
 pub use fairtail_metadata::{LogKind, Member, Role};
 pub use fairtail_node::ClusterOptions as Options;
 pub use fairtail_node::cluster::{NodeStatus, ReplicaLoss, Status};
-pub use fairtail_node::stats::LaggingReplica;
+pub use fairtail_node::stats::{LaggingReplica, Traffic};
 pub use fairtail_rpc::{Connecting, Network, Socket, Tcp, Transport};
 
 pub struct Cluster(Arc<Node>);
+
+/// The voting replicas of a queue or a stream.
+pub struct Replication {
+    pub wanted: u32,
+    pub nodes: Vec<NodeId>,
+    /// No replica is being added or removed, or is about to be.
+    pub is_settled: bool,
+}
 
 impl Cluster {
     pub(crate) fn new(node: Arc<Node>) -> Self {
@@ -26,6 +36,40 @@ impl Cluster {
 
     pub async fn status(&self) -> Status {
         cluster::status(&self.0.router).await
+    }
+
+    /// What each node serves to consumers, and the nodes that did not answer.
+    pub async fn traffic(&self) -> (Vec<(NodeId, Traffic)>, Vec<NodeId>) {
+        stats::traffic(&self.0.router).await
+    }
+
+    pub async fn replication(&self, kind: LogKind, name: &str) -> Result<Replication, Error> {
+        let router = &self.0.router;
+        let log = router.find(kind, name).await?.id;
+        let entry = router.catalogue().live_entry(log).ok_or(Error::NotFound)?;
+        let (wanted, mut nodes) = (entry.wanted_replicas, entry.placement.nodes());
+        nodes.sort_unstable();
+        let is_spare = |member: &Member| {
+            member.is_active() && !nodes.contains(&member.id) && router.peers().is_live(member.id)
+        };
+        let is_due = match nodes.len().cmp(&(wanted as usize)) {
+            Ordering::Less => router.catalogue().members().iter().any(is_spare),
+            order => order.is_gt(),
+        };
+        Ok(Replication { wanted, nodes, is_settled: !is_due && !entry.placement.is_moving })
+    }
+
+    /// The replicas then move in the background.
+    pub async fn set_replicas(
+        &self,
+        kind: LogKind,
+        name: &str,
+        replicas: u32,
+    ) -> Result<(), Error> {
+        let log = self.0.router.find(kind, name).await?.id.0;
+        self.0.router.change(Change::SetReplicaCount(ReplicaCount { log, replicas })).await?;
+        tracing::info!(?kind, ?name, replicas, "changed the number of replicas");
+        Ok(())
     }
 
     /// What this node knows of itself and of the logs that it answers for.

@@ -4,6 +4,7 @@
 
 mod broker;
 pub mod cluster;
+pub mod connections;
 pub mod definition;
 mod logs;
 pub mod queue;
@@ -17,7 +18,9 @@ pub use broker::{Broker, Options};
 pub use fairtail_clock::system_time;
 pub use fairtail_histogram::Histogram;
 pub use fairtail_machine::Error;
-pub use fairtail_node::stats::{LogMetrics, NodeMetrics, QueueOrder, QueueRow, StreamRow, Table};
+pub use fairtail_node::stats::{
+    ConsumerMetrics, LogMetrics, NodeMetrics, QueueOrder, QueueRow, StreamRow, Table,
+};
 pub use fairtail_node::{
     Limits, Options as NodeOptions, Scrub, StartError, StopError, describe_damage,
 };

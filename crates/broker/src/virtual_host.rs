@@ -12,6 +12,7 @@
 
 use std::sync::Arc;
 
+use crate::stream::PartitionSlot;
 use crate::stream::{Created, Settings, Stream};
 use crate::{Broker, Error, StreamRow, Table};
 
@@ -36,7 +37,7 @@ impl<'a> StreamName<'a> {
         decode().unwrap_or(Self { virtual_host: DEFAULT_VIRTUAL_HOST, name: key })
     }
 
-    fn key(self) -> String {
+    pub fn key(self) -> String {
         let Self { virtual_host, name } = self;
         // A name that looks like a key is encoded too, or it would reach another host's stream.
         if virtual_host == DEFAULT_VIRTUAL_HOST && !name.starts_with(KEY_PREFIX) {
@@ -61,7 +62,7 @@ pub struct Partition {
 }
 
 impl VirtualHost<'_> {
-    fn key(self, name: &str) -> String {
+    pub fn key(self, name: &str) -> String {
         StreamName { virtual_host: self.name, name }.key()
     }
 
@@ -95,22 +96,57 @@ impl VirtualHost<'_> {
         partitions: Vec<Partition>,
         settings: Settings,
     ) -> Result<bool, Error> {
-        let keyed = |Partition { stream, binding_key }| (self.key(&stream), binding_key);
-        let partitions: Vec<_> = partitions.into_iter().map(keyed).collect();
-        self.broker.streams.create_super_stream(&self.key(name), &partitions, settings).await
+        self.broker
+            .streams
+            .create_super_stream(&self.key(name), &self.keyed(&partitions), settings)
+            .await
+    }
+
+    pub async fn add_partitions(self, name: &str, added: &[Partition]) -> Result<(), Error> {
+        self.broker.streams.add_partitions(&self.key(name), &self.keyed(added)).await
+    }
+
+    /// Fails as [`Self::add_partitions`] would, and changes nothing.
+    pub async fn check_additions(self, name: &str, added: &[Partition]) -> Result<(), Error> {
+        self.broker.streams.check_additions(&self.key(name), &self.keyed(added)).await.map(drop)
+    }
+
+    fn keyed(self, partitions: &[Partition]) -> Vec<(String, String)> {
+        partitions.iter().map(|one| (self.key(&one.stream), one.binding_key.clone())).collect()
+    }
+
+    pub fn super_stream_of(self, stream: &str) -> Option<String> {
+        Some(
+            StreamName::from_key(&self.broker.streams.super_stream_of(&self.key(stream))?)
+                .name
+                .into(),
+        )
     }
 
     pub async fn delete_super_stream(self, name: &str) -> Result<(), Error> {
         self.broker.streams.delete_super_stream(&self.key(name)).await
     }
 
-    pub async fn partitions(self, super_stream: &str) -> Result<Vec<Partition>, Error> {
-        let partitions = self.broker.streams.partitions(&self.key(super_stream)).await?;
-        let named = |(key, binding_key): (String, String)| Partition {
-            stream: StreamName::from_key(&key).name.into(),
-            binding_key,
+    /// With those that have been deleted.
+    pub async fn partition_slots(self, super_stream: &str) -> Result<Vec<PartitionSlot>, Error> {
+        let named = |PartitionSlot { stream, key }| PartitionSlot {
+            stream: stream.map(|key| StreamName::from_key(&key).name.into()),
+            key,
         };
-        Ok(partitions.into_iter().map(named).collect())
+        Ok(self
+            .broker
+            .streams
+            .partitions(&self.key(super_stream))
+            .await?
+            .into_iter()
+            .map(named)
+            .collect())
+    }
+
+    pub async fn partitions(self, super_stream: &str) -> Result<Vec<Partition>, Error> {
+        let live =
+            |slot: PartitionSlot| Some(Partition { stream: slot.stream?, binding_key: slot.key });
+        Ok(self.partition_slots(super_stream).await?.into_iter().filter_map(live).collect())
     }
 }
 

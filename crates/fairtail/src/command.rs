@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use clap::{Parser, Subcommand};
 use clap_complete::Shell;
 use fairtail_cli::{
-    bench, cluster, demo, messages, plans, queues, simulate, streams, tenants, users, verify,
+    bench, cluster, connections, demo, messages, plans, queues, simulate, streams, tenants, users,
+    verify,
 };
 
 use crate::flags::Serve;
@@ -28,6 +29,10 @@ pub(crate) enum Command {
     Messages(messages::Messages),
     /// See, change, read and write streams
     Streams(streams::Streams),
+    /// See and change super streams and their partitions
+    SuperStreams(streams::super_streams::SuperStreams),
+    /// List clients' connections, publishers and consumers, and close a connection
+    Connections(connections::Connections),
     /// See and change who may do what
     Users(users::Users),
     /// See and change a cluster, or start one to try

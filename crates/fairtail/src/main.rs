@@ -21,7 +21,8 @@ use clap::CommandFactory;
 use fairtail_cli::failure::Outcome;
 use fairtail_cli::process::block_on;
 use fairtail_cli::{
-    bench, cluster, messages, output, plans, queues, simulate, streams, tenants, users, verify,
+    bench, cluster, connections, messages, output, plans, queues, simulate, streams, tenants,
+    users, verify,
 };
 
 use command::Command;
@@ -46,6 +47,8 @@ fn run() -> Outcome {
         Command::Plans(flags) => block_on(plans::run(flags)),
         Command::Messages(flags) => block_on(messages::run(flags)),
         Command::Streams(flags) => streams::run(flags),
+        Command::SuperStreams(flags) => streams::super_streams::run(flags),
+        Command::Connections(flags) => block_on(connections::run(flags)),
         Command::Users(flags) => block_on(users::run(flags)),
         Command::Cluster(flags) => block_on(cluster::run(flags)),
         Command::Config(flags) => check::run(flags),

@@ -8,7 +8,7 @@ use fairtail_net::memory::ClientMemory;
 use fairtail_net::tcp::{keep_alive, limit_unsent_bytes};
 use fairtail_net::tls::{Accepted, Acceptor, Socket};
 use fairtail_net::{ConnectionGroup, Listener, http};
-use fairtail_sqs::{Connection, SqsServer, SqsService};
+use fairtail_sqs::{SqsServer, SqsService};
 use fairtail_stream_protocol::{
     AdvertisedAddress, DEFAULT_MAX_PUBLISH_FRAME, DEFAULT_OFFERED_FRAME, LargeFrames, StreamServer,
 };
@@ -34,9 +34,10 @@ pub(crate) fn serve_admin(
         let never_stopping = never_stopping.clone();
         let account = memory.account();
         async move {
+            let Ok(client) = socket.peer_addr() else { return };
             let Some(accepted) = acceptor.accept(socket, &never_stopping).await else { return };
             let admin = &admin;
-            let respond = |request| async move { (admin.handle(request).await, || ()) };
+            let respond = |request| async move { (admin.handle(request, client).await, || ()) };
             http::server::serve(accepted, head_timeout, &never_stopping, &account, respond).await;
         }
     });
@@ -68,12 +69,15 @@ pub(crate) fn serve_sqs(
         let account = memory.account();
         limit_unsent_bytes(&socket);
         async move {
+            let Ok(client) = socket.peer_addr() else { return };
             let Some(accepted) = acceptor.accept(socket, &stopping).await else { return };
-            let connection = Connection::default();
-            http::server::serve(accepted, head_timeout, &stopping, &account, |request| {
-                server.handle(request, &connection)
-            })
-            .await
+            let connection = server.connect(client);
+            let handle = |request| server.handle(request, &connection);
+            tokio::select! {
+                biased;
+                () = http::server::serve(accepted, head_timeout, &stopping, &account, handle) => {}
+                () = connection.closing() => {}
+            }
         }
     });
 }

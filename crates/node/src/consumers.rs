@@ -23,7 +23,10 @@ struct Entry {
 
 /// The subscriptions of one stream, in the order in which they began.
 #[derive(Clone, Default)]
-pub struct Consumers(Arc<Mutex<BTreeMap<u64, Arc<Entry>>>>);
+pub struct Consumers {
+    entries: Arc<Mutex<BTreeMap<u64, Arc<Entry>>>>,
+    skipped: Arc<AtomicU64>,
+}
 
 /// A subscription is listed for as long as this lasts.
 pub struct Registration {
@@ -38,15 +41,28 @@ pub struct PositionGauge(Arc<Entry>);
 impl Consumers {
     pub fn register(&self, subscriber: Subscriber) -> Registration {
         let entry = Arc::new(Entry { subscriber, next_offset: NOT_READING.into() });
-        let mut entries = self.0.lock();
+        let mut entries = self.entries.lock();
         let key = entries.last_key_value().map_or(0, |(last, _)| last + 1);
         entries.insert(key, entry.clone());
         Registration { consumers: self.clone(), key, entry }
     }
 
+    pub(crate) fn count(&self) -> u64 {
+        self.entries.lock().len() as u64
+    }
+
+    /// Counts messages that were dropped before a consumer came to them.
+    pub fn count_skipped(&self, messages: u64) {
+        self.skipped.fetch_add(messages, Relaxed);
+    }
+
+    pub(crate) fn skipped(&self) -> u64 {
+        self.skipped.load(Relaxed)
+    }
+
     pub(crate) fn list(&self, node: NodeId) -> ConsumerList {
         let read = |entry: &Arc<Entry>| (entry.next_offset.load(Relaxed), entry.clone());
-        let mut entries: Vec<_> = self.0.lock().values().map(read).collect();
+        let mut entries: Vec<_> = self.entries.lock().values().map(read).collect();
         entries.sort_by_key(|&(next_offset, _)| next_offset);
         let describe = |(next_offset, entry): &(u64, Arc<Entry>)| Consumer {
             node,
@@ -66,7 +82,7 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.consumers.0.lock().remove(&self.key);
+        self.consumers.entries.lock().remove(&self.key);
     }
 }
 

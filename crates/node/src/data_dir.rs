@@ -82,6 +82,15 @@ impl DataDir {
         JournalFiles::open(self.disk.clone(), path, self.platform.journal_limits(), random_u64())
     }
 
+    /// Where read replicas keep their files. Those are never synced, so a start discards them.
+    pub(crate) fn empty_read_replicas(&self) -> PathBuf {
+        let path = self.path.join("read-replicas");
+        let _ = self.disk.remove_dir(&path);
+        // If this fails, so will each read replica, and say why.
+        let _ = self.platform.create_private_dir(&path);
+        path
+    }
+
     /// Where a restore builds the logs. Until the identity is saved, what is there means nothing.
     pub(crate) fn staging(&self) -> PathBuf {
         self.path.join(STAGING)

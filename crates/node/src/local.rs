@@ -1,5 +1,6 @@
 //! The replicas on this node: their drivers, their disk and their clock.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use fairtail_clock::Clock;
@@ -26,6 +27,7 @@ pub(crate) struct LocalLogs {
     pub streams: Arc<Pool<StreamMachine>>,
     pub tails: Arc<SharedTails>,
     pub space: Space,
+    pub read_replicas_dir: PathBuf,
     /// What the queues' drivers were last told.
     pub is_disk_low: Mutex<bool>,
 }

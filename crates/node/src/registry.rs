@@ -7,15 +7,19 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use fairtail_log::LogId;
 use fairtail_machine::NodeId;
 use fairtail_queue::api::TenantSource;
+use fairtail_tier::LogView;
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use parking_lot::RwLock;
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::budget::ByteBudget;
 use crate::catalogue::Catalogue;
 use crate::consumers::Consumers;
 use crate::pool::{PoolKind, Replica};
+use crate::stream::CopyStatus;
 
 /// For one log's large requests that wait for a leader on another node. Further ones wait here, so
 /// a log that has stalled cannot use up what that node takes for all logs.
@@ -34,6 +38,9 @@ pub struct LogHandle {
     pub(crate) kind: PoolKind,
     /// This node's replica, once it has been opened.
     pub(crate) local: watch::Sender<Option<Replica>>,
+    pub(crate) read_replica: Mutex<Option<watch::Sender<CopyStatus>>>,
+    /// The replica's write load when its rate was last sampled.
+    pub(crate) sampled_load: AtomicU64,
     /// The node that last answered for the log; zero for none.
     pub(crate) leader_hint: AtomicU64,
     pub(crate) forwarding: ByteBudget,
@@ -47,6 +54,8 @@ pub(crate) struct Registry {
     logs: RwLock<HashMap<LogId, Arc<LogHandle>>>,
     /// Of this node's clients, on any stream.
     pub failed_offset_stores: AtomicU64,
+    pub delivered_bytes: AtomicU64,
+    pub rates_sampled_at: Mutex<Instant>,
 }
 
 impl LogHandle {
@@ -59,6 +68,8 @@ impl LogHandle {
             is_over_quota: AtomicBool::default(),
             kind,
             local: watch::Sender::default(),
+            read_replica: Mutex::default(),
+            sampled_load: AtomicU64::default(),
             leader_hint: AtomicU64::default(),
             forwarding: ByteBudget::new(FORWARDING_BYTES),
             large_sends: ByteBudget::new(LARGE_SENDS_BYTES),
@@ -68,6 +79,23 @@ impl LogHandle {
 
     pub fn replica(&self) -> Option<Replica> {
         self.local.borrow().clone()
+    }
+
+    /// The view of this node's voting replica, if that runs and has been filled.
+    pub fn local_view(&self) -> Option<Arc<LogView>> {
+        let view = self.local.borrow().as_ref()?.view.clone();
+        (!view.is_closed() && !view.is_blank()).then_some(view)
+    }
+
+    pub fn has_read_replica(&self) -> bool {
+        self.copied_view(false).is_some()
+    }
+
+    /// The view of this node's read replica.
+    pub(crate) fn copied_view(&self, must_be_live: bool) -> Option<Arc<LogView>> {
+        let slot = self.read_replica.lock();
+        let status = slot.as_ref()?.borrow();
+        status.view.clone().filter(|_| status.is_live || !must_be_live)
     }
 
     /// The leader according to this node's replica.
@@ -94,11 +122,17 @@ impl Registry {
             logs: RwLock::new([(catalogue.id, catalogue.clone())].into_iter().collect()),
             catalogue,
             failed_offset_stores: AtomicU64::new(0),
+            delivered_bytes: AtomicU64::new(0),
+            rates_sampled_at: Mutex::new(Instant::now()),
         }
     }
 
     pub(crate) fn get(&self, id: LogId) -> Option<Arc<LogHandle>> {
         self.logs.read().get(&id).cloned()
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<LogHandle>> {
+        self.logs.read().values().cloned().collect()
     }
 
     /// None if the catalogue has no such log, or only its tombstone.

@@ -8,9 +8,11 @@ use fairtail_rpc::{CallError, IncomingCall, Method, Service};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use crate::cluster::loads::GetWriteRates;
 use crate::cluster::membership::{self, Join};
 use crate::cluster::shared_store::FindProbe;
 use crate::cluster::status::CountLed;
+use crate::connections::{CloseConnection, ListConnections};
 use crate::consumers::ListConsumers;
 use crate::keyring::ExchangeKeys;
 use crate::node::Node;
@@ -21,6 +23,7 @@ use crate::repair::{AskScrub, ReadSegment};
 use crate::replicas::ApplyCatalogue;
 use crate::router::{Attempt, Call, Forwarded, Output, Router, to_call_error};
 use crate::scheduler::GetUsage;
+use crate::stats::GetTraffic;
 use crate::stats::{ListLags, ListQueues, ListStreams};
 use crate::{queue, stream};
 
@@ -106,6 +109,29 @@ fn dispatch(node: Arc<Node>, call: IncomingCall) -> Result<Serving, CallError> {
         }),
         MethodId::GetUsage => {
             as_node(node, call, |node, get: GetUsage| async move { Ok(get.answer(&node.router)) })
+        }
+        MethodId::FetchTail => as_node(node, call, |node, fetch: stream::FetchTail| async move {
+            fetch.answer(&node.router).await
+        }),
+        MethodId::GetWriteRates => {
+            as_node(
+                node,
+                call,
+                |node, get: GetWriteRates| async move { Ok(get.answer(&node.router)) },
+            )
+        }
+        MethodId::GetTraffic => {
+            as_node(node, call, |node, get: GetTraffic| async move { Ok(get.answer(&node.router)) })
+        }
+        MethodId::ListConnections => {
+            as_node(node, call, |node, list: ListConnections| async move {
+                Ok(list.answer(&node.router))
+            })
+        }
+        MethodId::CloseConnection => {
+            as_node(node, call, |node, close: CloseConnection| async move {
+                Ok(close.answer(&node.router))
+            })
         }
         MethodId::ListLags => as_node(node, call, |node, list: ListLags| async move {
             Ok(list.answer(&node.router).await)

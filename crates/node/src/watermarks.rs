@@ -81,8 +81,8 @@ pub async fn describe_damage(
     Ok(findings.into_iter().filter_map(describe).collect())
 }
 
-/// None if it is damaged.
-async fn stored_catalogue(store: &Store) -> Result<Option<Arc<State>>, StoreError> {
+/// The catalogue that a restore would bring back. None if it is damaged.
+pub async fn stored_catalogue(store: &Store) -> Result<Option<Arc<State>>, StoreError> {
     let (state, commands) = match store.replay(fairtail_metadata::LOG).await {
         Err(error) if error.is_damage() => return Ok(None),
         replay => replay?,

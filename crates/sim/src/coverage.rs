@@ -25,7 +25,9 @@ marks! {
     SendInDoubt, DuplicateSend, DelayedDelivery, Redelivery, RedeliveryAfterElection,
     VisibilityChanged, AbandonedReceive, FifoGroupChangedHands, DeadLetter, Redriven,
     // Streams
-    PublishInDoubt, DuplicatePublish, ReadWithoutReplica, OffsetStored, ActiveConsumerChanged,
+    PublishInDoubt, DuplicatePublish, ReadWithoutReplica,
+    ReadFromReadReplica,
+    ReadFromCutOffReadReplica, OffsetStored, ActiveConsumerChanged,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

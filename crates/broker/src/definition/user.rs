@@ -81,7 +81,7 @@ fn permissions(value: &Value) -> Result<Vec<String>, String> {
     })?;
     let check = |(position, item): (usize, &Value)| {
         item.as_str().filter(|text| is_permission(text)).map(String::from).ok_or_else(|| {
-            format!("entry {position} of allow is not admin, monitor, send:NAME, receive:NAME or manage:NAME")
+            format!("entry {position} of allow is not admin, monitor, send:NAME, receive:NAME, manage:NAME or consumer:NAME")
         })
     };
     (1..).zip(list).map(check).collect()

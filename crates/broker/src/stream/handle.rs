@@ -10,6 +10,7 @@ use fairtail_node::consumers::{Registration, Subscriber};
 use fairtail_node::stream::{self, Overview, Start};
 use fairtail_node::{Flow, LogHandle, Node, Router, unexpected_outcome};
 use fairtail_raft::{Presence, node_of};
+use fairtail_stream::api::Origin;
 use fairtail_stream::api::{Description, Operation, Outcome};
 use fairtail_stream::{Settings, settings_in};
 
@@ -19,14 +20,14 @@ use super::reader::Reader;
 #[derive(Clone)]
 pub struct Stream {
     node: Arc<Node>,
-    log: Arc<LogHandle>,
+    pub(super) log: Arc<LogHandle>,
 }
 
 /// Where clients should go for a stream.
 pub struct Location {
     /// None while it can have none.
     pub leader: Option<NodeId>,
-    /// The other serving nodes that have a whole replica.
+    /// The other nodes to consume from. One that has no voting replica starts a read replica.
     pub replicas: Vec<NodeId>,
 }
 
@@ -56,7 +57,7 @@ impl Stream {
         Self { node, log }
     }
 
-    fn router(&self) -> &Arc<Router> {
+    pub(super) fn router(&self) -> &Arc<Router> {
         &self.node.router
     }
 
@@ -110,6 +111,21 @@ impl Stream {
         Ok(Reader::new(router.clone(), log.clone(), offset, filter_query))
     }
 
+    /// The offset of a start, within what the stream holds.
+    pub async fn offset_of(&self, start: Start) -> Result<u64, Error> {
+        stream::seek(self.router(), &self.log, start).await
+    }
+
+    /// The first offset of the chunk at which a subscription would start.
+    pub async fn chunk_of(&self, start: Start) -> Result<u64, Error> {
+        stream::seek_chunk(self.router(), &self.log, start).await
+    }
+
+    /// Where an imported batch starts that has this time of day.
+    pub fn origin(&self, timestamp: u64, first_offset: u64) -> Origin {
+        Origin { time: self.router().time_of(timestamp), next_offset: first_offset }
+    }
+
     /// Lists a subscription for operators.
     pub fn register(&self, subscriber: Subscriber) -> Registration {
         self.log.consumers.register(subscriber)
@@ -137,7 +153,7 @@ impl Stream {
         }
     }
 
-    async fn describe(&self) -> Result<Box<Description>, Error> {
+    pub(super) async fn describe(&self) -> Result<Box<Description>, Error> {
         stream::describe(self.router(), &self.log).await
     }
 
@@ -162,13 +178,22 @@ impl Stream {
 
     /// This fails only if there is neither a leader nor a replica to read from.
     pub async fn locate(&self) -> Result<Location, Error> {
-        if self.is_only_here() {
-            return Ok(Location { leader: Some(self.router().node_id()), replicas: Vec::new() });
-        }
-        let (leader, mut replicas) = match self.describe().await {
-            Ok(description) => (Ok(description.leader), description.followers),
-            Err(error @ Error::Unavailable(_)) => (Err(error), self.voters()),
-            Err(error) => return Err(error),
+        let leader = if self.is_only_here() {
+            Ok(self.router().node_id())
+        } else {
+            self.describe().await.map(|description| description.leader)
+        };
+        let mut replicas: Vec<_> = match &leader {
+            Ok(leader) => {
+                let members = self.router().catalogue().members().into_iter();
+                members
+                    .filter(|member| member.is_active() && member.id != *leader)
+                    .map(|member| member.id)
+                    .collect()
+            }
+            // Only a voter can find where a subscription starts without a leader.
+            Err(Error::Unavailable(_)) => self.voters(),
+            Err(error) => return Err(error.clone()),
         };
         let peers = self.router().peers();
         replicas.retain(|&node| peers.is(node, Presence::Serving));
@@ -223,8 +248,11 @@ impl Stream {
 
     /// The first offsets of its oldest and its newest chunk. None while it is empty.
     pub async fn chunks(&self) -> Result<Option<(u64, u64)>, Error> {
-        let Description { first_offset, last_chunk, .. } = *self.describe().await?;
-        Ok(last_chunk.filter(|&last| last >= first_offset).map(|last| (first_offset, last)))
+        let Description { first_offset, last_chunk, next_offset, .. } = *self.describe().await?;
+        // A truncation can cut the newest chunk.
+        Ok(last_chunk
+            .filter(|_| first_offset < next_offset)
+            .map(|last| (first_offset, last.max(first_offset))))
     }
 
     /// The first offset of the newest chunk that this node has heard of.

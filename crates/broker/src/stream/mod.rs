@@ -3,8 +3,11 @@
 mod directory;
 mod handle;
 mod membership;
+mod operations;
 mod reader;
 mod split;
+mod stored;
+mod super_streams;
 
 pub use directory::{Created, Streams};
 pub use fairtail_log::{
@@ -12,13 +15,15 @@ pub use fairtail_log::{
     Record,
 };
 pub use fairtail_machine::Retention;
+pub use fairtail_metadata::PartitionSlot;
 pub use fairtail_node::consumers::{Consumer, ConsumerList, Registration, Subscriber};
 pub use fairtail_node::stream::{Inspection, Overview, Start};
-pub use fairtail_stream::api::{Batch, Evictions, StoredOffset};
-pub use fairtail_stream::{Locator, Settings};
+pub use fairtail_stream::api::{Batch, Origin, StoredOffset, StoredOffsets};
+pub use fairtail_stream::{Locator, Settings, State};
 pub use handle::{Location, Stream, Writer};
 pub use membership::Membership;
 pub use reader::{ReadError, Reader};
+pub use stored::StoredStream;
 
 /// The longest name of a publisher or a consumer, in bytes.
 pub const MAX_REFERENCE_LEN: usize = 255;

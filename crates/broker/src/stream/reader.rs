@@ -1,16 +1,23 @@
-//! Reads a stream in order: from this node's replica, or through another node while it has none.
+//! Reads a stream in order: from this node's replica, voting or not, or else through the leader.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fairtail_log::{FilterQuery, Record};
 use fairtail_machine::Error;
 use fairtail_node::consumers::{PositionGauge, Registration};
 use fairtail_node::stream::{self, FETCH_BYTES, FetchError};
+use fairtail_node::stream::{FetchedRecords, ReadReplica};
 use fairtail_node::{LogHandle, Router};
+use fairtail_tier::LogView;
 use fairtail_tier::{Cursor, Error as TierError};
+use tokio::time::Instant;
 
 use super::split::{fits, split};
+
+/// How long a reader goes through the leader once it has failed to read from a read replica.
+const AVOID_READ_REPLICA_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -37,7 +44,10 @@ pub struct Reader {
     max_chunk_bytes: usize,
     /// Where it started or last rested, which may be within a record. Pieces before it are dropped.
     start: u64,
+    /// Only a subscription has these two. A short read is not worth a read replica.
     gauge: Option<PositionGauge>,
+    read_replica: Option<ReadReplica>,
+    avoids_read_replica_until: Option<Instant>,
 }
 
 impl Reader {
@@ -57,6 +67,8 @@ impl Reader {
             max_chunk_bytes: usize::MAX,
             start: next_offset,
             gauge: None,
+            read_replica: None,
+            avoids_read_replica_until: None,
         }
     }
 
@@ -86,65 +98,104 @@ impl Reader {
     /// [`Self::take`] would give.
     pub async fn fill(&mut self, limit: usize) -> Result<u64, ReadError> {
         while self.fetched.is_empty() {
-            let log = &self.log;
-            if log.deleted.is_cancelled() {
+            if self.log.deleted.is_cancelled() {
                 return Err(ReadError::Deleted);
             }
-            let tier = self.router.tier();
-            let view =
-                || log.replica().map(|replica| replica.view).filter(|view| !view.is_closed());
-            if self.cursor.is_none() && self.filter_query.is_none() {
-                self.cursor = view().map(|view| Cursor::new(tier.clone(), view, self.next_offset));
+            let view = if self.cursor.is_none() { self.choose_view() } else { None };
+            if let Some(view) = view.clone().filter(|_| self.filter_query.is_none()) {
+                self.cursor = Some(Cursor::new(self.router.tier().clone(), view, self.next_offset));
             }
             let error = if let Some(cursor) = &mut self.cursor {
-                match cursor.fill(limit).await {
+                let filled = cursor.fill(limit).await;
+                let skipped = cursor.take_skipped();
+                self.note_skipped(skipped);
+                match filled {
                     Ok(bytes) => return Ok(bytes),
                     Err(error) => error,
                 }
-            } else if let Some(view) = view() {
-                match tier
-                    .read_filtered(&view, self.next_offset, FETCH_BYTES, self.filter_query.as_ref())
-                    .await
-                {
-                    Ok((records, next_offset)) => {
-                        self.fetched = records.into();
-                        self.next_offset = next_offset;
-                        self.report_position();
-                        // A long stretch with no match may never wait for anything.
-                        tokio::task::consume_budget().await;
-                        continue;
-                    }
-                    Err(error) => error,
-                }
+            } else if let Some(view) = view {
+                let Err(error) = self.read_filtered(&view).await else { continue };
+                error
             } else {
                 self.fetch().await?;
                 continue;
             };
-            match error {
-                TierError::Closed => self.cursor = None,
-                // A replica that lags lists objects that the leader has since merged and deleted.
-                TierError::Absent(_) => {
-                    self.cursor = None;
-                    self.fetch().await?;
-                }
-                error if error.is_transient() => return Err(ReadError::Passing(error.to_string())),
-                error => return Err(ReadError::Unreadable(error.to_string())),
-            }
+            self.recover_from(error).await?;
         }
         Ok(self.fetched.iter().take(limit).map(Record::size).sum())
+    }
+
+    fn choose_view(&mut self) -> Option<Arc<LogView>> {
+        let local = self.log.local_view();
+        let is_avoided = self.avoids_read_replica_until.is_some_and(|until| Instant::now() < until);
+        if local.is_some() || self.gauge.is_none() || is_avoided {
+            self.read_replica = None;
+            return local;
+        }
+        let open = || ReadReplica::open(&self.router, &self.log);
+        self.read_replica.get_or_insert_with(open).view_for(self.next_offset)
+    }
+
+    async fn recover_from(&mut self, error: TierError) -> Result<(), ReadError> {
+        match error {
+            TierError::Closed => self.cursor = None,
+            // A replica that lags lists objects that the leader has since merged and deleted.
+            TierError::Absent(_) => {
+                self.cursor = None;
+                self.fetch().await?;
+            }
+            // The leader may have it on its disk, or else knows what is wrong.
+            error if self.read_replica.is_some() => {
+                tracing::warn!(log = %self.log.id, %error, "a consumer cannot use the read replica, and reads through the leader");
+                self.avoids_read_replica_until = Some(Instant::now() + AVOID_READ_REPLICA_FOR);
+                self.cursor = None;
+            }
+            error if error.is_transient() => return Err(ReadError::Passing(error.to_string())),
+            error => return Err(ReadError::Unreadable(error.to_string())),
+        }
+        Ok(())
+    }
+
+    async fn read_filtered(&mut self, view: &LogView) -> Result<(), TierError> {
+        let first_offset = view.offsets().start;
+        let read = self.router.tier().read_filtered(
+            view,
+            self.next_offset,
+            FETCH_BYTES,
+            self.filter_query.as_ref(),
+        );
+        let (records, next_offset) = read.await?;
+        self.accept(FetchedRecords { records, next_offset, first_offset });
+        // A long stretch with no match may never wait for anything.
+        tokio::task::consume_budget().await;
+        Ok(())
+    }
+
+    fn accept(&mut self, FetchedRecords { records, next_offset, first_offset }: FetchedRecords) {
+        // What was read may have been dropped only afterwards.
+        let resumed_at = records.first().map_or(next_offset, |record| record.first_offset);
+        self.note_skipped(first_offset.min(resumed_at).saturating_sub(self.next_offset));
+        self.fetched.extend(records);
+        self.next_offset = next_offset;
+        self.report_position();
+    }
+
+    fn note_skipped(&mut self, messages: u64) {
+        self.next_offset += messages;
+        if messages > 0 && self.gauge.is_some() {
+            self.log.consumers.count_skipped(messages);
+        }
     }
 
     async fn fetch(&mut self) -> Result<(), ReadError> {
         let fetched =
             stream::fetch(&self.router, &self.log, self.next_offset, self.filter_query.clone());
-        let (records, next_offset) = fetched.await.map_err(|error| match error {
+        let fetched = fetched.await.map_err(|error| match error {
             FetchError::Call(Error::NotFound) => ReadError::Deleted,
             FetchError::Call(error) => ReadError::Passing(error.to_string()),
             FetchError::Damaged(cause) => ReadError::Unreadable(cause),
         })?;
-        self.fetched.extend(records);
-        self.next_offset = next_offset;
-        self.report_position();
+        self.accept(fetched);
         Ok(())
     }
 
@@ -168,6 +219,11 @@ impl Reader {
             }
         }
         self.report_position();
+        if self.gauge.is_some() {
+            self.router.count_delivered(
+                records.iter().map(|record| record.payload.data.len() as u64).sum(),
+            );
+        }
         self.router.catalogue().to_timestamps(records.iter_mut().map(|record| &mut record.time));
         records
     }

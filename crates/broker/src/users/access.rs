@@ -102,6 +102,18 @@ impl Access {
         self.tenant().is_none() && self.allows(verb, virtual_host, name)
     }
 
+    /// A user with no permission `consumer` may use any name.
+    pub fn allows_consumer_name(&self, virtual_host: &str, name: &str) -> bool {
+        !self.limits_consumer_names() || self.allows(Verb::Consumer, virtual_host, name)
+    }
+
+    fn limits_consumer_names(&self) -> bool {
+        self.principal
+            .iter()
+            .flat_map(|principal| &principal.permissions)
+            .any(Permission::limits_consumer_names)
+    }
+
     fn allows(&self, verb: Verb, virtual_host: &str, name: &str) -> bool {
         self.principal.as_ref().is_none_or(|principal| {
             principal.is_admin
@@ -115,7 +127,8 @@ impl Access {
         let kept = |(now, then): (&User, &User)| {
             now.tenant == then.tenant && then.allow.iter().all(|one| now.allow.contains(one))
         };
-        self.is_admin() || self.user().zip(earlier.user()).is_some_and(kept)
+        let is_newly_limited = self.limits_consumer_names() && !earlier.limits_consumer_names();
+        self.is_admin() || !is_newly_limited && self.user().zip(earlier.user()).is_some_and(kept)
     }
 
     fn meter(&self, direction: Direction) -> Option<(&Meter, u64)> {

@@ -8,11 +8,13 @@ use fairtail_metadata::User;
 use fairtail_node::Node;
 use fairtail_node::catalogue::Catalogue;
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::access::{Access, Principal};
+use super::failed_logins::FailedLogins;
 
 /// Who can reach the node's ports, which decides what it does while there are no users.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,6 +32,7 @@ pub struct Authenticator {
     exposure: Exposure,
     /// The users who have logged in here. Each is replaced when the catalogue has a later version.
     principals: RwLock<HashMap<String, Arc<Principal>>>,
+    pub(super) failed_logins: Mutex<FailedLogins>,
 }
 
 impl Exposure {
@@ -45,7 +48,7 @@ impl Exposure {
 
 impl Authenticator {
     pub(crate) fn new(node: Arc<Node>, exposure: Exposure) -> Self {
-        Self { node, exposure, principals: RwLock::default() }
+        Self { node, exposure, principals: RwLock::default(), failed_logins: Mutex::default() }
     }
 
     fn catalogue(&self) -> &Catalogue {

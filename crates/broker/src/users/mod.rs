@@ -3,6 +3,7 @@
 mod access;
 mod accounts;
 mod authenticator;
+mod failed_logins;
 mod permission;
 mod session;
 

@@ -11,6 +11,8 @@ pub enum Verb {
     Send,
     Receive,
     Manage,
+    /// To store offsets, and join groups, under a consumer's name. It names no stream.
+    Consumer,
     /// To see that it exists, and how it is set up. Any permission on it allows that.
     Look,
 }
@@ -30,6 +32,7 @@ impl Permission {
             "send" => Verb::Send,
             "receive" => Verb::Receive,
             "manage" => Verb::Manage,
+            "consumer" => Verb::Consumer,
             _ => return None,
         };
         let is_sound = |glob: &str| !glob.is_empty() && glob.trim() == glob;
@@ -41,8 +44,12 @@ impl Permission {
         })
     }
 
+    pub(super) fn limits_consumer_names(&self) -> bool {
+        self.verb == Verb::Consumer
+    }
+
     pub(super) fn allows(&self, verb: Verb, virtual_host: &str, name: &str) -> bool {
-        (verb == self.verb || verb == Verb::Look)
+        (verb == self.verb || verb == Verb::Look && !self.limits_consumer_names())
             && self.name.matches(name)
             && self.virtual_host.matches(virtual_host)
     }

@@ -22,6 +22,11 @@ pub struct Payload {
 }
 
 impl Payload {
+    /// Takes offsets and holds nothing, so that an imported stream keeps the offsets of its source.
+    pub fn gap(offsets: u32) -> Self {
+        Self { messages: offsets, ..Self::default() }
+    }
+
     /// Whether the first entry holds several messages.
     pub fn starts_with_sub_batch(&self) -> bool {
         self.data.first().is_some_and(|&byte| byte >= 0x80)

@@ -101,6 +101,29 @@ impl Record {
         self.first_offset + u64::from(self.payload.messages)
     }
 
+    /// False also for a gap, which takes offsets and holds nothing.
+    pub fn has_messages(&self) -> bool {
+        self.payload.entries > 0
+    }
+
+    /// Drops the entries that end before `offset`, which must be one of the record's.
+    pub fn drop_before(&mut self, offset: u64) {
+        if offset <= self.first_offset {
+            return;
+        }
+        let (mut bytes, mut entries, mut messages) = (0, 0, 0);
+        for (entry, count) in self.payload.iter() {
+            if self.first_offset + u64::from(messages + count) > offset {
+                break;
+            }
+            (bytes, entries, messages) = (bytes + entry.len(), entries + 1, messages + count);
+        }
+        let all = &self.payload;
+        self.payload =
+            all.slice(bytes..all.data.len(), all.entries - entries, all.messages - messages);
+        self.first_offset += u64::from(messages);
+    }
+
     pub fn end(&self) -> Position {
         let next_offset = self.next_offset();
         Position { index: self.index, term: self.term, next_offset, time: self.time }

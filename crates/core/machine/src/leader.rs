@@ -25,6 +25,12 @@ pub trait Leader {
     /// Appends a record. Returns the index at which it will be applied, unless the leader steps
     /// down first.
     fn propose(&mut self, command: &[u8], payload: Payload) -> u64;
+
+    /// As [`Self::propose`], with another time than now. A record's time is never below that of the
+    /// record before.
+    fn propose_at(&mut self, _time: Millis, command: &[u8], payload: Payload) -> u64 {
+        self.propose(command, payload)
+    }
     /// Whether a write, or its fsync, is running. A record that is proposed now would wait for the
     /// next one, so a machine may as well go on batching.
     fn is_write_in_flight(&self) -> bool;

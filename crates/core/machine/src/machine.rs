@@ -66,6 +66,17 @@ pub trait Machine: Send + 'static {
     fn retention(&self) -> Retention {
         Retention::default()
     }
+    /// The messages before this offset are to be dropped, whatever the retention.
+    fn first_offset(&self) -> u64 {
+        0
+    }
+
+    /// Whether the next message may have a time in the past. A record with no messages then keeps the
+    /// time of the one before, since times never go back.
+    fn is_backdating(&self) -> bool {
+        false
+    }
+
     /// How many offsets [`EncodedState::needed`] would leave out.
     fn dead_messages(&self) -> u64 {
         0

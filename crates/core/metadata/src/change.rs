@@ -6,8 +6,8 @@ pub use crate::proto::command::Change;
 
 pub(crate) use crate::proto::Reassignment;
 pub use crate::proto::{
-    ChangeStatus, Command, DeadLetterLink, NewLog, NodeStateChange, Outcome, PlacementPlan,
-    PlacementRef, ReplicaRef,
+    ChangeStatus, Command, DeadLetterLink, LogLoads, NewLog, NodeStateChange, Outcome,
+    PlacementPlan, PlacementRef, ReplicaCount, ReplicaRef,
 };
 
 impl Change {

@@ -8,26 +8,32 @@ mod change;
 mod clock_steps;
 mod entry;
 mod ids;
+mod load;
 mod machine;
 mod membership;
 mod placement;
+#[cfg(test)]
+mod placement_tests;
 mod proto;
 mod queries;
 mod state;
+mod super_streams;
 mod tenants;
 mod users;
 
 pub use change::{
-    Change, ChangeStatus, Command, DeadLetterLink, NewLog, NodeStateChange, Outcome, PlacementPlan,
-    PlacementRef, ReplicaRef,
+    Change, ChangeStatus, Command, DeadLetterLink, LogLoads, NewLog, NodeStateChange, Outcome,
+    PlacementPlan, PlacementRef, ReplicaCount, ReplicaRef,
 };
 pub use clock_steps::{ClockStep, ClockSteps};
 pub use entry::{CatalogueEntry, LogKind, PlacedReplica, Placement};
 pub use ids::{FOUNDER, LOG};
+pub use load::{LoadTracker, MIN_REPORTED_RATE};
 pub use machine::{CatalogueMachine, Update};
 pub use membership::{Member, Role};
 pub use proto::NewSuperStream;
 pub use state::{Changed, State};
+pub use super_streams::PartitionSlot;
 pub use tenants::{
     MAX_ASSIGNMENTS, MAX_PAUSED_TENANTS, MAX_PAUSES_PER_TENANT, MAX_PLANS, PauseEdit, PlanEdit,
     TenantPolicyEdit, TenantPolicyRefusal, Tenants,

@@ -1,8 +1,11 @@
 //! Chooses nodes for replicas and leaders: first in different zones, then evenly.
 //!
 //! Queues and streams are each spread on their own, so that a few busy streams are not lost among
-//! many idle queues. Every move lessens an imbalance, so rebalancing ends.
+//! many idle queues. The leaders of hot logs are spread by their load instead, and the others even
+//! out the counts around them. Every move lessens an imbalance, and none for a count undoes one for
+//! load, so rebalancing ends.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -41,12 +44,27 @@ impl NodeCounts {
 pub(crate) struct NodeLoads {
     replicas: NodeCounts,
     leaders: NodeCounts,
+    /// The load of the hot logs that each node leads.
+    hot: BTreeMap<NodeId, i64>,
 }
 
 impl NodeLoads {
     pub(crate) fn count(&mut self, kind: LogKind, placement: &Placement, count: i64) {
         placement.staying().for_each(|replica| self.replicas.add(replica.node(), kind, count));
         self.leaders.add(placement.leader, kind, count);
+        *self.hot.entry(placement.leader).or_default() += count * i64::from(placement.load);
+    }
+
+    fn hot_load(&self, node: NodeId) -> i64 {
+        self.hot.get(&node).copied().unwrap_or(0)
+    }
+
+    /// Whether another node should lead a log. A hot one moves only for a clear gain.
+    fn gains_by_leading(&self, to: NodeId, kind: LogKind, placement: &Placement) -> bool {
+        match i64::from(placement.load) {
+            0 => self.leaders.gains_by_moving(placement.leader, to, kind),
+            load => self.hot_load(placement.leader) - load > self.hot_load(to) + load / 4,
+        }
     }
 }
 
@@ -54,13 +72,14 @@ struct NodeChooser<'a> {
     membership: &'a ClusterMembers,
     loads: &'a NodeLoads,
     kind: LogKind,
+    is_hot: bool,
 }
 
 impl NodeChooser<'_> {
     /// The best node `among` the candidates for another replica, `beside` those already chosen.
     fn next_replica(&self, among: &[NodeId], beside: &[NodeId]) -> Option<NodeId> {
         let order = |&node: &NodeId| {
-            let NodeLoads { replicas, leaders } = self.loads;
+            let NodeLoads { replicas, leaders, .. } = self.loads;
             (
                 self.membership.zone_overlap(node, beside),
                 replicas.of(node, self.kind),
@@ -71,8 +90,10 @@ impl NodeChooser<'_> {
     }
 
     fn leader(&self, nodes: &[NodeId], live: &[NodeId]) -> Option<NodeId> {
-        let order =
-            |&node: &NodeId| (!live.contains(&node), self.loads.leaders.of(node, self.kind));
+        let order = |&node: &NodeId| {
+            let hot_load = if self.is_hot { self.loads.hot_load(node) } else { 0 };
+            (!live.contains(&node), hot_load, self.loads.leaders.of(node, self.kind))
+        };
         nodes.iter().copied().min_by_key(order)
     }
 
@@ -84,16 +105,56 @@ impl NodeChooser<'_> {
         }
     }
 
+    /// Drops first the replicas that are out of reach, and the leader's last.
+    fn shrink(&self, nodes: &mut Vec<NodeId>, to: usize, leader: NodeId, live: &[NodeId]) {
+        while nodes.len() > to {
+            let order = |&node: &NodeId| {
+                let overlap = self.membership.zone_overlap(node, nodes);
+                (
+                    !live.contains(&node),
+                    overlap,
+                    node != leader,
+                    self.loads.replicas.of(node, self.kind),
+                )
+            };
+            let worst = nodes.iter().copied().max_by_key(order);
+            nodes.retain(|&node| Some(node) != worst);
+        }
+    }
+
+    /// Swaps in a node that should lead a hot log, if none of its replicas is on one. Returns whether it did.
+    fn relieve(&self, nodes: &mut [NodeId], among: &[NodeId], placement: &Placement) -> bool {
+        let gains = |&node: &NodeId| self.loads.gains_by_leading(node, self.kind, placement);
+        if !self.is_hot || nodes.iter().any(gains) {
+            return false;
+        }
+        let swaps = among
+            .iter()
+            .copied()
+            .filter(gains)
+            .flat_map(|to| (0..nodes.len()).map(move |n| (to, n)));
+        let keeps_spread = |&(to, n): &(NodeId, usize)| {
+            let rest = [&nodes[..n], &nodes[n + 1..]].concat();
+            self.membership.zone_overlap(to, &rest) <= self.membership.zone_overlap(nodes[n], &rest)
+        };
+        let order = |&(to, n): &(NodeId, usize)| {
+            (self.loads.hot_load(to), Reverse(self.loads.replicas.of(nodes[n], self.kind)))
+        };
+        let best = swaps.filter(keeps_spread).min_by_key(order);
+        best.map(|(to, n)| nodes[n] = to).is_some()
+    }
+
     /// Swaps one replica for a better one, if there is any.
-    fn improve(&self, nodes: &mut [NodeId], among: &[NodeId]) {
+    fn improve(&self, nodes: &mut [NodeId], among: &[NodeId], leader: NodeId) {
         let (membership, replicas) = (self.membership, &self.loads.replicas);
         let swaps = (0..nodes.len()).filter_map(|n| {
             let (from, rest) = (nodes[n], [&nodes[..n], &nodes[n + 1..]].concat());
             let to = self.next_replica(among, &rest).filter(|&to| to != from)?;
             let spread = membership.zone_overlap(from, &rest) as i64
                 - membership.zone_overlap(to, &rest) as i64;
-            let gains =
-                spread > 0 || (spread == 0 && replicas.gains_by_moving(from, to, self.kind));
+            let is_pinned = self.is_hot && from == leader;
+            let gains = spread > 0
+                || (spread == 0 && !is_pinned && replicas.gains_by_moving(from, to, self.kind));
             gains.then_some((spread, replicas.of(from, self.kind), n, to))
         });
         if let Some((_, _, n, to)) = swaps.max() {
@@ -115,7 +176,7 @@ pub(crate) fn place_new_log(
     live: &[NodeId],
     first_leader: NodeId,
 ) -> Placement {
-    let chooser = NodeChooser { membership, loads, kind: entry.kind() };
+    let chooser = NodeChooser { membership, loads, kind: entry.kind(), is_hot: false };
     let wanted = entry.wanted_replicas.max(1) as usize;
     let mut nodes = Vec::new();
     let eligible = ids(membership, |m| m.is_active() && live.contains(&m.id));
@@ -149,7 +210,7 @@ pub(crate) fn plan(
     let mut moves = Vec::new();
     for entry in entries() {
         let (placement, kind) = (&entry.placement, entry.kind());
-        let chooser = NodeChooser { membership, loads: &loads, kind };
+        let chooser = NodeChooser { membership, loads: &loads, kind, is_hot: placement.load > 0 };
         let before = placement.nodes();
         let mut nodes = before.clone();
         let reachable =
@@ -161,6 +222,7 @@ pub(crate) fn plan(
             let targets: Vec<_> =
                 serving.iter().copied().filter(|&node| placement.on(node).is_none()).collect();
             nodes.retain(|node| not_lost.contains(node));
+            chooser.shrink(&mut nodes, wanted, placement.leader, &serving);
             chooser.grow(&mut nodes, &targets, wanted);
             // With no node to take its place, a replica stays where it is.
             let lost =
@@ -168,8 +230,11 @@ pub(crate) fn plan(
             let draining =
                 before.iter().filter(|node| !active.contains(node) && peers.is_live(**node));
             nodes.extend(lost.chain(draining).take(wanted.saturating_sub(nodes.len())));
-            if nodes == before && before.iter().all(|node| serving.contains(node)) {
-                chooser.improve(&mut nodes, &targets);
+            if nodes == before
+                && before.iter().all(|node| serving.contains(node))
+                && !chooser.relieve(&mut nodes, &targets, placement)
+            {
+                chooser.improve(&mut nodes, &targets, placement.leader);
             }
         }
         let eligible: Vec<_> =
@@ -180,8 +245,7 @@ pub(crate) fn plan(
             continue;
         };
         let stays = eligible.contains(&placement.leader)
-            && !(serving.contains(&best)
-                && loads.leaders.gains_by_moving(placement.leader, best, kind));
+            && !(serving.contains(&best) && loads.gains_by_leading(best, kind, placement));
         let leader = if stays { placement.leader } else { best };
 
         let mut next = placement.clone();

@@ -95,13 +95,6 @@ impl State {
         log.0 < generation_start(self.generation())
     }
 
-    /// The name and the routing key of each partition that is left.
-    pub fn partitions(&self, super_stream: &str) -> Option<Vec<(String, String)>> {
-        let partitions = self.super_streams.get(super_stream)?.partitions.iter();
-        let live = |log| self.entry(LogId(log)).filter(|entry| !entry.is_deleted);
-        Some(partitions.filter_map(|p| Some((live(p.log)?.name.clone(), p.key.clone()))).collect())
-    }
-
     /// The queues that may send their dead letters to `target`.
     pub fn linked_to(&self, target: &str) -> Vec<String> {
         let linked = self.live_entries().filter(|l| l.links.iter().any(|link| link == target));

@@ -14,12 +14,12 @@ use crate::placement::{self, NodeLoads};
 use crate::tenants::Tenants;
 use crate::users::Users;
 use crate::{
-    CatalogueEntry, Change, ChangeStatus, ClockSteps, DeadLetterLink, FOUNDER, LOG, LogKind,
-    Member, NewLog, NewSuperStream, NodeStateChange, Placement, PlacementRef, ReplicaRef, Role,
+    CatalogueEntry, Change, ChangeStatus, ClockSteps, DeadLetterLink, FOUNDER, LOG, Member, NewLog,
+    NodeStateChange, Placement, PlacementRef, ReplicaCount, ReplicaRef, Role,
 };
 use fairtail_raft::NodeId;
 
-use crate::proto::{Partition, RecentOutcome, SavedState, SuperStream};
+use crate::proto::{RecentOutcome, SavedState, SuperStream};
 
 const MAX_LINKS: usize = 8;
 /// Enough for the few seconds in which a command may be retried.
@@ -256,6 +256,22 @@ impl State {
                 (log, self.edit(log, changed, link))
             }
             Change::CreateSuperStream(new) => self.create_super_stream(new, changed),
+            Change::AddPartitions(added) => (0, self.add_partitions(added, changed)),
+            Change::SetReplicaCount(ReplicaCount { log, replicas }) => {
+                let set = |entry: &mut CatalogueEntry| {
+                    entry.wanted_replicas = replicas;
+                    true
+                };
+                (log, self.edit(log, changed, set))
+            }
+            Change::SetLoads(set) => {
+                for (log, load) in set.loads {
+                    self.edit(log, changed, |entry| {
+                        std::mem::replace(&mut entry.placement.load, load) != load
+                    });
+                }
+                (0, ChangeStatus::Changed)
+            }
             Change::DeleteSuperStream(name) => {
                 let deleted = self.super_streams.get(&name).cloned();
                 self.super_streams.remove(&name);
@@ -289,7 +305,7 @@ impl State {
         }
     }
 
-    fn create(&mut self, new_log: NewLog, changed: &mut Changed) -> (u64, ChangeStatus) {
+    pub(crate) fn create(&mut self, new_log: NewLog, changed: &mut Changed) -> (u64, ChangeStatus) {
         let NewLog { entry, limit, live, leader } = new_log;
         if let Some(id) = self.names[entry.kind() as usize].get(&entry.name) {
             return (id.0, ChangeStatus::Unchanged);
@@ -307,35 +323,9 @@ impl State {
         (self.last_id, ChangeStatus::Changed)
     }
 
-    fn name_count(&self) -> u64 {
+    pub(crate) fn name_count(&self) -> u64 {
         self.names.iter().map(|names| names.len()).chain([self.super_streams.len()]).sum::<usize>()
             as u64
-    }
-
-    /// Returns the id of the first partition.
-    fn create_super_stream(
-        &mut self,
-        new: NewSuperStream,
-        changed: &mut Changed,
-    ) -> (u64, ChangeStatus) {
-        let NewSuperStream { name, partitions, keys } = new;
-        let exists = |partition: &NewLog| {
-            self.names[LogKind::Stream as usize].contains_key(&partition.entry.name)
-        };
-        if self.super_streams.contains_key(&name) || partitions.iter().any(exists) {
-            return (0, ChangeStatus::Unchanged);
-        }
-        if partitions
-            .iter()
-            .any(|partition| self.name_count() + partitions.len() as u64 >= partition.limit)
-        {
-            return (0, ChangeStatus::Refused);
-        }
-        let first = self.last_id + 1;
-        let create = |(new_log, key)| Partition { log: self.create(new_log, changed).0, key };
-        let partitions = partitions.into_iter().zip(keys).map(create).collect();
-        self.super_streams.insert(name, SuperStream { partitions });
-        (first, ChangeStatus::Changed)
     }
 
     fn complete_move(

@@ -20,6 +20,11 @@ pub(crate) struct Applied<M> {
 
 impl<M: Machine> Applied<M> {
     pub(crate) fn apply(&mut self, record: &Record, now: Millis) -> Result<(), Damage> {
+        let restarts_wait = record.kind == Kind::Manifest
+            || (record.kind == Kind::Seal && !self.view.has_unstored());
+        if restarts_wait && self.machine.is_backdating() {
+            self.view.restart_upload_wait(now);
+        }
         // Readers see a record before its writer is answered.
         self.view.commit(record);
         match record.kind {

@@ -20,6 +20,8 @@ pub(crate) struct GroupLeader<'a> {
     pub tier: &'a Tier,
     pub catalogue: &'a dyn CatalogueView,
     pub now: Millis,
+    /// The time of the records that the group itself appends.
+    pub own_record_time: Millis,
     pub is_write_in_flight: bool,
     pub segment_bytes: u64,
 }
@@ -93,11 +95,15 @@ impl Leader for GroupLeader<'_> {
     }
 
     fn propose(&mut self, command: &[u8], payload: Payload) -> u64 {
+        self.propose_at(self.now, command, payload)
+    }
+
+    fn propose_at(&mut self, time: Millis, command: &[u8], payload: Payload) -> u64 {
         #[cfg(feature = "simulation")]
         let edited = crate::simulation::edited(self.view.id(), command);
         #[cfg(feature = "simulation")]
         let command = edited.as_deref().unwrap_or(command);
-        let index = self.append(Kind::Command, command, payload);
+        let index = self.append_at(time, Kind::Command, command, payload);
         if self.state.segment_fill >= self.segment_bytes {
             self.seal();
         }
@@ -119,13 +125,17 @@ impl Leader for GroupLeader<'_> {
 
 impl GroupLeader<'_> {
     pub(crate) fn seal(&mut self) {
-        self.state.last_seal = self.append(Kind::Seal, &[], Payload::default());
+        self.state.last_seal = self.append(Kind::Seal, &[]);
         self.state.segment_fill = 0;
     }
 
-    pub(crate) fn append(&mut self, kind: Kind, command: &[u8], payload: Payload) -> u64 {
+    pub(crate) fn append(&mut self, kind: Kind, command: &[u8]) -> u64 {
+        self.append_at(self.own_record_time, kind, command, Payload::default())
+    }
+
+    fn append_at(&mut self, time: Millis, kind: Kind, command: &[u8], payload: Payload) -> u64 {
         self.state.segment_fill += Record::size_with(&payload, command);
-        let entry = entry::new(kind, self.now, command, payload);
+        let entry = entry::new(kind, time, command, payload);
         self.state.has_lost_proposal =
             self.state.has_lost_proposal || self.raft.propose(entry).is_err();
         self.raft.last_index()

@@ -98,6 +98,7 @@ impl Maintenance {
         let policy = ArchivePolicy {
             saved,
             retention: machine.retention(),
+            first_offset: machine.first_offset(),
             segment_bytes: machine.segment_bytes(),
             upload_interval: config.upload_interval,
             upload_at: 0,
@@ -155,7 +156,8 @@ impl Maintenance {
         match record.kind {
             // Only a command starts the upload interval, so an idle log makes no requests.
             Kind::Command => {
-                self.changed_at = self.changed_at.or(Some(record.time.min(now)));
+                let time = if machine.is_backdating() { now } else { record.time.min(now) };
+                self.changed_at = self.changed_at.or(Some(time));
                 self.last_command = record.index;
             }
             Kind::Seal => {
@@ -170,8 +172,11 @@ impl Maintenance {
             Kind::Manifest => self.note_edit(),
             Kind::Members | Kind::Empty => {}
         }
-        let before = std::mem::replace(&mut self.policy.retention, machine.retention());
-        if record.kind != Kind::Command || before != self.policy.retention {
+        let limits = (machine.retention(), machine.first_offset());
+        if record.kind != Kind::Command
+            || limits != (self.policy.retention, self.policy.first_offset)
+        {
+            (self.policy.retention, self.policy.first_offset) = limits;
             self.plan();
         }
     }
@@ -255,6 +260,7 @@ impl Maintenance {
         let changed_at = self.changed_at?;
         if (self.has_store() && (self.policy.is_last || self.is_seal_requested))
             || machine.snapshot_needed_after() > self.last_seal
+            || self.is_open_segment_truncated()
         {
             return Some(0);
         }
@@ -270,6 +276,12 @@ impl Maintenance {
         let interval = is_wanted.then_some(self.config.upload_interval);
         let Retention { max_age, .. } = self.policy.retention;
         Some(changed_at.saturating_add(interval.into_iter().chain(max_age).min()?))
+    }
+
+    fn is_open_segment_truncated(&self) -> bool {
+        let is_all_before =
+            |open: std::ops::Range<u64>| !open.is_empty() && open.end <= self.policy.first_offset;
+        self.policy.first_offset > 0 && is_all_before(self.view.open_span().offsets())
     }
 
     /// When the leader should next start a round of archiving.

@@ -6,8 +6,9 @@ use fairtail_machine::{Error, Retention};
 pub use crate::proto::request::Operation;
 pub use crate::proto::response::Outcome;
 pub use crate::proto::{
-    Batch, Chunk, Description, Evictions, Found, GroupHeartbeat, Inspection, Member, MemberState,
-    Request, Response, RetentionLimits, StoredOffset, Write,
+    Batch, Chunk, Description, Evictions, Found, GroupHeartbeat, Inspection, ListOffsets, Member,
+    MemberState, Origin, Request, Response, RetentionLimits, Sequence, StoredOffset, StoredOffsets,
+    Write,
 };
 
 /// How many consumers, or stored offsets, an operator is shown.
@@ -18,7 +19,11 @@ impl Operation {
     pub fn needs_read_index(&self) -> bool {
         matches!(
             self,
-            Self::GetSequence(_) | Self::GetOffset(_) | Self::Describe(()) | Self::Inspect(())
+            Self::GetSequence(_)
+                | Self::GetOffset(_)
+                | Self::Describe(())
+                | Self::Inspect(())
+                | Self::ListOffsets(_)
         )
     }
 
@@ -58,7 +63,13 @@ impl Batch {
     /// id is not above that name's highest is dropped, and counts as published.
     pub fn new(payload: Payload, publisher: &str, ids: &[u64]) -> Self {
         let ids = if publisher.is_empty() { Vec::new() } else { ids.to_vec() };
-        Self { chunk: payload.into(), publisher: publisher.into(), ids, follows: None }
+        Self {
+            chunk: payload.into(),
+            publisher: publisher.into(),
+            ids,
+            follows: None,
+            origin: None,
+        }
     }
 }
 

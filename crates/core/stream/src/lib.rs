@@ -11,4 +11,5 @@ mod state;
 
 pub use machine::{Config, StreamMachine, Task};
 pub use proto::{Chunk, Evictions, Locator, RetentionLimits, Settings, StoredOffset, StoredState};
-pub use state::{first_state, settings_in};
+pub use settings::MAX_INITIAL_OFFSET;
+pub use state::{State, first_state, settings_in};

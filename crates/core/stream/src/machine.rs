@@ -5,18 +5,19 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use fairtail_log::{Damage, LogId, Millis, Payload, PayloadBuilder, Record};
 use fairtail_machine::{
-    Capture, Effects, EncodedState, Failure, Leader, Machine, NodeId, Pending, ReplicaError,
+    Capture, Effects, EncodedState, Error, Failure, Leader, Machine, NodeId, Pending, ReplicaError,
     RequestId, Retention,
 };
 use prost::Message;
 
 use crate::api::{
-    Batch, Description, Evictions, Found, Operation, Outcome, RetentionLimits, StoredOffset, Write,
-    behind_a_failure,
+    Batch, Description, Found, Operation, Origin, Outcome, RetentionLimits, Sequence, StoredOffset,
+    Write, behind_a_failure,
 };
 use crate::groups::Groups;
 use crate::names::MAX_NAMES;
 use crate::proto::{Member, Settings, StoredState};
+use crate::settings::MAX_INITIAL_OFFSET;
 use crate::state::State;
 
 /// Small batches are copied together into chunks of up to this size. A larger one is a chunk of
@@ -26,6 +27,8 @@ const MAX_MERGED_BATCH_BYTES: usize = 8 * 1024;
 /// Bounds the seals, and so the uploads, that a flood of stored offsets causes.
 const OVERHEAD_CHECK_INTERVAL: Millis = 1000;
 const EVICTION_WARNING_INTERVAL: Millis = 60_000;
+/// Bounds the records that one imported batch takes for the offsets that it skips.
+const MAX_GAP: u64 = 1 << 43;
 
 /// What a stream's machine needs to know of its node.
 #[derive(Debug, Clone, Copy)]
@@ -55,6 +58,8 @@ struct Draft {
     command: StoredState,
     payload: PayloadBuilder,
     filter: Bytes,
+    /// For an imported batch.
+    time: Option<Millis>,
     on_commit: Vec<(RequestId, OnCommit)>,
 }
 
@@ -67,6 +72,8 @@ pub struct StreamMachine {
     groups: Groups,
     /// The sequences that the leader has proposed, and not yet applied.
     proposed: BTreeMap<String, u64>,
+    /// The offset after what the leader has proposed, once it has proposed anything.
+    proposed_end: Option<u64>,
     draft: Draft,
     pending: Pending<Vec<(RequestId, OnCommit)>>,
     next_eviction_warning: Millis,
@@ -83,6 +90,7 @@ impl StreamMachine {
             is_leader: false,
             groups: Groups::default(),
             proposed: BTreeMap::new(),
+            proposed_end: None,
             draft: Draft::default(),
             pending: Pending::default(),
             next_eviction_warning: 0,
@@ -90,8 +98,9 @@ impl StreamMachine {
         }
     }
 
-    pub fn evictions(&self) -> Evictions {
-        self.state.evictions()
+    /// Takes constant time.
+    pub fn state(&self) -> State {
+        self.state.clone()
     }
 
     fn propose_draft(&mut self, leader: &mut dyn Leader) {
@@ -102,9 +111,60 @@ impl StreamMachine {
     }
 
     fn propose(&mut self, payload: Payload, leader: &mut dyn Leader) {
-        let Draft { mut command, on_commit, .. } = std::mem::take(&mut self.draft);
+        let Draft { mut command, time, on_commit, .. } = std::mem::take(&mut self.draft);
         command.marks_use = command != StoredState::default();
-        self.pending.push(leader.propose(&command.encode_to_vec(), payload), on_commit);
+        self.proposed_end = Some(self.proposed_end(leader) + u64::from(payload.messages));
+        let time = match time {
+            Some(time) => time.min(leader.now()),
+            None if payload.entries == 0 && self.is_backdating() => 0,
+            None => leader.now(),
+        };
+        self.pending.push(leader.propose_at(time, &command.encode_to_vec(), payload), on_commit);
+    }
+
+    fn proposed_end(&self, leader: &dyn Leader) -> u64 {
+        self.proposed_end.unwrap_or_else(|| leader.offsets().end)
+    }
+
+    /// Skips the offsets up to `first_offset`, and has the next record keep `time`.
+    fn begin_import(
+        &mut self,
+        first_offset: u64,
+        time: Millis,
+        leader: &mut dyn Leader,
+    ) -> Result<(), Error> {
+        let end = self.proposed_end(leader);
+        let mut gap = first_offset.saturating_sub(end);
+        if gap > MAX_GAP || (gap > 0 && first_offset > MAX_INITIAL_OFFSET) {
+            return Err(Error::Invalid(format!("the offset {first_offset} is too high to import")));
+        }
+        let is_empty = end == leader.offsets().start;
+        while gap > 0 {
+            let offsets = u32::try_from(gap).unwrap_or(u32::MAX);
+            gap -= u64::from(offsets);
+            if is_empty && gap == 0 {
+                self.draft.command.first_offset = first_offset;
+            }
+            self.draft.time = Some(time);
+            self.propose(Payload::gap(offsets), leader);
+        }
+        (self.draft.time, self.draft.command.is_imported) = (Some(time), true);
+        Ok(())
+    }
+
+    fn sequence(&self, publisher: &str) -> Option<u64> {
+        self.proposed.get(publisher).copied().or_else(|| self.state.sequences.get(publisher))
+    }
+
+    fn set_sequence(&mut self, publisher: String, id: u64) {
+        self.proposed.insert(publisher.clone(), id);
+        self.draft.command.sequences.insert(publisher, id);
+    }
+
+    /// Changes the next record's command, and answers once that is applied.
+    fn change(&mut self, id: RequestId, edit: impl FnOnce(&mut StoredState)) {
+        edit(&mut self.draft.command);
+        self.draft.on_commit.push((id, OnCommit::Acknowledge));
     }
 
     fn write(&mut self, id: RequestId, write: Write, leader: &mut dyn Leader) {
@@ -121,20 +181,21 @@ impl StreamMachine {
     }
 
     fn publish(&mut self, id: RequestId, batch: Batch, leader: &mut dyn Leader) {
-        let Batch { chunk, publisher, ids, follows } = batch;
+        let Batch { chunk, publisher, ids, follows, origin } = batch;
         let mut payload = Payload::from(chunk);
         let mut highest = None;
         if !publisher.is_empty() {
-            let proposed = self.proposed.get(&publisher).copied();
-            highest = proposed.or_else(|| self.state.sequences.get(&publisher));
+            highest = self.sequence(&publisher);
             if highest < follows {
                 return self.effects.fail(id, behind_a_failure());
             }
             payload = without_duplicates(payload, &ids, &mut highest);
         }
+        let origin = origin.filter(|_| payload.entries > 0 && self.state.has_only_imports());
         // Some clients judge a chunk by its first entry, so a sub-batch gets a chunk of its own.
-        let stands_alone =
-            payload.starts_with_sub_batch() || payload.data.len() > MAX_MERGED_BATCH_BYTES;
+        let stands_alone = origin.is_some()
+            || payload.starts_with_sub_batch()
+            || payload.data.len() > MAX_MERGED_BATCH_BYTES;
         let fits =
             self.draft.payload.has_room(payload.entries, payload.data.len(), MERGED_CHUNK_BYTES);
         // Chunks with different filters stay apart, so that each can be skipped.
@@ -142,9 +203,14 @@ impl StreamMachine {
         if stands_alone || !fits || !has_same_filter {
             self.propose_draft(leader);
         }
+        if let Some(Origin { time, next_offset }) = origin {
+            let first_offset = next_offset.saturating_sub(payload.messages.into());
+            if let Err(error) = self.begin_import(first_offset, time, leader) {
+                return self.effects.fail(id, error);
+            }
+        }
         if let Some(highest) = highest {
-            self.proposed.insert(publisher.clone(), highest);
-            self.draft.command.sequences.insert(publisher, highest);
+            self.set_sequence(publisher, highest);
         }
         self.draft.on_commit.push((id, OnCommit::Acknowledge));
         if stands_alone {
@@ -283,6 +349,7 @@ impl Machine for StreamMachine {
 
     fn step_down(&mut self, cause: &ReplicaError) {
         self.proposed.clear();
+        self.proposed_end = None;
         self.is_leader = false;
         self.overhead_check_at = None;
         let heartbeats = std::mem::take(&mut self.groups).into_requests();
@@ -313,7 +380,27 @@ impl Machine for StreamMachine {
             }
             Operation::SetRetention(RetentionLimits { max_age, max_bytes }) => {
                 let settings = Settings { max_age, max_bytes, ..self.state.settings() };
-                self.draft.command.settings = Some(settings);
+                self.change(id, |command| command.settings = Some(settings));
+            }
+            Operation::SetOffset(StoredOffset { consumer, offset }) => {
+                self.change(id, |command| _ = command.offsets.insert(consumer, offset));
+            }
+            Operation::DeleteOffset(consumer) => self.change(id, |command| {
+                command.offsets.remove(&consumer);
+                command.removed_offsets.push(consumer);
+            }),
+            Operation::ListOffsets(list) => {
+                let state = self.state.clone();
+                self.effects.reply_deferred(id, move || Outcome::Offsets(state.list_offsets(list)));
+            }
+            Operation::Truncate(offset) => {
+                let offset = offset.min(leader.offsets().end);
+                self.change(id, |command| command.first_offset = command.first_offset.max(offset));
+            }
+            Operation::RaiseSequence(Sequence { publisher, id: sequence }) => {
+                if Some(sequence) > self.sequence(&publisher) {
+                    self.set_sequence(publisher, sequence);
+                }
                 self.draft.on_commit.push((id, OnCommit::Acknowledge));
             }
             Operation::GroupHeartbeat(heartbeat) => {
@@ -357,6 +444,14 @@ impl Machine for StreamMachine {
 
     fn retention(&self) -> Retention {
         self.state.settings().retention()
+    }
+
+    fn first_offset(&self) -> u64 {
+        self.state.first_offset
+    }
+
+    fn is_backdating(&self) -> bool {
+        self.state.has_only_imports()
     }
 
     fn segment_bytes(&self) -> u64 {

@@ -4,6 +4,7 @@
 //! that wrote a name, so every replica evicts the same one.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
@@ -52,6 +53,24 @@ impl NameTable {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
         self.entries.iter().map(|(name, entry)| (&**name, entry.value))
+    }
+
+    /// In the order of their names.
+    pub(crate) fn iter_after(&self, name: Option<&str>) -> impl Iterator<Item = (&str, u64)> {
+        let start = name.map_or(Bound::Unbounded, Bound::Excluded);
+        self.entries
+            .range::<_, str>((start, Bound::Unbounded))
+            .map(|(name, entry)| (&**name, entry.value))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(crate) fn remove(&mut self, name: &str) {
+        if let Some((name, entry)) = self.entries.remove_with_key(name) {
+            self.oldest_first.remove(&(entry.written_at, name));
+        }
     }
 
     pub(crate) fn evicted(&self) -> u64 {

@@ -4,6 +4,8 @@ use fairtail_machine::{Retention, SEGMENT_BYTES};
 
 use crate::proto::Settings;
 
+/// RabbitMQ's limit, which leaves room for as many messages again in a signed number.
+pub const MAX_INITIAL_OFFSET: u64 = (1 << 62) - 1;
 const DEFAULT_REPLICAS: u32 = 3;
 const DEFAULT_FILTER_BYTES: u8 = 16;
 const MIN_SEGMENT_BYTES: u64 = 4096;
@@ -29,7 +31,7 @@ impl Settings {
     pub fn is_equivalent(&self, other: &Self) -> bool {
         let meaning = |s: &Self| {
             let sizes = (s.effective_filter_bytes(), s.effective_segment_bytes());
-            (s.retention(), s.effective_replicas(), sizes, s.locator())
+            (s.retention(), s.effective_replicas(), sizes, s.locator(), s.initial_offset())
         };
         meaning(self) == meaning(other)
     }

@@ -6,6 +6,7 @@ use imbl::OrdMap;
 use prost::Message;
 
 use crate::api::{Evictions, Inspection, MAX_LISTED, StoredOffset};
+use crate::api::{ListOffsets, StoredOffsets};
 use crate::names::NameTable;
 use crate::proto::{Group, Settings, StoredState};
 
@@ -22,6 +23,10 @@ pub struct State {
     pub(crate) groups: OrdMap<String, Group>,
     /// The first offset of the newest chunk.
     pub(crate) last_chunk: Option<u64>,
+    /// The stream is truncated before this offset.
+    pub(crate) first_offset: u64,
+    /// The newest chunk has the time and the offsets that its source gave it.
+    is_imported: bool,
 }
 
 /// The snapshot that a new stream starts from.
@@ -46,6 +51,8 @@ impl State {
             offsets: NameTable::restore(stored.offsets, stored.offset_usage.unwrap_or_default()),
             groups: stored.groups.into_iter().collect(),
             last_chunk: stored.last_chunk,
+            first_offset: stored.first_offset,
+            is_imported: stored.is_imported,
         })
     }
 
@@ -60,6 +67,9 @@ impl State {
             sequence_usage: Some(self.sequences.usage()),
             offset_usage: Some(self.offsets.usage()),
             earlier_settings: self.earlier_settings,
+            removed_offsets: Vec::new(),
+            first_offset: self.first_offset,
+            is_imported: self.is_imported,
         };
         stored.encode_to_vec().into()
     }
@@ -68,7 +78,24 @@ impl State {
         self.settings.unwrap_or_default()
     }
 
-    pub(crate) fn evictions(&self) -> Evictions {
+    /// Whether an import can still keep its source's times and offsets.
+    pub(crate) fn has_only_imports(&self) -> bool {
+        self.is_imported || self.last_chunk.is_none()
+    }
+
+    pub(crate) fn list_offsets(&self, ListOffsets { after, limit }: ListOffsets) -> StoredOffsets {
+        let page = self.offsets.iter_after(after.as_deref()).take(limit as usize);
+        let page = page.map(|(name, offset)| StoredOffset { consumer: name.into(), offset });
+        StoredOffsets { page: page.collect(), total: self.offsets.len() as u64 }
+    }
+
+    /// How many stored offsets are followed by messages that were dropped, if the stream starts at
+    /// `first_offset`. This takes time in proportion to the stored offsets.
+    pub fn count_overtaken(&self, first_offset: u64) -> usize {
+        self.offsets.iter().filter(|&(_, offset)| offset.saturating_add(1) < first_offset).count()
+    }
+
+    pub fn evictions(&self) -> Evictions {
         Evictions { publishers: self.sequences.evicted(), offsets: self.offsets.evicted() }
     }
 
@@ -86,6 +113,7 @@ impl State {
         for (name, sequence) in command.sequences {
             self.sequences.set(&name, sequence, written_at);
         }
+        command.removed_offsets.iter().for_each(|name| self.offsets.remove(name));
         for (name, offset) in command.offsets {
             self.offsets.set(&name, offset, written_at);
         }
@@ -96,13 +124,15 @@ impl State {
                 self.groups.insert(name, group);
             }
         }
-        if record.payload.messages > 0 {
+        self.first_offset = self.first_offset.max(command.first_offset);
+        if record.has_messages() {
             self.last_chunk = Some(record.first_offset);
+            self.is_imported = command.is_imported;
         }
     }
 
     /// This takes time in proportion to the stored offsets.
-    pub(crate) fn inspect(&self) -> Inspection {
+    pub fn inspect(&self) -> Inspection {
         let mut lowest: Vec<_> = self.offsets.iter().map(|(name, offset)| (offset, name)).collect();
         let stored_offsets = lowest.len() as u64;
         if lowest.len() > MAX_LISTED {

@@ -5,11 +5,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use fairtail_log::{LogId, Millis, Position, generation_of, generation_start};
 use fairtail_machine::{Machine, NodeId};
 use fairtail_raft::{DiskError, Durability, Group, GroupConfig, Replay, ReplicaId, Vote};
 use fairtail_storage::{Disk, Error, Log, LogDir, Span};
+use fairtail_tier::FirstState;
 use fairtail_tier::{LocalMetadata, Snapshot, StagedTails, Tier};
 
 use crate::files::{ReplicaFiles, summarize};
@@ -62,7 +62,7 @@ impl Host {
         log: LogId,
         replica: ReplicaId,
         founders: &[ReplicaId],
-        state: Bytes,
+        state: impl Into<FirstState>,
     ) -> Result<(), Error> {
         let (dir, local_metadata) = (self.dir(log), self.local_metadata(replica));
         match Snapshot::load(&dir) {
@@ -99,7 +99,7 @@ impl Host {
     pub async fn restore_log(
         &self,
         log: LogId,
-        first_state: Bytes,
+        first_state: impl Into<FirstState>,
         generation: u32,
         tails: &StagedTails,
     ) -> Result<(), fairtail_tier::Error> {
@@ -115,7 +115,7 @@ impl Host {
         &self,
         log: LogId,
         replica: ReplicaId,
-        origin: Option<(Bytes, Vec<ReplicaId>)>,
+        origin: Option<(FirstState, Vec<ReplicaId>)>,
         generation: u32,
     ) -> Result<bool, fairtail_tier::Error> {
         let local_metadata = LocalMetadata { replica, ..LocalMetadata::default() };

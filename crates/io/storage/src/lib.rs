@@ -24,6 +24,6 @@ pub use log::{Flush, Log, RecordRead, SegmentWrite};
 pub use memory_disk::MemoryDisk;
 pub use salvage::Salvage;
 pub use segment::{
-    Span, SparseIndex, Target, decode_segment, encode_compacted, encode_segment,
-    with_original_footer,
+    HEADER_BYTES as SEGMENT_HEADER_BYTES, Span, SparseIndex, Target, decode_segment,
+    encode_compacted, encode_segment, with_original_footer,
 };

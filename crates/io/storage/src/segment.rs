@@ -22,7 +22,7 @@ use fairtail_log::{Damage, FilterQuery, LogId, Millis, Record, decode_records, f
 use crate::proto::Block;
 pub use crate::proto::{Span, SparseIndex};
 
-pub(crate) const HEADER_BYTES: usize = 12;
+pub const HEADER_BYTES: usize = 12;
 const MAGIC: &[u8; 4] = b"FTSG";
 const COMPACTED_MAGIC: &[u8; 4] = b"FTSC";
 const NOT_REPLAYABLE: &str = "it is compacted, and needs a later snapshot";

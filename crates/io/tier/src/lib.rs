@@ -23,6 +23,8 @@ mod repair;
 mod restore;
 mod snapshot;
 mod store;
+mod stored_log;
+mod tail_copy;
 mod tails;
 #[cfg(test)]
 mod tests;
@@ -38,12 +40,14 @@ pub use manifest::{Edit, Manifest};
 pub use peer_replicas::PeerReplicas;
 pub use proto::Claim;
 pub use read::cursor::Cursor;
-pub use snapshot::{Checkpoint, LocalMetadata, Snapshot, SnapshotSummary};
+pub use snapshot::{Checkpoint, FirstState, LocalMetadata, Snapshot, SnapshotSummary};
 pub use store::Store;
 #[cfg(feature = "simulation")]
 pub use store::faulty::{Fault, FaultyStore, Operation};
 pub use store::requests::RequestCount;
 pub use store::takeover::CLAIM_POLL_INTERVAL;
+pub use stored_log::StoredLog;
+pub use tail_copy::{TailCopy, TailSource};
 pub use tails::{
     MAX_SHARED_BYTES, StagedTails, TailCollector, TailCursor, TailsBuilder, TailsName,
 };

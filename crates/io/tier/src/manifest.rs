@@ -90,6 +90,11 @@ impl Manifest {
         self.end.offset
     }
 
+    /// Where the stored records end. The manifest knows neither their term nor their time.
+    pub(crate) fn end_position(&self) -> Position {
+        Position { index: self.end.index, next_offset: self.end.offset, term: 0, time: 0 }
+    }
+
     /// The version of the last edit that dropped anything.
     pub fn shrunk_at(&self) -> u64 {
         self.shrunk.version

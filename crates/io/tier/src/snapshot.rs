@@ -28,6 +28,20 @@ impl Stored for Snapshot {
     const VERSION: u32 = 2;
 }
 
+/// What a log starts from.
+#[derive(Clone)]
+pub struct FirstState {
+    pub state: Bytes,
+    /// The offset of its first message.
+    pub offset: u64,
+}
+
+impl From<Bytes> for FirstState {
+    fn from(state: Bytes) -> Self {
+        Self { state, offset: 0 }
+    }
+}
+
 impl Checkpoint {
     pub fn new(end: Position, state: Bytes, needed: Option<Offsets>) -> Self {
         let needed = needed.map(|mut offsets| {
@@ -47,12 +61,16 @@ impl Checkpoint {
 
 impl Snapshot {
     /// The snapshot of a log with no records yet.
-    pub fn first(state: Bytes, voters: Vec<u64>, local_metadata: LocalMetadata) -> Self {
-        let (checkpoint, manifest) =
-            (Checkpoint::new(ORIGIN, state, None), Manifest::starting_after(ORIGIN));
+    pub fn first(
+        first: impl Into<FirstState>,
+        voters: Vec<u64>,
+        local_metadata: LocalMetadata,
+    ) -> Self {
+        let FirstState { state, offset } = first.into();
+        let origin = Position { next_offset: offset, ..ORIGIN };
         Self {
-            checkpoint,
-            manifest,
+            checkpoint: Checkpoint::new(origin, state, None),
+            manifest: Manifest::starting_after(origin),
             members: RaftConfig { voters, ..RaftConfig::default() },
             local_metadata,
         }

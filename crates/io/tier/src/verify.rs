@@ -106,8 +106,10 @@ impl Inventory {
                 continue;
             }
             let Some(read) = found.note(read)? else { continue };
-            let damage =
-                read.damage.clone().or_else(|| read.tails.iter().find_map(|t| read.check(t).err()));
+            let damage = read
+                .damage
+                .clone()
+                .or_else(|| read.tails.iter().find_map(|t| read.decode_copy(t).err()));
             found
                 .note(damage.map_or(Ok(()), |damage| Err(Error::damaged(&object.key(), damage))))?;
             for tail in read.tails {

@@ -16,6 +16,9 @@ use crate::cache::piece_index::PieceIndex;
 use crate::cache::tail::{Tail, TailBudget};
 use crate::manifest::{Edit, Manifest};
 
+/// A record takes about as much work as this many bytes do.
+const LOAD_PER_RECORD: u64 = 1000;
+
 pub struct LogView {
     dir: LogDir,
     pub(crate) state: RwLock<ViewState>,
@@ -26,7 +29,7 @@ pub struct LogView {
     pub(crate) backlog_pieces: RwLock<PieceIndex>,
     /// How many bodies are left in each local segment of a queue that has been compacted.
     pub(crate) bodies_left: Mutex<BTreeMap<u64, u64>>,
-    grew: Notify,
+    pub(crate) grew: Notify,
     closed: SetOnce<()>,
 }
 
@@ -39,6 +42,9 @@ pub(crate) struct ViewState {
     pub unstored_bytes: u64,
     open: SparseIndex,
     next_offset: u64,
+    /// An imported segment has an old time, and has waited for the store only since this one.
+    upload_wait_since: Millis,
+    write_load: u64,
 }
 
 /// How much a log holds, and where. What is both local and stored counts in both.
@@ -113,7 +119,10 @@ impl LogView {
             stored_bytes: state.manifest.root.iter().map(|extent| extent.span.bytes).sum(),
             message_bytes: state.message_bytes(),
             unstored_bytes: state.unstored_bytes,
-            unstored_since: state.unstored().next().map(|span| span.last_time),
+            unstored_since: state
+                .unstored()
+                .next()
+                .map(|span| span.last_time.max(state.upload_wait_since)),
         }
     }
 
@@ -125,6 +134,7 @@ impl LogView {
     pub fn commit(&self, record: &Record) {
         let state = &mut *self.state.write();
         state.next_offset = record.next_offset();
+        state.write_load += record.size() + LOAD_PER_RECORD;
         state.open.push(record);
         if record.kind == Kind::Seal {
             let span = std::mem::take(&mut state.open).span;
@@ -136,6 +146,15 @@ impl LogView {
         if record.payload.messages > 0 {
             self.tail.push(record);
         }
+    }
+
+    /// The bytes that have been committed here, and some more for each record. It can start again at zero.
+    pub fn write_load(&self) -> u64 {
+        self.state.read().write_load
+    }
+
+    pub fn restart_upload_wait(&self, now: Millis) {
+        self.state.write().upload_wait_since = now;
     }
 
     pub fn wake_readers(&self) {
@@ -335,7 +354,7 @@ impl ViewState {
     }
 
     fn offsets(&self) -> Range<u64> {
-        self.manifest.start.offset..self.next_offset
+        self.manifest.start.offset.max(self.manifest.first_offset)..self.next_offset
     }
 
     pub(crate) fn sealed_after(&self, index: u64) -> impl Iterator<Item = Span> {

@@ -18,7 +18,14 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 fn changes_logs(change: &Change) -> bool {
     use Change::{CreateLog, CreateSuperStream, DeleteLog, DeleteSuperStream};
-    matches!(change, CreateLog(_) | DeleteLog(_) | CreateSuperStream(_) | DeleteSuperStream(_))
+    matches!(
+        change,
+        CreateLog(_)
+            | DeleteLog(_)
+            | CreateSuperStream(_)
+            | DeleteSuperStream(_)
+            | Change::AddPartitions(_)
+    )
 }
 
 impl Call for Command {

@@ -3,6 +3,7 @@
 
 mod changes;
 pub(crate) mod controller;
+pub(crate) mod loads;
 pub(crate) mod membership;
 mod redundancy;
 pub(crate) mod shared_store;

@@ -12,6 +12,7 @@ use fairtail_queue::machine::QueueMachine;
 use fairtail_raft::ReplicaId;
 use fairtail_rpc::Method;
 use fairtail_stream::StreamMachine;
+use fairtail_tier::FirstState;
 use fairtail_tier::blocking;
 use foldhash::HashMap;
 use futures_util::future::join_all;
@@ -203,7 +204,7 @@ impl ReplicaManager {
             self.set_hosted(log.id, Hosted::OnDisk);
             let (host, entry) = (router.local.host.clone(), entry.clone());
             let create = move || {
-                let state = entry.first_state.clone();
+                let state = first_state(&entry);
                 host.create_replica(entry.id(), placed.id, &entry.placement.initial_replicas, state)
             };
             blocking(create).await.map_err(Error::unavailable)?;
@@ -288,4 +289,8 @@ impl ReplicaManager {
             manager.router.catalogue.revisit(id);
         });
     }
+}
+
+pub fn first_state(entry: &CatalogueEntry) -> FirstState {
+    FirstState { state: entry.first_state.clone(), offset: entry.first_offset }
 }

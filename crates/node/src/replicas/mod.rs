@@ -6,5 +6,6 @@ mod stopped;
 mod supervisor;
 
 pub use manager::ReplicaManager;
+pub use manager::first_state;
 pub(crate) use manager::{ApplyCatalogue, MachineConfig};
 pub(crate) use supervisor::{handle_notices, start_reconciling};

@@ -75,7 +75,7 @@ async fn repair(
     let catalogue = &manager.router.catalogue;
     let entry = catalogue.entry(log.id);
     let origin =
-        entry.map(|entry| (entry.first_state.clone(), entry.placement.initial_replicas.clone()));
+        entry.map(|entry| (super::first_state(&entry), entry.placement.initial_replicas.clone()));
     let repair =
         manager.router.local.host.repair_log(log.id, replica, origin, catalogue.generation());
     // The lock keeps the files from being removed. Other logs share it, hence the timeout.

@@ -24,6 +24,7 @@ use tokio::time::{Instant, sleep, timeout};
 pub(crate) use call_error::{from_call_error, to_call_error};
 
 use crate::catalogue::Catalogue;
+use crate::connections::Connections;
 use crate::fence::Fence;
 use crate::local::LocalLogs;
 use crate::pool::PoolKind;
@@ -112,6 +113,7 @@ pub struct Router {
     /// drivers' budgets, or two nodes could each fill theirs with writes that wait for the other's.
     pub(crate) stream_writes: FairBudget,
     pub usage: Usage,
+    pub connections: Connections,
     /// The node reaches most of the catalogue's voters, and has caught up with them.
     pub(crate) has_quorum: AtomicBool,
     /// For tasks that are started from a driver's thread.
@@ -153,6 +155,11 @@ impl Router {
         self.catalogue.timestamp_at(self.now())
     }
 
+    /// The monotonic time that a time of day stands for.
+    pub fn time_of(&self, timestamp: Millis) -> Millis {
+        self.catalogue.state().clock_steps().time_of(timestamp, self.now())
+    }
+
     /// None if the log is deleted, or this node has not heard of it yet.
     pub fn log(&self, id: fairtail_log::LogId) -> Option<Arc<LogHandle>> {
         self.registry.get_or_add(id, &self.catalogue)
@@ -175,6 +182,10 @@ impl Router {
     /// The stream protocol cannot tell the client of this failure, so it goes to the metrics.
     pub fn count_failed_offset_store(&self) {
         self.registry.failed_offset_stores.fetch_add(1, Relaxed);
+    }
+
+    pub fn count_delivered(&self, bytes: u64) {
+        self.registry.delivered_bytes.fetch_add(bytes, Relaxed);
     }
 
     /// For a task that is started by a destructor, which may run on any thread.

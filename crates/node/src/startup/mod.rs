@@ -4,6 +4,7 @@
 mod join;
 mod ownership;
 
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -21,8 +22,10 @@ use tokio_util::sync::CancellationToken;
 use crate::catalogue::Catalogue;
 use crate::checkpoints::Checkpointer;
 use crate::cluster::controller::PlacementController;
+use crate::cluster::loads::track_loads;
 use crate::cluster::membership;
 use crate::cluster::shared_store::StoreProof;
+use crate::connections::Connections;
 use crate::data_dir::{DataDir, Identity};
 use crate::fence::Fence;
 use crate::keyring::Keyring;
@@ -112,7 +115,8 @@ impl Node {
 
         let space =
             Space::new(platform.clone(), data_dir.logs(), options.min_free_disk, host.tier.clone());
-        let router = start_router(host, clock, network, &workers, opened, space, fence);
+        let disk = (space, data_dir.empty_read_replicas());
+        let router = start_router(host, clock, network, &workers, opened, disk, fence);
         let limits = options.limits;
         let queue = fairtail_queue::machine::Config {
             max_tenants: limits.tenants,
@@ -156,6 +160,7 @@ impl Node {
             membership::announce(router, &member).await?;
             tokio::spawn(membership::watch_quorum(router.clone(), self.draining.clone()));
             tokio::spawn(exchange_usage(router.clone()));
+            tokio::spawn(track_loads(router.clone()));
             let controller = PlacementController::new(router.clone(), replace_after);
             tokio::spawn(controller.run(may_rebalance.clone()));
         }
@@ -253,7 +258,7 @@ async fn open_catalogue(
     let mut opened = pool.open(log, CatalogueMachine::default());
     if opened.is_err() {
         // A first state has a new secret in it, which other nodes would not share.
-        let origin = (!is_member).then(|| (ownership::first_catalogue(), vec![FOUNDER]));
+        let origin = (!is_member).then(|| (ownership::first_catalogue().into(), vec![FOUNDER]));
         if let Ok(true) = host.repair_log(log, host.node, origin, generation).await {
             // The failure's notice is out of date.
             while notices.try_recv().is_ok() {}
@@ -298,7 +303,7 @@ fn start_router(
     network: Arc<Network>,
     workers: &Workers,
     opened: OpenCatalogue,
-    space: Space,
+    (space, read_replicas_dir): (Space, PathBuf),
     fence: Arc<Fence>,
 ) -> Arc<Router> {
     let OpenCatalogue { catalogue, pool, replica } = opened;
@@ -331,6 +336,7 @@ fn start_router(
                 streams,
                 tails: workers.tails.clone(),
                 space,
+                read_replicas_dir,
                 is_disk_low: false.into(),
             },
             network,
@@ -339,6 +345,7 @@ fn start_router(
             fence,
             stream_writes: FairBudget::new(STREAM_WRITE_BYTES),
             usage: Usage::default(),
+            connections: Connections::new(host.node),
             has_quorum: true.into(),
             runtime: tokio::runtime::Handle::current(),
         }

@@ -17,6 +17,7 @@ use crate::catalogue::Catalogue;
 use crate::data_dir::{DataDir, Identity, end_of};
 use crate::options::Options;
 use crate::random::{random_bytes, random_u64};
+use crate::replicas::first_state;
 use crate::start_error::StartError;
 
 /// How long a node that has data waits for its store before it starts without.
@@ -264,7 +265,7 @@ pub(crate) async fn restore(
         if let Some(error) = vanished.get(&log) {
             return give_up(error);
         }
-        let step = || host.restore_log(log, entry.first_state.clone(), claim.generation, &tails);
+        let step = || host.restore_log(log, first_state(&entry), claim.generation, &tails);
         match retry(None, step).await {
             Err(error) if error.is_damage() => give_up(&error),
             outcome => outcome.inspect(|()| report_lost_tail(log, &entry.name)),

@@ -10,9 +10,12 @@ use fairtail_metadata::CatalogueEntry;
 use fairtail_queue::machine::{QueueMachine, QueueMetrics};
 use fairtail_raft::LogStats;
 use fairtail_stream::StreamMachine;
-use fairtail_stream::api::Evictions;
+
 use fairtail_tier::{CacheStats, Footprint, RequestCount};
 
+use super::{GetTraffic, Traffic};
+use crate::LogHandle;
+use crate::consumers::Consumer;
 use crate::router::Router;
 use crate::scheduler::UserUsage;
 use crate::timekeeper::clock_skew;
@@ -20,8 +23,11 @@ use crate::timekeeper::clock_skew;
 pub struct NodeMetrics {
     /// These three are in the order of their names.
     pub queues: Vec<LogMetrics<QueueMetrics>>,
-    pub streams: Vec<LogMetrics<Evictions>>,
+    pub streams: Vec<LogMetrics<fairtail_stream::State>>,
     pub users: Vec<(String, Arc<UserUsage>)>,
+    /// For each stream that has had consumers on this node, whether or not it leads.
+    pub consumers: Vec<ConsumerMetrics>,
+    pub traffic: Traffic,
     pub failed_offset_stores: u64,
     pub logs_led: u64,
     pub has_majority: bool,
@@ -47,6 +53,42 @@ pub struct LogMetrics<T> {
     pub own: T,
 }
 
+pub struct ConsumerMetrics {
+    pub stream: String,
+    /// The active consumers that lag most: each one's name, and how many messages it has yet to get.
+    pub lags: Vec<(Option<String>, u64)>,
+    /// The messages that were dropped before a consumer came to them.
+    pub skipped: u64,
+}
+
+fn consumer_metrics(router: &Router) -> Vec<ConsumerMetrics> {
+    let measure = |log: Arc<LogHandle>| {
+        let skipped = log.consumers.skipped();
+        if log.consumers.count() == 0 && skipped == 0 {
+            return None;
+        }
+        let kept =
+            log.local_view().or_else(|| log.copied_view(false)).map_or(0..0, |view| view.offsets());
+        let end = kept.end.max(log.last_chunk().unwrap_or(0));
+        let lag = |consumer: Consumer| {
+            Some((
+                consumer.subscriber.name,
+                end.saturating_sub(consumer.next_offset?.max(kept.start)),
+            ))
+        };
+        let lags =
+            log.consumers.list(router.node_id()).laggiest.into_iter().filter_map(lag).collect();
+        Some(ConsumerMetrics {
+            stream: router.catalogue.live_entry(log.id)?.name.clone(),
+            lags,
+            skipped,
+        })
+    };
+    let mut all: Vec<_> = router.registry.all().into_iter().filter_map(measure).collect();
+    all.sort_unstable_by(|a, b| a.stream.cmp(&b.stream));
+    all
+}
+
 /// How long the oldest sealed segment has waited for the store, and the size of all that wait.
 pub(crate) fn awaiting_upload(
     footprint: &Footprint,
@@ -63,7 +105,7 @@ pub async fn metrics(router: &Router) -> NodeMetrics {
             (log.view.id(), log.view.footprint(), log.machine.metrics(log.now))
         }),
         router.local.streams.stats(|log: LogStats<'_, StreamMachine>| {
-            (log.view.id(), log.view.footprint(), log.machine.evictions())
+            (log.view.id(), log.view.footprint(), log.machine.state())
         }),
     );
     let mut commits = queues.commits;
@@ -74,6 +116,8 @@ pub async fn metrics(router: &Router) -> NodeMetrics {
         queues: name_all(router, queues.logs),
         streams: name_all(router, streams.logs),
         users: router.usage.all(&router.catalogue),
+        consumers: consumer_metrics(router),
+        traffic: GetTraffic {}.answer(router),
         failed_offset_stores: router.registry.failed_offset_stores.load(Relaxed),
         logs_led: queues.led + streams.led,
         has_majority: router.has_quorum.load(Relaxed),

@@ -5,12 +5,15 @@ mod metrics;
 mod queues;
 mod streams;
 mod table;
+mod traffic;
 
 pub(crate) use lagging_replicas::ListLags;
 pub use lagging_replicas::{LaggingReplica, lagging_replicas};
-pub use metrics::{LogMetrics, NodeMetrics, metrics};
+pub use metrics::{ConsumerMetrics, LogMetrics, NodeMetrics, metrics};
 pub(crate) use queues::ListQueues;
 pub use queues::{QueueOrder, QueueRow, queue_table};
 pub(crate) use streams::ListStreams;
 pub use streams::{StreamRow, stream_table};
 pub use table::Table;
+pub(crate) use traffic::GetTraffic;
+pub use traffic::{Traffic, traffic};

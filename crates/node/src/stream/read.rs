@@ -30,7 +30,7 @@ pub enum Start {
 
 impl From<Start> for Seek {
     fn from(start: Start) -> Self {
-        let next = Self { offset: u64::MAX, back: 0, time: None };
+        let next = Self { offset: u64::MAX, back: 0, time: None, finds_chunk: false };
         match start {
             Start::First => Self { offset: 0, ..next },
             Start::Last => Self { back: 1, ..next },
@@ -44,11 +44,26 @@ impl From<Start> for Seek {
 impl Seek {
     async fn in_local_replica(self, router: &Router, log: &LogHandle) -> Attempt<u64> {
         let view = log.replica().ok_or(Failure::NOT_LEADER)?.view;
-        let Some(timestamp) = self.time else {
-            return Ok(self.offset.min(view.offsets().end.saturating_sub(self.back)));
+        let offset = match self.time {
+            None => self.offset.min(view.offsets().end.saturating_sub(self.back)),
+            Some(timestamp) => router
+                .tier()
+                .offset_at(&view, router.time_of(timestamp))
+                .await
+                .map_err(read_failure)?,
         };
-        let time = router.catalogue.state().clock_steps().time_of(timestamp, router.now());
-        router.tier().offset_at(&view, time).await.map_err(read_failure)
+        let first = view.offsets().start;
+        let mut offset = offset.max(first);
+        while self.finds_chunk
+            && let Some(record) =
+                router.tier().record_at(&view, offset).await.map_err(read_failure)?
+        {
+            if record.has_messages() {
+                return Ok(record.first_offset.max(first));
+            }
+            offset = record.next_offset();
+        }
+        Ok(offset)
     }
 }
 
@@ -66,6 +81,15 @@ impl Call for Seek {
 /// Asks the leader for the offset of a start.
 pub async fn seek(router: &Arc<Router>, log: &Arc<LogHandle>, start: Start) -> Result<u64, Error> {
     router.call(log, Seek::from(start)).await
+}
+
+/// Asks the leader for the first offset of the chunk at which delivery would start.
+pub async fn seek_chunk(
+    router: &Arc<Router>,
+    log: &Arc<LogHandle>,
+    start: Start,
+) -> Result<u64, Error> {
+    router.call(log, Seek { finds_chunk: true, ..start.into() }).await
 }
 
 /// Finds the offset of a start in this node's replica, which may be behind.
@@ -119,7 +143,8 @@ impl Call for Fetch {
             Ok(read) => read.map_err(read_failure)?,
         };
         let records = records.into_iter().map(FetchedRecord::from).collect();
-        Ok(Fetched { records, damage: None, next_offset, last_chunk: log.last_chunk() })
+        let (first_offset, last_chunk) = (view.offsets().start, log.last_chunk());
+        Ok(Fetched { records, damage: None, next_offset, last_chunk, first_offset })
     }
 }
 
@@ -128,18 +153,32 @@ pub enum FetchError {
     Damaged(String),
 }
 
-/// Reads through another node. Returns the matching records, and the offset to go on from.
+pub struct FetchedRecords {
+    /// Those that match the filter.
+    pub records: Vec<Record>,
+    /// Where to go on from.
+    pub next_offset: u64,
+    /// The first offset that the stream still has.
+    pub first_offset: u64,
+}
+
+/// Reads through another node.
 pub async fn fetch(
     router: &Arc<Router>,
     log: &Arc<LogHandle>,
     offset: u64,
     filter_query: Option<FilterQuery>,
-) -> Result<(Vec<Record>, u64), FetchError> {
+) -> Result<FetchedRecords, FetchError> {
     let fetched =
         router.call(log, Fetch { offset, filter_query }).await.map_err(FetchError::Call)?;
     if let Some(cause) = fetched.damage {
         return Err(FetchError::Damaged(cause));
     }
     log.raise_last_chunk(fetched.last_chunk);
-    Ok((fetched.records.into_iter().map(Record::from).collect(), fetched.next_offset))
+    let Fetched { records, next_offset, first_offset, .. } = fetched;
+    Ok(FetchedRecords {
+        records: records.into_iter().map(Record::from).collect(),
+        next_offset,
+        first_offset,
+    })
 }

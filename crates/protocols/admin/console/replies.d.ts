@@ -150,6 +150,12 @@ interface LaggingReplica {
   "behind-entries": number | null;
 }
 
+interface NodeTraffic {
+  id: number;
+  consumers: number;
+  "delivered-bytes": number;
+}
+
 interface Cluster {
   node: number;
   majority: boolean;

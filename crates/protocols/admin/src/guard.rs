@@ -1,5 +1,7 @@
 //! Authentication, authorization and cross-site checks for the admin port.
 
+use std::net::SocketAddr;
+
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::{HeaderMap, StatusCode};
 use base64::Engine;
@@ -9,6 +11,8 @@ use fairtail_broker::users::Access;
 use fairtail_net::http::browser::is_private_host;
 
 use crate::error::{ApiError, ApiResult};
+
+pub(crate) const PROTOCOL: &str = "admin";
 
 /// Who may use a route.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,17 +46,29 @@ pub(crate) fn check_host(headers: &HeaderMap) -> ApiResult<()> {
     Ok(())
 }
 
+fn basic_login(headers: &HeaderMap) -> Option<(Vec<u8>, Vec<u8>)> {
+    let pair = STANDARD.decode(credentials(headers, "basic")?).ok()?;
+    let mut halves = pair.splitn(2, |&byte| byte == b':');
+    Some((halves.next()?.into(), halves.next()?.into()))
+}
+
+pub(crate) fn note_failed_login(headers: &HeaderMap, broker: &Broker, client: SocketAddr) {
+    if let Some((name, secret)) = basic_login(headers)
+        && broker.auth.has_users()
+        && broker.auth.log_in(&name, &secret).is_none()
+    {
+        broker.auth.note_failed_login(PROTOCOL, client, &name);
+    }
+}
+
 /// Authenticates the caller, and checks that it belongs to `audience`.
 pub(crate) fn authorize(
     headers: &HeaderMap,
     broker: &Broker,
     audience: Audience,
 ) -> ApiResult<Access> {
-    let by_secret = || {
-        let pair = STANDARD.decode(credentials(headers, "basic")?).ok()?;
-        let mut halves = pair.splitn(2, |&byte| byte == b':');
-        broker.auth.log_in(halves.next()?, halves.next()?)
-    };
+    let by_secret =
+        || basic_login(headers).and_then(|(name, secret)| broker.auth.log_in(&name, &secret));
     let by_token = || broker.auth.resume_session(credentials(headers, "bearer")?);
     require(broker.auth.open_access().or_else(by_secret).or_else(by_token), audience)
 }

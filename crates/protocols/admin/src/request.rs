@@ -1,5 +1,6 @@
 //! The extractor that every API handler takes. It authorizes a request and parses all its parts.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +29,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// A handler has no other way to the broker, so none can run without the permission check.
 pub(crate) struct ApiRequest<Query = Empty, Body = Empty> {
     pub broker: Arc<Broker>,
+    pub client: SocketAddr,
     pub headers: HeaderMap,
     /// The path's parameter, such as a queue's name. Empty if the route has none.
     pub name: String,
@@ -58,6 +60,7 @@ impl<Query: DeserializeOwned, Body: DeserializeOwned> FromRequest<()> for ApiReq
             name.map_err(|_| ApiError::bad_request("the name in the path is not UTF-8"))?;
         Ok(Self {
             broker,
+            client: *head.extensions.get().expect("the server adds it to each request"),
             name: names.pop().unwrap_or_default(),
             query: parse_query(&head)?,
             body: parse_body(&body)?,

@@ -1,5 +1,6 @@
 //! Answers each request on the admin port: applies the guards that all share, and routes it.
 
+use std::net::SocketAddr;
 use std::sync::LazyLock;
 
 use axum::Router;
@@ -44,7 +45,11 @@ impl AdminServer {
         self.lifecycle.set(phase);
     }
 
-    pub async fn handle(&self, request: Request<Incoming>) -> Response {
+    pub async fn handle(&self, mut request: Request<Incoming>, client: SocketAddr) -> Response {
+        if let Ok(broker) = self.lifecycle.broker() {
+            guard::note_failed_login(request.headers(), &broker, client);
+        }
+        request.extensions_mut().insert(client);
         let challenge = guard::challenge(request.headers());
         let mut response = self.dispatch(request).await.into_response();
         let challenge = (response.status() == StatusCode::UNAUTHORIZED)

@@ -1,18 +1,23 @@
 //! SQS has no sessions, so a connection stands for one consumer, and belongs to the user who last
 //! signed a request on it.
 
+use std::net::SocketAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use fairtail_broker::Broker;
+use fairtail_broker::connections::{ListedConnection, label};
 use fairtail_broker::users::{Access, ConnectionSlot};
 use hyper::Version;
 use hyper::header::CONNECTION;
+use hyper::header::USER_AGENT;
 use hyper::http::request::Parts;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::error::{Error, ErrorKind};
 
+pub(crate) const PROTOCOL: &str = "sqs";
 /// What a queue takes for "cannot be told from other consumers".
 const ANONYMOUS: u64 = 0;
 
@@ -20,16 +25,36 @@ const ANONYMOUS: u64 = 0;
 pub struct Connection {
     consumer: AtomicU64,
     slot: Mutex<Option<ConnectionSlot>>,
-}
-
-impl Default for Connection {
-    fn default() -> Self {
-        Self { consumer: Uuid::new_v4().as_u64_pair().1.into(), slot: Mutex::default() }
-    }
+    pub(crate) address: SocketAddr,
+    listed: ListedConnection,
 }
 
 impl Connection {
-    pub(crate) fn count_for(&self, access: &Access) -> Result<(), Error> {
+    pub(crate) fn new(broker: &Broker, address: SocketAddr) -> Self {
+        let listed = broker.connections.add(PROTOCOL, address);
+        Self {
+            consumer: Uuid::new_v4().as_u64_pair().1.into(),
+            slot: Mutex::default(),
+            address,
+            listed,
+        }
+    }
+
+    /// Returns when an operator closes the connection.
+    pub async fn closing(&self) {
+        self.listed.closing().await;
+    }
+
+    pub(crate) fn count_for(&self, access: &Access, head: &Parts) -> Result<(), Error> {
+        self.listed.details(|details| {
+            if details.user.as_deref() != access.name() {
+                details.user = access.name().map(String::from);
+            }
+            if details.client.is_none() {
+                details.client =
+                    head.headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok()).map(label);
+            }
+        });
         let counted = access.connect(&mut self.slot.lock());
         counted.map_err(|refusal| ErrorKind::RequestThrottled.with(refusal.to_string()))
     }

@@ -26,7 +26,7 @@ impl Caller<'_> {
             Verb::Send => "send to this queue",
             Verb::Receive => "receive from this queue",
             Verb::Manage => "manage this queue",
-            Verb::Look => "use this queue",
+            Verb::Look | Verb::Consumer => "use this queue",
         }))
     }
 

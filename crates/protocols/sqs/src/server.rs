@@ -1,5 +1,7 @@
 //! Takes one HTTP request through authentication and decoding to its action.
 
+use std::net::SocketAddr;
+
 use bytes::Bytes;
 use fairtail_broker::queue::Granted;
 use http_body_util::Full;
@@ -28,6 +30,10 @@ impl SqsServer {
         Self { service, bodies, signing_keys: SigningKeys::default() }
     }
 
+    pub fn connect(&self, client: SocketAddr) -> Connection {
+        Connection::new(&self.service.broker, client)
+    }
+
     /// Returns the response, and a callback to run once it has been sent. If the callback is
     /// dropped instead, the messages in the response become visible again at once.
     pub async fn handle(
@@ -49,14 +55,21 @@ impl SqsServer {
             if is_open {
                 browser::check(&head, service.advertised.as_deref())?;
             }
-            let signature = (!is_open).then(|| Signature::of(&head, broker)).transpose()?;
+            let signature =
+                (!is_open).then(|| Signature::of(&head, broker, connection.address)).transpose()?;
             let (body, _memory) =
                 self.bodies.read(body, |bytes| broker.take_turn_to_read(bytes)).await?;
             let access = match signature {
-                Some(signature) => signature.verify(&head, &body, broker, &self.signing_keys)?,
+                Some(signature) => signature.verify(
+                    &head,
+                    &body,
+                    broker,
+                    connection.address,
+                    &self.signing_keys,
+                )?,
                 None => broker.auth.open_access().ok_or_else(signature::missing)?,
             };
-            connection.count_for(&access).inspect_err(|_| is_over_quota = true)?;
+            connection.count_for(&access, &head).inspect_err(|_| is_over_quota = true)?;
             let (action, body) = protocol.decode(&head, body)?;
             let verb = actions::required_verb(&action)?;
             let consumer = connection.consumer(&head);

@@ -4,6 +4,7 @@
 //! quotes the request: a client that has mixed up its key and its secret would get the secret back.
 
 use std::borrow::Cow;
+use std::net::SocketAddr;
 use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
@@ -16,6 +17,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encod
 use quick_cache::sync::Cache;
 use sha2::{Digest, Sha256};
 
+use crate::connection::PROTOCOL;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::TARGET;
 
@@ -63,7 +65,7 @@ fn unknown_key() -> Error {
 
 impl<'a> Signature<'a> {
     /// Parses the signature, and checks everything that does not need the body.
-    pub(crate) fn of(head: &'a Parts, broker: &Broker) -> Result<Self, Error> {
+    pub(crate) fn of(head: &'a Parts, broker: &Broker, client: SocketAddr) -> Result<Self, Error> {
         let signature = Self::parse(head)?;
         let (key, scope) = signature.key_and_scope();
         let is_for_sqs = match scope.splitn(5, '/').collect::<Vec<_>>()[..] {
@@ -71,6 +73,7 @@ impl<'a> Signature<'a> {
             _ => false,
         };
         if !broker.auth.has_user(key) {
+            broker.auth.note_failed_login(PROTOCOL, client, key.as_bytes());
             return Err(unknown_key());
         }
         signature.check_time(system_time() / 1000)?;
@@ -171,16 +174,21 @@ impl<'a> Signature<'a> {
         head: &Parts,
         body: &[u8],
         broker: &Broker,
+        client: SocketAddr,
         keys: &SigningKeys,
     ) -> Result<Access, Error> {
         let (name, _) = self.key_and_scope();
         let text = self.string_to_sign(head, body);
         let is_signed_with = |secret: &Bytes| self.matches(&text, secret, keys);
-        broker.auth.authenticate(name, is_signed_with).ok_or_else(|| match broker.auth.has_user(name) {
-            true => ErrorKind::SignatureDoesNotMatch.with(
-                "The signature does not match. Check the secret, and that no proxy changes the Host header or the path.",
-            ),
-            false => unknown_key(),
+        if let Some(access) = broker.auth.authenticate(name, is_signed_with) {
+            return Ok(access);
+        }
+        broker.auth.note_failed_login(PROTOCOL, client, name.as_bytes());
+        let cause = "The signature does not match. Check the secret, and that no proxy changes the Host header or the path.";
+        Err(if broker.auth.has_user(name) {
+            ErrorKind::SignatureDoesNotMatch.with(cause)
+        } else {
+            unknown_key()
         })
     }
 

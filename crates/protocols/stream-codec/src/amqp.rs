@@ -1,4 +1,4 @@
-//! Enough of the AMQP 1.0 message format to wrap a body and to find one. The stream protocol treats
+//! Enough of the AMQP 1.0 message format to wrap a body, and to find one or a property. The stream protocol treats
 //! a message as opaque bytes, but its clients use this format.
 //!
 //! ```text
@@ -16,7 +16,10 @@ const BINARY_32: u8 = 0xB0;
 /// The codes of strings and of symbols, each with an 8-bit and a 32-bit size.
 const TEXTS: [u8; 4] = [0xA1, 0xB1, 0xA3, 0xB3];
 
+const MAP_8: u8 = 0xC1;
+const MAP_32: u8 = 0xD1;
 const HEADER: u8 = 0x70;
+const MESSAGE_ANNOTATIONS: u8 = 0x72;
 const APPLICATION_PROPERTIES: u8 = 0x74;
 const DATA: u8 = 0x75;
 const VALUE: u8 = 0x77;
@@ -54,6 +57,41 @@ pub fn unwrap(mut message: &[u8]) -> Option<Vec<u8>> {
         }
     }
     body
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Property<'a> {
+    Text(&'a str),
+    Absent,
+    /// It is not text, or the message cannot be read.
+    Unknown,
+}
+
+/// Finds an application property, or a message annotation.
+pub fn property<'a>(mut message: &'a [u8], name: &str) -> Property<'a> {
+    let mut find = || {
+        while !message.is_empty() {
+            let section = take_descriptor(&mut message)?;
+            let (code, bytes) = take_value(&mut message)?;
+            // A map starts with its count of keys and values.
+            let mut pairs = match (section, code) {
+                (MESSAGE_ANNOTATIONS | APPLICATION_PROPERTIES, MAP_8) => bytes.get(1..)?,
+                (MESSAGE_ANNOTATIONS | APPLICATION_PROPERTIES, MAP_32) => bytes.get(4..)?,
+                _ => continue,
+            };
+            while !pairs.is_empty() {
+                let ((_, key), (code, value)) = (take_value(&mut pairs)?, take_value(&mut pairs)?);
+                if key == name.as_bytes() {
+                    return str::from_utf8(value)
+                        .ok()
+                        .filter(|_| TEXTS.contains(&code))
+                        .map(Property::Text);
+                }
+            }
+        }
+        Some(Property::Absent)
+    };
+    find().unwrap_or(Property::Unknown)
 }
 
 fn take_descriptor(rest: &mut &[u8]) -> Option<u8> {

@@ -3,6 +3,10 @@
 /// Matches a response to its request.
 pub type CorrelationId = u32;
 
+/// Our version of Publish, for imports. It is version 2, with the timestamp and the first offset that
+/// the entries had at their source after the publisher's id.
+pub const IMPORT_VERSION: u16 = 0x7001;
+
 pub mod key {
     pub const DECLARE_PUBLISHER: u16 = 0x01;
     pub const PUBLISH: u16 = 0x02;
@@ -34,6 +38,9 @@ pub mod key {
     pub const STREAM_STATS: u16 = 0x1c;
     pub const CREATE_SUPER: u16 = 0x1d;
     pub const DELETE_SUPER: u16 = 0x1e;
+    pub const RESOLVE_OFFSET_SPEC: u16 = 0x1f;
+    /// Ours, for imports: raises a named publisher's sequence.
+    pub const RAISE_SEQUENCE: u16 = 0x7001;
     /// Set in the key of a response.
     pub const RESPONSE: u16 = 0x8000;
 }

@@ -2,6 +2,7 @@
 
 use fairtail_log::Payload;
 
+use crate::IMPORT_VERSION;
 use crate::code::{Code, CorrelationId, Fault, key};
 use crate::fields::{FieldReader, List, MALFORMED};
 use crate::offset::OffsetSpec;
@@ -13,6 +14,8 @@ pub enum Request<'a> {
     Command(u16, CorrelationId, Command<'a>),
     Publish {
         publisher: u8,
+        /// Set by an import: a timestamp, and the first entry's offset.
+        origin: Option<(u64, u64)>,
         entries: PublishEntries<'a>,
     },
     Credit {
@@ -33,7 +36,7 @@ pub enum Request<'a> {
 }
 
 pub enum Command<'a> {
-    PeerProperties,
+    PeerProperties(Properties<'a>),
     SaslHandshake,
     SaslAuthenticate {
         mechanism: &'a str,
@@ -92,6 +95,15 @@ pub enum Command<'a> {
         consumer: &'a str,
         stream: &'a str,
     },
+    ResolveOffsetSpec {
+        stream: &'a str,
+        start: OffsetSpec,
+    },
+    RaiseSequence {
+        publisher: &'a str,
+        stream: &'a str,
+        sequence: u64,
+    },
 }
 
 /// A client's response to ConsumerUpdate.
@@ -113,10 +125,12 @@ impl<'a> Request<'a> {
         let mut fields = FieldReader(frame);
         let (key, version): (u16, u16) = fields.read()?;
         let request = match (key, version) {
-            (key::PUBLISH, 1 | 2) => {
-                let (publisher, count) = fields.read()?;
-                let entries = PublishEntries { fields, count, has_filters: version == 2 };
-                return entries.check().map(|()| Self::Publish { publisher, entries });
+            (key::PUBLISH, 1 | 2 | IMPORT_VERSION) => {
+                let publisher = fields.read()?;
+                let origin = (version == IMPORT_VERSION).then(|| fields.read()).transpose()?;
+                let entries =
+                    PublishEntries { count: fields.read()?, fields, has_filters: version > 1 };
+                return entries.check().map(|()| Self::Publish { publisher, origin, entries });
             }
             (key::CREDIT, 1) => {
                 Self::Credit { subscription: fields.read()?, credit: fields.read()? }
@@ -147,7 +161,7 @@ impl<'a> Request<'a> {
 impl<'a> Command<'a> {
     fn decode(key: u16, fields: &mut FieldReader<'a>) -> Result<Self, Fault> {
         Ok(match key {
-            key::PEER_PROPERTIES => fields.read::<Properties>().map(|_| Self::PeerProperties)?,
+            key::PEER_PROPERTIES => Self::PeerProperties(fields.read()?),
             key::SASL_HANDSHAKE => Self::SaslHandshake,
             key::SASL_AUTHENTICATE => {
                 Self::SaslAuthenticate { mechanism: fields.read()?, data: fields.read()? }
@@ -195,6 +209,17 @@ impl<'a> Command<'a> {
             key::QUERY_OFFSET => {
                 Self::QueryOffset { consumer: fields.read()?, stream: fields.read()? }
             }
+            key::RESOLVE_OFFSET_SPEC => {
+                let stream = fields.read()?;
+                let start = fields.read::<Option<_>>()?.ok_or(MALFORMED)?;
+                fields.read::<Properties>()?;
+                Self::ResolveOffsetSpec { stream, start }
+            }
+            key::RAISE_SEQUENCE => Self::RaiseSequence {
+                publisher: fields.read()?,
+                stream: fields.read()?,
+                sequence: fields.read()?,
+            },
             _ => return Err(Fault::new(Code::UnknownFrame, "the command is unknown")),
         })
     }

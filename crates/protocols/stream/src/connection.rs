@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::client::Client;
 use crate::config::{AdvertisedAddress, CLOSE_TIMEOUT, StreamServer};
 use crate::frames::FrameReader;
 use crate::session::Session;
@@ -24,12 +25,14 @@ impl StreamServer {
     ) {
         let mut frames = FrameReader::new(reader);
         let mut slot = None;
+        let client = &Client::new(&self.broker, client);
         let negotiation =
-            handshake::handshake(&mut frames, &mut writer, self, &advertised, &mut slot);
+            handshake::handshake(&mut frames, &mut writer, self, &advertised, client, &mut slot);
         let negotiation = self
             .stopping
             .run_until_cancelled(timeout_at(connected_at + self.handshake_timeout, negotiation));
-        let Some(Ok(Some((tuning, host, access)))) = negotiation.await else { return };
+        let negotiated = tokio::select! { negotiated = negotiation => negotiated, () = client.listed.closing() => None };
+        let Some(Ok(Some((tuning, host, access)))) = negotiated else { return };
 
         let account = self.memory.account();
         let too_slow = CancellationToken::new();
@@ -39,10 +42,10 @@ impl StreamServer {
         let access = watch::Sender::new(access);
         let session = Session::new(self, host, &access, outbox, client, advertised, tuning);
         tokio::select! {
-            () = session.run(&mut frames) => {}
-            _ = &mut writing => return,
-            () = account.evicted() => return,
-            () = too_slow.cancelled() => return,
+            reason = session.run(&mut frames) => client.log_close(reason),
+            _ = &mut writing => return client.log_close("nothing more can be sent to the client"),
+            () = account.evicted() => return client.log_close("it held memory that others needed"),
+            () = too_slow.cancelled() => return client.log_close("it was too slow with a large frame"),
         }
         // Closing with input unread would reset the connection, and the client could lose
         // the frames that say why it ended.

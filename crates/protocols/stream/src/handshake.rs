@@ -1,5 +1,6 @@
 //! Takes a connection from its first byte to Open. Anything out of order ends it.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use fairtail_broker::Broker;
@@ -9,6 +10,7 @@ use fairtail_stream_codec::request::{Command, Request};
 use fairtail_stream_codec::{Code, Frame, key};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
+use crate::client::{Client, PROTOCOL};
 use crate::config::{AdvertisedAddress, StreamServer};
 use crate::frames::FrameReader;
 
@@ -47,6 +49,7 @@ pub(crate) async fn handshake<'a>(
     writer: &mut (impl AsyncWrite + Unpin),
     server: &'a StreamServer,
     advertised: &AdvertisedAddress,
+    client: &Client,
     slot: &mut Option<ConnectionSlot>,
 ) -> Option<(Tuning, VirtualHost<'a>, Access)> {
     let offered_frame = server.offered_frame;
@@ -77,16 +80,18 @@ pub(crate) async fn handshake<'a>(
         };
         let response = |code| Frame::response(key, correlation, code);
         match (call, stage) {
-            (Command::PeerProperties, HandshakeStage::Unauthenticated) => {
+            (Command::PeerProperties(properties), HandshakeStage::Unauthenticated) => {
+                client.note_properties(&properties);
                 send(response(Code::Ok).properties(&PROPERTIES)).await?
             }
             (Command::SaslHandshake, HandshakeStage::Unauthenticated) => {
                 send(response(Code::Ok).u32(1).string("PLAIN")).await?
             }
             (Command::SaslAuthenticate { mechanism, data }, HandshakeStage::Unauthenticated) => {
-                let login = authenticate(&server.broker, mechanism, data).await;
+                let login = authenticate(&server.broker, client.address, mechanism, data).await;
                 send(response(login.as_ref().err().copied().unwrap_or(Code::Ok))).await?;
-                access = Some(login.ok()?);
+                let user = access.insert(login.ok()?).name().map(String::from);
+                client.listed.details(|details| details.user = user);
                 send(Frame::new(key::TUNE).u32(offered_frame).u32(HEARTBEAT_SECONDS)).await?;
                 stage = HandshakeStage::Authenticated;
             }
@@ -99,10 +104,11 @@ pub(crate) async fn handshake<'a>(
                 };
                 let access = access?;
                 if let Err(refusal) = access.connect(slot) {
-                    tracing::info!(user = ?access.name(), %refusal, "refusing a stream connection");
+                    tracing::info!(client = %client.address, user = access.name(), %refusal, "refusing a stream connection");
                     let code = after_delay(Code::AccessRefused).await;
                     return send(response(code).properties(&[])).await.and(None);
                 }
+                client.listed.details(|details| details.virtual_host = Some(name.clone()));
                 let port = advertised.port.to_string();
                 let address = [("advertised_host", &*advertised.host), ("advertised_port", &*port)];
                 send(response(Code::Ok).properties(&address)).await?;
@@ -115,6 +121,7 @@ pub(crate) async fn handshake<'a>(
 
 pub(crate) async fn authenticate(
     broker: &Broker,
+    client: SocketAddr,
     mechanism: &str,
     data: &[u8],
 ) -> Result<Access, Code> {
@@ -128,7 +135,10 @@ pub(crate) async fn authenticate(
         || broker.auth.open_access().filter(|_| name == b"guest" && password == b"guest");
     match broker.auth.log_in(name, password).or_else(as_guest) {
         Some(access) => Ok(access),
-        None => Err(after_delay(Code::AuthenticationFailed).await),
+        None => {
+            broker.auth.note_failed_login(PROTOCOL, client, name);
+            Err(after_delay(Code::AuthenticationFailed).await)
+        }
     }
 }
 

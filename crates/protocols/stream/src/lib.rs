@@ -2,6 +2,7 @@
 //! are in `fairtail_stream_codec`, and the broker does the work.
 
 mod admission;
+mod client;
 mod config;
 mod connection;
 mod convert;

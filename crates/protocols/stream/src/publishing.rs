@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
+use fairtail_broker::stream::Origin;
 use fairtail_broker::stream::{Batch, FilterBuilder, Payload, PayloadBuilder, Writer};
 use fairtail_broker::users::Direction;
 use fairtail_stream_codec::request::PublishEntry;
@@ -49,6 +50,8 @@ pub(crate) struct Publishers {
     payload: PayloadBuilder,
     filter: FilterBuilder,
     ids: Vec<u64>,
+    /// Set while an import's entries are gathered. Its offset is that of the first in `payload`.
+    origin: Option<Origin>,
 }
 
 impl Publishers {
@@ -64,6 +67,7 @@ impl Publishers {
             payload: PayloadBuilder::default(),
             filter: FilterBuilder::default(),
             ids: Vec::new(),
+            origin: None,
         }
     }
 
@@ -90,6 +94,15 @@ impl Publishers {
     /// Deletes the stream's publishers, and returns whether there were any.
     pub(crate) fn delete_all_of(&mut self, stream: u64) -> bool {
         self.by_id.extract_if(|_, publisher| publisher.stream() == stream).count() > 0
+    }
+
+    /// Ends the current batch. The next entries had this timestamp and first offset at their source.
+    pub(crate) async fn set_origin(&mut self, publisher: u8, origin: Option<(u64, u64)>) {
+        self.flush().await;
+        let stream = self.by_id.get(&publisher).map(|known| known.writer.stream());
+        self.origin = stream
+            .zip(origin)
+            .map(|(stream, (timestamp, offset))| stream.origin(timestamp, offset));
     }
 
     /// Adds entries to the current batch. `unread_bytes` is the buffered input, this frame
@@ -146,7 +159,10 @@ impl Publishers {
         let Some(publisher) = self.by_id.get(&id) else {
             return reserved.send(report(id, &ids, Err(Code::NoSuchPublisher)));
         };
-        let batch = Batch::new(payload, &publisher.name, &ids);
+        if let Some(Origin { next_offset, .. }) = &mut self.origin {
+            *next_offset = next_offset.saturating_add(payload.messages.into());
+        }
+        let batch = Batch { origin: self.origin, ..Batch::new(payload, &publisher.name, &ids) };
         let on_done =
             move |outcome: Result<(), _>| reserved.send(report(id, &ids, outcome.map_err(to_code)));
         publisher.writer.publish(batch, on_done).await;

@@ -1,7 +1,6 @@
 //! The commands that create streams and super streams, and list a super stream's partitions.
 
-use std::collections::BTreeSet;
-
+use fairtail_broker::definition::stream::{MAX_PARTITIONS, check_partitions};
 use fairtail_broker::definition::stream::{is_valid_name, settings};
 use fairtail_broker::stream::Created;
 use fairtail_broker::virtual_host::{Partition, VirtualHost};
@@ -10,9 +9,6 @@ use fairtail_stream_codec::fields::List;
 use fairtail_stream_codec::request::Properties;
 
 use crate::convert::to_code;
-
-const MAX_PARTITIONS: usize = 1000;
-const MAX_BINDING_KEY_LEN: usize = 255;
 
 pub(crate) async fn create_stream(
     host: VirtualHost<'_>,
@@ -35,16 +31,13 @@ pub(crate) async fn create_super_stream(
     keys: &List<'_, &str>,
     arguments: &Properties<'_>,
 ) -> Result<(), Code> {
-    let is_valid = (1..=MAX_PARTITIONS).contains(&streams.len())
-        && streams.len() == keys.len()
-        && streams.iter().collect::<BTreeSet<_>>().len() == keys.len()
-        && streams.iter().chain([name]).all(is_valid_name)
-        && keys.iter().all(|key| key.len() <= MAX_BINDING_KEY_LEN);
-    let settings =
-        settings(arguments.iter()).filter(|_| is_valid).ok_or(Code::PreconditionFailed)?;
     let partition =
         |(stream, key): (&str, &str)| Partition { stream: stream.into(), binding_key: key.into() };
-    let partitions = streams.iter().zip(keys.iter()).map(partition).collect();
+    let partitions: Vec<_> =
+        streams.iter().zip(keys.iter()).take(MAX_PARTITIONS + 1).map(partition).collect();
+    let is_valid = streams.len() == keys.len() && check_partitions(name, &partitions).is_ok();
+    let settings =
+        settings(arguments.iter()).filter(|_| is_valid).ok_or(Code::PreconditionFailed)?;
     let is_new = host.create_super_stream(name, partitions, settings).await.map_err(to_code)?;
     is_new.then_some(()).ok_or(Code::StreamExists)
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use fairtail_broker::Error;
 use fairtail_broker::cluster::LogKind;
+use fairtail_broker::stream::Subscriber;
 use fairtail_broker::stream::{
     Batch, PayloadBuilder, ReadError, Reader, Settings, Start, Stream, Writer,
 };
@@ -33,7 +34,7 @@ pub(super) fn record<T>(clients: &Clients, edit: impl FnOnce(&mut StreamHistory)
 pub(super) async fn start(clients: &Rc<Clients>) {
     let settings = Settings {
         segment_bytes: one_of(&[Some(4096), Some(4096), None]),
-        replicas: Some(one_of(&[3, 3, 5])),
+        replicas: Some(one_of(&[3, 3, 3, 5])),
         ..Settings::default()
     };
     clients.retry(async |at| at.broker.streams.create(STREAM, settings).await).await;
@@ -136,15 +137,21 @@ async fn subscribe(clients: &Clients) {
 
 /// Reads from the subscription's start up to `end`.
 async fn read(connection: &Connection, subscription: &mut Subscription, end: u64) {
-    let subscribe = async || -> Result<Reader, Error> {
-        open(connection).await?.subscribe(Start::Offset(subscription.start), None).await
+    let subscribe = async || -> Result<(Reader, Stream), Error> {
+        let stream = open(connection).await?;
+        Ok((stream.subscribe(Start::Offset(subscription.start), None).await?, stream))
     };
-    let mut reader = loop {
+    let (mut reader, stream) = loop {
         match subscribe().await {
-            Ok(reader) => break reader,
+            Ok(subscribed) => break subscribed,
             Err(_) => back_off().await,
         }
     };
+    // Only a reader that is registered as a subscription uses a read replica.
+    let registration = stream.register(Subscriber::default());
+    if !one_in(4) {
+        reader.read_for(&registration);
+    }
     let router = &connection.node.router;
     let log = router.catalogue().find(LogKind::Stream, STREAM).and_then(|id| router.log(id));
     let mut next = subscription.start;
@@ -159,6 +166,10 @@ async fn read(connection: &Connection, subscription: &mut Subscription, end: u64
                 log.as_ref().is_some_and(|log| log.replica().is_none()),
                 Mark::ReadWithoutReplica,
             );
+            if let Some(log) = log.as_ref().filter(|log| log.has_read_replica()) {
+                mark(Mark::ReadFromReadReplica);
+                mark_if(!router.may_serve(log), Mark::ReadFromCutOffReadReplica);
+            }
             let bodies = (0..).map_while(|n| record.payload.body(n));
             let entries = (record.first_offset..).zip(bodies.map(|body| decode(&body)));
             subscription.entries.extend(entries);

@@ -12,6 +12,7 @@ use crate::client::{AdminClient, encoded};
 use crate::confirm::Confirm;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output::{cell, items, messages, note, print, print_fields, print_table, time_cell};
+use crate::replicas::{self, ReplicaFlags};
 
 const QUEUES: &str = "/api/v1/queues";
 
@@ -53,6 +54,12 @@ enum Action {
         queue: String,
         #[command(flatten)]
         confirm: Confirm,
+    },
+    /// Show or change how many replicas a queue has
+    Replicas {
+        queue: String,
+        #[command(flatten)]
+        flags: ReplicaFlags,
     },
     /// See and change a queue's isolation, weights and limits
     #[command(subcommand)]
@@ -171,6 +178,18 @@ pub async fn run(Queues { admin, action }: Queues) -> Outcome {
                     &admin.send(Method::DELETE, &path, None).await?,
                     format!("purged {queue}"),
                 )
+            })
+            .await
+        }
+        Action::Replicas { queue, flags } => {
+            for_each(admin, &queue, async |queue| {
+                replicas::run(
+                    admin,
+                    &format!("{}/replicas", path(queue)),
+                    &described(queue),
+                    &flags,
+                )
+                .await
             })
             .await
         }

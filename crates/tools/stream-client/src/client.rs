@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use fairtail_net::tls::Connector;
+use fairtail_stream_codec::Code;
 use fairtail_stream_codec::fields::{FieldReader, List};
 use fairtail_stream_codec::{Frame, OffsetSpec, key};
 
@@ -153,18 +154,43 @@ impl StreamClient {
         Ok(stats.iter().find(|stat| stat.0 == name).and_then(|stat| stat.1.try_into().ok()))
     }
 
+    /// A request that has a name and a stream, and is answered with a number. None for no offset.
+    pub(crate) async fn query(
+        &mut self,
+        key: u16,
+        name: &str,
+        stream: &str,
+    ) -> io::Result<Option<u64>> {
+        match self.call(key, |frame| frame.string(name).string(stream)).await? {
+            (OK, mut number) => number.try_get_u64().map(Some).map_err(|error| self.failure(error)),
+            (code, _) if code == Code::NoOffset as u16 => Ok(None),
+            (code, _) => Err(self.stream_error(stream, code)),
+        }
+    }
+
     /// The address of the stream's leader, if it has one.
     pub async fn leader(&mut self, stream: &str) -> io::Result<Option<String>> {
+        Ok(self.locate(stream).await?.0)
+    }
+
+    /// The addresses of the stream's leader and of its replicas.
+    pub async fn locate(&mut self, stream: &str) -> io::Result<(Option<String>, Vec<String>)> {
         self.send(Frame::new(key::METADATA).u32(1).u32(1).string(stream)).await?;
         let response = self.expect(key::METADATA | key::RESPONSE).await?;
-        let mut fields = FieldReader(&response);
         type Broker<'a> = (u16, (&'a str, u32));
-        let read = fields.read::<((u32, List<Broker>), (u32, (&str, (u16, u16))))>();
-        let Ok(((_, brokers), (_, (_, (_, leader))))) = read else { return Ok(None) };
-        let (host, port) =
-            brokers.iter().find(|broker| broker.0 == leader).map(|broker| broker.1).unzip();
-        Ok(host.zip(port).map(|(host, port)| {
-            if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
-        }))
+        let read = FieldReader(&response)
+            .read::<((u32, List<Broker>), (u32, (&str, (u16, (u16, List<u16>)))))>();
+        let Ok(((_, brokers), (_, (_, (_, (leader, replicas)))))) = read else {
+            return Ok(Default::default());
+        };
+        let address = |reference| {
+            let (_, (host, port)) = brokers.iter().find(|broker| broker.0 == reference)?;
+            Some(if host.contains(':') {
+                format!("[{host}]:{port}")
+            } else {
+                format!("{host}:{port}")
+            })
+        };
+        Ok((address(leader), replicas.iter().filter_map(address).collect()))
     }
 }

@@ -7,4 +7,4 @@ mod import;
 
 pub use client::{Login, OK, StreamClient};
 pub use connection::{FrameReceiver, FrameSender};
-pub use import::{Import, ImportProgress};
+pub use import::{Import, ImportOptions, ImportProgress, Imported};

@@ -22,7 +22,10 @@ impl<M: Machine> Group<M> {
         while *budget > 0
             && let Some(record) = self.raft.storage_mut().pop_committed(self.applicable)
         {
-            if self.is_ready_leader() && record.kind == Kind::Command {
+            if self.is_ready_leader()
+                && record.kind == Kind::Command
+                && !self.applied.machine.is_backdating()
+            {
                 let latency = context.now.saturating_sub(record.time);
                 context.commits.record(Duration::from_millis(latency));
             }

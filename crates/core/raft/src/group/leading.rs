@@ -46,6 +46,7 @@ impl<M: Machine> Group<M> {
             tier: &self.config.tier,
             catalogue: &*context.catalogue,
             now: context.now,
+            own_record_time: if machine.is_backdating() { 0 } else { context.now },
             is_write_in_flight: self.writes.is_running(),
             segment_bytes: machine.segment_bytes(),
         };

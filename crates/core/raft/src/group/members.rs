@@ -2,7 +2,7 @@
 //!
 //! A new replica is a learner until it keeps up, and an old one is removed only after that.
 
-use fairtail_log::{Kind, Payload, RaftConfig};
+use fairtail_log::{Kind, RaftConfig};
 use fairtail_machine::Machine;
 use prost::Message as _;
 use raft::StateRole;
@@ -44,7 +44,7 @@ impl<M: Machine> Group<M> {
             let next =
                 RaftConfig { version: members.version + 1, placement_version: placement, ..next };
             self.as_leader(context, |_, leader| {
-                leader.append(Kind::Members, &next.encode_to_vec(), Payload::default());
+                leader.append(Kind::Members, &next.encode_to_vec());
             });
         }
     }

@@ -1,7 +1,7 @@
 //! Starts the work that [`Maintenance`](crate::maintenance::Maintenance) finds due, and installs
 //! snapshots from the leader.
 
-use fairtail_log::{Kind, Payload};
+use fairtail_log::Kind;
 use fairtail_machine::Machine;
 use fairtail_tier::ArchiveOutcome;
 use prost::Message as _;
@@ -42,7 +42,7 @@ impl<M: Machine> Group<M> {
         let term = still_leads.then_some(term);
         if let Some(edit) = self.applied.maintenance.finish_round(outcome, term, context.now) {
             self.as_leader(context, |_, leader| {
-                leader.append(Kind::Manifest, &edit.encode_to_vec(), Payload::default());
+                leader.append(Kind::Manifest, &edit.encode_to_vec());
             });
         }
     }

@@ -82,6 +82,9 @@ impl Tier {
         {
             return Some(0);
         }
+        if rules.first_offset > manifest.first_offset {
+            return Some(0);
+        }
         let oldest = manifest
             .root
             .first()

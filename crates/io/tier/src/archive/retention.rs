@@ -31,7 +31,7 @@ impl ArchivePolicy {
         let is_newest = span.next_offset >= self.saved.end.next_offset;
         let is_excess =
             !is_newest && self.retention.max_bytes.is_some_and(|max| message_bytes > max);
-        if is_excess || self.saved.is_dead(span) {
+        if is_excess || span.next_offset <= self.first_offset || self.saved.is_dead(span) {
             return Some(0);
         }
         self.retention.max_age.map(|age| span.last_time.saturating_add(age))
@@ -99,6 +99,7 @@ impl Tier {
         unstored: &[Span],
         mut message_bytes: u64,
     ) -> Result<(), Error> {
+        manifest.first_offset = manifest.first_offset.max(round.rules.first_offset);
         let mut unstored = unstored.iter().map(|&span| Extent { span, ..Extent::default() });
         for _ in 0..MAX_STEPS_PER_ROUND {
             let Some(oldest) = manifest.root.first().copied().or_else(|| unstored.next()) else {

@@ -19,6 +19,8 @@ pub struct ArchivePolicy {
     /// The durable snapshot. Its manifest must include every edit that dropped something.
     pub saved: SnapshotSummary,
     pub retention: Retention,
+    /// The log is truncated before this offset.
+    pub first_offset: u64,
     pub segment_bytes: u64,
     pub upload_interval: Millis,
     /// Sealed segments wait until then, in the hope that their messages will all be deleted.

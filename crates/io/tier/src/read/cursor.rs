@@ -2,6 +2,7 @@
 //! that the first message comes soon, and widens into parallel read-ahead.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use fairtail_log::Record;
@@ -55,6 +56,7 @@ pub struct Cursor {
     /// The size of the buffer that `ready` points into. One record keeps all of it in memory.
     last_read_bytes: u64,
     ahead: Option<ReadAhead>,
+    skipped: u64,
 }
 
 impl Cursor {
@@ -68,6 +70,7 @@ impl Cursor {
             held: None,
             read_bytes: FIRST_READ_BYTES,
             last_read_bytes: 0,
+            skipped: 0,
             ahead: None,
         }
     }
@@ -75,12 +78,25 @@ impl Cursor {
     /// Waits until there are records to take, and returns the size of what [`Self::take`] would
     /// return. A cursor that retention overtakes continues at the first offset that is left.
     pub async fn fill(&mut self, max_records: usize) -> Result<u64, Error> {
+        while !self.fill_committed().await? {
+            self.view.wait_for_commit(self.next_offset).await;
+        }
+        Ok(self.next_batch(max_records).map(Record::size).sum())
+    }
+
+    /// Reads until there are records to take. Returns false at the end of the log.
+    pub(crate) async fn fill_committed(&mut self) -> Result<bool, Error> {
         while self.ready.is_empty() {
             self.held = None;
-            self.next_offset = self.next_offset.max(self.view.offsets().start);
-            self.view.wait_for_commit(self.next_offset).await;
+            let Range { start: first, end } = self.view.offsets();
+            self.skipped += first.saturating_sub(self.next_offset);
+            self.next_offset = self.next_offset.max(first);
+            self.view.note_reader();
             if self.view.is_closed() {
                 return Err(Error::Closed);
+            }
+            if self.next_offset >= end {
+                return Ok(false);
             }
             if self.take_from_page_cache() {
                 // Nothing here has waited, and other tasks want this thread.
@@ -98,7 +114,12 @@ impl Cursor {
                 self.read_bytes = (2 * self.read_bytes).min(MAX_READ_BYTES);
             }
         }
-        Ok(self.next_batch(max_records).map(Record::size).sum())
+        Ok(true)
+    }
+
+    /// How many offsets were dropped before the cursor came to them, since the last call.
+    pub fn take_skipped(&mut self) -> u64 {
+        std::mem::take(&mut self.skipped)
     }
 
     /// Up to `max_records` of the records that [`Self::fill`] has read.
@@ -133,13 +154,16 @@ impl Cursor {
 
     /// Queues the records that are new to the cursor. Returns none if they would leave a gap.
     fn accept(&mut self, records: &[Record]) -> Option<()> {
+        let first = self.view.offsets().start;
         for record in records.iter().filter(|record| record.payload.messages > 0) {
             if record.first_offset > self.next_offset {
                 return None;
             }
             if record.next_offset() > self.next_offset {
                 self.next_offset = record.next_offset();
-                self.ready.push_back(record.clone());
+                if record.has_messages() && record.next_offset() > first {
+                    self.ready.push_back_mut(record.clone()).drop_before(first);
+                }
             }
         }
         Some(())

@@ -23,7 +23,8 @@ impl Tier {
         if view.is_closed() {
             return Err(Error::Closed);
         }
-        let offset = offset.max(view.offsets().start);
+        let first = view.offsets().start;
+        let offset = offset.max(first);
         let mut stored = None;
         if let Some(filter_query) = filter_query.filter(|_| !view.is_local(offset)) {
             // If this fails, the plain read repairs the cause or reports it.
@@ -38,11 +39,15 @@ impl Tier {
             }
         };
         let read = records.len();
-        records.retain(|Record { payload, first_offset, .. }| {
-            let is_new =
-                payload.messages > 0 && first_offset + u64::from(payload.messages) > offset;
-            is_new && filter_query.is_none_or(|filter_query| filter_query.passes(&payload.filter))
+        records.retain(|record| {
+            let is_new = record.has_messages() && record.next_offset() > offset;
+            is_new
+                && filter_query
+                    .is_none_or(|filter_query| filter_query.passes(&record.payload.filter))
         });
+        if let Some(record) = records.first_mut() {
+            record.drop_before(first);
+        }
         if filter_query.is_some() && records.len() < read {
             // Copied, so that a few matches do not keep the whole read buffer in memory.
             for Record { payload, command, .. } in &mut records {

@@ -149,10 +149,11 @@ impl SharedObject {
         Ok(Self { tails: index.tails, records: bytes.slice(LENGTH_BYTES + length..), damage })
     }
 
-    pub(crate) fn check(&self, tail: &Tail) -> Result<(), Damage> {
+    /// The records do not keep the whole object in memory.
+    pub(crate) fn decode_copy(&self, tail: &Tail) -> Result<Vec<Record>, Damage> {
         let range = tail.position as usize..tail.position.saturating_add(tail.length) as usize;
         let bytes = self.records.get(range).ok_or(Damage::Truncated)?;
-        decode_tail(tail, &self.records.slice_ref(bytes)).map(drop)
+        decode_tail(tail, &Bytes::copy_from_slice(bytes))
     }
 }
 

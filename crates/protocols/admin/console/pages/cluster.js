@@ -2,8 +2,9 @@
 
 import { call } from "../api.js";
 import { h, patch } from "../dom.js";
-import { UNKNOWN, count, counted } from "../format.js";
+import { UNKNOWN, count, counted, size } from "../format.js";
 import { queueLink, streamLink } from "../links.js";
+import { record } from "../parts/history.js";
 import { badge, card, emptyState, inline, muted, name, tile, verdict } from "../parts/pieces.js";
 import { Table } from "../parts/table.js";
 
@@ -23,6 +24,8 @@ const REPLICA_COLUMNS = [
 export function clusterPage() {
   /** @type {Cluster} */
   let cluster;
+  /** @type {Map<number, NodeTraffic & {rate: number | null}>} */
+  let traffic = new Map();
   const found = h("div");
   const tiles = h("dl", { class: "card tiles" });
   /** @type {Table<Member>} */
@@ -51,6 +54,19 @@ export function clusterPage() {
       },
       { title: "Replicas", style: "figure", cell: (node) => count(node.replicas) },
       { title: "Leaders", style: "figure", cell: (node) => count(node.leaders) },
+      {
+        title: "Consumers",
+        style: "figure optional",
+        cell: (node) => count(traffic.get(node.id)?.consumers ?? null),
+      },
+      {
+        title: "Delivering",
+        style: "figure",
+        cell: (node) => {
+          const rate = traffic.get(node.id)?.rate ?? null;
+          return rate === null ? UNKNOWN : `${size(rate)}/s`;
+        },
+      },
     ],
     (node) => `${node.id}`,
   );
@@ -65,7 +81,10 @@ export function clusterPage() {
       card("Replicas catching up", replicasShown, replicas.element),
     ],
     async load(signal) {
-      cluster = await call("GET", ["cluster"], { signal });
+      [cluster, traffic] = await Promise.all([
+        call("GET", ["cluster"], { signal }),
+        call("GET", ["cluster", "traffic"], { signal }).then(withRates),
+      ]);
       const { "catching-up": lagging, "catching-up-total": totalLagging } = cluster;
       const up = cluster.nodes.filter(({ state }) => state === "up").length;
       patch(found, finding(cluster, cluster.nodes.length - up));
@@ -85,6 +104,16 @@ export function clusterPage() {
       );
     },
   };
+}
+
+/** @param {{nodes: NodeTraffic[]}} traffic */
+function withRates({ nodes }) {
+  const counters = Object.fromEntries(nodes.map((node) => [node.id, node["delivered-bytes"]]));
+  const samples = record("cluster", counters, (rateOf) => {
+    return Object.fromEntries(nodes.map(({ id }) => [id, rateOf(`${id}`)]));
+  });
+  const rates = samples[samples.length - 1].values;
+  return new Map(nodes.map((node) => [node.id, { ...node, rate: rates[node.id] }]));
 }
 
 /** @param {LaggingReplica} replica */

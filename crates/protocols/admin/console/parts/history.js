@@ -27,7 +27,7 @@ export function record(subject, counters, valuesOf) {
   const recent = samples.filter((sample) => at - sample.at <= GAP_MS);
   const base = recent.findLast((sample) => at - sample.at >= SMOOTHING_MS) ?? recent.at(0);
   const values = valuesOf((counter) => {
-    if (!base || counters[counter] < base.counters[counter]) return null;
+    if (!base || !(counters[counter] >= base.counters[counter])) return null;
     return (1000 * (counters[counter] - base.counters[counter])) / (at - base.at);
   });
   samples.push({ at, counters, values });

@@ -1,5 +1,6 @@
 //! The cluster's status, and its nodes' roles.
 
+use fairtail_broker::cluster::Traffic;
 use fairtail_broker::cluster::{LaggingReplica, LogKind, Member, NodeStatus, ReplicaLoss, Role};
 use fairtail_broker::virtual_host::StreamName;
 use schemars::JsonSchema;
@@ -15,6 +16,12 @@ pub(super) fn routes(routes: Routes) -> Routes {
     const DRAIN: &str = "/api/v1/cluster/nodes/{node}/drain";
     routes
         .get("/api/v1/cluster", Monitors, "Show the nodes", show)
+        .get(
+            "/api/v1/cluster/traffic",
+            Monitors,
+            "Show what each node serves to consumers",
+            traffic,
+        )
         .delete(NODE, Admins, "Remove a node", remove)
         .put(DRAIN, Admins, "Drain a node", drain)
         .delete(DRAIN, Admins, "Resume a node", resume)
@@ -170,4 +177,33 @@ async fn show(request: ApiRequest) -> ApiResult<ClusterStatus> {
         catching_up_total: total,
         unreached_nodes,
     })
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct ClusterTraffic {
+    nodes: Vec<NodeTraffic>,
+    unreached_nodes: Vec<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct NodeTraffic {
+    id: u64,
+    /// Subscriptions to streams.
+    consumers: u64,
+    read_replicas: u64,
+    /// To those, since the node started.
+    delivered_bytes: u64,
+}
+
+async fn traffic(request: ApiRequest) -> ApiResult<ClusterTraffic> {
+    let (answers, unreached_nodes) = request.broker.cluster.traffic().await;
+    let row = |(id, Traffic { consumers, read_replicas, delivered_bytes })| NodeTraffic {
+        id,
+        consumers,
+        read_replicas,
+        delivered_bytes,
+    };
+    Ok(ClusterTraffic { nodes: answers.into_iter().map(row).collect(), unreached_nodes })
 }

@@ -2,6 +2,7 @@
 //! the OpenAPI document, and so are the types' names.
 
 mod cluster;
+mod connections;
 mod dry_run;
 mod messages;
 mod paging;
@@ -10,6 +11,7 @@ mod peeked;
 mod plans;
 mod queues;
 mod repair;
+mod replicas;
 mod session;
 mod streams;
 mod tenants;
@@ -33,6 +35,7 @@ pub(crate) fn build() -> (Router, OpenApi) {
         plans::routes,
         streams::routes,
         cluster::routes,
+        connections::routes,
         repair::routes,
         users::routes,
         session::routes,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use fairtail_broker::cluster::LogKind;
 use fairtail_broker::definition::queue::{
     DefinitionError, QueueDefinition, is_fifo, preview_retag, retag,
 };
@@ -11,6 +12,7 @@ use fairtail_broker::{Broker, Error, QueueOrder, QueueRow};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::replicas::{self, ReplicaCount, Replicas};
 use crate::api::dry_run::Changed;
 use crate::api::paging::{MAX_PAGE_SIZE, page_size};
 use crate::error::{ApiError, ApiResult};
@@ -29,6 +31,8 @@ pub(super) fn routes(routes: Routes) -> Routes {
         .delete("/api/v1/queues/{queue}", Admins, "Delete a queue", delete)
         .patch("/api/v1/queues/{queue}/policy", Admins, "Change a policy", set_policy)
         .delete("/api/v1/queues/{queue}/messages", Admins, "Purge a queue", purge)
+        .get("/api/v1/queues/{queue}/replicas", Monitors, "Show a queue's replicas", show_replicas)
+        .put("/api/v1/queues/{queue}/replicas", Admins, "Change a queue's replicas", set_replicas)
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -304,4 +308,12 @@ async fn purge(request: ApiRequest) -> ApiResult<Empty> {
         .await
         .map(|()| Empty {})
         .map_err(queue_error)
+}
+
+async fn show_replicas(request: ApiRequest) -> ApiResult<Replicas> {
+    replicas::show(&request.broker, LogKind::Queue, &request.name).await
+}
+
+async fn set_replicas(request: ApiRequest<Empty, ReplicaCount>) -> ApiResult<Replicas> {
+    replicas::set(&request.broker, LogKind::Queue, &request.name, &request.body).await
 }

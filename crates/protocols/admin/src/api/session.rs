@@ -65,10 +65,14 @@ async fn show(request: ApiRequest) -> ApiResult<Session> {
 }
 
 async fn begin(
-    ApiRequest { broker, body, .. }: ApiRequest<Empty, Credentials>,
+    ApiRequest { broker, client, body, .. }: ApiRequest<Empty, Credentials>,
 ) -> ApiResult<Token> {
     let (user, secret) = (body.user.as_str().zip(body.secret.as_str()))
         .ok_or_else(|| ApiError::bad_request("user and secret are strings"))?;
-    let access = guard::require(broker.auth.log_in(user.as_bytes(), secret.as_bytes()), Monitors)?;
+    let access = broker.auth.log_in(user.as_bytes(), secret.as_bytes());
+    if access.is_none() {
+        broker.auth.note_failed_login(guard::PROTOCOL, client, user.as_bytes());
+    }
+    let access = guard::require(access, Monitors)?;
     Ok(Token { token: broker.auth.begin_session(&access) })
 }

@@ -2,6 +2,7 @@
 //! scrapes. One rendering runs at a time, all waiting scrapes share it, and the next waits for as
 //! long as it took.
 
+mod consumers;
 mod exposition;
 mod node;
 mod queues;
@@ -123,11 +124,18 @@ impl Metrics {
                         "Queues and streams short of a replica.",
                         degraded,
                     );
+                    let failed_logins = [([], broker.auth.failed_logins())];
+                    output.counters(
+                        "failed_logins_total",
+                        "Logins with a wrong user or secret, on any port.",
+                        failed_logins,
+                    );
                     let help = "1 if queues and streams are left out, for lack of a login.";
                     output.gauge("metrics_redacted", help, (scope == Scope::Node).into());
                     if scope == Scope::All {
                         queues::write(&mut output, &metrics.queues);
                         streams::write(&mut output, &metrics.streams);
+                        consumers::write(&mut output, &metrics.consumers, &metrics.streams);
                         users::write(&mut output, &metrics.users);
                         users::write_storage_quotas(&mut output, &broker.storage_quotas);
                     }

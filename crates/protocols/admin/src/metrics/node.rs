@@ -44,6 +44,12 @@ pub(super) fn write(
         ("cluster_members", "Nodes in the cluster.", metrics.members as f64),
         ("cluster_members_up", "Nodes in reach, with this one.", metrics.members_up as f64),
         ("logs_led", "Queues and streams that this node leads.", metrics.logs_led as f64),
+        ("consumers", "Subscriptions to streams.", metrics.traffic.consumers as f64),
+        (
+            "read_replicas",
+            "Streams that this node copies to read.",
+            metrics.traffic.read_replicas as f64,
+        ),
         ("disk_free_bytes", "Free space for the data directory.", metrics.disk_free as f64),
         ("disk_reserve_bytes", "With less free, sends are refused.", metrics.disk_reserve as f64),
         ("upload_lag_seconds", "The longest wait of a sealed segment.", lag.as_secs_f64()),
@@ -62,6 +68,11 @@ pub(super) fn write(
         "failed_offset_stores_total",
         "StoreOffset requests that had no effect.",
         [([], metrics.failed_offset_stores)],
+    );
+    output.counters(
+        "delivered_bytes_total",
+        "Bytes of messages sent to the consumers of streams.",
+        [([], metrics.traffic.delivered_bytes)],
     );
     write_block_cache(output, metrics);
     output.histograms("fsync_seconds", "The time of a log's sync.", [([], &metrics.syncs)]);

@@ -1,11 +1,11 @@
 //! The metrics of streams.
 
 use fairtail_broker::LogMetrics;
-use fairtail_broker::stream::Evictions;
+use fairtail_broker::stream::State;
 
 use super::exposition::Exposition;
 
-type StreamSample = LogMetrics<Evictions>;
+pub(super) type StreamSample = LogMetrics<State>;
 
 pub(super) fn write(output: &mut Exposition, streams: &[StreamSample]) {
     let published = streams.iter().map(|s| ([("stream", &*s.name)], s.footprint.offsets.end));
@@ -15,7 +15,8 @@ pub(super) fn write(output: &mut Exposition, streams: &[StreamSample]) {
         published,
     );
     let evicted = streams.iter().flat_map(|s| {
-        let kinds = [("publisher", s.own.publishers), ("offset", s.own.offsets)];
+        let evictions = s.own.evictions();
+        let kinds = [("publisher", evictions.publishers), ("offset", evictions.offsets)];
         kinds.map(|(kind, count)| ([("stream", &*s.name), ("kind", kind)], count))
     });
     output.counters(

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fairtail_broker::stream::{MAX_REFERENCE_LEN, Start, Stream, Subscriber};
 use fairtail_broker::users::Verb;
+use fairtail_stream_codec::OffsetSpec;
 use fairtail_stream_codec::request::{Command, Subscribe};
 use fairtail_stream_codec::{Code, CorrelationId, Frame, key};
 use tokio::sync::Semaphore;
@@ -19,7 +20,7 @@ use crate::{handshake, metadata, topology};
 
 /// What ExchangeCommandVersions lists. Publish must stay second, since some clients find it by
 /// position.
-const COMMANDS: [u16; 19] = [
+const COMMANDS: [u16; 20] = [
     key::DECLARE_PUBLISHER,
     key::PUBLISH,
     key::QUERY_SEQUENCE,
@@ -39,6 +40,7 @@ const COMMANDS: [u16; 19] = [
     key::STREAM_STATS,
     key::CREATE_SUPER,
     key::DELETE_SUPER,
+    key::RESOLVE_OFFSET_SPEC,
 ];
 
 impl Session<'_> {
@@ -53,18 +55,27 @@ impl Session<'_> {
         };
         let number =
             |outcome: Result<u64, Code>| status(outcome.map(drop)).u64(outcome.unwrap_or(0));
+        let resolved = |outcome: Result<u64, Code>| {
+            status(outcome.map(drop)).offset_spec(OffsetSpec::Offset(outcome.unwrap_or(0)))
+        };
         if let Err(code) = self.authorize(&call).await {
             // An error response still has all its fields, since clients parse them.
             let refusal = match call {
                 Command::QuerySequence { .. } | Command::QueryOffset { .. } => number(Err(code)),
                 Command::Stats { .. } | Command::Partitions { .. } => status(Err(code)).u32(0),
+                Command::ResolveOffsetSpec { .. } => resolved(Err(code)),
                 _ => status(Err(code)),
             };
             self.outbox.send(refusal).await;
             return Ok(());
         }
         let response = match call {
-            Command::Close => return Err(SessionEnd(status(Ok(())).finish())),
+            Command::Close => {
+                return Err(SessionEnd {
+                    last_frame: status(Ok(())).finish(),
+                    reason: "the client has closed it",
+                });
+            }
             Command::ExchangeVersions(commands) => {
                 let supports_v2 = commands
                     .iter()
@@ -76,7 +87,10 @@ impl Session<'_> {
             }
             Command::SaslAuthenticate { mechanism, data } => {
                 if let Err(code) = self.update_secret(mechanism, data).await {
-                    return Err(SessionEnd(status(Err(code)).finish()));
+                    return Err(SessionEnd {
+                        last_frame: status(Err(code)).finish(),
+                        reason: "its new secret was refused",
+                    });
                 }
                 status(Ok(()))
             }
@@ -116,6 +130,7 @@ impl Session<'_> {
                 status(self.declare_publisher(publisher, name, stream).await)
             }
             Command::DeletePublisher { publisher } => {
+                self.client.remove_publisher(publisher);
                 status(self.publishers.delete(publisher).await)
             }
             Command::QuerySequence { publisher, stream } => {
@@ -129,7 +144,15 @@ impl Session<'_> {
                 refused => status(refused),
             },
             Command::Unsubscribe { subscription } => status(self.unsubscribe(subscription).await),
-            Command::PeerProperties | Command::SaslHandshake | Command::Open { .. } => {
+            Command::ResolveOffsetSpec { stream, start } => {
+                let chunk =
+                    async { self.host.stream(stream).await?.chunk_of(to_start(start)).await };
+                resolved(chunk.await.map_err(to_code))
+            }
+            Command::RaiseSequence { publisher, stream, sequence } => {
+                status(self.raise_sequence(publisher, stream, sequence).await)
+            }
+            Command::PeerProperties(_) | Command::SaslHandshake | Command::Open { .. } => {
                 return Err(OUT_OF_ORDER.into());
             }
         };
@@ -141,7 +164,9 @@ impl Session<'_> {
         if mechanism != "PLAIN" {
             return Err(Code::CannotChangeMechanism);
         }
-        let access = handshake::authenticate(&self.server.broker, mechanism, data).await?;
+        let access =
+            handshake::authenticate(&self.server.broker, self.client.address, mechanism, data)
+                .await?;
         let before = self.access.borrow().clone();
         if access.name() != before.name() {
             return Err(Code::CannotChangeUser);
@@ -180,13 +205,21 @@ impl Session<'_> {
         let stream = self.stream_for(name, stream_name).await?;
         self.announce_predecessor(&stream, stream_name).await;
         let writer = self.used.add(&stream, stream_name).writer().clone();
-        self.publishers.declare(id, Publisher::new(writer, name))
+        self.publishers.declare(id, Publisher::new(writer, name))?;
+        self.client.add_publisher(id, stream_name, name);
+        Ok(())
     }
 
     async fn sequence(&self, publisher: &str, stream: &str) -> Result<u64, Code> {
         let stream = self.stream_for(publisher, stream).await?;
         self.used.await_writes(stream.id()).await;
         Ok(stream.sequence(publisher).await.map_err(to_code)?.unwrap_or(0))
+    }
+
+    async fn raise_sequence(&self, publisher: &str, stream: &str, id: u64) -> Result<(), Code> {
+        let stream = self.stream_for(publisher, stream).await?;
+        self.used.await_writes(stream.id()).await;
+        stream.raise_sequence(publisher, id).await.map_err(to_code)
     }
 
     async fn stored_offset(&self, consumer: &str, stream: &str) -> Result<u64, Code> {
@@ -213,12 +246,14 @@ impl Session<'_> {
         }
         let SubscribeOptions { filter_query, name: consumer, group, super_stream } =
             SubscribeOptions::of(&properties)?;
+        group.map_or(Ok(()), |group| self.check_consumer_name(group))?;
         self.used.add(&stream, name);
         if start == Start::Next {
             self.used.await_writes(stream.id()).await;
         }
         let registration = stream.register(Subscriber {
-            address: self.client.to_string(),
+            address: self.client.address.to_string(),
+            connection: self.client.listed.details(|details| details.name.clone()),
             user: self.access.borrow().name().map(String::from),
             name: consumer.map(String::from),
         });
@@ -251,6 +286,9 @@ impl Session<'_> {
                 })
             }
         };
+        if !subscription.was_refused() {
+            self.client.add_consumer(id, name, consumer);
+        }
         self.subscriptions.insert(id, subscription);
         Ok(())
     }
@@ -267,6 +305,7 @@ impl Session<'_> {
 
     async fn unsubscribe(&mut self, id: u8) -> Result<(), Code> {
         let subscription = self.subscriptions.remove(&id).ok_or(Code::NoSuchSubscription)?;
+        self.client.remove_consumer(id);
         // Commit the stored offsets first, since the group's next member will query them.
         self.used.await_writes(subscription.stream).await;
         subscription.end(&self.outbox).await;

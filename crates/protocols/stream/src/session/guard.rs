@@ -15,14 +15,21 @@ impl Session<'_> {
         is_allowed.then_some(()).ok_or(Code::AccessRefused)
     }
 
+    pub(super) fn check_consumer_name(&self, name: &str) -> Result<(), Code> {
+        let is_allowed = self.access.borrow().allows_consumer_name(self.host.name, name);
+        is_allowed.then_some(()).ok_or(Code::AccessRefused)
+    }
+
     /// Runs before the stream is looked up, so that a refusal does not reveal which streams exist.
     pub(super) async fn authorize(&self, call: &Command<'_>) -> Result<(), Code> {
         match call {
-            Command::DeclarePublisher { stream, .. } | Command::QuerySequence { stream, .. } => {
-                self.check(Verb::Send, stream)
-            }
+            Command::DeclarePublisher { stream, .. }
+            | Command::QuerySequence { stream, .. }
+            | Command::RaiseSequence { stream, .. } => self.check(Verb::Send, stream),
             Command::Subscribe(request) => self.check(Verb::Receive, request.stream),
-            Command::QueryOffset { stream, .. } => self.check(Verb::Receive, stream),
+            Command::QueryOffset { stream, .. } | Command::ResolveOffsetSpec { stream, .. } => {
+                self.check(Verb::Receive, stream)
+            }
             Command::Create { stream, .. } | Command::Delete { stream } => {
                 self.check(Verb::Manage, stream)
             }
@@ -40,7 +47,7 @@ impl Session<'_> {
             // Metadata authorizes each of its streams separately.
             Command::Metadata { .. } => Ok(()),
             // These concern only the connection, and what it has been allowed before.
-            Command::PeerProperties
+            Command::PeerProperties(_)
             | Command::SaslHandshake
             | Command::SaslAuthenticate { .. }
             | Command::Open { .. }

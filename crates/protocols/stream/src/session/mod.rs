@@ -5,7 +5,6 @@ mod guard;
 mod read_loop;
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 
 use bytes::Bytes;
 use fairtail_broker::stream::Stream;
@@ -15,6 +14,7 @@ use fairtail_stream_codec::{Code, Fault, Frame, key};
 use tokio::sync::watch;
 
 use crate::admission::Admission;
+use crate::client::Client;
 use crate::config::{AdvertisedAddress, StreamServer};
 use crate::handshake::Tuning;
 use crate::outbox::Outbox;
@@ -32,7 +32,7 @@ pub(crate) struct Session<'a> {
     /// The user's publish rate as of the last read, so that a frame takes no lock for it.
     publish_rate: Option<u32>,
     outbox: Outbox,
-    client: SocketAddr,
+    client: &'a Client,
     advertised: AdvertisedAddress,
     tuning: Tuning,
     update_ids: UpdateIds,
@@ -44,13 +44,22 @@ pub(crate) struct Session<'a> {
     delivery_version: u16,
 }
 
-/// Ends a session with this frame, which may be empty.
-struct SessionEnd(Bytes);
+struct SessionEnd {
+    /// May be empty.
+    last_frame: Bytes,
+    /// For the log.
+    reason: &'static str,
+}
+
+impl SessionEnd {
+    fn silent(reason: &'static str) -> Self {
+        Self { last_frame: Bytes::new(), reason }
+    }
+}
 
 impl From<Fault> for SessionEnd {
     fn from(fault: Fault) -> Self {
-        tracing::info!(code = ?fault.code, reason = fault.reason, "closing a stream connection");
-        Self(Frame::close(fault).finish())
+        Self { last_frame: Frame::close(fault).finish(), reason: fault.reason }
     }
 }
 
@@ -60,7 +69,7 @@ impl<'a> Session<'a> {
         host: VirtualHost<'a>,
         access: &'a watch::Sender<Access>,
         outbox: Outbox,
-        client: SocketAddr,
+        client: &'a Client,
         advertised: AdvertisedAddress,
         tuning: Tuning,
     ) -> Self {
@@ -104,6 +113,7 @@ impl<'a> Session<'a> {
     async fn announce_deletion(&mut self, stream: u64) {
         let Some(used) = self.used.get(stream) else { return };
         let mut is_affected = self.publishers.delete_all_of(stream) || used.has_stored_offset;
+        self.client.remove_all_of(&used.name);
         let ended: Vec<_> = self.subscriptions.extract_if(|_, s| s.stream == stream).collect();
         for (_, subscription) in ended {
             subscription.end(&self.outbox).await;

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use fairtail_broker::users::Verb;
 use fairtail_stream_codec::request::{PublishEntries, Request};
 use fairtail_stream_codec::{Code, Fault, Frame, key};
@@ -22,11 +21,20 @@ const PACING_STEPS_PER_SECOND: u32 = 20;
 const REVOKED: Fault =
     Fault::new(Code::AccessRefused, "the user, its secret or a permission has been revoked");
 
+const CLOSED: Fault = Fault::new(Code::Ok, "an operator has closed the connection");
+const STOPPING: &str = "the node is stopping";
+
 impl Session<'_> {
-    pub(crate) async fn run(mut self, frames: &mut FrameReader<impl AsyncRead + Unpin>) {
-        let SessionEnd(last_frame) = tokio::select! {
+    /// Returns why it has ended.
+    pub(crate) async fn run(
+        mut self,
+        frames: &mut FrameReader<impl AsyncRead + Unpin>,
+    ) -> &'static str {
+        let client = self.client;
+        let SessionEnd { last_frame, reason } = tokio::select! {
             biased;
             () = guard::revoked(&self.server.broker, self.access) => REVOKED.into(),
+            () = client.listed.closing() => CLOSED.into(),
             Err(end) = self.serve(frames) => end,
         };
         self.subscriptions.clear();
@@ -36,6 +44,7 @@ impl Session<'_> {
         };
         let _ = tokio::time::timeout(CLOSE_TIMEOUT, confirmed).await;
         self.outbox.close_with(last_frame);
+        reason
     }
 
     async fn serve(
@@ -67,10 +76,10 @@ impl Session<'_> {
             let silent_since = *heard_at.get_or_insert_with(Instant::now);
             tokio::select! {
                 biased;
-                () = &mut stopping => return Err(SessionEnd(Bytes::new())),
+                () = &mut stopping => return Err(SessionEnd::silent(STOPPING)),
                 Some(stream) = self.used.next_deletion() => self.announce_deletion(stream).await,
                 filled = frames.fill() => {
-                    filled.map_err(|_| SessionEnd(Bytes::new()))?;
+                    filled.map_err(|_| SessionEnd::silent("the client has gone"))?;
                     heard_at = None;
                 }
                 _ = checks.tick() => {
@@ -79,8 +88,7 @@ impl Session<'_> {
                         continue;
                     }
                     if time_limit.is_some_and(|time_limit| silent_since.elapsed() >= time_limit) {
-                        tracing::info!("closing a stream connection that missed its heartbeats");
-                        return Err(SessionEnd(Bytes::new()));
+                        return Err(SessionEnd::silent("it missed its heartbeats"));
                     }
                     if silent_since.elapsed() >= IDLE_TIMEOUT {
                         frames.shrink();
@@ -96,10 +104,18 @@ impl Session<'_> {
         unread_bytes: usize,
     ) -> Result<(), SessionEnd> {
         match request {
-            Request::Publish { publisher, entries } => match self.publish_rate {
-                None => self.publishers.gather(publisher, entries, unread_bytes).await,
-                Some(rate) => self.publish_at(rate, publisher, entries).await?,
-            },
+            Request::Publish { publisher, origin, entries } => {
+                if origin.is_some() {
+                    self.publishers.set_origin(publisher, origin).await;
+                }
+                match self.publish_rate {
+                    None => self.publishers.gather(publisher, entries, unread_bytes).await,
+                    Some(rate) => self.publish_at(rate, publisher, entries).await?,
+                }
+                if origin.is_some() {
+                    self.publishers.set_origin(publisher, None).await;
+                }
+            }
             Request::Credit { subscription, credit } => match self.subscriptions.get(&subscription)
             {
                 Some(known) => known.grant(credit),
@@ -126,7 +142,8 @@ impl Session<'_> {
             Request::Tune { .. } => return Err(OUT_OF_ORDER.into()),
             Request::Command(key, correlation, call) => {
                 self.publishers.flush().await;
-                self.call(key, correlation, call).await?;
+                // Boxed, so that an idle connection does not hold the largest command's state.
+                Box::pin(self.call(key, correlation, call)).await?;
             }
         }
         Ok(())
@@ -134,6 +151,7 @@ impl Session<'_> {
 
     async fn store_offset(&mut self, consumer: &str, name: &str, offset: u64) -> Result<(), Code> {
         self.check(Verb::Receive, name)?;
+        self.check_consumer_name(consumer)?;
         let stream = self.stream_for(consumer, name).await?;
         self.announce_predecessor(&stream, name).await;
         let used = self.used.add(&stream, name);
@@ -146,7 +164,7 @@ impl Session<'_> {
     fn note_refused_offset(&mut self, code: Code, stream: &str) {
         self.server.broker.streams.count_failed_offset_store();
         if !std::mem::replace(&mut self.has_refused_offset, true) {
-            tracing::warn!(client = %self.client, ?stream, ?code, "an offset was not stored");
+            tracing::warn!(client = %self.client.address, ?stream, ?code, "an offset was not stored");
         }
     }
 
@@ -177,7 +195,7 @@ impl Session<'_> {
             if let Some(due) = due {
                 self.publishers.flush().await;
                 tokio::select! {
-                    () = self.server.stopping.cancelled() => return Err(SessionEnd(Bytes::new())),
+                    () = self.server.stopping.cancelled() => return Err(SessionEnd::silent(STOPPING)),
                     () = tokio::time::sleep_until(due) => {}
                     // The user's rate may have been raised.
                     Ok(()) = access.changed() => {}

@@ -25,6 +25,8 @@ enum Work {
     Publish(stream::PublishFlags),
     /// Read streams, checking every checksum
     Replay(stream::ReplayFlags),
+    /// Read a stream for a while with consumers that come and go, at the nodes that Metadata offers
+    Consume(stream::ConsumeFlags),
     /// Publish one message at a time, and time its confirm and its delivery
     Latency(stream::LatencyFlags),
 }
@@ -34,6 +36,7 @@ pub async fn run(Bench { common, work }: Bench) -> Outcome {
         Work::Queue(flags) => queue::run(&common, flags).await,
         Work::Publish(flags) => stream::publish(&common, flags).await,
         Work::Replay(flags) => stream::replay(&common, flags).await,
+        Work::Consume(flags) => stream::consume(&common, flags).await,
         Work::Latency(flags) => stream::latency(&common, flags).await,
     }
 }

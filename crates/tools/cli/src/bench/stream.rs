@@ -1,12 +1,16 @@
-//! `fairtail bench publish`, `replay` and `latency`.
+//! `fairtail bench publish`, `replay`, `consume` and `latency`.
 
 use std::num::{NonZeroU32, NonZeroU64};
+use std::time::Duration;
 
 use clap::{Args, value_parser};
+use fairtail_bench::stream::Consume;
 use fairtail_bench::stream::{Latency, MIN_MESSAGE_BYTES, Publish, Replay, StreamEndpoint};
+use fairtail_stream_codec::OffsetSpec;
 
 use super::report::{CommonFlags, print_percentiles, rate_fields};
 use crate::failure::{Failure, Outcome};
+use crate::flag_values::duration;
 use crate::flag_values::size;
 use crate::output::print_fields;
 use crate::stream_login::login;
@@ -75,6 +79,29 @@ pub(crate) struct ReplayFlags {
 }
 
 #[derive(Args)]
+pub(crate) struct ConsumeFlags {
+    #[arg(value_parser = name)]
+    stream: String,
+    #[command(flatten)]
+    server: ServerFlags,
+    /// Consumers, of which each reads all
+    #[arg(long, value_name = "N", default_value = "8")]
+    connections: NonZeroU32,
+    /// Start with the first message, and not with the next one
+    #[arg(long)]
+    history: bool,
+    /// How long to read
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    time: Duration,
+    /// How long a consumer stays before it asks again where to go
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = duration)]
+    session: Duration,
+    /// Check that each message starts with its offset, as after one publish on one connection
+    #[arg(long)]
+    numbered: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct LatencyFlags {
     /// It is created if it is missing, and is left in place
     #[arg(value_parser = name)]
@@ -129,6 +156,15 @@ pub(crate) async fn replay(common: &CommonFlags, flags: ReplayFlags) -> Outcome 
         let first_chunk = ("first chunk, ms", format!("{:.1}", done.first_chunk_ms));
         let rates = rate_fields(done.messages, done.bytes, done.seconds);
         print_fields(rates.into_iter().chain([first_chunk]))
+    })
+}
+
+pub(crate) async fn consume(common: &CommonFlags, flags: ConsumeFlags) -> Outcome {
+    let ConsumeFlags { stream, server, connections, history, time, session, numbered } = flags;
+    let from = if history { OffsetSpec::First } else { OffsetSpec::Next };
+    let work = Consume { connections, from, time, session, is_numbered: numbered };
+    common.show(work.run(&server.resolve(common)?, &stream).await, |done| {
+        print_fields(rate_fields(done.messages, done.bytes, done.seconds))
     })
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fairtail_broker::stream::{Settings, Start, Stream};
 use fairtail_broker::{Broker, Error};
+use fairtail_stream_client::ImportOptions;
 use fairtail_stream_client::{Import, Login};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -41,8 +42,7 @@ pub(crate) async fn start(
         stream: EVENTS.into(),
         target: login,
         target_stream: COPY.into(),
-        arguments: Vec::new(),
-        force: false,
+        options: ImportOptions::default(),
     };
     tasks.spawn(async move { _ = copy.run(std::future::pending(), drop).await });
     let billed = bill(stream.clone());

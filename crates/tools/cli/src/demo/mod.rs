@@ -4,10 +4,12 @@
 
 mod bookings;
 mod events;
+mod rush;
 mod workers;
 
 use std::collections::BTreeMap;
 use std::net::TcpListener;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,6 +40,12 @@ pub struct Demo {
     /// When one tenant turns noisy; 0s is at once
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
     noise_after: Duration,
+    /// Show a cluster with a hot stream instead, and two nodes that join and take load
+    #[arg(long, conflicts_with = "noise_after")]
+    pub rush: bool,
+    /// When those nodes join
+    #[arg(long, value_name = "TIME", default_value = "20s", requires = "rush", value_parser = humantime::parse_duration)]
+    join_after: Duration,
     #[command(flatten)]
     ports: PortOffset,
 }
@@ -59,6 +67,10 @@ impl Demo {
     /// The queues that the demo's node must declare.
     pub fn queues() -> Vec<QueueDefinition> {
         vec![queue(SHARED, Some("shared")), queue(FAIR, Some("fair")), queue(FAILED, None)]
+    }
+
+    pub fn run_rush(&self, dir: &Path) -> Outcome {
+        process::block_on(rush::run(dir, &self.ports, self.join_after))
     }
 
     /// Runs the traffic until the terminal closes.

@@ -1,21 +1,26 @@
 //! `fairtail streams`: shows and changes streams, through any member's admin API.
 
 mod args;
+mod export;
 mod import;
+mod offsets;
 mod publish;
+pub mod super_streams;
 mod tail;
 mod views;
-
-use std::collections::BTreeMap;
 
 use clap::{Args, Subcommand};
 use hyper::Method;
 use serde_json::{Value, json};
 
+use self::args::{RetentionFlags, place};
+use self::super_streams::SUPER_STREAMS;
 use crate::client::{AdminClient, encoded};
 use crate::confirm::Confirm;
 use crate::failure::Outcome;
-use crate::flag_values::size;
+use crate::output::note;
+use crate::replicas::{self, ReplicaFlags};
+
 use crate::output::messages;
 use crate::process::block_on;
 use args::{STREAMS, StreamArg, pair};
@@ -73,22 +78,34 @@ enum Action {
         #[command(flatten)]
         confirm: Confirm,
     },
+    /// Show or change how many voting replicas a stream has; reading needs none
+    Replicas {
+        #[command(flatten)]
+        name: StreamArg,
+        #[command(flatten)]
+        flags: ReplicaFlags,
+    },
+    /// List, set, reset and delete consumers' stored offsets
+    #[command(subcommand)]
+    Offsets(offsets::Offsets),
+    /// Drop a stream's oldest messages
+    Truncate {
+        #[command(flatten)]
+        name: StreamArg,
+        /// The first message to keep: an offset, a time such as 2026-01-31T09:00:00Z, an age such as 2h, or next to keep none
+        #[arg(long, value_name = "PLACE", value_parser = place)]
+        before: String,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+    /// Print a range of messages as JSON Lines, from a node or straight from an object store
+    Export(export::Export),
     /// Print a stream's last messages
     Tail(tail::Tail),
     /// Publish each argument, or else each line of standard input
     Publish(publish::Publish),
     /// Copy a stream from a running RabbitMQ; run it again to go on where it stopped
     Import(import::ImportFlags),
-}
-
-#[derive(Args)]
-struct RetentionFlags {
-    /// Drop messages that are older, such as 7D or 12h
-    #[arg(long, value_name = "AGE")]
-    max_age: Option<String>,
-    /// Drop the oldest messages while the stream is larger, such as 500GB
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    max_length_bytes: Option<u64>,
 }
 
 pub fn run(Streams { admin, action }: Streams) -> Outcome {
@@ -101,11 +118,7 @@ pub fn run(Streams { admin, action }: Streams) -> Outcome {
         Action::Create { name, retention, argument } => {
             block_on(create(admin, &name, retention, argument))
         }
-        Action::Delete { name, confirm } => block_on(async {
-            confirm.ask(&format!("delete {} and all its messages", name.in_full()))?;
-            let answer = admin.send(Method::DELETE, &name.path(""), None).await?;
-            admin.done(&answer, format!("deleted {}", name.stream))
-        }),
+        Action::Delete { name, confirm } => block_on(delete(admin, &name, &confirm)),
         Action::Retention { name, retention, no_max_age, no_max_length_bytes, confirm } => {
             let changes = [
                 ("max-age", json!(retention.max_age), no_max_age),
@@ -119,9 +132,17 @@ pub fn run(Streams { admin, action }: Streams) -> Outcome {
                 &confirm,
             ))
         }
+        Action::Replicas { name, flags } => {
+            block_on(replicas::run(admin, &name.path("/replicas"), &name.in_full(), &flags))
+        }
+        Action::Offsets(action) => block_on(offsets::run(admin, action)),
+        Action::Truncate { name, before, confirm } => {
+            block_on(truncate(admin, &name, &before, &confirm))
+        }
+        Action::Export(flags) => block_on(export::run(admin, flags)),
         Action::Tail(flags) => block_on(tail::run(admin, flags)),
         Action::Publish(flags) => block_on(publish::run(admin, flags)),
-        Action::Import(flags) => import::run(admin, flags),
+        Action::Import(flags) => import::run(admin, flags, None),
     }
 }
 
@@ -134,19 +155,62 @@ async fn list(admin: &AdminClient, prefix: Option<String>, host: Option<String>)
 async fn create(
     admin: &AdminClient,
     StreamArg { stream, virtual_host }: &StreamArg,
-    RetentionFlags { max_age, max_length_bytes }: RetentionFlags,
+    retention: RetentionFlags,
     others: Vec<(String, String)>,
 ) -> Outcome {
-    let mut arguments = BTreeMap::from_iter(others);
-    arguments.extend(max_age.map(|age| ("max-age".into(), age)));
-    arguments.extend(max_length_bytes.map(|bytes| ("max-length-bytes".into(), bytes.to_string())));
     let path = format!("{STREAMS}?virtual-host={}", encoded(virtual_host));
-    let body = json!({ "name": stream, "arguments": arguments });
+    let body = json!({ "name": stream, "arguments": retention.with(others) });
     let answer: Value = admin.send(Method::POST, &path, Some(body)).await?;
     match answer["created"].as_bool() {
         Some(false) => admin.done(&answer, format!("{stream} exists already")),
         _ => admin.done(&answer, format!("created {stream}")),
     }
+}
+
+async fn delete(admin: &AdminClient, name: &StreamArg, confirm: &Confirm) -> Outcome {
+    let (host, stream) = (encoded(&name.virtual_host), encoded(&name.stream));
+    let owners: Value =
+        admin.get(&format!("{SUPER_STREAMS}?virtual-host={host}&partition={stream}")).await?;
+    let owner = owners["super-streams"][0]["name"].as_str();
+    let partition = owner
+        .map(|owner| format!(", which is a partition of the super stream {owner:?},"))
+        .unwrap_or_default();
+    confirm.ask(&format!("delete {}{partition} and all its messages", name.in_full()))?;
+    let answer = admin.send(Method::DELETE, &name.path(""), None).await?;
+    if let Some(owner) = owner {
+        note(format!(
+            "warning: the super stream {owner:?} now lacks a partition, so the keys that clients hash will move; `fairtail super-streams restore` puts it back"
+        ));
+    }
+    admin.done(&answer, format!("deleted {}", name.stream))
+}
+
+async fn truncate(
+    admin: &AdminClient,
+    name: &StreamArg,
+    before: &str,
+    confirm: &Confirm,
+) -> Outcome {
+    let path = name.path("/messages");
+    let tried: Value = admin
+        .send(Method::DELETE, &format!("{path}&before={}&dry-run=true", encoded(before)), None)
+        .await?;
+    // The offset is settled here, so that no more is dropped than was agreed to.
+    let offset = &tried["first-offset"];
+    confirm.ask(&format!(
+        "drop for good {} of {}, before offset {offset}",
+        messages(&tried["dropped"]),
+        name.in_full()
+    ))?;
+    let done: Value = admin.send(Method::DELETE, &format!("{path}&before={offset}"), None).await?;
+    admin.done(
+        &done,
+        format!(
+            "dropped {}; the first offset is {}",
+            messages(&done["dropped"]),
+            done["first-offset"]
+        ),
+    )
 }
 
 async fn retain(

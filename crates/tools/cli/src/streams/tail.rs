@@ -9,8 +9,10 @@ use clap::Args;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::args::place;
 use super::args::{MAX_MESSAGES, StreamArg};
 use crate::client::AdminClient;
+use crate::client::encoded;
 use crate::failure::{Exit, Outcome};
 use crate::output::{cell, instant_cell, note, print, print_raw, safe_json};
 
@@ -26,22 +28,12 @@ pub(crate) struct Tail {
     /// How many messages [default: the last 10, or all after --from]
     #[arg(short = 'n', long, value_name = "N")]
     count: Option<u64>,
-    /// Start at first, at next or at an offset
-    #[arg(long, value_name = "PLACE", value_parser = start_position)]
+    /// Start at first, next, an offset, a time such as 2026-01-31T09:00:00Z, or an age such as 2h
+    #[arg(long, value_name = "PLACE", value_parser = place)]
     from: Option<String>,
     /// Go on with new messages, until Ctrl-C or the --count after --from
     #[arg(short, long)]
     follow: bool,
-}
-
-fn start_position(text: &str) -> Result<String, &'static str> {
-    match text {
-        "first" | "next" => Ok(text.into()),
-        _ => text
-            .parse()
-            .map(|offset: u64| offset.to_string())
-            .or(Err("write first, next or an offset")),
-    }
 }
 
 #[derive(Deserialize)]
@@ -56,7 +48,7 @@ pub(crate) async fn run(admin: &AdminClient, Tail { name, count, from, follow }:
     let path = name.path("/messages");
     let read = async |from: &str, limit: u64, wait: u64| {
         let limit = limit.min(MAX_MESSAGES as u64);
-        admin.get::<Page>(&format!("{path}&from={from}&limit={limit}&wait={wait}")).await
+        admin.get::<Page>(&format!("{path}&from={}&limit={limit}&wait={wait}", encoded(from))).await
     };
     let mut end = read("next", 1, 0).await?.end_offset;
     let (mut from, mut left) = match from {

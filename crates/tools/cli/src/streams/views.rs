@@ -63,6 +63,7 @@ pub(crate) fn print_stream(stream: &Value) -> Outcome {
     }
     fields.extend(retention(&stream["retention"]));
     fields.extend([("leader", cell(&stream["leader"])), ("replicas", cell(&stream["replicas"]))]);
+    fields.extend(stream["super-stream"].as_str().map(|name| ("partition of", name.into())));
     fields.push(("consumers", cell(&stream["consumers-total"])));
     let evicted =
         [("evicted offsets", "evicted-offsets"), ("evicted publishers", "evicted-publishers")];

@@ -1,10 +1,13 @@
 //! Copies a stream from one server to another, entry by entry and in order.
 //!
 //! It publishes under a name, with a [`Checkpoint`] as each entry's publishing id. So the target
-//! itself knows how far a copy got and from which source, and drops what comes twice.
+//! itself knows how far a copy got and from which source, and drops what comes twice. Each chunk goes
+//! with its timestamp and its offset, which the copy keeps.
 
 mod checkpoint;
+mod names;
 mod source;
+mod super_stream;
 mod target;
 
 use std::io;
@@ -12,6 +15,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use fairtail_stream_codec::{Code, Frame, OffsetSpec, key};
+use names::Names;
 
 use crate::client::{Login, OK, StreamClient};
 use checkpoint::Checkpoint;
@@ -22,16 +26,27 @@ const CREDIT: u16 = 10;
 /// A stream that holds only RabbitMQ's own records delivers nothing.
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct Import {
     pub source: Login,
     pub stream: String,
     pub target: Login,
     pub target_stream: String,
+    pub options: ImportOptions,
+}
+
+#[derive(Clone, Default)]
+pub struct ImportOptions {
     /// The arguments to create the target stream with. If it exists and any are given, it must have
     /// them.
     pub arguments: Vec<(String, String)>,
     /// Continue a copy although it cannot be shown to be of this source.
     pub force: bool,
+    /// Whose stored offsets, and whose sequences, to carry over at the end.
+    pub consumers: Vec<String>,
+    pub publishers: Vec<String>,
+    /// The property that holds each message's filter value.
+    pub filter_property: Option<String>,
 }
 
 /// How far an import has got, in the source's offsets.
@@ -47,18 +62,27 @@ pub struct ImportProgress {
     pub is_unverified: bool,
 }
 
-impl Import {
+pub struct Imported {
+    pub progress: ImportProgress,
+    /// Each name that was asked for, with its value at the source, if it has one.
+    pub offsets: Vec<(String, Option<u64>)>,
+    pub sequences: Vec<(String, Option<u64>)>,
+}
+
+impl ImportOptions {
     pub fn argument_pairs(&self) -> Vec<(&str, &str)> {
         self.arguments.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect()
     }
+}
 
+impl Import {
     /// Copies up to where the source ends once `cut_over` has returned. An error of the kind
     /// `InvalidInput` means that running it again will not help.
     pub async fn run(
         &self,
         cut_over: impl Future<Output = ()>,
         mut report: impl FnMut(ImportProgress),
-    ) -> io::Result<ImportProgress> {
+    ) -> io::Result<Imported> {
         let mut control = StreamClient::connect(&self.source).await?;
         let (first, end) = self.offsets(&mut control).await?;
         let (mut target, copied) = self.open_target().await?;
@@ -73,7 +97,7 @@ impl Import {
         if let Some(copied) = copied {
             progress.is_unverified = !self.verify_source(copied, end, &mut control).await?;
         }
-        if progress.is_unverified && !self.force {
+        if progress.is_unverified && !self.options.force {
             let cause = format!(
                 "cannot check that {:?} is a copy of this source, which may have dropped or never had the message that was copied last; add --force to continue it all the same, or import it under another name with --as",
                 self.target_stream
@@ -82,12 +106,15 @@ impl Import {
         }
         let mut cut_over = std::pin::pin!(cut_over);
         let mut is_following = true;
+        let mut names = Names::default();
         while is_following || progress.next < progress.end {
             report(progress);
             tokio::select! {
                 biased;
                 () = &mut cut_over, if is_following => {
                     is_following = false;
+                    // Before the end is fixed, so that no offset or sequence is ahead of the copy.
+                    names = self.read_names(&mut control).await?;
                     progress.end = self.offsets(&mut control).await?.1;
                 }
                 confirmed = target.take_confirms() => confirmed?,
@@ -109,7 +136,8 @@ impl Import {
         while target.has_unconfirmed() {
             target.take_confirms().await?;
         }
-        Ok(progress)
+        self.write_names(&names, progress.next, &mut target.client).await?;
+        Ok(Imported { progress, offsets: names.offsets, sequences: names.sequences })
     }
 
     /// Fails unless the source has the entry that was copied last. Returns false if that cannot
@@ -183,10 +211,7 @@ impl Import {
     async fn open_target(&self) -> io::Result<(Target, Option<Checkpoint>)> {
         let mut client = StreamClient::connect(&self.target).await?;
         let stream = &self.target_stream;
-        let name = format!(
-            "fairtail-import-{:08x}",
-            crc32fast::hash(format!("{}\0{}", self.source.virtual_host, self.stream).as_bytes())
-        );
+        let name = self.publisher_name();
         let declare = |frame: Frame| frame.u8(0).string(&name).string(stream);
         let mut code = client.call(key::DECLARE_PUBLISHER, declare).await?.0;
         if code == Code::NoSuchStream as u16 {
@@ -194,7 +219,7 @@ impl Import {
             if code == OK || code == Code::StreamExists as u16 {
                 code = client.call(key::DECLARE_PUBLISHER, declare).await?.0;
             }
-        } else if code == OK && !self.arguments.is_empty() {
+        } else if code == OK && !self.options.arguments.is_empty() {
             self.compare_arguments(&mut client).await?;
         }
         let mut copied = Bytes::new();
@@ -205,13 +230,20 @@ impl Import {
         }
         let id = copied.try_get_u64().ok().filter(|_| code == OK);
         let copied = Checkpoint::from_id(id.ok_or_else(|| client.stream_error(stream, code))?);
-        Ok((Target::new(client), copied))
+        Ok((Target::new(client, self.options.filter_property.clone()), copied))
+    }
+
+    fn publisher_name(&self) -> String {
+        format!(
+            "fairtail-import-{:08x}",
+            crc32fast::hash(format!("{}\0{}", self.source.virtual_host, self.stream).as_bytes())
+        )
     }
 
     /// Returns the response's code.
     async fn create_target(&self, client: &mut StreamClient) -> io::Result<u16> {
         let stream = &self.target_stream;
-        let arguments = self.argument_pairs();
+        let arguments = self.options.argument_pairs();
         Ok(client.call(key::CREATE, |frame| frame.string(stream).properties(&arguments)).await?.0)
     }
 

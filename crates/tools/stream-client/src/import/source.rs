@@ -12,7 +12,7 @@ use crate::client::StreamClient;
 pub(super) struct SourceChunk {
     pub first_offset: u64,
     pub next_offset: u64,
-    timestamp: u64,
+    pub timestamp: u64,
     /// Each with how many messages it holds.
     entries: Vec<(Bytes, u32)>,
 }

@@ -1,11 +1,12 @@
 //! One stream, with its consumers and their lag.
 
-use fairtail_broker::stream::{Consumer, Overview, StoredOffset, Subscriber};
+use fairtail_broker::stream::{Consumer, Overview, Subscriber};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::host::InHost;
 use super::list::StreamSummary;
+use super::offsets::StoredOffsetRow;
 use super::retention::Limits;
 use crate::error::{ApiError, ApiResult};
 use crate::request::ApiRequest;
@@ -17,6 +18,8 @@ pub(super) struct StreamDetail {
     #[serde(flatten)]
     summary: StreamSummary,
     has_store: bool,
+    /// The super stream that it is a partition of.
+    super_stream: Option<String>,
     retention: Option<Limits>,
     leader: Option<u64>,
     /// The leader's node is among them.
@@ -41,6 +44,8 @@ struct ConsumerRow {
     address: String,
     user: Option<String>,
     name: Option<String>,
+    /// The name that the client gave its connection.
+    connection: Option<String>,
     /// False for a member of a group that waits for its turn.
     active: bool,
     /// The last offset that it has been sent, or has skipped.
@@ -49,35 +54,35 @@ struct ConsumerRow {
     lag: Option<u64>,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct StoredOffsetRow {
-    name: String,
-    offset: u64,
-    /// How many messages come after it.
-    lag: u64,
-}
-
 pub(super) async fn show(request: ApiRequest<InHost>) -> ApiResult<StreamDetail> {
     let overview = request.stream().await?.overview().await.map_err(ApiError::about("stream"))?;
     let Overview { inspection, replicas, consumers, unreached } = overview;
     let found = inspection.as_ref();
     let row = found.map(|found| &found.row);
     let describe = |Consumer { node, subscriber, next_offset }| {
-        let Subscriber { address, user, name } = subscriber;
+        let Subscriber { address, user, name, connection } = subscriber;
         let lag = row.map(|row| next_offset.map_or(0, |next| row.messages_from(next)));
         let offset = next_offset.and_then(|next| next.checked_sub(1));
-        ConsumerRow { node, address, user, name, active: next_offset.is_some(), offset, lag }
+        ConsumerRow {
+            node,
+            address,
+            user,
+            name,
+            connection,
+            active: next_offset.is_some(),
+            offset,
+            lag,
+        }
     };
     let stored_offsets = found.iter().flat_map(|found| {
-        found.lowest_offsets.iter().map(|StoredOffset { consumer, offset }| StoredOffsetRow {
-            name: consumer.clone(),
-            offset: *offset,
-            lag: found.row.messages_from(offset.saturating_add(1)),
+        found.lowest_offsets.iter().map(|stored| {
+            StoredOffsetRow::new(stored, &(found.row.first_offset..found.row.next_offset))
         })
     });
     Ok(StreamDetail {
         summary: StreamSummary::new(request.host().name, &request.name, row),
         has_store: request.broker.has_store(),
+        super_stream: request.host().super_stream_of(&request.name),
         retention: found.map(|found| found.settings.retention().into()),
         leader: found.map(|found| found.leader),
         replicas,

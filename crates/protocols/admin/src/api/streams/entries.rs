@@ -1,18 +1,18 @@
-//! Converts between a stream's chunks and single messages.
+//! Reads a page of a stream's messages, and publishes a few.
 
 use std::time::Duration;
 
 use fairtail_broker::Error;
-use fairtail_broker::stream::{Batch, Payload, PayloadBuilder, ReadError, Record, Start, Stream};
+use fairtail_broker::stream::{Batch, PayloadBuilder, ReadError, Record, Start, Stream};
 use fairtail_stream_codec::amqp;
+use fairtail_stream_codec::message::StreamMessage;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-/// A longer body is truncated, and a page ends once its bodies add up to this.
-const MAX_BODY_BYTES: usize = 1 << 20;
+/// A page ends once its bodies add up to this.
+const MAX_PAGE_BYTES: usize = 1 << 20;
 /// For reading messages that exist, but may have to come from the object store.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
-const SUB_BATCH_HEADER_BYTES: usize = 11;
 
 #[derive(Clone, Copy)]
 pub(super) enum ReadFrom {
@@ -23,31 +23,11 @@ pub(super) enum ReadFrom {
 }
 
 pub(super) struct MessagePage {
-    pub messages: Vec<DecodedMessage>,
+    pub messages: Vec<StreamMessage>,
     /// Where the next page starts.
     pub next_offset: u64,
     /// Where the stream ended when this was read.
     pub end_offset: u64,
-}
-
-pub(super) struct DecodedMessage {
-    pub offset: u64,
-    /// When its chunk was written, in milliseconds.
-    pub time: u64,
-    pub form: MessageFormat,
-    pub body: Vec<u8>,
-    /// The size before any truncation.
-    pub body_bytes: usize,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum MessageFormat {
-    /// The body is that of an AMQP message.
-    Amqp,
-    /// The body is the whole message.
-    Raw,
-    /// A sub-batch that is compressed, or else malformed. It has no body.
-    Batch { messages: u32, compression: Option<&'static str> },
 }
 
 /// Reads up to `limit` messages. At the stream's end, it waits up to `wait` for the next.
@@ -56,6 +36,7 @@ pub(super) async fn read(
     from: ReadFrom,
     limit: usize,
     wait: Duration,
+    is_whole: bool,
 ) -> Result<MessagePage, Error> {
     let retained = stream.offsets().await?;
     let start = match from {
@@ -85,15 +66,14 @@ pub(super) async fn read(
         let records = reader.take(limit);
         let end = records.last().map_or(0, Record::next_offset);
         page.end_offset = page.end_offset.max(end);
-        for (offset, time, entry) in records.iter().flat_map(entries) {
-            if offset + entry.messages() > start {
-                let message = entry.into_message(offset, time);
-                page.next_offset = offset + entry.messages();
-                bytes += message.body.len();
-                page.messages.push(message);
-                if page.messages.len() >= limit || bytes >= MAX_BODY_BYTES {
-                    return Ok(page);
-                }
+        for message in
+            records.iter().flat_map(|record| StreamMessage::all_in(record, start, is_whole))
+        {
+            page.next_offset = message.next_offset();
+            bytes += message.bytes();
+            page.messages.push(message);
+            if page.messages.len() >= limit || bytes >= MAX_PAGE_BYTES {
+                return Ok(page);
             }
         }
         if end == page.end_offset {
@@ -104,78 +84,6 @@ pub(super) async fn read(
 
 fn unavailable(cause: impl std::fmt::Display) -> Error {
     Error::Unavailable(format!("cannot read the stream: {cause}"))
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Entry<'a> {
-    Single(&'a [u8]),
-    OpaqueBatch { messages: u32, compression: Option<&'static str> },
-}
-
-impl Entry<'_> {
-    fn messages(self) -> u64 {
-        match self {
-            Self::Single(_) => 1,
-            Self::OpaqueBatch { messages, .. } => messages.into(),
-        }
-    }
-
-    fn into_message(self, offset: u64, time: u64) -> DecodedMessage {
-        let (form, mut body) = match self {
-            Self::Single(bytes) => amqp::unwrap(bytes).map_or_else(
-                || (MessageFormat::Raw, bytes.into()),
-                |body| (MessageFormat::Amqp, body),
-            ),
-            Self::OpaqueBatch { messages, compression } => {
-                (MessageFormat::Batch { messages, compression }, Vec::new())
-            }
-        };
-        let body_bytes = body.len();
-        if body_bytes > MAX_BODY_BYTES {
-            // Truncate text at a character boundary, so that it stays valid UTF-8.
-            let text = str::from_utf8(&body);
-            body.truncate(
-                text.map_or(MAX_BODY_BYTES, |text| text.floor_char_boundary(MAX_BODY_BYTES)),
-            );
-        }
-        DecodedMessage { offset, time, form, body, body_bytes }
-    }
-}
-
-/// A record's entries, each after its offset and its timestamp.
-fn entries(record: &Record) -> impl Iterator<Item = (u64, u64, Entry<'_>)> {
-    let unpacked = record.payload.iter().flat_map(|(bytes, messages)| unpack(bytes, messages));
-    unpacked.scan(record.first_offset, |next, entry| {
-        let offset = std::mem::replace(next, *next + entry.messages());
-        Some((offset, record.time, entry))
-    })
-}
-
-/// Splits one entry of a chunk into messages. A sub-batch's content was not validated on
-/// publishing.
-fn unpack(bytes: &[u8], messages: u32) -> Vec<Entry<'_>> {
-    let compression = match bytes[0] >> 4 {
-        0..0x8 => return vec![Entry::Single(&bytes[4..])],
-        _ if messages == 0 => return Vec::new(),
-        0x8 => match split(&bytes[SUB_BATCH_HEADER_BYTES..], messages) {
-            Some(singles) => return singles,
-            None => None,
-        },
-        0x9 => Some("gzip"),
-        0xA => Some("snappy"),
-        0xB => Some("lz4"),
-        0xC => Some("zstd"),
-        _ => Some("unknown"),
-    };
-    vec![Entry::OpaqueBatch { messages, compression }]
-}
-
-fn split(mut rest: &[u8], messages: u32) -> Option<Vec<Entry<'_>>> {
-    let mut take = || {
-        let (size, _) = Payload::measure_entry(rest).filter(|_| rest[0] < 0x80)?;
-        Some(Entry::Single(&rest.split_off(..size)?[4..]))
-    };
-    (0..messages).map(|_| take()).collect()
 }
 
 /// Stores all the bodies or none, in one chunk, and returns once they are committed. Unless they
@@ -196,23 +104,4 @@ pub(super) async fn publish(
     let batch = Batch::new(payload.finish(), "", &[]);
     stream.writer().publish(batch, |outcome| _ = on_done.send(outcome)).await;
     done.await.unwrap_or_else(|_| Err(Error::Unavailable("the node is stopping".into())))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_sub_batch_keeps_its_offsets_whatever_it_holds() {
-        let batch = |data: &[u8]| [&[0x80; SUB_BATCH_HEADER_BYTES][..], data].concat();
-        let two = batch(b"\0\0\0\x01a\0\0\0\x02bc");
-        assert_eq!(unpack(&two, 2), [Entry::Single(b"a"), Entry::Single(b"bc")]);
-        assert_eq!(unpack(&two, 0), []);
-        for malformed in [two, batch(b""), batch(b"\0\0\0\x09a"), batch(&[0x80; 40])] {
-            assert_eq!(
-                unpack(&malformed, 3),
-                [Entry::OpaqueBatch { messages: 3, compression: None }]
-            );
-        }
-    }
 }

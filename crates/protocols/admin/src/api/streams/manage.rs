@@ -1,16 +1,20 @@
-//! Creates and deletes streams.
+//! Creates and deletes streams, and changes their replicas.
 
 use std::collections::BTreeMap;
 
 use fairtail_broker::Error;
+use fairtail_broker::cluster::LogKind;
 use fairtail_broker::definition::stream::strict_settings;
 use fairtail_broker::stream::Created;
+use fairtail_broker::stream::Settings;
+use fairtail_broker::virtual_host::VirtualHost;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::host::InHost;
+use crate::api::replicas::{self, ReplicaCount, Replicas};
 use crate::error::{ApiError, ApiResult};
-use crate::request::{ApiRequest, Empty};
+use crate::request::ApiRequest;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -18,8 +22,12 @@ pub(super) struct NewStream {
     name: String,
     /// As the stream protocol has them, such as `"max-age": "7D"`.
     #[serde(default)]
-    arguments: BTreeMap<String, Argument>,
+    arguments: Arguments,
 }
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub(super) struct Arguments(BTreeMap<String, Argument>);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "an argument is a string or a whole number")]
@@ -38,10 +46,13 @@ pub(super) struct StreamCreation {
     created: bool,
 }
 
-pub(super) async fn create(request: ApiRequest<InHost, NewStream>) -> ApiResult<StreamCreation> {
-    let NewStream { name, arguments } = &request.body;
-    let host = request.host();
-    if !request.broker.streams.virtual_hosts().iter().any(|known| known == host.name) {
+/// The settings of a new stream or super stream.
+pub(super) fn settings_of(
+    host: VirtualHost<'_>,
+    name: &str,
+    Arguments(arguments): &Arguments,
+) -> ApiResult<Settings> {
+    if !host.broker.streams.virtual_hosts().iter().any(|known| known == host.name) {
         return Err(ApiError::bad_request(
             "no client could open that virtual host: see --virtual-hosts",
         ));
@@ -52,7 +63,13 @@ pub(super) async fn create(request: ApiRequest<InHost, NewStream>) -> ApiResult<
     };
     let values: Vec<_> = arguments.values().map(to_text).collect();
     let pairs: Vec<_> = arguments.keys().zip(&values).map(|(k, v)| (&**k, &**v)).collect();
-    let settings = strict_settings(name, &pairs).map_err(ApiError::bad_request)?;
+    strict_settings(name, &pairs).map_err(ApiError::bad_request)
+}
+
+pub(super) async fn create(request: ApiRequest<InHost, NewStream>) -> ApiResult<StreamCreation> {
+    let NewStream { name, arguments } = &request.body;
+    let host = request.host();
+    let settings = settings_of(host, name, arguments)?;
     let created = match host.create_stream(name, settings).await {
         Ok(Created::New) => true,
         Ok(Created::ExistsAlike) => false,
@@ -66,11 +83,30 @@ pub(super) async fn create(request: ApiRequest<InHost, NewStream>) -> ApiResult<
     Ok(StreamCreation { name: name.clone(), virtual_host: host.name.into(), created })
 }
 
-pub(super) async fn delete(request: ApiRequest<InHost>) -> ApiResult<Empty> {
-    request
-        .host()
-        .delete_stream(&request.name)
-        .await
-        .map(|()| Empty {})
-        .map_err(ApiError::about("stream"))
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct StreamDeletion {
+    /// The super stream that it was a partition of, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    super_stream: Option<String>,
+}
+
+pub(super) async fn delete(request: ApiRequest<InHost>) -> ApiResult<StreamDeletion> {
+    let super_stream = request.host().super_stream_of(&request.name);
+    request.host().delete_stream(&request.name).await.map_err(ApiError::about("stream"))?;
+    Ok(StreamDeletion { super_stream })
+}
+
+pub(super) async fn show_replicas(request: ApiRequest<InHost>) -> ApiResult<Replicas> {
+    replicas::show(&request.broker, LogKind::Stream, &request.host().key(&request.name)).await
+}
+
+pub(super) async fn set_replicas(request: ApiRequest<InHost, ReplicaCount>) -> ApiResult<Replicas> {
+    replicas::set(
+        &request.broker,
+        LogKind::Stream,
+        &request.host().key(&request.name),
+        &request.body,
+    )
+    .await
 }

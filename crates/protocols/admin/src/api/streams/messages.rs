@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use fairtail_broker::stream::Start;
+use fairtail_stream_codec::message::{BodyEncoding, StreamMessage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::entries::{self, DecodedMessage, MessageFormat, MessagePage, ReadFrom};
+use super::entries::{self, MessagePage, ReadFrom};
 use super::host::{InHost, host_or_default};
+use super::place;
 use crate::api::paging::{MAX_PAGE_SIZE, page_size};
 use crate::error::{ApiError, ApiResult};
 use crate::request::ApiRequest;
@@ -21,13 +24,16 @@ const MAX_WAIT_SECONDS: u64 = 20;
 pub(super) struct Reading {
     /// `/` if it is left out.
     virtual_host: Option<String>,
-    /// `first`, `next`, an offset, or by default `last`, which is `limit` messages before the end.
+    /// `first`, `next`, an offset, a time or an age; by default `last`, which is `limit` messages before the end.
     from: Option<String>,
     /// From 1 to 1000; 10 by default. A page also ends once its bodies come to 1 MiB.
     limit: Option<usize>,
     /// How many seconds to wait at the stream's end, up to 20.
     #[serde(default)]
     wait: u64,
+    /// For an export: cut no body, and add `encoded` where the body is not all.
+    #[serde(default)]
+    whole: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -40,98 +46,32 @@ pub(super) struct StreamPage {
     end_offset: u64,
 }
 
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-struct StreamMessage {
-    offset: u64,
-    written_at_ms: u64,
-    format: BodyFormat,
-    encoding: BodyEncoding,
-    body: String,
-    /// Of the whole body.
-    body_bytes: usize,
-    /// Only the first 1 MiB of the body is here.
-    cut: bool,
-    /// How many a batch holds.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    messages: Option<u32>,
-    /// A batch's codec.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    compression: Option<&'static str>,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-enum BodyFormat {
-    /// The body is the data or the value of an AMQP 1.0 message.
-    Amqp,
-    /// The body is the whole message.
-    Raw,
-    /// A sub-entry batch that is compressed or malformed. Its body is empty.
-    Batch,
-}
-
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-enum BodyEncoding {
-    #[default]
-    Text,
-    Base64,
-}
-
-impl From<DecodedMessage> for StreamMessage {
-    fn from(DecodedMessage { offset, time, form, body, body_bytes }: DecodedMessage) -> Self {
-        let (format, messages, compression) = match form {
-            MessageFormat::Amqp => (BodyFormat::Amqp, None, None),
-            MessageFormat::Raw => (BodyFormat::Raw, None, None),
-            MessageFormat::Batch { messages, compression } => {
-                (BodyFormat::Batch, Some(messages), compression)
-            }
-        };
-        let cut = body.len() < body_bytes;
-        let (encoding, body) = match String::from_utf8(body) {
-            Ok(text) => (BodyEncoding::Text, text),
-            Err(other) => (BodyEncoding::Base64, STANDARD.encode(other.as_bytes())),
-        };
-        Self {
-            offset,
-            written_at_ms: time,
-            format,
-            encoding,
-            body,
-            body_bytes,
-            cut,
-            messages,
-            compression,
-        }
-    }
-}
-
 pub(super) async fn read(
     ApiRequest { broker, name, query, .. }: ApiRequest<Reading>,
 ) -> ApiResult<StreamPage> {
     let limit = page_size(query.limit.unwrap_or(DEFAULT_PAGE_SIZE), MAX_PAGE_SIZE)?;
-    let from = match query.from.as_deref().unwrap_or("last") {
-        "first" => ReadFrom::Offset(0),
-        "last" => ReadFrom::BeforeEnd(limit as u64),
-        "next" => ReadFrom::BeforeEnd(0),
-        offset => ReadFrom::Offset(
-            offset
-                .parse()
-                .map_err(|_| ApiError::bad_request("from is first, last, next or an offset"))?,
-        ),
-    };
+    let from = query
+        .from
+        .as_deref()
+        .filter(|&from| from != "last")
+        .map(|from| place("from", from))
+        .transpose()?;
     if query.wait > MAX_WAIT_SECONDS {
         return Err(ApiError::bad_request(format!("wait is from 0 to {MAX_WAIT_SECONDS} seconds")));
     }
     let host = host_or_default(&broker, query.virtual_host.as_deref());
     let read = async {
         let stream = host.stream(&name).await?;
-        entries::read(&stream, from, limit, Duration::from_secs(query.wait)).await
+        let from = match from {
+            None => ReadFrom::BeforeEnd(limit as u64),
+            Some(Start::Offset(offset)) => ReadFrom::Offset(offset),
+            Some(start) => ReadFrom::Offset(stream.offset_of(start).await?),
+        };
+        entries::read(&stream, from, limit, Duration::from_secs(query.wait), query.whole).await
     };
     let MessagePage { messages, next_offset, end_offset } =
         read.await.map_err(ApiError::about("stream"))?;
-    let messages = messages.into_iter().map(StreamMessage::from).collect();
+
     Ok(StreamPage { messages, next_offset, end_offset })
 }
 

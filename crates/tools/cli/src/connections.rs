@@ -1,0 +1,112 @@
+//! `fairtail connections`: lists and closes clients' connections, on any node.
+
+use clap::{Args, Subcommand};
+use hyper::Method;
+use serde_json::Value;
+
+use crate::client::{AdminClient, encoded};
+use crate::failure::Outcome;
+use crate::output::{cell, instant_cell, items, print_table};
+
+const CONNECTIONS: &str = "/api/v1/connections";
+
+#[derive(Args)]
+pub struct Connections {
+    #[command(flatten)]
+    admin: AdminClient,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show each connection, with the client's own name
+    List(Selection),
+    /// Show each publisher to a stream
+    Publishers(Selection),
+    /// Show each consumer of a stream
+    Consumers(Selection),
+    /// Close a connection; its client may open another
+    Close { id: String },
+}
+
+#[derive(Args)]
+struct Selection {
+    /// Only this user's
+    #[arg(long, value_name = "NAME")]
+    of_user: Option<String>,
+    /// Only those that use a stream of this name
+    #[arg(long, value_name = "NAME")]
+    stream: Option<String>,
+}
+
+pub async fn run(Connections { admin, action }: Connections) -> Outcome {
+    match action {
+        Action::List(selection) => admin.show(&list(&admin, &selection).await?, print_connections),
+        Action::Publishers(selection) => show_clients(&admin, &selection, "publishers").await,
+        Action::Consumers(selection) => show_clients(&admin, &selection, "consumers").await,
+        Action::Close { id } => {
+            let answer = admin
+                .send(Method::DELETE, &format!("{CONNECTIONS}/{}", encoded(&id)), None)
+                .await?;
+            admin.done(&answer, format!("closed {id}"))
+        }
+    }
+}
+
+async fn list(admin: &AdminClient, Selection { of_user, stream }: &Selection) -> Outcome<Value> {
+    let given = [("user", of_user), ("stream", stream)].into_iter();
+    let query: Vec<_> = given
+        .filter_map(|(key, value)| Some(format!("{key}={}", encoded(value.as_ref()?))))
+        .collect();
+    admin.all_pages(&format!("{CONNECTIONS}?{}", query.join("&")), "connections").await
+}
+
+fn print_connections(list: &Value) -> Outcome {
+    let row = |one: &Value| {
+        let [id, protocol, address, user, name, client] =
+            ["id", "protocol", "address", "user", "name", "client"].map(|key| cell(&one[key]));
+        let [publishers, consumers] =
+            ["publishers", "consumers"].map(|key| items(&one[key]).count().to_string());
+        [
+            id,
+            protocol,
+            address,
+            user,
+            name,
+            publishers,
+            consumers,
+            instant_cell(&one["connected-at-ms"]),
+            client,
+        ]
+    };
+    let heading =
+        ["ID", "PROTOCOL", "ADDRESS", "USER", "NAME", "PUBLISHERS", "CONSUMERS", "SINCE", "CLIENT"];
+    print_table(heading, items(&list["connections"]).map(row))
+}
+
+async fn show_clients(admin: &AdminClient, selection: &Selection, kind: &str) -> Outcome {
+    admin.show(&list(admin, selection).await?, |list| {
+        let is_wanted = |client: &&Value| {
+            selection.stream.as_ref().is_none_or(|name| client["stream"] == *name)
+        };
+        let rows = items(&list["connections"]).flat_map(|one| {
+            items(&one[kind]).filter(is_wanted).map(|client| {
+                [
+                    &client["stream"],
+                    &one["virtual-host"],
+                    &client["name"],
+                    &one["id"],
+                    &one["address"],
+                    &one["user"],
+                    &one["name"],
+                ]
+                .map(cell)
+            })
+        });
+        print_table(
+            ["STREAM", "VIRTUAL-HOST", "NAME", "CONNECTION", "ADDRESS", "USER", "CONNECTION-NAME"],
+            rows,
+        )
+    })
+}
