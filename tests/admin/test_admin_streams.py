@@ -104,7 +104,7 @@ def test_the_list_has_pages_virtual_hosts_and_the_stores_figures(start, director
         ("POST", None, {"virtual-host": "absent"}, {"name": "a"}, "--virtual-hosts"),
         ("GET", None, {"limit": 0}, None, "from 1 to 1000"),
         ("GET", "/messages", {"limit": 1001}, None, "from 1 to 1000"),
-        ("GET", "/messages", {"from": -1}, None, "first, last, next or an offset"),
+        ("GET", "/messages", {"from": -1}, None, "from is first, next, an offset"),
         ("GET", "/messages", {"wait": 21}, None, "from 0 to 20"),
         ("POST", "/messages", {}, {"messages": []}, "from 1 to 1000"),
         (
@@ -166,7 +166,7 @@ def test_only_the_laggiest_are_listed(node, name):
         shown = ask(node, "GET", name)
         assert "and 21 more" in streams(node, "show", name)
     assert (shown["consumers-total"], shown["stored-offsets-total"]) == (120, 121)
-    assert shown["stored-offsets"][0] == {"name": "c119", "offset": 0, "lag": 199}
+    assert shown["stored-offsets"][0] == {"name": "c119", "offset": 0, "lag": 199, "dropped": 0}
     assert [row["lag"] for row in shown["stored-offsets"]] == lags
 
 
@@ -304,7 +304,7 @@ def test_the_commands_manage_a_stream_of_any_name(node, stream):
 def test_a_command_says_what_is_wrong(node, name):
     assert "such as 7D" in streams(node, "create", name, "--max-age=week", code=2)
     create(node, name)
-    assert "first, next or an offset" in streams(node, "tail", name, "--from=start", code=2)
+    assert "first, next, an offset" in streams(node, "tail", name, "--from=start", code=2)
     largest = "x" * (45 * 1024)
     refusal = streams(node, "publish", name, stdin=f"a\n{largest}\n{largest}xxxx\nb\n", code=2)
     assert "message 3 has over" in refusal and "the first 2 were published" in refusal

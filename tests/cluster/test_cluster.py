@@ -98,7 +98,7 @@ def test_metadata_names_the_same_leader_and_replicas_everywhere(five, name):
         assert connections[0].create(stream, size and {"initial-cluster-size": size}) == 1
         five.settle()
         code, leader, replicas = connections[0].locate(stream)
-        assert (code, len({leader, *replicas})) == (1, expected)
+        assert (code, len({leader, *replicas}), len(five.voters(stream))) == (1, 5, expected)
         assert all(each.locate(stream) == (code, leader, replicas) for each in connections)
     assert connections[1].locate("absent") == (2, None, [])
 

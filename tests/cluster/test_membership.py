@@ -60,8 +60,8 @@ def test_a_new_replica_takes_the_tail_and_serves_all_history(cluster):
     load(first.stream_address, "bench", "publish", messages=300_000, size=1000)
     wait_for(lambda: bytes_under(cluster.directory / "store") > 280e6)
     new = cluster.add()
-    wait_for(lambda: new.stream_port in (at := connection.locate("bench")).replicas + [at.leader])
-    # It is listed while the tail may still be on its way.
+    wait_for(lambda: new in cluster.voters("bench"))
+    cluster.settle()
     reader = Wire(new).open()
     assert reader.subscribe("bench", wire.at_offset(299_999), credit=1) == 1
     assert (last := reader.chunk()).offset + last.records == 300_000

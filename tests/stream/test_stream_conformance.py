@@ -7,6 +7,7 @@ import pytest
 
 from harness import wire
 from harness.process import wait_for
+from harness.rabbitmq import RabbitMQ
 from harness.wire import Wire, publish_frame, sized, string, strings
 
 
@@ -111,11 +112,13 @@ def test_a_reader_that_stops_reading_holds_up_nobody_and_misses_nothing(node, cl
     assert [stalled.chunk().bodies[0][0] for _ in range(100)] == list(range(100))
 
 
-def test_both_list_the_same_commands_and_deliver_2_names_the_newest_chunk(client, name):
+def test_both_list_the_same_commands_and_deliver_2_names_the_newest_chunk(node, client, name):
     client.publishing(name).publish([b"a", b"b"])
     client.publish([b"c"])
     listed = client.call(wire.VERSIONS, struct.pack(">IHHH", 1, wire.DELIVER, 1, 2))
     keys = [1, 2, 5, 6, 7, *range(9, 16), *range(22, 26), *range(28, 31)]
+    # RabbitMQ has this one from 4.3 on.
+    keys += [] if isinstance(node, RabbitMQ) else [wire.RESOLVE_OFFSET_SPEC]
     assert list(struct.iter_unpack(">HHH", listed[6:])) == [(k, 1, 1 + (k == 2)) for k in keys]
     client.subscribe(name)
     content = client.expect(wire.DELIVER)

@@ -1,7 +1,10 @@
 """Clients notice no move of a leader or a replica, and can read a stream that has no leader."""
 
 import asyncio
+import contextlib
+import itertools
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import wire
@@ -63,6 +66,28 @@ async def test_default_rstream_clients_go_on_when_their_node_is_drained(cluster)
             await publisher.send_wait("s", b"after", timeout=30)
             assert await take(messages, 2) == [(2 * n, b"before"), (2 * n + 1, b"after")]
             await asyncio.to_thread(cluster.add)
+
+
+def test_a_node_that_is_removed_confirms_all_that_it_has_stored(cluster):
+    first, *_, leaving = cluster.grow(4).nodes
+    publisher = Wire(leaving).open().publishing("s")
+
+    def publish():
+        with contextlib.suppress(OSError):
+            for n in itertools.count():
+                publisher.send(wire.publish_frame([b"m"], [n]))
+                time.sleep(0.001)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(publish)
+        frames = pool.submit(publisher.rest)
+        drained = cluster.command("drain", str(leaving.id), at=first)
+        assert "1 publishers still go through" in drained.stderr
+        assert cluster.command("remove", str(leaving.id), at=first).returncode == 0
+        *confirms, (last, _) = frames.result()
+    assert last == wire.CLOSE and {key for key, _ in confirms} == {wire.CONFIRM}
+    confirmed = sum(len(content[5:]) // 8 for _, content in confirms)
+    assert Wire(first).open().resolve("s", wire.NEXT) == (1, confirmed)
 
 
 def test_a_stream_with_no_leader_lists_its_replicas_and_can_be_read_there(cluster):

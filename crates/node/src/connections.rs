@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fairtail_machine::{Error, NodeId};
 use fairtail_rpc::Method;
@@ -10,14 +11,16 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use crate::proto::CloseConnection;
 use crate::proto::MethodId;
+pub(crate) use crate::proto::{CloseConnection, CloseStreamClients};
 pub use crate::proto::{Connection, ConnectionList, ListConnections, StreamClient};
 use crate::{Router, random_u64};
 
 /// A page ends at this size, since one connection can have hundreds of long names.
 const MAX_PAGE_BYTES: usize = 4 << 20;
 const MAX_LABEL_BYTES: usize = 255;
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+pub const STREAM_PROTOCOL: &str = "stream";
 
 #[derive(Clone)]
 pub struct Connections(Arc<Mutex<Table>>);
@@ -176,4 +179,25 @@ pub async fn close(router: &Router, id: u64) -> Result<(), Error> {
             .map_err(|_| Error::Unavailable(format!("node {node} does not answer")))?,
     };
     was_open.then_some(()).ok_or(Error::NotFound)
+}
+
+impl Method for CloseStreamClients {
+    const ID: u32 = MethodId::CloseStreamClients as u32;
+    type Request = Self;
+    type Response = u64;
+}
+
+impl CloseStreamClients {
+    /// Returns once they are closed, which has a timeout of its own.
+    pub(crate) async fn answer(&self, router: &Router) -> u64 {
+        let mut entries: Vec<_> = router.connections.0.lock().open.clone().into_iter().collect();
+        entries.retain(|(_, entry)| entry.details.lock().protocol == STREAM_PROTOCOL);
+        entries.iter().for_each(|(_, entry)| entry.closing.cancel());
+        for (id, _) in &entries {
+            while router.connections.0.lock().open.contains_key(id) {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+        }
+        entries.len() as u64
+    }
 }

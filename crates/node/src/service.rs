@@ -12,7 +12,7 @@ use crate::cluster::loads::GetWriteRates;
 use crate::cluster::membership::{self, Join};
 use crate::cluster::shared_store::FindProbe;
 use crate::cluster::status::CountLed;
-use crate::connections::{CloseConnection, ListConnections};
+use crate::connections::{CloseConnection, CloseStreamClients, ListConnections};
 use crate::consumers::ListConsumers;
 use crate::keyring::ExchangeKeys;
 use crate::node::Node;
@@ -131,6 +131,11 @@ fn dispatch(node: Arc<Node>, call: IncomingCall) -> Result<Serving, CallError> {
         MethodId::CloseConnection => {
             as_node(node, call, |node, close: CloseConnection| async move {
                 Ok(close.answer(&node.router))
+            })
+        }
+        MethodId::CloseStreamClients => {
+            as_node(node, call, |node, close: CloseStreamClients| async move {
+                Ok(close.answer(&node.router).await)
             })
         }
         MethodId::ListLags => as_node(node, call, |node, list: ListLags| async move {

@@ -27,7 +27,7 @@ marks! {
     // Streams
     PublishInDoubt, DuplicatePublish, ReadWithoutReplica,
     ReadFromReadReplica,
-    ReadFromCutOffReadReplica, OffsetStored, ActiveConsumerChanged,
+    ReadReplicaCutOff, OffsetStored, ActiveConsumerChanged,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -195,6 +195,7 @@ impl Writer {
         let rules = ArchivePolicy {
             saved,
             retention: self.retention,
+            first_offset: 0,
             segment_bytes: 1,
             upload_interval: 0,
             upload_at: 0,

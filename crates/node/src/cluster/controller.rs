@@ -9,11 +9,14 @@ use fairtail_machine::{Error, NodeId};
 use fairtail_metadata::{Change, Member, NodeStateChange};
 use fairtail_tier::blocking;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 use tokio::time::{Instant, sleep};
 
+use crate::connections::CloseStreamClients;
 use crate::router::Router;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const CLOSE_CLIENTS_TIMEOUT: Duration = Duration::from_secs(3);
 /// Lets changes that come together be planned together.
 const DEBOUNCE: Duration = Duration::from_millis(10);
 
@@ -84,6 +87,9 @@ impl PlacementController {
         let (removable, moves) =
             blocking(move || (state.removable_members(), state.plan(&peers))).await;
         for node in removable {
+            let _ =
+                timeout(CLOSE_CLIENTS_TIMEOUT, self.router.ask_peer(node, CloseStreamClients {}))
+                    .await;
             self.router.change(Change::RemoveMember(node)).await?;
             tracing::info!(node, "a node has been removed");
         }

@@ -280,7 +280,8 @@ mod tests {
         let mut frame = vec![0, 2, 0, 1, 7, 0, 0, 0, 2];
         frame.extend([0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 2, b'h', b'i']);
         frame.extend([0, 0, 0, 0, 0, 0, 0, 2, 0x80, 0, 3, 0, 0, 0, 9, 0, 0, 0, 1, b'z']);
-        let Ok(Request::Publish { publisher: 7, entries }) = Request::decode(&frame) else {
+        let Ok(Request::Publish { publisher: 7, origin: None, entries }) = Request::decode(&frame)
+        else {
             panic!("not a publish");
         };
         let entries: Vec<_> = entries.map(|e| (e.id, e.bytes.len(), e.messages)).collect();

@@ -3,10 +3,8 @@
 use std::net::SocketAddr;
 
 use fairtail_broker::Broker;
-use fairtail_broker::connections::{ListedConnection, StreamClient, label};
+use fairtail_broker::connections::{ListedConnection, STREAM_PROTOCOL, StreamClient, label};
 use fairtail_stream_codec::request::Properties;
-
-pub(crate) const PROTOCOL: &str = "stream";
 
 pub(crate) struct Client {
     pub address: SocketAddr,
@@ -15,7 +13,7 @@ pub(crate) struct Client {
 
 impl Client {
     pub(crate) fn new(broker: &Broker, address: SocketAddr) -> Self {
-        Self { address, listed: broker.connections.add(PROTOCOL, address) }
+        Self { address, listed: broker.connections.add(STREAM_PROTOCOL, address) }
     }
 
     pub(crate) fn note_properties(&self, properties: &Properties<'_>) {

@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use fairtail_broker::Broker;
+use fairtail_broker::connections::STREAM_PROTOCOL;
 use fairtail_broker::users::{Access, ConnectionSlot};
 use fairtail_broker::virtual_host::VirtualHost;
 use fairtail_stream_codec::request::{Command, Request};
 use fairtail_stream_codec::{Code, Frame, key};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
-use crate::client::{Client, PROTOCOL};
+use crate::client::Client;
 use crate::config::{AdvertisedAddress, StreamServer};
 use crate::frames::FrameReader;
 
@@ -136,7 +137,7 @@ pub(crate) async fn authenticate(
     match broker.auth.log_in(name, password).or_else(as_guest) {
         Some(access) => Ok(access),
         None => {
-            broker.auth.note_failed_login(PROTOCOL, client, name);
+            broker.auth.note_failed_login(STREAM_PROTOCOL, client, name);
             Err(after_delay(Code::AuthenticationFailed).await)
         }
     }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use fairtail_broker::Error;
 use fairtail_broker::cluster::LogKind;
@@ -9,6 +10,7 @@ use fairtail_broker::stream::Subscriber;
 use fairtail_broker::stream::{
     Batch, PayloadBuilder, ReadError, Reader, Settings, Start, Stream, Writer,
 };
+use fairtail_node::LogHandle;
 use tokio::sync::oneshot;
 
 use super::clients::{Clients, back_off, body, head_of};
@@ -130,9 +132,17 @@ async fn subscribe(clients: &Clients) {
         let read = connection.until_closed(read(&connection, &mut subscription, u64::MAX));
         let read = clients.winding_down.run_until_cancelled(read);
         within(fastrand::u64(..6000), read).await;
+        let router = &connection.node.router;
+        let is_cut_off = |log: Arc<LogHandle>| log.has_read_replica() && !router.may_serve(&log);
+        mark_if(log_at(&connection).is_some_and(is_cut_off), Mark::ReadReplicaCutOff);
         position = subscription.entries.last().map_or(position, |(offset, _)| offset + 1);
         record(clients, |history| history.subscriptions.push(subscription));
     }
+}
+
+fn log_at(connection: &Connection) -> Option<Arc<LogHandle>> {
+    let router = &connection.node.router;
+    router.log(router.catalogue().find(LogKind::Stream, STREAM)?)
 }
 
 /// Reads from the subscription's start up to `end`.
@@ -152,8 +162,7 @@ async fn read(connection: &Connection, subscription: &mut Subscription, end: u64
     if !one_in(4) {
         reader.read_for(&registration);
     }
-    let router = &connection.node.router;
-    let log = router.catalogue().find(LogKind::Stream, STREAM).and_then(|id| router.log(id));
+    let log = log_at(connection);
     let mut next = subscription.start;
     while next < end {
         match reader.fill(10).await {
@@ -166,10 +175,10 @@ async fn read(connection: &Connection, subscription: &mut Subscription, end: u64
                 log.as_ref().is_some_and(|log| log.replica().is_none()),
                 Mark::ReadWithoutReplica,
             );
-            if let Some(log) = log.as_ref().filter(|log| log.has_read_replica()) {
-                mark(Mark::ReadFromReadReplica);
-                mark_if(!router.may_serve(log), Mark::ReadFromCutOffReadReplica);
-            }
+            mark_if(
+                log.as_ref().is_some_and(|log| log.has_read_replica()),
+                Mark::ReadFromReadReplica,
+            );
             let bodies = (0..).map_while(|n| record.payload.body(n));
             let entries = (record.first_offset..).zip(bodies.map(|body| decode(&body)));
             subscription.entries.extend(entries);

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::client::AdminClient;
 use crate::confirm::Confirm;
 use crate::failure::{Exit, Failure, Outcome};
+use crate::output::items;
 use crate::output::{note, print, print_json, print_table};
 use crate::{local_cluster, repair};
 
@@ -110,6 +111,7 @@ pub async fn run(Cluster { admin, action }: Cluster) -> Outcome {
         Action::Drain(retirement) => {
             let node = retire(&admin, &retirement, Method::PUT, "/drain").await?;
             wait_until_empty(&admin, node, false).await?;
+            warn_of_publishers(&admin, node).await;
             done(node, "holds nothing, and can be stopped")
         }
         Action::Resume(name) => {
@@ -149,6 +151,17 @@ async fn retire(
     }
     admin.send::<Value>(method, &format!("{path}?force={}", loss.is_some()), None).await?;
     Ok(node)
+}
+
+async fn warn_of_publishers(admin: &AdminClient, node: u64) {
+    let list = admin.all_pages("/api/v1/connections?", "connections").await.unwrap_or_default();
+    let there = items(&list["connections"]).filter(|one| one["node"] == node);
+    let count = there.flat_map(|one| items(&one["publishers"])).count();
+    if count > 0 {
+        note(format!(
+            "warning: {count} publishers still go through node {node}, and some clients fail sends while they reconnect; see `fairtail connections publishers`"
+        ));
+    }
 }
 
 async fn find(admin: &AdminClient, NodeName { node: name }: &NodeName) -> Outcome<u64> {
