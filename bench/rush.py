@@ -54,13 +54,14 @@ def measure_growth(first: Server, links: list[Proxy], grow: Callable[[], object]
 
     flags = "--history", "--connections=40", "--time=1h", "--session=3s"
     address = f"127.0.0.1:{first.stream_port}"
-    with running(start_bench("consume", "hot", *flags, server=address)):
+    consumers = start_bench("consume", "hot", *flags, server=address)
+    with running(consumers):
         time.sleep(4)
         before = megabytes_a_second(5)
         began = time.monotonic()
         with ThreadPoolExecutor() as pool:
             grown = pool.submit(grow)
-            wait_for(lambda: megabytes_a_second(1) >= 1.5 * before, 600)
+            wait_for(lambda: consumers.poll() or megabytes_a_second(1) >= 1.5 * before, 600)
             seconds = time.monotonic() - began
             grown.result()
         return f"{before:.0f} | {seconds:.1f} | {megabytes_a_second(5):.0f}"

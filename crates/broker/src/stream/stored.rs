@@ -34,7 +34,7 @@ impl StoredStream {
 
     pub async fn offset_of(&self, start: Start) -> Result<u64, Error> {
         let steps = self.catalogue.clock_steps();
-        Ok(match start {
+        let offset = match start {
             Start::First => 0,
             Start::Last => self.log.end_offset().saturating_sub(1),
             Start::Next => self.log.end_offset(),
@@ -43,7 +43,8 @@ impl StoredStream {
                 let now = system_time().saturating_sub_signed(steps.offset());
                 self.log.offset_at(steps.time_of(timestamp, now)).await?
             }
-        })
+        };
+        Ok(offset.max(self.log.first_offset()))
     }
 
     /// Skips to `offset`, before anything has been read.

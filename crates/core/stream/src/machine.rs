@@ -27,8 +27,10 @@ const MAX_MERGED_BATCH_BYTES: usize = 8 * 1024;
 /// Bounds the seals, and so the uploads, that a flood of stored offsets causes.
 const OVERHEAD_CHECK_INTERVAL: Millis = 1000;
 const EVICTION_WARNING_INTERVAL: Millis = 60_000;
-/// Bounds the records that one imported batch takes for the offsets that it skips.
-const MAX_GAP: u64 = 1 << 43;
+/// The offsets that an imported batch may skip. One record skips this many.
+const MAX_GAP: u64 = u32::MAX as u64;
+/// The same for a stream's first batch, whose source may have dropped a long history.
+const MAX_FIRST_GAP: u64 = 1 << 43;
 
 /// What a stream's machine needs to know of its node.
 #[derive(Debug, Clone, Copy)]
@@ -74,6 +76,8 @@ pub struct StreamMachine {
     proposed: BTreeMap<String, u64>,
     /// The offset after what the leader has proposed, once it has proposed anything.
     proposed_end: Option<u64>,
+    /// The leader has taken a message that is not imported, and may not have applied it yet.
+    has_taken_publish: bool,
     draft: Draft,
     pending: Pending<Vec<(RequestId, OnCommit)>>,
     next_eviction_warning: Millis,
@@ -91,6 +95,7 @@ impl StreamMachine {
             groups: Groups::default(),
             proposed: BTreeMap::new(),
             proposed_end: None,
+            has_taken_publish: false,
             draft: Draft::default(),
             pending: Pending::default(),
             next_eviction_warning: 0,
@@ -135,10 +140,11 @@ impl StreamMachine {
     ) -> Result<(), Error> {
         let end = self.proposed_end(leader);
         let mut gap = first_offset.saturating_sub(end);
-        if gap > MAX_GAP || (gap > 0 && first_offset > MAX_INITIAL_OFFSET) {
+        let is_empty = end == leader.offsets().start;
+        let max_gap = if is_empty { MAX_FIRST_GAP } else { MAX_GAP };
+        if gap > max_gap || (gap > 0 && first_offset > MAX_INITIAL_OFFSET) {
             return Err(Error::Invalid(format!("the offset {first_offset} is too high to import")));
         }
-        let is_empty = end == leader.offsets().start;
         while gap > 0 {
             let offsets = u32::try_from(gap).unwrap_or(u32::MAX);
             gap -= u64::from(offsets);
@@ -191,7 +197,9 @@ impl StreamMachine {
             }
             payload = without_duplicates(payload, &ids, &mut highest);
         }
-        let origin = origin.filter(|_| payload.entries > 0 && self.state.has_only_imports());
+        let origin = origin
+            .filter(|_| payload.entries > 0 && self.is_backdating() && !self.has_taken_publish);
+        self.has_taken_publish |= origin.is_none() && payload.entries > 0;
         // Some clients judge a chunk by its first entry, so a sub-batch gets a chunk of its own.
         let stands_alone = origin.is_some()
             || payload.starts_with_sub_batch()
@@ -350,6 +358,7 @@ impl Machine for StreamMachine {
     fn step_down(&mut self, cause: &ReplicaError) {
         self.proposed.clear();
         self.proposed_end = None;
+        self.has_taken_publish = false;
         self.is_leader = false;
         self.overhead_check_at = None;
         let heartbeats = std::mem::take(&mut self.groups).into_requests();

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use fairtail_log::{Kind, LogId, Millis, Payload, PayloadBuilder, Record};
 use fairtail_machine::{Effect, Leader, Machine, NodeId, ReplicaError, RequestId, Residence};
-use fairtail_stream::api::{Batch, GroupHeartbeat, Member, MemberState, Operation, Write};
+use fairtail_stream::api::{Batch, GroupHeartbeat, Member, MemberState, Operation, Origin, Write};
 use fairtail_stream::{Config, Settings, StreamMachine, first_state};
 
 const TERM: u64 = 2;
@@ -95,6 +95,15 @@ impl Replica {
         self.request(id, Operation::Write(Write { term: TERM, batch, offset: None }));
     }
 
+    /// Imports one message, which has `offset` at its source.
+    fn import(&mut self, id: u64, offset: u64) {
+        let mut payload = PayloadBuilder::default();
+        payload.push_body(b"imported");
+        let origin = Some(Origin { time: 0, next_offset: offset + 1 });
+        let batch = Some(Batch { origin, ..Batch::new(payload.finish(), "", &[id]) });
+        self.request(id, Operation::Write(Write { term: TERM, batch, offset: None }));
+    }
+
     fn heartbeat(&mut self, id: u64, member: u64, state: MemberState) {
         let member = Member { id: member, node: 1, process: 1, partition: 0 };
         let heartbeat = GroupHeartbeat { group: "g".into(), member, member_state: state.into() };
@@ -129,6 +138,25 @@ fn a_duplicate_is_confirmed_with_its_original_and_is_not_stored() {
     assert_eq!(replica.replies(), []);
     assert_eq!(replica.commit_at(0), [(1, true), (2, true)]);
     assert_eq!(replica.log.offsets(), 0..3);
+}
+
+#[test]
+fn only_the_first_imported_batch_skips_more_offsets_than_one_record_can() {
+    let mut replica = Replica::new();
+    replica.import(1, 1 << 40);
+    replica.import(2, 1 << 41);
+    replica.import(3, (1 << 40) + (1 << 32));
+    assert_eq!(replica.commit_at(0), [(2, false), (1, true), (3, true)]);
+    assert_eq!(replica.log.offsets().end, (1 << 40) + (1 << 32) + 1);
+}
+
+#[test]
+fn an_import_skips_no_offsets_behind_a_publish_that_is_not_yet_applied() {
+    let mut replica = Replica::new();
+    replica.publish(1, &[1]);
+    replica.import(2, 1000);
+    assert_eq!(replica.commit_at(0), [(1, true), (2, true)]);
+    assert_eq!(replica.log.offsets(), 0..2);
 }
 
 #[test]

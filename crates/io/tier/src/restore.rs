@@ -169,7 +169,7 @@ impl Store {
         let History { generation, snapshot, segments } = self.history(log, listed).await?;
         // This version outranks every change of members in the segments.
         let members = RaftConfig { version: term, ..first.members.clone() };
-        let snapshot =
+        let mut snapshot =
             Snapshot { members, local_metadata: first.local_metadata, ..snapshot.unwrap_or(first) };
         dir.create()?;
         for segment in dir.segments()? {
@@ -190,11 +190,20 @@ impl Store {
                 self.put(&copy.key(log), bytes).await?;
             }
         }
+        let checkpoint_end = snapshot.checkpoint.end;
+        let end = || {
+            let own = dir.clone();
+            blocking(move || own.last_position().unwrap_or(checkpoint_end))
+        };
         if tails.has(log) {
-            let (own, checkpoint_end) = (dir.clone(), snapshot.checkpoint.end);
-            let end = blocking(move || own.last_position().unwrap_or(checkpoint_end)).await;
-            self.copy_tail(&dir, tails.records_after(log, generation, end).await?, term).await?;
+            self.copy_tail(&dir, tails.records_after(log, generation, end().await).await?, term)
+                .await?;
         }
+        // A truncation may reach past what was uploaded. New messages take those offsets again.
+        let manifest = &mut snapshot.manifest;
+        manifest.first_offset =
+            manifest.first_offset.min(end().await.next_offset.max(manifest.end.offset));
+
         self.put(&snapshot.revision(term).name().key(log), envelope::wrap(&snapshot)).await?;
         Ok(blocking(move || snapshot.save(&dir)).await?)
     }

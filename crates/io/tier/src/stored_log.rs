@@ -49,6 +49,10 @@ impl StoredLog {
         Ok(Self { next_offset: view.offsets().start, tier, view, cursor: None, unlisted })
     }
 
+    pub fn first_offset(&self) -> u64 {
+        self.view.offsets().start
+    }
+
     /// The offset after the last message.
     pub fn end_offset(&self) -> u64 {
         self.unlisted.back().map_or(self.view.offsets().end, Record::next_offset)

@@ -72,6 +72,16 @@ async fn run(router: Arc<Router>, log: Arc<LogHandle>, status: watch::Sender<Cop
             tracing::warn!(log = %log.id, %error, "a read replica's files stay on disk");
         }
         sleep(pause).await;
+        // A consumer with no credit holds on, though it will go on at the voting replica.
+        let mut local = log.local.subscribe();
+        if log.local_view().is_some() {
+            tokio::select! {
+                biased;
+                () = log.deleted.cancelled() => {}
+                () = status.closed() => {}
+                _ = local.changed() => {}
+            }
+        }
         // Only now, so that the next copy does not start in a directory that is being removed.
         let mut slot = log.read_replica.lock();
         if status.is_closed() || log.deleted.is_cancelled() {

@@ -22,8 +22,11 @@ const POLL_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a follower that may be cut off from its leader.
 const DOUBTFUL_POLL_TIMEOUT: Duration = Duration::from_secs(1);
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
-/// How long a source comes last, once it has failed or had nothing new.
-const SETBACK_TIME: Duration = Duration::from_secs(5);
+/// How long a source that has failed is not asked.
+const FAILED_BACKOFF: Duration = Duration::from_secs(5);
+/// How long a source that had nothing new comes after the others. It may be stuck, so this is time
+/// enough to poll all of them.
+const EMPTY_BACKOFF: Duration = Duration::from_secs(120);
 
 impl Method for FetchTail {
     const ID: u32 = MethodId::FetchTail as u32;
@@ -71,6 +74,15 @@ enum Setback {
     Failed,
 }
 
+impl Setback {
+    fn backoff(self) -> Duration {
+        match self {
+            Self::HadNothing => EMPTY_BACKOFF,
+            Self::Failed => FAILED_BACKOFF,
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct TailSources {
     setbacks: BTreeMap<NodeId, (Setback, Instant)>,
@@ -79,14 +91,26 @@ pub(super) struct TailSources {
 impl TailSources {
     /// None if all have failed. The next call then tries them again.
     pub(super) fn best(&mut self, router: &Router, log: &LogHandle) -> Option<NodeId> {
-        self.setbacks.retain(|_, (_, at)| at.elapsed() < SETBACK_TIME);
-        let setback = |node: &NodeId| self.setbacks.get(node).map(|&(setback, _)| setback);
-        let best = by_preference(router, log).into_iter().min_by_key(setback);
-        let best = best.filter(|node| setback(node) != Some(Setback::Failed));
+        self.choose(by_preference(router, log))
+    }
+
+    /// Of sources with the same setback, the one that was asked longest ago.
+    fn choose(&mut self, by_preference: Vec<NodeId>) -> Option<NodeId> {
+        self.setbacks.retain(|_, (setback, at)| at.elapsed() < setback.backoff());
+        let setback = |node: &NodeId| self.setbacks.get(node).copied();
+        let best = by_preference.into_iter().min_by_key(setback);
+        let best = best.filter(|node| !matches!(setback(node), Some((Setback::Failed, _))));
         if best.is_none() {
             self.setbacks.clear();
         }
         best
+    }
+
+    fn note(&mut self, source: NodeId, setback: Option<Setback>) {
+        match setback {
+            Some(setback) => self.setbacks.insert(source, (setback, Instant::now())),
+            None => self.setbacks.remove(&source),
+        };
     }
 
     pub(super) async fn fetch(
@@ -102,7 +126,7 @@ impl TailSources {
             Some(piece) => (piece.records.is_empty() && piece.manifest.is_none())
                 .then_some(Setback::HadNothing),
         };
-        self.setbacks.extend(setback.map(|setback| (source, (setback, Instant::now()))));
+        self.note(source, setback);
         piece
     }
 }
@@ -124,4 +148,26 @@ fn by_preference(router: &Router, log: &LogHandle) -> Vec<NodeId> {
     let zone = |node| state.member(node).map(|Member { zone, .. }| zone);
     voters.sort_by_key(|&node| (node == placement.leader, zone(node) != zone(here)));
     ancestors.map(|n| tree[n]).chain(voters).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn sources_with_nothing_new_take_turns_and_the_preferred_one_comes_back() {
+        let mut sources = TailSources::default();
+        let all = || (1..=5).collect();
+        for expected in (1..=5).chain(1..=3) {
+            assert_eq!(sources.choose(all()), Some(expected));
+            sleep(POLL_TIMEOUT).await;
+            sources.note(expected, Some(Setback::HadNothing));
+        }
+        sources.note(4, None);
+        assert_eq!(sources.choose(all()), Some(4));
+        sleep(EMPTY_BACKOFF).await;
+        assert_eq!(sources.choose(all()), Some(1));
+    }
 }

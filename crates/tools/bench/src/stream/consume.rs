@@ -8,12 +8,13 @@ use std::time::Duration;
 use fairtail_stream_client::{Login, StreamClient};
 use fairtail_stream_codec::{Chunk, Frame, OffsetSpec, key};
 use serde::Serialize;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::batch::message_numbers;
 use super::server::{StreamEndpoint, receive, run_all, subscribe};
 
 const CREDIT_STEP: u16 = 8;
+const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 pub struct Consume {
@@ -81,10 +82,13 @@ impl Consumer {
                 address = fastrand::choice(nodes).unwrap_or(address);
             }
             let client = StreamClient::connect(&Login { address, ..login.clone() }).await?;
-            if let Ok(Err(error)) =
-                timeout_at(until.min(started + time), self.read_from(client)).await
-            {
-                return Err(error);
+            match timeout_at(until.min(started + time), self.read_from(client)).await {
+                // RabbitMQ offers a new replica before it can serve.
+                Ok(Err(error)) if !is_direct && error.kind() == ErrorKind::NotConnected => {
+                    sleep(RETRY_AFTER).await
+                }
+                Ok(Err(error)) => return Err(error),
+                Ok(Ok(())) | Err(_) => {}
             }
             until = Instant::now() + session;
         }
