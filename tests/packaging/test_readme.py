@@ -57,6 +57,7 @@ def test_every_command_in_the_readme_is_run():
     lines = "".join(blocks("sh")).splitlines()
     install, *others = [" ".join(shlex.split(line, comments=True)) for line in lines]
     assert install.startswith("cargo install")  # In test_packaging.py.
+    others.remove("fairtail demo --rush")  # In test_demo.py.
     assert others == [*SERVERS, "fairtail simulate"]  # The last in test_simulate.py.
 
 

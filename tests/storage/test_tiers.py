@@ -37,13 +37,17 @@ def numbered(n, size=1000):
 def test_a_gigabyte_passes_through_a_small_cache(start, store):
     node = start(f"--object-store=file://{store}", "--local-cache=128MB")
     publisher = start_load(node.stream_address, "s", "publish", messages=1_000_000, size=1000)
-    largest = 0
+    largest = largest_kept = 0
     while publisher.poll() is None:
-        largest = max(largest, bytes_under(node.data))
+        # Publishers never wait for the store, so the backlog depends on how busy the machine is.
+        backlog = node.metric("upload_backlog_bytes")
+        size = bytes_under(node.data)
+        backlog = max(backlog, node.metric("upload_backlog_bytes"))
+        largest, largest_kept = max(largest, size), max(largest_kept, size - backlog)
         time.sleep(0.01)
     assert report_of(publisher)["messages"] == 1_000_000
-    print(f"the data directory reached {largest:,} bytes")
-    assert largest < 300_000_000
+    print(f"the data directory reached {largest:,} bytes, {largest_kept:,.0f} less the backlog")
+    assert 100_000_000 < largest_kept < 300_000_000
     node.restart()
     assert bytes_under(store) > 1_000_000_000
     wait_for(lambda: bytes_under(node.data) < 129_000_000)
