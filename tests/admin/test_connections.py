@@ -39,7 +39,8 @@ def test_any_node_lists_and_closes_a_connection_to_another(cluster):
     assert connections(here, "--stream=s")[0]["consumers"] == []
 
     cli(here, "connections", "close", shown["id"], who=None)
-    assert b"an operator" in dict(client.rest())[wire.CLOSE]
+    # The Java client would not reconnect after a Close.
+    assert wire.CLOSE not in dict(client.rest())
     client.close()
     [closed] = wait_for(lambda: logged(there, "a stream connection has closed"))
     assert closed["client"] == address and "operator" in closed["reason"]

@@ -84,8 +84,9 @@ def test_a_node_that_is_removed_confirms_all_that_it_has_stored(cluster):
         drained = cluster.command("drain", str(leaving.id), at=first)
         assert "1 publishers still go through" in drained.stderr
         assert cluster.command("remove", str(leaving.id), at=first).returncode == 0
-        *confirms, (last, _) = frames.result()
-    assert last == wire.CLOSE and {key for key, _ in confirms} == {wire.CONFIRM}
+        confirms = frames.result()
+    # The Java client would not reconnect after a Close.
+    assert {key for key, _ in confirms} == {wire.CONFIRM}
     confirmed = sum(len(content[5:]) // 8 for _, content in confirms)
     assert Wire(first).open().resolve("s", wire.NEXT) == (1, confirmed)
 

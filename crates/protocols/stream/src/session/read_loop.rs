@@ -21,7 +21,8 @@ const PACING_STEPS_PER_SECOND: u32 = 20;
 const REVOKED: Fault =
     Fault::new(Code::AccessRefused, "the user, its secret or a permission has been revoked");
 
-const CLOSED: Fault = Fault::new(Code::Ok, "an operator has closed the connection");
+/// This and a stop send no Close frame, because the Java client never reconnects after one.
+const CLOSED: &str = "an operator has closed the connection";
 const STOPPING: &str = "the node is stopping";
 
 impl Session<'_> {
@@ -34,7 +35,7 @@ impl Session<'_> {
         let SessionEnd { last_frame, reason } = tokio::select! {
             biased;
             () = guard::revoked(&self.server.broker, self.access) => REVOKED.into(),
-            () = client.listed.closing() => CLOSED.into(),
+            () = client.listed.closing() => SessionEnd::silent(CLOSED),
             Err(end) = self.serve(frames) => end,
         };
         self.subscriptions.clear();
