@@ -31,7 +31,7 @@ export function clusterPage() {
   /** @type {Table<Member>} */
   const nodes = new Table(
     [
-      { title: "Node", cell: (node) => summaryOf(cluster, node) },
+      { title: "Node", style: "badges", cell: (node) => summaryOf(cluster, node) },
       {
         title: "State",
         style: "word",
