@@ -12,8 +12,9 @@ use fairtail_machine::{Error, RequestId};
 use crate::api::{GroupHeartbeat, MemberState};
 use crate::proto::{Group, Member};
 
-/// Longer than a member searches for a leader: 3 s, and a last attempt that can be held for 1 s.
-const SESSION_TIMEOUT: Millis = 5000;
+/// Longer than a member takes to give up on its leader: 1.5 s to notice a dead link, 3 s of
+/// searching, and a last attempt that can be held for 1 s.
+const SESSION_TIMEOUT: Millis = 6000;
 const MAX_MEMBERS: usize = 1000;
 const MAX_GROUPS: usize = 10_000;
 

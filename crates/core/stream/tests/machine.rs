@@ -169,9 +169,9 @@ fn a_member_whose_heartbeat_is_dropped_stays_active_until_its_session_times_out(
     assert_eq!(replica.commit_at(60_000), []);
 
     replica.machine.cancel(RequestId(3), 60_000);
-    assert_eq!(replica.commit_at(64_999), [(3, false)]);
-    assert_eq!(replica.machine.deadline(), Some(65_000));
-    assert_eq!(replica.commit_at(65_000), [(2, true)]);
+    assert_eq!(replica.commit_at(65_999), [(3, false)]);
+    assert_eq!(replica.machine.deadline(), Some(66_000));
+    assert_eq!(replica.commit_at(66_000), [(2, true)]);
 }
 
 #[test]
@@ -181,8 +181,8 @@ fn a_session_does_not_time_out_while_its_answer_waits_for_a_commit() {
     replica.heartbeat(2, 20, MemberState::Waiting);
     replica.machine.poll(&mut replica.log);
     assert_eq!(replica.commit_at(60_000), [(1, true)]);
-    assert_eq!(replica.commit_at(64_999), []);
-    assert_eq!(replica.commit_at(65_000), [(2, true)]);
+    assert_eq!(replica.commit_at(65_999), []);
+    assert_eq!(replica.commit_at(66_000), [(2, true)]);
 }
 
 #[test]
