@@ -84,6 +84,12 @@ impl Consumer {
         }
     }
 
+    /// The lower of the consumer's limit and its channel's. Zero is no limit.
+    pub(super) fn effective_prefetch(&self, global_prefetch: u32) -> u32 {
+        let limits = [self.prefetch, global_prefetch];
+        limits.into_iter().filter(|&limit| limit > 0 && !self.is_no_ack).min().unwrap_or(0)
+    }
+
     pub(super) fn abort_fetch(&mut self) {
         self.fetch.take().inspect(AbortHandle::abort);
     }

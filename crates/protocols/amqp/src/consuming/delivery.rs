@@ -139,19 +139,13 @@ impl Connection {
         }
     }
 
-    /// The lower of the consumer's limit and its channel's. Zero is no limit.
-    pub(super) fn prefetch_of(&self, id: u64) -> u32 {
-        let consumer = &self.consumers.by_id[&id];
-        let limits = [consumer.prefetch, self.channels[&consumer.channel].global_prefetch];
-        limits.into_iter().filter(|&limit| limit > 0 && !consumer.is_no_ack).min().unwrap_or(0)
-    }
-
     fn start_fetch(&mut self, id: u64) {
-        if self.consumer(id).fetch.is_some() {
+        let consumer = self.consumers.by_id.get_mut(&id).expect("the consumer is known");
+        if consumer.fetch.is_some() {
             return;
         }
-        let prefetch = self.prefetch_of(id);
-        let consumer = self.consumers.by_id.get_mut(&id).expect("the consumer is known");
+        let prefetch =
+            consumer.effective_prefetch(self.channels[&consumer.channel].global_prefetch);
         consumer.fetches_started += 1;
         let reading =
             consumer.stream.as_mut().and_then(|source| source.reader.take().zip(Some(source.from)));

@@ -109,7 +109,8 @@ impl Connection {
         {
             // It must have its turn at what is published after ConsumeOk. If this fails, the first
             // fetch gives the credit, or reports why it cannot.
-            let prefetch = self.prefetch_of(id);
+            let global_prefetch = self.channel(number).global_prefetch;
+            let prefetch = self.consumer(id).effective_prefetch(global_prefetch);
             let _ = self.wait(queue.give_credit(id, prefetch)).await;
         } else {
             return Err(Code::AccessRefused.because(format!(
