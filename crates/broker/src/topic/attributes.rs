@@ -178,9 +178,9 @@ fn set(topic: &mut Topic, name: &str, value: &str, now: Millis) -> Result<Option
         }
         MAX_SIZE if value.is_empty() => topic.max_message_bytes = DEFAULT_MAX_MESSAGE_BYTES,
         MAX_SIZE => {
-            let bytes =
-                value.parse().ok().filter(|bytes| (1024..=MAX_MESSAGE_BYTES).contains(bytes));
-            topic.max_message_bytes = bytes.ok_or("it is a number from 1024 to 1048576")?;
+            let (min, max) = (1024, MAX_MESSAGE_BYTES);
+            let bytes = value.parse().ok().filter(|bytes| (min..=max).contains(bytes));
+            topic.max_message_bytes = bytes.ok_or(format!("it is a number from {min} to {max}"))?;
         }
         ARCHIVE => {
             let since = topic.archive_start(now).unwrap_or(now);

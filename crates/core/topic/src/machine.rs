@@ -75,7 +75,7 @@ impl TopicMachine {
     }
 
     fn publish(&mut self, id: RequestId, publish: Publish, leader: &mut dyn Leader) {
-        if publish.version < self.state.min_version.max(self.proposed.min_version) {
+        if publish.version < self.min_version() {
             return self.effects.reply(id, Outcome::Stale(()));
         }
         if self.state.has_ids(MAX_DEDUPLICATION_IDS, leader.now()) {
@@ -93,9 +93,14 @@ impl TopicMachine {
         self.draft.on_commit.push((id, OnCommit::ReplyPublished(stored)));
     }
 
+    fn min_version(&self) -> u64 {
+        self.state.min_version.max(self.proposed.min_version)
+    }
+
     fn raise_min_version(&mut self, version: u64) {
-        self.proposed.min_version = self.proposed.min_version.max(version);
-        self.draft.command.min_version = self.proposed.min_version;
+        if version > self.min_version() {
+            (self.proposed.min_version, self.draft.command.min_version) = (version, version);
+        }
     }
 
     fn append(
