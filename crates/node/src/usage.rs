@@ -192,7 +192,7 @@ impl UsagePage {
 }
 
 /// Adds up the hours that overlap `times`, for one tenant or for each, in the queues that are wanted.
-/// The page starts at `first`.
+/// The page starts at `first`. Only a report's first page has the nodes store their newest counts.
 pub async fn report(
     node: &Arc<Node>,
     times: Range<Millis>,
@@ -206,7 +206,7 @@ pub async fn report(
         start - start % HOUR..times.end.checked_next_multiple_of(HOUR).unwrap_or(Millis::MAX);
     let mut page = UsagePage::default();
     let is_current = times.end > router.timestamp_now();
-    if is_current {
+    if is_current && first == UsageKey::default() {
         let gathered = router.gather(&RecordUsage {}, record_here(node)).await;
         let failed = gathered.answers.into_iter().filter(|(_, is_stored)| !is_stored);
         page.unreached = failed.map(|(node, _)| node).chain(gathered.unreached).collect();

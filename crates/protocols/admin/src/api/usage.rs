@@ -38,7 +38,7 @@ struct UsageList {
     /// By hour, and then by tenant. An hour with no use has no row.
     usage: Vec<UsageRow>,
     next: Option<String>,
-    /// Up to a minute of their queues' use is missing.
+    /// Up to a minute of their queues' use is missing. The first page names them.
     unreached_nodes: Vec<u64>,
 }
 
