@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::CommandFactory;
 use fairtail_cli::failure::Outcome;
-use fairtail_cli::{bench, output, simulate, verify};
+use fairtail_cli::{bench, output, process, simulate, verify};
 
 use command::Command;
 
@@ -38,7 +38,7 @@ fn run() -> Outcome {
             Ok(serve::run(&flags)?)
         }
         Command::Demo(flags) => demo::run(&flags),
-        Command::Admin(command) => command.run(),
+        Command::Admin(command) => process::block_on(command.run()),
         Command::Config(flags) => check::run(flags),
         Command::Verify(flags) => verify::run(&flags),
         Command::Simulate(flags) => simulate::run(*flags),

@@ -3,7 +3,6 @@
 use clap::Subcommand;
 
 use crate::failure::Outcome;
-use crate::process::block_on;
 use crate::{
     audit, backup, cluster, connections, definitions, exchanges, messages, plans, queues, streams,
     tenants, topics, trash, users,
@@ -44,23 +43,23 @@ pub enum AdminCommand {
 }
 
 impl AdminCommand {
-    pub fn run(self) -> Outcome {
+    pub async fn run(self) -> Outcome {
         match self {
-            Self::Queues(flags) => block_on(queues::run(flags)),
-            Self::Tenants(flags) => block_on(tenants::run(flags)),
-            Self::Plans(flags) => block_on(plans::run(flags)),
-            Self::Messages(flags) => block_on(messages::run(flags)),
-            Self::Topics(flags) => block_on(topics::run(flags)),
-            Self::Exchanges(flags) => block_on(exchanges::run(flags)),
-            Self::Definitions(flags) => block_on(definitions::run(flags)),
-            Self::Streams(flags) => streams::run(flags),
-            Self::SuperStreams(flags) => streams::super_streams::run(flags),
-            Self::Connections(flags) => block_on(connections::run(flags)),
-            Self::Users(flags) => block_on(users::run(flags)),
-            Self::Cluster(flags) => block_on(cluster::run(flags)),
-            Self::Backup(flags) => block_on(backup::run(flags)),
-            Self::Trash(flags) => block_on(trash::run(flags)),
-            Self::Audit(flags) => block_on(audit::run(flags)),
+            Self::Queues(flags) => queues::run(flags).await,
+            Self::Tenants(flags) => tenants::run(flags).await,
+            Self::Plans(flags) => plans::run(flags).await,
+            Self::Messages(flags) => messages::run(flags).await,
+            Self::Topics(flags) => topics::run(flags).await,
+            Self::Exchanges(flags) => exchanges::run(flags).await,
+            Self::Definitions(flags) => definitions::run(flags).await,
+            Self::Streams(flags) => streams::run(flags).await,
+            Self::SuperStreams(flags) => streams::super_streams::run(flags).await,
+            Self::Connections(flags) => connections::run(flags).await,
+            Self::Users(flags) => users::run(flags).await,
+            Self::Cluster(flags) => cluster::run(flags).await,
+            Self::Backup(flags) => backup::run(flags).await,
+            Self::Trash(flags) => trash::run(flags).await,
+            Self::Audit(flags) => audit::run(flags).await,
         }
     }
 }

@@ -202,10 +202,7 @@ async fn wait_until_empty(admin: &AdminClient, id: u64, until_gone: bool) -> Out
             break;
         }
         if !is_empty && shown.replace(node.replicas) != Some(node.replicas) {
-            note(format!(
-                "node {id} has {} left",
-                counted(&json!(node.replicas), "replica", "replicas")
-            ));
+            note(format!("node {id} has {} left", counted(node.replicas, "replica", "replicas")));
         }
         // The node that is asked stops when it is removed.
         let is_about_to_stop = until_gone && last.node == id;
@@ -242,7 +239,7 @@ fn print_status(status: &Status) -> Outcome {
     print_table(heading, status.nodes.iter().map(row))?;
     print("")?;
     let Status { logs, moving, degraded, .. } = status;
-    let logs = output::logs(&json!(logs));
+    let logs = output::logs(logs);
     print(format!("{logs}: {moving} moving, {degraded} short of a replica"))?;
     if status.catching_up_total > 0 {
         print(format!("Replicas catching up: {}", status.catching_up_total))?;

@@ -8,7 +8,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use bytesize::ByteSize;
 use fairtail_simulate::printable;
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
 use crate::failure::{Exit, Failure, Outcome};
@@ -154,16 +155,17 @@ pub(crate) fn key_values(object: &Value) -> impl Iterator<Item = String> {
 }
 
 /// Such as "3 messages".
-pub(crate) fn messages(count: &Value) -> String {
+pub(crate) fn messages(count: impl Serialize) -> String {
     counted(count, "message", "messages")
 }
 
 /// Such as "3 queues and streams".
-pub(crate) fn logs(count: &Value) -> String {
+pub(crate) fn logs(count: impl Serialize) -> String {
     counted(count, "queue or stream", "queues and streams")
 }
 
 /// Such as "1 replica" or "2 replicas".
-pub(crate) fn counted(count: &Value, one: &str, many: &str) -> String {
-    format!("{} {}", cell(count), if count == 1 { one } else { many })
+pub(crate) fn counted(count: impl Serialize, one: &str, many: &str) -> String {
+    let count = json!(count);
+    format!("{} {}", cell(&count), if count == 1 { one } else { many })
 }

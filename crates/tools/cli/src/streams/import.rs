@@ -73,22 +73,19 @@ fn reference(text: &str) -> Result<String, &'static str> {
 }
 
 /// `binding_keys` is set for a super stream.
-pub(crate) fn run(
+pub(crate) async fn run(
     admin: &AdminClient,
     flags: ImportFlags,
     binding_keys: Option<&[String]>,
 ) -> Outcome {
     let follows = flags.follow;
     let import = checked(flags)?;
-    let done = process::runtime("import", 0)?.block_on(async {
-        let imports = match binding_keys {
-            Some(keys) => import.of_partitions(keys).await.map_err(|error| error.to_string())?,
-            None => vec![import],
-        };
-        copy_all(&imports, follows).await.map(|done| {
-            imports.into_iter().map(|import| import.stream).zip(done).collect::<Vec<_>>()
-        })
-    })?;
+    let imports = match binding_keys {
+        Some(keys) => import.of_partitions(keys).await.map_err(|error| error.to_string())?,
+        None => vec![import],
+    };
+    let done = copy_all(&imports, follows).await?;
+    let done: Vec<_> = imports.into_iter().map(|import| import.stream).zip(done).collect();
     report(admin, &done, binding_keys.is_some())
 }
 

@@ -20,7 +20,6 @@ use crate::confirm::Confirm;
 use crate::failure::Outcome;
 use crate::flag_values::pair;
 use crate::output::{messages, note};
-use crate::process::block_on;
 use crate::replicas::{self, ReplicaFlags};
 
 #[derive(Args)]
@@ -110,43 +109,36 @@ enum Action {
     Import(import::ImportFlags),
 }
 
-pub(crate) fn run(Streams { admin, action }: Streams) -> Outcome {
+pub(crate) async fn run(Streams { admin, action }: Streams) -> Outcome {
     let admin = &admin;
     match action {
-        Action::List { prefix, virtual_host } => block_on(list(admin, prefix, virtual_host)),
-        Action::Show(name) => {
-            block_on(async { admin.show(&admin.get(&name.path("")).await?, views::print_stream) })
-        }
+        Action::List { prefix, virtual_host } => list(admin, prefix, virtual_host).await,
+        Action::Show(name) => admin.show(&admin.get(&name.path("")).await?, views::print_stream),
         Action::Create { name, retention, argument } => {
-            block_on(create(admin, &name, retention, argument))
+            create(admin, &name, retention, argument).await
         }
-        Action::Delete { name, confirm } => block_on(delete(admin, &name, &confirm)),
+        Action::Delete { name, confirm } => delete(admin, &name, &confirm).await,
         Action::Retention { name, retention, no_max_age, no_max_length_bytes, confirm } => {
             let changes = [
                 ("max-age", json!(retention.max_age), no_max_age),
                 ("max-length-bytes", json!(retention.max_length_bytes), no_max_length_bytes),
             ];
             let given = changes.into_iter().filter(|(_, new, is_off)| *is_off || !new.is_null());
-            block_on(retain(
-                admin,
-                &name,
-                given.map(|(key, new, _)| (key, new)).collect(),
-                &confirm,
-            ))
+            retain(admin, &name, given.map(|(key, new, _)| (key, new)).collect(), &confirm).await
         }
         Action::Replicas { name, flags } => {
-            block_on(replicas::run(admin, &name.path("/replicas"), &name.in_full(), &flags))
+            replicas::run(admin, &name.path("/replicas"), &name.in_full(), &flags).await
         }
-        Action::Protect(name) => block_on(protect(admin, &name, true)),
-        Action::Unprotect(name) => block_on(protect(admin, &name, false)),
-        Action::Offsets(action) => block_on(offsets::run(admin, action)),
+        Action::Protect(name) => protect(admin, &name, true).await,
+        Action::Unprotect(name) => protect(admin, &name, false).await,
+        Action::Offsets(action) => offsets::run(admin, action).await,
         Action::Truncate { name, before, confirm } => {
-            block_on(truncate(admin, &name, &before, &confirm))
+            truncate(admin, &name, &before, &confirm).await
         }
-        Action::Export(flags) => block_on(export::run(admin, flags)),
-        Action::Tail(flags) => block_on(tail::run(admin, flags)),
-        Action::Publish(flags) => block_on(publish::run(admin, flags)),
-        Action::Import(flags) => import::run(admin, flags, None),
+        Action::Export(flags) => export::run(admin, flags).await,
+        Action::Tail(flags) => tail::run(admin, flags).await,
+        Action::Publish(flags) => publish::run(admin, flags).await,
+        Action::Import(flags) => import::run(admin, flags, None).await,
     }
 }
 

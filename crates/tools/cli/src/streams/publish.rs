@@ -118,6 +118,6 @@ pub(crate) async fn run(admin: &AdminClient, Publish { name, messages, raw }: Pu
     })?;
     admin.done(
         &json!({ "published": confirmed }),
-        format!("published {}", output::messages(&confirmed.into())),
+        format!("published {}", output::messages(confirmed)),
     )
 }

@@ -11,7 +11,6 @@ use crate::confirm::Confirm;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::flag_values::pair;
 use crate::output::{cell, items, note, print_table};
-use crate::process::block_on;
 
 pub(super) const SUPER_STREAMS: &str = "/api/v1/super-streams";
 
@@ -116,17 +115,15 @@ impl Partitions {
     }
 }
 
-pub(crate) fn run(SuperStreams { admin, action }: SuperStreams) -> Outcome {
+pub(crate) async fn run(SuperStreams { admin, action }: SuperStreams) -> Outcome {
     let admin = &admin;
     match action {
-        Action::List => block_on(async {
-            admin.show(
-                &admin.all_pages(&format!("{SUPER_STREAMS}?"), "super-streams").await?,
-                print_list,
-            )
-        }),
-        Action::Show(name) => block_on(show(admin, &name)),
-        Action::Create { name, partitions, retention, argument } => block_on(async {
+        Action::List => admin.show(
+            &admin.all_pages(&format!("{SUPER_STREAMS}?"), "super-streams").await?,
+            print_list,
+        ),
+        Action::Show(name) => show(admin, &name).await,
+        Action::Create { name, partitions, retention, argument } => {
             let body = json!({
                 "name": name.super_stream,
                 "partitions": partitions.beside(&Value::Null),
@@ -134,22 +131,24 @@ pub(crate) fn run(SuperStreams { admin, action }: SuperStreams) -> Outcome {
             });
             let path = format!("{SUPER_STREAMS}?virtual-host={}", encoded(&name.virtual_host));
             admin.show(&admin.send(Method::POST, &path, Some(body)).await?, print_partitions)
-        }),
+        }
         Action::AddPartitions { name, partitions, confirm } => {
-            block_on(add(admin, &name, partitions, &confirm))
+            add(admin, &name, partitions, &confirm).await
         }
         Action::Restore { name, binding_key, stream } => {
-            block_on(restore(admin, &name, &binding_key, stream))
+            restore(admin, &name, &binding_key, stream).await
         }
-        Action::Delete { name, confirm } => block_on(async {
+        Action::Delete { name, confirm } => {
             let Name { super_stream, virtual_host } = &name;
             confirm.ask(&format!("delete the super stream {super_stream:?} in the virtual host {virtual_host:?}, with all its partitions and their messages"))?;
             admin.done(
                 &admin.send(Method::DELETE, &name.path(""), None).await?,
                 format!("deleted {super_stream}"),
             )
-        }),
-        Action::Import { flags, binding_keys } => import::run(admin, *flags, Some(&binding_keys)),
+        }
+        Action::Import { flags, binding_keys } => {
+            import::run(admin, *flags, Some(&binding_keys)).await
+        }
     }
 }
 
