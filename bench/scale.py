@@ -4,6 +4,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from harness.buckets import Directory
 from harness.cluster import Cluster
 from harness.process import cpu_seconds, wait_for
 from harness.sqs import Sqs
@@ -48,9 +49,10 @@ def percent_of_a_core(cluster: Cluster, seconds: float) -> list[str]:
     return [f"{100 * (b - a) / seconds:.1f}%" for a, b in zip(before, after, strict=True)]
 
 
-def logs_with_fragments(store: Path) -> int:
-    """A log is idle only once it has a fragment of its own."""
-    return len({fragment.parent for fragment in store.glob("logs/*/*.fragment")})
+def is_archived(store: Directory) -> bool:
+    """A queue is idle only once it has a fragment of its own. Queues' logs are numbered from 1."""
+    logs = {int(key.split("/")[1]) for key in store.fragments(0) if key.startswith("logs/")}
+    return logs >= set(range(1, IDLE_QUEUES + 1))
 
 
 def idle(directory: Path) -> None:
@@ -69,7 +71,7 @@ def idle(directory: Path) -> None:
         for n in range(IDLE_QUEUES):
             sqs.call("CreateQueue", QueueName=f"q{n}")
         slowest_send()
-        wait_for(lambda: logs_with_fragments(directory / "store") >= IDLE_QUEUES, 600, pause=1)
+        wait_for(lambda: is_archived(Directory(directory / "store")), 600, pause=1)
         print(f"  CPU {percent_of_a_core(cluster, IDLE_SECONDS)}, leaders {leaders(cluster)}")
         cluster.nodes[0].kill()
         busy = percent_of_a_core(cluster, 5)

@@ -97,7 +97,8 @@ class Workload:
                     work(self.random.choice(nodes), *arguments)
                 except FAILURES as error:
                     # Once the writers have stopped, a reader may wait in vain.
-                    if not self.stopping.is_set():
+                    is_idle_reader = work == self._read and isinstance(error, TimeoutError)
+                    if not (is_idle_reader and self.stopping.is_set()):
                         self.errors.append(f"{work.__name__}: {error!r}")
                     time.sleep(0.01)
                 except BaseException as crash:

@@ -14,11 +14,22 @@ fn setting(name: &str) -> Option<u64> {
     Some(value.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
+/// A long run shows each failure as it finds it.
+fn run_and_show(seed: u64) -> (u64, Report) {
+    let report = run(seed, None);
+    if let Some(violation) = &report.violation {
+        let replay =
+            format!("FAIRTAIL_SEED={seed} FAIRTAIL_TRACE=1 cargo test -p fairtail-sim any_faults");
+        println!("seed {seed}: {violation}\n  {:?}\n  {replay}", report.scenario);
+    }
+    (seed, report)
+}
+
 fn run_on_every_core(seeds: Range<u64>) -> Vec<(u64, Report)> {
     let next = AtomicU64::new(seeds.start);
     let work = || {
         let own = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-        own.take_while(|&seed| seed < seeds.end).map(|seed| (seed, run(seed, None))).collect()
+        own.take_while(|&seed| seed < seeds.end).map(run_and_show).collect()
     };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut reports: Vec<_> = std::thread::scope(|scope| {
@@ -37,17 +48,8 @@ fn any_faults_break_no_guarantee() {
     };
     let reports = run_on_every_core(seeds);
     let mut coverage = Coverage::default();
-    let mut failures = 0;
-    for (seed, report) in &reports {
-        coverage.add(&report.coverage);
-        if let Some(violation) = &report.violation {
-            failures += 1;
-            println!("seed {seed}: {violation}\n  {:?}", report.scenario);
-            println!(
-                "  FAIRTAIL_SEED={seed} FAIRTAIL_TRACE=1 cargo test -p fairtail-sim any_faults"
-            );
-        }
-    }
+    reports.iter().for_each(|(_, report)| coverage.add(&report.coverage));
+    let failures = reports.iter().filter(|(_, report)| report.violation.is_some()).count();
     let seconds = reports.iter().map(|(_, report)| report.schedule.ended).sum::<u64>() / 1000;
     let polls: u64 = reports.iter().map(|(_, report)| report.schedule.polls).sum();
     println!("{} seeds, {seconds} simulated seconds, {polls} polls\n{coverage:?}", reports.len());
