@@ -269,8 +269,15 @@ impl<M: Machine> Driver<M> {
         self.groups.insert(log, scheduled);
         self.logs.insert(log);
         self.wake(log);
-        if self.shutdown.is_some() {
-            self.begin_last_upload(log);
+        match self.shutdown.as_ref().map(|shutdown| shutdown.has_closed) {
+            None => {}
+            Some(false) => self.begin_last_upload(log),
+            // The node no longer waits for this driver, so no quorum may count on the replica.
+            Some(true) => {
+                if let Some((group, context)) = self.wake_group(log) {
+                    group.close_for_stop(context);
+                }
+            }
         }
     }
 

@@ -113,3 +113,24 @@ fn a_replica_that_lags_does_not_report_what_the_others_have_uploaded_as_missing(
     assert!(world.nodes.iter().all(|node| node.stop_status.is_done));
     assert!(world.nodes.iter().all(|node| node.stop_status.unstored.is_empty()));
 }
+
+#[test]
+fn a_replica_that_opens_after_its_drivers_stop_makes_no_quorum() {
+    let mut world = World::new(1, 3, Durability::Fsync, Shape::default());
+    world.percent_lost = 0;
+    let leader = world.elect();
+    world.write(leader, 1);
+    let (late, other) = ((leader + 1) % 3, (leader + 2) % 3);
+    stop(&mut world, late);
+    world.run_for(2000);
+    assert!(world.nodes[late].stop_status.is_done);
+    world.open(late);
+    world.cut_off.insert(other);
+    world.connect_all();
+    // Its node may exit at any moment, and would leave a write that it confirmed out of the store.
+    for _ in 0..200 {
+        world.send(leader);
+        world.run_for(10);
+    }
+    assert_eq!(world.acknowledged(), 1);
+}
