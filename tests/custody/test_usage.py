@@ -6,6 +6,8 @@ import json
 import time
 from collections import Counter
 
+import pytest
+
 from harness.leaders import queue_leader
 from harness.logins import api
 from harness.process import wait_for
@@ -76,6 +78,25 @@ def test_a_stop_loses_nothing_and_a_kill_only_what_was_not_stored(cluster):
     Sqs(cluster.running()[0].sqs_address).send("jobs", [("acme", "x")])
     assert total(cluster.running()[0], "acme")["sent"] in (21, 31)
     assert data(cluster.running()[0], "tenants", "usage")["unreached-nodes"]
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_stopping_the_whole_cluster_loses_nothing(cluster, together):
+    sqs = Sqs(cluster.grow(3).nodes[0].sqs_address)
+    queues = [f"q{n}" for n in range(12)]
+    for queue in queues:
+        sqs.call("CreateQueue", QueueName=queue)
+    cluster.settle()
+    for queue in queues:
+        sqs.send(queue, [("acme", "x")])
+    for node in cluster.nodes:
+        node.process.terminate()
+        if not together:
+            node.process.wait(60)
+    assert [node.process.wait(60) for node in cluster.nodes] == [0, 0, 0]
+    cluster.start_all()
+    cluster.settle()
+    assert total(cluster.nodes[0], "acme")["sent"] == len(queues)
 
 
 def test_many_tenants_are_each_counted_and_outlive_their_queue(start):

@@ -161,9 +161,10 @@ pub(crate) async fn keep_recording(node: Arc<Node>) {
     }
 }
 
+/// Every node stores its counts, since this stop may take the stream's quorum away.
 pub(crate) async fn record_before_stop(node: &Arc<Node>) {
     if node.router.has_quorum.load(Relaxed) {
-        let _ = timeout(STOP_TIMEOUT, record_here(node)).await;
+        let _ = timeout(STOP_TIMEOUT, node.router.gather(&RecordUsage {}, record_here(node))).await;
     }
 }
 
