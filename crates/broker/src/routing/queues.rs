@@ -27,6 +27,7 @@ const GENERATED_PREFIX: &str = "amq.gen-";
 const DECLARED_TAGS: &str = "amqp-declared-tags";
 /// Another client may create or delete the queue between a look and a change.
 const MAX_ATTEMPTS: u64 = 8;
+const MAX_BACKOFF_MS: u64 = 2000;
 
 #[derive(Default)]
 pub struct QueueRequest {
@@ -68,7 +69,7 @@ impl Client {
         let wanted = arguments::parse(request).map_err(invalid)?;
         self.check_queue(Verb::Look, &name)?;
         let mut is_new = false;
-        for attempt in 0..MAX_ATTEMPTS {
+        for attempt in 0..=MAX_ATTEMPTS {
             if let Some(endpoint) = self.lookup(&name, matches!(wanted, Wanted::Stream(_))) {
                 self.check_equivalent(&name, &endpoint, &wanted).await?;
                 let Some(handle) = self.handle(endpoint.destination()) else { continue };
@@ -76,6 +77,10 @@ impl Client {
                     self.redeclare_tags(&name, &handle, tags).await?;
                 }
                 return Ok((handle, is_new));
+            }
+            // The last turn only looks, so that no queue is created and then reported as an error.
+            if attempt == MAX_ATTEMPTS {
+                break;
             }
             if is_named {
                 self.check_new_name("queue", &name)?;
@@ -87,10 +92,14 @@ impl Client {
             if is_named || !request.is_exclusive || moves_messages {
                 self.check(Verb::Manage, "queue", &name)?;
             }
+            let began = tokio::time::Instant::now();
             is_new = self.create(&name, &wanted).await?;
             if !is_new {
                 // Two nodes that declared one transient name have both withdrawn, and must not meet again.
-                tokio::time::sleep(Duration::from_millis(random_u64() % (4 << attempt))).await;
+                // So the backoff grows with the time that an attempt takes.
+                let took = began.elapsed().as_millis() as u64;
+                let window = (took.max(2) << (attempt + 1)).min(MAX_BACKOFF_MS);
+                tokio::time::sleep(Duration::from_millis(random_u64() % window)).await;
             }
         }
         Err(Refused::Unavailable(format!(
