@@ -120,13 +120,12 @@ def test_at_a_ttl_of_0_a_message_finds_a_consumer_with_room_or_dies(
 
 @classic_kinds
 def test_a_queue_expires_unless_it_is_used_and_publishing_is_no_use(channel, producer, declare):
-    channel.consume(consumed := declare({"x-expires": 2500}, "-consumed"))
+    expiring = {"x-expires": 2500}
+    channel.consume(consumed := declare(expiring, "-consumed"))
     uses = {
-        declare({"x-expires": 2500}, "-got"): channel.get,
-        declare({"x-expires": 2500}, "-passive"): channel.look,
-        declare({"x-expires": 2500}, "-declared"): lambda _: declare(
-            {"x-expires": 2500}, "-declared"
-        ),
+        declare(expiring, "-got"): channel.get,
+        declare(expiring, "-passive"): channel.look,
+        declare(expiring, "-declared"): lambda _: declare(expiring, "-declared"),
     }
     unused, deadline = declare({"x-expires": 2600}), time.monotonic() + 15
     # Only a Return can show that it has gone, since asking would be a use.
