@@ -94,9 +94,9 @@ impl Client {
             }
             let began = tokio::time::Instant::now();
             is_new = self.create(&name, &wanted).await?;
-            if !is_new {
-                // Two nodes that declared one transient name have both withdrawn, and must not meet again.
-                // So the backoff grows with the time that an attempt takes.
+            if !is_new && matches!(&wanted, Wanted::Queue(queue, _) if is_transient(queue)) {
+                // Two nodes that declared one transient name have both withdrawn, and must not meet
+                // again. So the backoff grows with the time that an attempt takes.
                 let took = began.elapsed().as_millis() as u64;
                 let window = (took.max(2) << (attempt + 1)).min(MAX_BACKOFF_MS);
                 tokio::time::sleep(Duration::from_millis(random_u64() % window)).await;
