@@ -161,10 +161,17 @@ pub(crate) async fn keep_recording(node: Arc<Node>) {
     }
 }
 
+/// Has every node store its counts, and returns those that did not.
+async fn record_everywhere(node: &Arc<Node>) -> Vec<NodeId> {
+    let gathered = node.router.gather(&RecordUsage {}, record_here(node)).await;
+    let failed = gathered.answers.into_iter().filter(|(_, is_stored)| !is_stored);
+    failed.map(|(node, _)| node).chain(gathered.unreached).collect()
+}
+
 /// Every node stores its counts, since this stop may take the stream's quorum away.
 pub(crate) async fn record_before_stop(node: &Arc<Node>) {
     if node.router.has_quorum.load(Relaxed) {
-        let _ = timeout(STOP_TIMEOUT, node.router.gather(&RecordUsage {}, record_here(node))).await;
+        let _ = timeout(STOP_TIMEOUT, record_everywhere(node)).await;
     }
 }
 
@@ -208,9 +215,7 @@ pub async fn report(
     let mut page = UsagePage::default();
     let is_current = times.end > router.timestamp_now();
     if is_current && first == UsageKey::default() {
-        let gathered = router.gather(&RecordUsage {}, record_here(node)).await;
-        let failed = gathered.answers.into_iter().filter(|(_, is_stored)| !is_stored);
-        page.unreached = failed.map(|(node, _)| node).chain(gathered.unreached).collect();
+        page.unreached = record_everywhere(node).await;
     }
     let filter = tenant.map(|tenant| FilterQuery::new([&*filter_value(tenant)].into_iter(), false));
     let end = if is_current { Start::Next } else { Start::Time(times.end) };

@@ -156,7 +156,7 @@ fn set(topic: &mut Topic, name: &str, value: &str, now: Millis) -> Result<Option
     let one_of = |allowed: [&str; 2]| {
         (value.is_empty() || allowed.contains(&value))
             .then_some(())
-            .ok_or(format!("it is {}", allowed.join(" or ")))
+            .ok_or_else(|| format!("it is {}", allowed.join(" or ")))
     };
     let is_feedback = || {
         FEEDBACK_SOURCES
@@ -180,7 +180,8 @@ fn set(topic: &mut Topic, name: &str, value: &str, now: Millis) -> Result<Option
         MAX_SIZE => {
             let (min, max) = (1024, MAX_MESSAGE_BYTES);
             let bytes = value.parse().ok().filter(|bytes| (min..=max).contains(bytes));
-            topic.max_message_bytes = bytes.ok_or(format!("it is a number from {min} to {max}"))?;
+            topic.max_message_bytes =
+                bytes.ok_or_else(|| format!("it is a number from {min} to {max}"))?;
         }
         ARCHIVE => {
             let since = topic.archive_start(now).unwrap_or(now);

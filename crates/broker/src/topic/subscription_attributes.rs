@@ -117,7 +117,7 @@ fn replay(policy: &str, topic: &Topic, own_time: ToOwnTime<'_>) -> Result<Replay
     let mut time = |key: &str| {
         let parse = |value: serde_json::Value| {
             let timestamp = value.as_str().and_then(parse_time).map(own_time);
-            timestamp.ok_or(format!("its {key} is not a time such as 2026-01-31T09:00:00Z"))
+            timestamp.ok_or_else(|| format!("its {key} is not a time such as 2026-01-31T09:00:00Z"))
         };
         policy.remove(key).map(parse).transpose()
     };

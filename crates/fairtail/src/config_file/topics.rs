@@ -73,13 +73,16 @@ fn check_keys(
 }
 
 fn string<'a>(table: &'a Table, key: &str) -> Result<&'a str, String> {
-    table.get(key).and_then(Value::as_str).ok_or(format!("{key} is missing, or is not a string"))
+    table
+        .get(key)
+        .and_then(Value::as_str)
+        .ok_or_else(|| format!("{key} is missing, or is not a string"))
 }
 
 fn texts(table: &Table, key: &str) -> Result<TextMap, String> {
     let inner = table
         .get(key)
-        .map(|value| value.as_table().ok_or(format!("{key} is a table")))
+        .map(|value| value.as_table().ok_or_else(|| format!("{key} is a table")))
         .transpose()?;
     Ok(inner.into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect())
 }

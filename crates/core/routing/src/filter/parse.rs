@@ -144,7 +144,7 @@ fn rule(value: Value) -> Result<Rule, String> {
         return Scalar::of(value).map(Rule::Equals).ok_or("a rule cannot be an array".into());
     };
     let (operator, operand) = only_member(members)?;
-    let text = || operand.as_str().ok_or(format!("{operator} takes a string"));
+    let text = || operand.as_str().ok_or_else(|| format!("{operator} takes a string"));
     match &*operator {
         "prefix" | "suffix" | "wildcard" => pattern(&operator, text()?).map(Rule::Matches),
         "equals-ignore-case" => Ok(Rule::EqualsIgnoringCase(text()?.chars().flat_map(char::to_lowercase).collect())),
@@ -182,12 +182,14 @@ fn anything_but(operand: Value) -> Result<Rule, String> {
     if let Value::Object(members) = operand {
         let (operator, texts) = only_member(members)?;
         let texts = Some(one_or_more(texts)).filter(|texts| texts.len() <= MAX_EXCLUDED_PATTERNS);
-        let texts =
-            texts.ok_or(format!("anything-but takes at most {MAX_EXCLUDED_PATTERNS} patterns"))?;
+        let texts = texts.ok_or_else(|| {
+            format!("anything-but takes at most {MAX_EXCLUDED_PATTERNS} patterns")
+        })?;
         let parse = |text: &Value| {
             pattern(
                 &operator,
-                text.as_str().ok_or(format!("in anything-but, {operator} takes a string"))?,
+                text.as_str()
+                    .ok_or_else(|| format!("in anything-but, {operator} takes a string"))?,
             )
         };
         return texts.iter().map(parse).collect::<Result<_, _>>().map(Rule::AnythingButMatches);
