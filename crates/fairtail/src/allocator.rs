@@ -1,23 +1,14 @@
 //! The process's allocator.
 
-use std::time::Duration;
-
-const COLLECT_INTERVAL: Duration = Duration::from_secs(3);
-
+/// A node has many threads that free each other's buffers. jemalloc keeps its resident memory level
+/// under that load, where mimalloc's rises for as long as the soak runs.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
-/// mimalloc returns freed memory to the system only during later calls. Without this, a node that
-/// has gone idle would keep all that its last snapshot needed.
-pub(crate) fn start_collecting() {
-    let collect = || {
-        loop {
-            std::thread::sleep(COLLECT_INTERVAL);
-            mimalloc::collect(false);
-        }
-    };
-    std::thread::Builder::new()
-        .name("allocator".into())
-        .spawn(collect)
-        .expect("a thread can start");
+/// With transparent huge pages, a node holds up to twice the memory, and is no faster.
+pub(crate) fn disable_huge_pages() {
+    #[cfg(target_os = "linux")]
+    if let Err(error) = rustix::thread::disable_transparent_huge_pages(true) {
+        tracing::warn!(%error, "cannot disable transparent huge pages");
+    }
 }

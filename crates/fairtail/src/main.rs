@@ -34,7 +34,7 @@ fn run() -> Outcome {
             // open.
             check::check(&flags)?;
             logging::start(&flags);
-            allocator::start_collecting();
+            allocator::disable_huge_pages();
             Ok(serve::run(&flags)?)
         }
         Command::Demo(flags) => demo::run(&flags),

@@ -11,7 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// As in the server. The system's allocator pauses for long after a large value has been freed.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 const TENANTS: u64 = 1_000_000;
 const DEDUPLICATION_IDS: u64 = 5_000_000;
