@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,8 @@ from harness.process import DUMMY_KEYS, built, wait_for
 
 PORTS = ("sqs", "stream", "amqp", "admin")
 ANY_PORTS = {f"FAIRTAIL_{name.upper()}_LISTEN": "127.0.0.1:0" for name in PORTS}
+# As in the admin API.
+SLOW_SCRAPE_SECONDS, SLOW_SCRAPE_CACHE_FACTOR = 0.1, 4
 
 
 class Node:
@@ -73,8 +76,13 @@ class Node:
 
     def metric(self, name: str) -> float:
         """The value of a series, whose name ends in its labels if it has any."""
+        began = time.monotonic()
         with urlopen(f"{self.admin_url}/metrics", timeout=30) as page:
-            return float(page.read().decode().partition(f"\nfairtail_{name} ")[2].split()[0])
+            text = page.read().decode()
+        # The node caches a slow answer, which would hide what the caller does next.
+        if (took := time.monotonic() - began) > SLOW_SCRAPE_SECONDS:
+            time.sleep(SLOW_SCRAPE_CACHE_FACTOR * took)
+        return float(text.partition(f"\nfairtail_{name} ")[2].split()[0])
 
     def syncs_during(self, work: Callable[[], object]) -> float:
         """The audit trail and usage are written in the background, and may add some."""
