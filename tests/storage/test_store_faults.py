@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 
 import pytest
 
@@ -65,6 +66,25 @@ def test_a_node_starts_and_takes_writes_without_its_store(behind_proxy, proxy, s
     proxy.set(0)
     wait_for(lambda: bytes_under(node.data) < 50_000)
     assert read(node) == (0, BODIES)
+
+
+def test_a_slow_stream_seals_few_segments_while_the_store_is_down(
+    behind_proxy, proxy, s3, tmp_path
+):
+    node, sent = behind_proxy, [b"message %d" % n for n in range(40)]
+    client = Wire(node).open().publishing("s")
+    proxy.set("down")
+    for body in sent:
+        client.publish([body])
+        # Each is in an upload interval of its own.
+        time.sleep(0.11)
+    assert len(list(node.data.glob("logs/0000000001/*.segment"))) in range(1, 13)
+
+    proxy.set(0)
+    wait_for(lambda: not has_locally(node, sent[-1]))
+    node.kill()
+    with Node(tmp_path / "restored", s3.flag, "--restore", env=s3.env) as restored:
+        assert Wire(restored).open().read_until("s", sent[-1]) == (0, sent)
 
 
 def test_a_directory_that_is_not_mounted_is_not_written_to(start, directory, tmp_path):

@@ -187,11 +187,17 @@ impl Uploader {
         });
     }
 
+    /// Leaves out the logs whose earlier segments wait for the store, since a restore could not use
+    /// their tails yet. A new segment in each interval would keep a slow store from catching up.
+    fn uploadable(&self) -> impl Iterator<Item = (&LogId, &SharedTail)> {
+        self.tails.iter().filter(|(_, tail)| !tail.view.has_upload_backlog())
+    }
+
     /// Returns the logs that it has had sealed, in order.
     fn seal_oldest(&self) -> Vec<LogId> {
         let count = self.tails.len().div_ceil(MAX_INTERVALS_UNSEALED).max(MIN_SEALS_PER_INTERVAL);
         let mut by_age: Vec<_> =
-            self.tails.iter().map(|(&log, tail)| (tail.changed_at, log)).collect();
+            self.uploadable().map(|(&log, tail)| (tail.changed_at, log)).collect();
         by_age.sort_unstable();
         let mut oldest: Vec<_> = by_age.into_iter().take(count).map(|(_, log)| log).collect();
         oldest.iter().for_each(|&log| seal(&self.router, log));
@@ -206,7 +212,7 @@ impl Uploader {
             sealed.binary_search(log).is_err() && tail.cursor.is_behind(&tail.view)
         };
         let mut due: Vec<_> =
-            self.tails.iter().filter(is_due).map(|(_, tail)| tail.clone()).collect();
+            self.uploadable().filter(is_due).map(|(_, tail)| tail.clone()).collect();
         while !due.is_empty() {
             let (builder, added, rest) = blocking(move || fill_object(due)).await;
             due = rest;

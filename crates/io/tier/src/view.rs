@@ -12,6 +12,7 @@ use fairtail_storage::{LogDir, Span, SparseIndex, Target};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, SetOnce};
 
+use crate::archive::MAX_UPLOADS_PER_ROUND;
 use crate::cache::piece_index::PieceIndex;
 use crate::cache::tail::{Tail, TailBudget};
 use crate::manifest::{Edit, Manifest};
@@ -236,6 +237,11 @@ impl LogView {
     /// The oldest sealed segment that is not in the store yet.
     pub fn first_unstored(&self) -> Option<Span> {
         self.state.read().unstored().next()
+    }
+
+    /// Whether more sealed segments wait for the store than one round uploads.
+    pub fn has_upload_backlog(&self) -> bool {
+        self.state.read().unstored().nth(MAX_UPLOADS_PER_ROUND).is_some()
     }
 
     pub fn has_sealed(&self) -> bool {

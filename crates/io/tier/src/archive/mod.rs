@@ -24,7 +24,7 @@ use crate::{Error, LogView, Manifest, Snapshot, Store, Tier, blocking};
 
 /// Two levels of nodes and a root of 256 reach a petabyte of 16 MB fragments.
 pub(crate) const FANOUT: usize = 512;
-const MAX_UPLOADS_PER_ROUND: usize = 8;
+pub(crate) const MAX_UPLOADS_PER_ROUND: usize = 8;
 /// A restore replays the fragments after the stored snapshot. At either of these limits, a newer
 /// snapshot is uploaded.
 const MAX_REPLAYED_FRAGMENTS: usize = 16;
