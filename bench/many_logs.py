@@ -201,7 +201,8 @@ def memory(scratch: Path, _: int) -> None:
             at_first = memory_megabytes(node.process.pid) - before
             # The block cache holds the bodies that were read, and is trimmed once a minute.
             wait_for(partial(has_trimmed_cache, node), 180, pause=1)
-            time.sleep(10)
+            # jemalloc returns free pages gradually, over about 20 s.
+            time.sleep(30)
             at_rest = memory_megabytes(node.process.pid) - before
         what = fill.__name__.replace("_", " ")
         print(
