@@ -6,7 +6,9 @@ from harness.node import Node
 from harness.wire import Wire
 
 SMALL_SEGMENTS = {"stream-max-segment-size-bytes": "100000"}
-BODIES = [b"%050000d" % n for n in range(40)]
+# Tests search files for these. Without the brackets, the first and a byte of the checksum after it
+# could read as another.
+BODIES = [b"<%049998d>" % n for n in range(40)]
 
 
 def fill(node: Node, stream: str = "s", messages: Sequence[bytes] = BODIES) -> Wire:
