@@ -1,12 +1,17 @@
 """A flipped bit in each kind of file and object is repaired where a good copy exists, and named
 where none does."""
 
+import fcntl
+import signal
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import pytest
 
 from harness import wire
 from harness.buckets import Directory
 from harness.clients import bodies
 from harness.integrity import complaints, repair, verify
+from harness.logins import cli
 from harness.node import Node
 from harness.process import bytes_under, wait_for
 from harness.segments import flip, holding
@@ -152,6 +157,21 @@ def test_repair_finds_what_no_reader_has_met_and_names_what_has_no_copy(start, d
     both = [flip(holding(place, SENT[6]), SENT[6]) for place in (node.data, directory.path)]
     failed = repair(node)
     assert failed.returncode == 1 and all(path.name in failed.stderr for path in both)
+
+
+def test_repair_waits_for_a_replica_that_is_being_opened(start):
+    fill(node := start(), messages=SENT[:1])
+    # A log is opened again as it goes into the trash, and a lease on its file makes that wait.
+    with ThreadPoolExecutor() as pool, (node.data / FIRST_LOG / "snapshot").open() as file:
+        # The holder of a lease is sent a signal. This one is ignored by default.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        deleted = pool.submit(cli, node, "streams", "delete", "s", "--yes")
+        wait_for(lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK)
+        repaired = pool.submit(repair, node)
+        assert not wait([repaired], timeout=1).done, repaired.result().stderr
+    deleted.result()
+    assert repaired.result().returncode == 0, repaired.result().stderr
 
 
 def test_a_merged_fragment_and_its_segments_stand_in_for_each_other(start, directory):

@@ -78,22 +78,18 @@ impl Scrubber {
         let hosted =
             state.live_entries().filter(|l| l.placement.on(node).is_some_and(|r| r.is_created));
         let ids = [fairtail_metadata::LOG].into_iter().chain(hosted.map(|entry| entry.id()));
-        for log in ids.filter_map(|id| self.router.any_log(id)).collect::<Vec<_>>() {
-            let problems = match log.replica() {
-                Some(replica) => {
-                    let found = self.router.tier().scrub(&replica.view).await;
-                    found.iter().map(ToString::to_string).collect()
-                }
-                None if self.replicas.is_loaded(log.id) => {
-                    vec![format!(
-                        "{} cannot be opened",
-                        self.router.local.host.dir(log.id).path().display()
-                    )]
-                }
-                None => continue,
+        for id in ids.collect::<Vec<_>>() {
+            let problems = if self.replicas.has_failed_to_open(id).await {
+                let dir = self.router.local.host.dir(id);
+                vec![format!("{} cannot be opened", dir.path().display())]
+            } else if let Some(replica) = self.router.any_log(id).and_then(|log| log.replica()) {
+                let found = self.router.tier().scrub(&replica.view).await;
+                found.iter().map(ToString::to_string).collect()
+            } else {
+                continue;
             };
             for error in &problems {
-                tracing::error!(log = %log.id, error, "cannot check or repair a replica");
+                tracing::error!(log = %id, error, "cannot check or repair a replica");
             }
             let mut scrub = self.scrub.lock();
             scrub.checked += 1;

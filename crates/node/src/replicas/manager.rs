@@ -102,8 +102,11 @@ impl ReplicaManager {
         self.catalogue_failed.cancelled().await;
     }
 
-    pub(crate) fn is_loaded(&self, log: LogId) -> bool {
-        matches!(self.hosted(log), Some(Hosted::Loaded(..)))
+    /// Waits for a replica that is being opened.
+    pub(crate) async fn has_failed_to_open(&self, id: LogId) -> bool {
+        let _lock = self.lock(id).await;
+        matches!(self.hosted(id), Some(Hosted::Loaded(..)))
+            && self.router.any_log(id).is_some_and(|log| log.replica().is_none())
     }
 
     /// The logs that have files here.
