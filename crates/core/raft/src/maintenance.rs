@@ -338,6 +338,8 @@ impl Maintenance {
         }
         if let Some(error) = &outcome.failure {
             tracing::warn!(log = %self.view.id(), %error, "archiving failed and will be retried");
+        }
+        if outcome.failure.is_some() || outcome.has_left_orphans {
             self.swept_in_term = 0;
         }
         if edit.is_some() {

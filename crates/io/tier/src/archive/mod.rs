@@ -184,7 +184,7 @@ impl StoreSteps<'_> {
         let snapshot =
             async { if stores_snapshot { self.store_snapshot().await } else { Ok(before.stored) } };
         let (uploaded, stored) = tokio::join!(self.upload(next, unstored), snapshot);
-        self.note_failure(uploaded);
+        self.outcome.has_left_orphans = self.note_failure(uploaded) == Some(false);
         next.stored = self.note_failure(stored).unwrap_or(before.stored);
         if let Some((_, range)) = compaction
             && let Some(merged) = self.note_failure(self.compact(&next.root[range.clone()]).await)
@@ -209,7 +209,8 @@ impl StoreSteps<'_> {
             && collected == before.garbage.len()
             && next.stored.covers(before.shrunk)
             && next.stored.index >= before.erasing_through;
-        if (self.round.suspects_orphans || ends_erasure) && self.outcome.failure.is_none() {
+        let is_complete = self.outcome.failure.is_none() && !self.outcome.has_left_orphans;
+        if (self.round.suspects_orphans || ends_erasure) && is_complete {
             let swept = self.tier.sweep(self.store, self.round, before, next, ends_erasure).await;
             let swept = self.note_failure(swept);
             self.outcome.has_swept = swept == Some(true);
@@ -220,7 +221,9 @@ impl StoreSteps<'_> {
         Ok(collected)
     }
 
-    async fn upload(&self, manifest: &mut Manifest, unstored: &[Span]) -> Result<(), Error> {
+    /// Returns false if it stopped at a segment that a later snapshot than the round's has freed.
+    /// The next round has that snapshot, and passes.
+    async fn upload(&self, manifest: &mut Manifest, unstored: &[Span]) -> Result<bool, Error> {
         let (round, log) = (self.round, self.round.view.id());
         let synced = unstored.iter().take_while(|span| span.last_index <= round.synced);
         let uploads = synced.take(MAX_UPLOADS_PER_ROUND).map(|&span| async move {
@@ -230,6 +233,7 @@ impl StoreSteps<'_> {
                 blocking(move || dir.read_sealed(span))
             };
             let bytes = match read().await {
+                Err(_) if round.view.local_span(span.first_index).is_none() => return Ok(None),
                 Err(error)
                     if error.is_damage() && self.tier.repair_segment(&round.view, span).await =>
                 {
@@ -239,11 +243,11 @@ impl StoreSteps<'_> {
             };
             let fragment =
                 Extent { span, term: round.term, size: bytes.len() as u64, ..Extent::default() };
-            self.store.put(&fragment.name().key(log), bytes).await.map(|()| fragment)
+            self.store.put(&fragment.name().key(log), bytes).await.map(|()| Some(fragment))
         });
         for uploaded in futures_util::future::join_all(uploads).await {
-            let (fragment, end) = (uploaded?, manifest.end);
-            let span = fragment.span;
+            let Some(fragment) = uploaded? else { return Ok(false) };
+            let (span, end) = (fragment.span, manifest.end);
             let gap = Span {
                 last_index: span.first_index - 1,
                 first_offset: end.offset,
@@ -252,11 +256,9 @@ impl StoreSteps<'_> {
             };
             if gap.last_index != end.index {
                 if !round.rules.saved.is_dead(gap) {
-                    // A later snapshot than the round's may have freed the gap. The next round has
-                    // that snapshot, and passes.
                     let dir = round.view.dir().clone();
                     if blocking(move || Snapshot::load(&dir)?.summary(&dir)).await?.is_dead(gap) {
-                        return Ok(());
+                        return Ok(false);
                     }
                     return Err(Error::Missing { log, target: Target::Index(end.index + 1) });
                 }
@@ -271,7 +273,7 @@ impl StoreSteps<'_> {
             manifest.root.push(fragment);
             manifest.end = Boundary::after(span);
         }
-        Ok(())
+        Ok(true)
     }
 
     /// A damaged source is repaired, so that the next round can succeed.

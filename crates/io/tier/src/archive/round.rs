@@ -39,7 +39,7 @@ pub struct ArchiveRound {
     pub now: Millis,
     /// Nothing past this index is uploaded, or the store could hold what a power cut takes back.
     pub synced: u64,
-    /// An earlier leader or a failed round may have left objects that no manifest lists.
+    /// An earlier leader or an unfinished round may have left objects that no manifest lists.
     pub suspects_orphans: bool,
 }
 
@@ -49,6 +49,8 @@ pub struct ArchiveOutcome {
     pub edit: Option<Edit>,
     /// A step that fails does not stop the others, so there may be an edit too.
     pub failure: Option<Error>,
+    /// A segment was freed during the round, so the edit lacks the fragments uploaded after it.
+    pub has_left_orphans: bool,
     /// No orphan is left.
     pub has_swept: bool,
 }

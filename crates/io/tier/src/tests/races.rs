@@ -5,9 +5,10 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use super::{Fixture, Writer, next_offset};
+use super::{Fixture, LOG, Writer, next_offset};
 use crate::archive::FANOUT;
-use crate::{Claim, Error, Fault, Operation};
+use crate::name::ObjectKind;
+use crate::{ArchiveRound, Claim, Error, Fault, Operation};
 
 impl Fixture {
     /// The next such request waits until the result is dropped.
@@ -117,11 +118,48 @@ async fn a_segment_that_a_later_snapshot_frees_before_its_upload_is_not_reported
     writer.plan_round();
     let outcome = writer.fixture.tier.clone().archive(overtaken).await;
     assert!(outcome.failure.is_none(), "{:?}", outcome.failure);
+    assert!(outcome.has_left_orphans);
     writer.view.edit(&outcome.edit.unwrap());
     assert!(writer.view.has_unstored());
     writer.archive().await;
     let stored = writer.view.manifest().root.clone();
     assert_eq!(Vec::from_iter(stored.iter().map(|extent| extent.span.first_offset)), [0, 2]);
+}
+
+#[tokio::test]
+async fn a_segment_that_is_freed_during_its_round_is_no_failure_and_a_sweep_follows() {
+    let mut writer = Writer::new(0).await;
+    (0..3).for_each(|_| writer.write_segment(1, 8));
+    writer.needed = Some((0..3).collect());
+    let (tier, overtaken) = (writer.fixture.tier.clone(), writer.plan_round().unwrap());
+    // The round picks its segments, and then reads the claim.
+    let release = writer.fixture.stall(Operation::Get);
+    let round = tokio::spawn(tier.clone().archive(overtaken));
+    while writer.fixture.trap.lock().is_some() {
+        assert!(!round.is_finished(), "the round did not read the claim");
+        tokio::task::yield_now().await;
+    }
+    writer.needed = Some([0, 2].into_iter().collect());
+    writer.plan_round();
+    drop(release);
+    let outcome = round.await.unwrap();
+    assert!(outcome.failure.is_none(), "{:?}", outcome.failure);
+    assert!(outcome.has_left_orphans && !outcome.has_swept);
+    writer.view.edit(&outcome.edit.unwrap());
+
+    // The last segment is in the store, unlisted, and is now freed too.
+    let fragments = async || {
+        let listed = tier.store().unwrap().objects_of(LOG, None).await.unwrap();
+        listed.iter().filter(|(name, _)| name.kind == ObjectKind::Segment).count()
+    };
+    assert_eq!(fragments().await, 2);
+    writer.write_segment(1, 8);
+    writer.needed = Some([0, 3].into_iter().collect());
+    while let Some(round) = writer.plan_round() {
+        let outcome = tier.clone().archive(ArchiveRound { suspects_orphans: true, ..round }).await;
+        writer.view.edit(&outcome.edit.unwrap());
+    }
+    assert_eq!((fragments().await, writer.view.manifest().root.len()), (2, 2));
 }
 
 #[tokio::test(start_paused = true)]
