@@ -5,7 +5,7 @@ import struct
 import time
 import zlib
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol, Self
 
 DECLARE, PUBLISH, CONFIRM, PUBLISH_ERROR, SEQUENCE, DELETE_PUBLISHER = range(1, 7)
@@ -289,15 +289,21 @@ class Wire:
         return parse_chunk(self.expect(DELIVER))
 
     def read_until(
-        self, stream: str, last_body: bytes, start: bytes = FIRST
+        self,
+        stream: str,
+        last_body: bytes,
+        start: bytes = FIRST,
+        first_retained: Callable[[], int] = lambda: 0,
     ) -> tuple[int | None, list[bytes]]:
-        """The first offset, and every body up to this one, with no gap in the offsets."""
+        """The first offset, and every body up to this one, with no gap in the offsets. If
+        retention overtakes the reader, the result begins after what was dropped."""
         assert self.subscribe(stream, start) == 1
         first = None
         bodies: list[bytes] = []
         while not bodies or bodies[-1] != last_body:
             chunk = self.chunk()
-            first = chunk.offset if first is None else first
+            if first is None or first + len(bodies) < chunk.offset <= first_retained():
+                first, bodies = chunk.offset, []
             assert chunk.offset == first + len(bodies)
             bodies += chunk.bodies
             self.credit()

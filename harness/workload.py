@@ -215,14 +215,23 @@ class Workload:
                 assert connection.declare(stream) == 1
                 connection.publish([last])
             for node in self.cluster.running():
-                with contextlib.closing(Wire(node).open()) as connection:
-                    first, bodies = connection.read_until(stream, last)
+                first, bodies = self._read_retained(node, stream, last)
                 assert first is not None
                 assert first == 0 or "max-length-bytes" in self.arguments
                 self._note(stream, first, bodies)
                 self.history.final[stream] = self._dropped(stream, first)
                 self.history.final[stream] += [body.decode() for body in bodies]
         return self.history
+
+    def _read_retained(
+        self, node: Member, stream: str, last: bytes
+    ) -> tuple[int | None, list[bytes]]:
+        def first_retained() -> int:
+            with self._wire(node) as other:
+                return other.stats(stream)["first_chunk_id"]
+
+        with contextlib.closing(Wire(node).open()) as connection:
+            return connection.read_until(stream, last, first_retained=first_retained)
 
     def _dropped(self, stream: str, count: int) -> list[str]:
         """What retention has taken, as its reader saw it."""
