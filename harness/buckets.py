@@ -6,6 +6,7 @@ from pathlib import Path
 
 import boto3
 from azure.storage.blob import ContainerClient
+from botocore.exceptions import ClientError
 
 from harness.stores import Azurite, MinIO, SeaweedFS, s3_at
 
@@ -16,6 +17,9 @@ class Bucket(ABC):
 
     @abstractmethod
     def sizes(self) -> dict[str, int]: ...
+
+    @abstractmethod
+    def read(self, key: str) -> bytes: ...
 
     @property
     def flag(self) -> str:
@@ -28,6 +32,16 @@ class Bucket(ABC):
         return sorted(
             k for k, size in self.sizes().items() if k.endswith("fragment") and size >= least
         )
+
+    def catalogue_has(self, name: str) -> bool:
+        """Whether a restore would know of this log, whose own objects may get here first."""
+        # A name with # in it is that of a file that is still being written.
+        keys = [k for k in self.sizes() if k.startswith("logs/0000000000/") and "#" not in k]
+        try:
+            return any(name.encode() in self.read(key) for key in keys)
+        except (FileNotFoundError, ClientError):
+            # An object was replaced since the listing.
+            return False
 
 
 class Directory(Bucket):

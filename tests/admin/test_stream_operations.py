@@ -132,18 +132,18 @@ def test_truncation_is_exact_frees_the_store_and_survives_a_restore(start, direc
 
 def test_a_restore_that_ends_before_a_truncation_hides_no_new_message(start, directory):
     node = start(directory.flag, "--upload-interval=60s")
-    client = fill(node)
+    client = fill(node, "truncated")
     for n in range(40, 140):
         client.publish([b"%d" % n])
     wait_for(lambda: bytes_under(directory.path) > 2_000_000)
-    streams(node, "truncate", "s", "--before=100", "--yes")
-    wait_for(lambda: bytes_under(directory.path) < 200_000)
+    streams(node, "truncate", "truncated", "--before=100", "--yes")
+    wait_for(lambda: bytes_under(directory.path) < 200_000 and directory.catalogue_has("truncated"))
     node.kill()
     restored = start(directory.flag, "--restore", name="restored")
-    client = Wire(restored).open().publishing("s", SMALL_SEGMENTS)
+    client = Wire(restored).open().publishing("truncated", SMALL_SEGMENTS)
     client.publish([b"new"])
-    offset, bodies = client.read_until("s", b"new")
-    assert offset < 100
+    offset, bodies = client.read_until("truncated", b"new")
+    assert len(BODIES) <= offset < 100
     assert bodies == [b"new"]
 
 

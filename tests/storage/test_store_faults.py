@@ -72,7 +72,7 @@ def test_a_slow_stream_seals_few_segments_while_the_store_is_down(
     behind_proxy, proxy, s3, tmp_path
 ):
     node, sent = behind_proxy, [b"message %d" % n for n in range(40)]
-    client = Wire(node).open().publishing("s")
+    client = Wire(node).open().publishing("slow-stream")
     proxy.set("down")
     for body in sent:
         client.publish([body])
@@ -81,10 +81,10 @@ def test_a_slow_stream_seals_few_segments_while_the_store_is_down(
     assert len(list(node.data.glob("logs/0000000001/*.segment"))) in range(1, 13)
 
     proxy.set(0)
-    wait_for(lambda: not has_locally(node, sent[-1]))
+    wait_for(lambda: not has_locally(node, sent[-1]) and s3.catalogue_has("slow-stream"))
     node.kill()
     with Node(tmp_path / "restored", s3.flag, "--restore", env=s3.env) as restored:
-        assert Wire(restored).open().read_until("s", sent[-1]) == (0, sent)
+        assert read(restored, sent[-1], "slow-stream") == (0, sent)
 
 
 def test_a_directory_that_is_not_mounted_is_not_written_to(start, directory, tmp_path):
