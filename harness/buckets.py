@@ -2,6 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import boto3
@@ -33,15 +35,17 @@ class Bucket(ABC):
             k for k, size in self.sizes().items() if k.endswith("fragment") and size >= least
         )
 
+    def contents(self, prefix: str = "") -> Iterator[bytes]:
+        """Each whole object's bytes. Objects may come and go meanwhile."""
+        for key in self.sizes():
+            # A name with # in it is that of a file that is still being written.
+            if key.startswith(prefix) and "#" not in key:
+                with suppress(FileNotFoundError, ClientError):
+                    yield self.read(key)
+
     def catalogue_has(self, name: str) -> bool:
         """Whether a restore would know of this log, whose own objects may get here first."""
-        # A name with # in it is that of a file that is still being written.
-        keys = [k for k in self.sizes() if k.startswith("logs/0000000000/") and "#" not in k]
-        try:
-            return any(name.encode() in self.read(key) for key in keys)
-        except (FileNotFoundError, ClientError):
-            # An object was replaced since the listing.
-            return False
+        return any(name.encode() in content for content in self.contents("logs/0000000000/"))
 
 
 class Directory(Bucket):

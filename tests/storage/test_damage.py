@@ -266,7 +266,7 @@ def test_a_log_made_after_a_restore_is_restored_from_its_segments_alone(start, d
     node = start(directory.flag, "--restore", "--upload-interval=50ms", name="second")
     fill(node, "made later", SENT[:1])
     wait_for(lambda: holding(directory.path, SENT[0]))
-    wait_for(lambda: holding(directory.path / CATALOGUE, b"made later"))
+    wait_for(lambda: directory.catalogue_has("made later"))
     node.kill()
     client = fill(start(directory.flag, "--restore", name="third"), "made later", [b"end"])
     assert client.read_until("made later", b"end") == (0, [SENT[0], b"end"])

@@ -45,18 +45,10 @@ def shared(store):
 
 def await_upload(store, word, streams=STREAMS):
     def has_all():
-        stored = b"".join(contents_of(store))
+        stored = b"".join(store.contents())
         return all(body(word, stream) in stored for stream in streams)
 
     wait_for(has_all, 60, 0.1)
-
-
-def contents_of(store):
-    for key in store.sizes():
-        try:
-            yield b"" if "#" in key else store.read(key)
-        except FileNotFoundError:
-            continue
 
 
 def stored_in(node, stream):
@@ -100,7 +92,7 @@ def test_shared_objects_go_once_their_logs_are_sealed_or_deleted(start, director
     wait_for(lambda: shared(directory))
     assert Wire(node).open().code(wire.DELETE, string(streams[-1])) == 1
     wait_for(lambda: not shared(directory), 60, 0.1)
-    wait_for(lambda: not any(body("only", streams[-1]) in one for one in contents_of(directory)))
+    wait_for(lambda: not any(body("only", streams[-1]) in one for one in directory.contents()))
     await_upload(directory, "only", streams[:-1])
 
 

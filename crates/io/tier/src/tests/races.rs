@@ -17,6 +17,20 @@ impl Fixture {
         *self.trap.lock() = Some((operation, Fault::Stall(released)));
         release
     }
+
+    /// Spawns `work`, and returns once the store has stalled its first get.
+    async fn spawn_stalled<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> (oneshot::Sender<()>, JoinHandle<T>) {
+        let release = self.stall(Operation::Get);
+        let task = tokio::spawn(work);
+        while self.trap.lock().is_some() {
+            assert!(!task.is_finished(), "the task did not read from the store");
+            tokio::task::yield_now().await;
+        }
+        (release, task)
+    }
 }
 
 impl Writer {
@@ -40,18 +54,13 @@ impl Writer {
         is_by_time: bool,
     ) -> (oneshot::Sender<()>, JoinHandle<Result<Option<u64>, Error>>) {
         let (tier, view) = (self.fixture.tier.clone(), self.view.clone());
-        let release = self.fixture.stall(Operation::Get);
-        let seek = tokio::spawn(async move {
+        let seek = async move {
             if is_by_time {
                 return tier.offset_at(&view, 20 * offset + 1).await.map(Some);
             }
             Ok(tier.record_at(&view, offset).await?.map(|record| record.first_offset))
-        });
-        while self.fixture.trap.lock().is_some() {
-            assert!(!seek.is_finished(), "the seek did not need the store");
-            tokio::task::yield_now().await;
-        }
-        (release, seek)
+        };
+        self.fixture.spawn_stalled(seek).await
     }
 }
 
@@ -133,12 +142,7 @@ async fn a_segment_that_is_freed_during_its_round_is_no_failure_and_a_sweep_foll
     writer.needed = Some((0..3).collect());
     let (tier, overtaken) = (writer.fixture.tier.clone(), writer.plan_round().unwrap());
     // The round picks its segments, and then reads the claim.
-    let release = writer.fixture.stall(Operation::Get);
-    let round = tokio::spawn(tier.clone().archive(overtaken));
-    while writer.fixture.trap.lock().is_some() {
-        assert!(!round.is_finished(), "the round did not read the claim");
-        tokio::task::yield_now().await;
-    }
+    let (release, round) = writer.fixture.spawn_stalled(tier.clone().archive(overtaken)).await;
     writer.needed = Some([0, 2].into_iter().collect());
     writer.plan_round();
     drop(release);
