@@ -146,7 +146,8 @@ impl Commits {
     }
 
     fn commit_journal(&self) {
-        let outcome = timed(&self.sync_times, || self.journal.commit());
+        // The time is recorded first, so that it is the disk's alone and no reply overtakes it.
+        let outcome = timed(&self.sync_times, || self.journal.commit()).notify();
         let was_failing = self.is_journal_failing.swap(outcome.is_err(), Relaxed);
         if let Some(error) = outcome.err().filter(|_| !was_failing) {
             tracing::warn!(%error, "the journal has failed, so logs sync their own files");

@@ -39,6 +39,22 @@ struct Pending {
     bytes: usize,
 }
 
+/// A commit that has ended. Its appends wait for [`Self::notify`].
+#[must_use]
+pub struct JournalCommit {
+    outcome: Result<bool, Error>,
+    on_commit: Vec<OnCommit>,
+}
+
+impl JournalCommit {
+    /// Tells each append whether it is durable.
+    pub fn notify(self) -> Result<(), Error> {
+        let is_durable = matches!(self.outcome, Ok(true));
+        self.on_commit.into_iter().for_each(|on_commit| on_commit(is_durable));
+        self.outcome.map(drop)
+    }
+}
+
 impl Journal {
     pub fn new(files: JournalFiles) -> Self {
         Self {
@@ -69,11 +85,9 @@ impl Journal {
     }
 
     /// Makes every queued entry durable, with one fsync. This blocks, and only one thread may call it.
-    pub fn commit(&self) -> Result<(), Error> {
+    pub fn commit(&self) -> JournalCommit {
         let Pending { mut entries, on_commit, .. } = std::mem::take(&mut *self.pending.lock());
-        let outcome = self.files.commit(&mut entries);
-        on_commit.into_iter().for_each(|on_commit| on_commit(matches!(outcome, Ok(true))));
-        outcome.map(drop)
+        JournalCommit { outcome: self.files.commit(&mut entries), on_commit }
     }
 
     pub(crate) fn lock(&self, log: LogId) -> MutexGuard<'_, ()> {

@@ -14,4 +14,4 @@ mod writer;
 
 pub use files::{DiskTask, ReplicaFiles};
 pub use host::Host;
-pub use journal::{Journal, OnCommit};
+pub use journal::{Journal, JournalCommit, OnCommit};
