@@ -331,16 +331,15 @@ impl Maintenance {
         term: Option<u64>,
         now: Millis,
     ) -> Option<Edit> {
-        let edit = outcome.edit.filter(|_| term.is_some());
-        self.round = edit.as_ref().map_or(Round::Idle, |edit| Round::Committing(edit.version()));
-        if outcome.has_swept {
+        if !outcome.is_complete() {
+            self.swept_in_term = 0;
+        } else if outcome.has_swept {
             self.swept_in_term = term.unwrap_or(0);
         }
+        let edit = outcome.edit.filter(|_| term.is_some());
+        self.round = edit.as_ref().map_or(Round::Idle, |edit| Round::Committing(edit.version()));
         if let Some(error) = &outcome.failure {
             tracing::warn!(log = %self.view.id(), %error, "archiving failed and will be retried");
-        }
-        if outcome.failure.is_some() || outcome.has_left_orphans {
-            self.swept_in_term = 0;
         }
         if edit.is_some() {
             self.retry_after = FIRST_RETRY;

@@ -209,8 +209,7 @@ impl StoreSteps<'_> {
             && collected == before.garbage.len()
             && next.stored.covers(before.shrunk)
             && next.stored.index >= before.erasing_through;
-        let is_complete = self.outcome.failure.is_none() && !self.outcome.has_left_orphans;
-        if (self.round.suspects_orphans || ends_erasure) && is_complete {
+        if (self.round.suspects_orphans || ends_erasure) && self.outcome.is_complete() {
             let swept = self.tier.sweep(self.store, self.round, before, next, ends_erasure).await;
             let swept = self.note_failure(swept);
             self.outcome.has_swept = swept == Some(true);

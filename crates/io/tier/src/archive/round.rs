@@ -55,6 +55,13 @@ pub struct ArchiveOutcome {
     pub has_swept: bool,
 }
 
+impl ArchiveOutcome {
+    /// If not, the store may hold objects that no manifest lists, and a later round must sweep.
+    pub fn is_complete(&self) -> bool {
+        self.failure.is_none() && !self.has_left_orphans
+    }
+}
+
 impl ArchiveRound {
     /// The extent of a new object that is made from others.
     pub(super) fn derived(&self, span: Span, level: u32, bytes: &Bytes) -> Extent {
