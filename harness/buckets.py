@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import boto3
@@ -70,6 +70,13 @@ class Directory(Bucket):
 
     def delete(self, key: str) -> None:
         (self.path / key).unlink()
+
+    @contextmanager
+    def unclaimed(self) -> Iterator[None]:
+        """Hides the cluster's claim for a while, so that nothing is uploaded."""
+        hidden = (self.path / "claims").rename(self.path / "elsewhere")
+        yield
+        hidden.rename(self.path / "claims")
 
 
 class S3(Bucket):

@@ -1,7 +1,7 @@
 """`fairtail backup restore`: one queue or stream from a backup, into a running cluster."""
 
 import json
-import time
+import os
 
 import pytest
 
@@ -12,7 +12,6 @@ from harness.logins import api
 from harness.process import wait_for
 from harness.segments import flip, holding
 from harness.sqs import Sqs
-from harness.stores import Proxy, s3_at
 from harness.stream_data import BODIES, fill, read
 from harness.tenants import command, data
 from harness.wire import Wire
@@ -97,18 +96,21 @@ def test_refusals_name_their_cause_and_leave_nothing(start, directory, backup):
     assert [one["name"] for one in data(node, "streams", "list")["streams"]] == ["s"]
 
 
-def test_an_interrupted_restore_never_shows_under_its_name(start, minio, s3, directory):
-    with Proxy(minio.address) as proxy:
-        fill(node := start(directory.flag, env=s3_at(proxy.address)))
-        command(node, "backup", "create", f"--to={s3.url}")
-        proxy.set(200)
-        body = {"from": s3.url, "kind": "stream", "name": "s", "as": "copy"}
-        assert api(node, None, "POST", "/api/v1/backups/restore", body).status == 200
-        wait_for(lambda: "amq.restoring.copy" in command(node, "streams", "list"))
-        time.sleep(0.2)
-        node.kill()
-        proxy.set(0)
-        assert Wire(node.start()).open().subscribe("copy") == 2
-        restore(node, s3, "--stream=s", "--as=copy")
+def test_an_interrupted_restore_never_shows_under_its_name(start, s3, directory, backup):
+    fill(node := start(directory.flag, env=s3.env))
+    # The snapshot then lists every fragment, so they are read only during the copy.
+    node.restart()
+    for target in backup, s3:
+        command(node, "backup", "create", f"--to={target.url}")
+    # Nothing writes to this pipe, so the copy stops there.
+    (fragment := holding(backup.path, BODIES[30])).unlink()
+    os.mkfifo(fragment)
+    body = {"from": backup.url, "kind": "stream", "name": "s", "as": "copy"}
+    assert api(node, None, "POST", "/api/v1/backups/restore", body).status == 200
+    wait_for(lambda: "amq.restoring.copy" in command(node, "streams", "list"))
+    wait_for(lambda: messages(node, "amq.restoring.copy"))
+    node.kill()
+    assert Wire(node.start()).open().subscribe("copy") == 2
+    restore(node, s3, "--stream=s", "--as=copy")
     assert read(node, stream="copy") == (0, BODIES)
     assert "restoring" not in command(node, "streams", "list")

@@ -194,13 +194,12 @@ def test_a_merged_fragment_and_its_segments_stand_in_for_each_other(start, direc
 def test_segments_that_are_not_uploaded_yet_are_repaired_from_other_replicas(cluster):
     store = Directory(cluster.directory / "store")
     nodes = cluster.grow(3).nodes
-    (store.path / "claims").rename(store.path / "elsewhere")
-    fill(nodes[0], messages=SENT)
-    wait_for(lambda: all(holding(node.data, SENT[-1]) for node in nodes))
-    # Whichever leads, it has damage in a sealed segment. One has some in its tail too.
-    for node, body in *zip(nodes, SENT[:6:2], strict=True), (nodes[1], SENT[-1]):
-        flip(holding(node.data, body), body)
-    (store.path / "elsewhere").rename(store.path / "claims")
+    with store.unclaimed():
+        fill(nodes[0], messages=SENT)
+        wait_for(lambda: all(holding(node.data, SENT[-1]) for node in nodes))
+        # Whichever leads, it has damage in a sealed segment. One has some in its tail too.
+        for node, body in *zip(nodes, SENT[:6:2], strict=True), (nodes[1], SENT[-1]):
+            flip(holding(node.data, body), body)
     wait_for(lambda: len(store.fragments()) == 4, 60)
     assert verify(store).returncode == 0
 
@@ -213,10 +212,13 @@ def test_segments_that_are_not_uploaded_yet_are_repaired_from_other_replicas(clu
 
 def test_an_object_is_repaired_from_the_one_node_that_still_has_it(cluster):
     store = Directory(cluster.directory / "store")
-    reader, *_ = [cluster.add(f"--local-cache={size}") for size in ("0", "0", "1GB")]
+    reader, _, keeper = [cluster.add(f"--local-cache={size}") for size in ("0", "0", "1GB")]
     cluster.settle()
-    fill(reader, messages=SENT)
-    wait_for(lambda: len(store.fragments()) == 4 and not holding(reader.data, SENT[6]))
+    # A follower that lags behind the uploads is sent a snapshot, and never has these segments.
+    with store.unclaimed():
+        fill(reader, messages=SENT)
+        wait_for(lambda: holding(keeper.data, SENT[-1]))
+    wait_for(lambda: len(store.fragments()) == 4 and not holding(reader.data, SENT[6]), 60)
     wait_for(lambda: holding(store.path / CATALOGUE, b"FTSN"))
     reader.stop()
     # A member's catalogue comes back from the store too.
