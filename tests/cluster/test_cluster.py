@@ -93,13 +93,18 @@ def test_a_forwarded_long_poll_wakes_and_ends_with_its_client(five, name):
 
 def test_metadata_names_the_same_leader_and_replicas_everywhere(five, name):
     connections = [Wire(node).open() for node in five.nodes]
+
+    def agreed_location():
+        """On a busy machine, the leader may change between one node's answer and the next."""
+        first, *others = [each.locate(stream) for each in connections]
+        return all(other == first for other in others) and first
+
     for size, expected in (None, 3), ("1", 1), ("4", 4), ("9", 5):
         stream = f"{name}-{size}"
         assert connections[0].create(stream, size and {"initial-cluster-size": size}) == 1
         five.settle()
-        code, leader, replicas = connections[0].locate(stream)
+        code, leader, replicas = wait_for(agreed_location, pause=0.1)
         assert (code, len({leader, *replicas}), len(five.voters(stream))) == (1, 5, expected)
-        assert all(each.locate(stream) == (code, leader, replicas) for each in connections)
     assert connections[1].locate("absent") == (2, None, [])
 
 

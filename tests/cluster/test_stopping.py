@@ -8,6 +8,7 @@ from harness.clients import counts, sqs_client
 from harness.cluster import Cluster
 from harness.leaders import create_led_queue
 from harness.process import wait_for
+from harness.segments import has_locally
 from harness.sqs import Sqs
 
 QUEUES = int(os.environ.get("FAIRTAIL_STOP_QUEUES", "1500"))
@@ -24,11 +25,11 @@ def for_each_queue(node, action, queues=QUEUES):
 
 def fill(node, queues=QUEUES):
     for_each_queue(node, lambda sqs, name: sqs.call("CreateQueue", QueueName=name), queues)
-    for_each_queue(node, lambda sqs, name: sqs.send(name, [("acme", name)]), queues)
+    for_each_queue(node, lambda sqs, name: sqs.send(name, [("acme", f"<{name}>")]), queues)
 
 
 def has_its_message(sqs, name):
-    return [message["Body"] for message in sqs.receive(name)] == [name]
+    return [message["Body"] for message in sqs.receive(name)] == [f"<{name}>"]
 
 
 def test_nodes_that_stop_together_leave_every_queue_in_the_store(tmp_path):
@@ -45,6 +46,8 @@ def test_nodes_that_stop_together_leave_every_queue_in_the_store(tmp_path):
 def test_a_node_without_a_quorum_names_what_it_cannot_upload(cluster):
     last, *others = cluster.grow(3).nodes
     fill(last, queues=12)
+    # The other two may commit a message before this node has it.
+    wait_for(lambda: all(has_locally(last, b"<q%d>" % n) for n in range(12)))
     for node in others:
         cluster.lose(node)
     assert last.stop() == 1
