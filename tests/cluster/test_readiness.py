@@ -13,12 +13,12 @@ def test_a_restarted_member_is_not_ready_until_its_replicas_have_caught_up(clust
     client.publish([b"first"])
     cluster.lose(restarted)
     # With no store to take it from, the replica must be sent every record.
-    (store.path / "claims").rename(store.path / "elsewhere")
-    for body in [b"x" * 1_000_000] * 200 + [b"the last one"]:
-        client.publish([body])
+    with store.unclaimed():
+        for body in [b"x" * 1_000_000] * 200 + [b"the last one"]:
+            client.publish([body])
 
-    restarted.start()
-    wait_for(lambda: exchange(restarted.admin_url, "GET", "/readyz").status == 200, 60)
-    newest = max(restarted.data.glob("logs/0000000001/*.segment"))
-    assert b"the last one" in newest.read_bytes()
-    assert restarted.metric("ready") == 1
+        restarted.start()
+        wait_for(lambda: exchange(restarted.admin_url, "GET", "/readyz").status == 200, 60)
+        newest = max(restarted.data.glob("logs/0000000001/*.segment"))
+        assert b"the last one" in newest.read_bytes()
+        assert restarted.metric("ready") == 1

@@ -59,23 +59,21 @@ def test_a_node_without_a_quorum_names_what_it_cannot_upload(cluster):
 
 def test_a_stop_retries_the_store_and_fails_if_it_stays_away(start, directory):
     node = start(directory.flag)
-    # Only the claims go: a put that is under way would make the whole directory again.
-    claims, away = directory.path / "claims", directory.path.with_name("away")
 
-    def stop_without_the_store():
-        claims.rename(away)
+    def stop_until_an_upload_fails():
         node.process.terminate()
         wait_for(lambda: node.has_logged("archiving failed"))
 
     fill(node, queues=1)
-    stop_without_the_store()
-    assert node.process.wait(20) == 1
+    # Only the claims go: a put that is under way would make the whole directory again.
+    with directory.unclaimed():
+        stop_until_an_upload_fails()
+        assert node.process.wait(20) == 1
     assert 'the queue "q0"' in node.log.read_text().splitlines()[-1]
 
-    away.rename(claims)
     node.start()
-    stop_without_the_store()
-    away.rename(claims)
+    with directory.unclaimed():
+        stop_until_an_upload_fails()
     assert node.process.wait(20) == 0
     restored = start(directory.flag, "--restore", name="restored")
     assert has_its_message(Sqs(restored.sqs_address), "q0")
